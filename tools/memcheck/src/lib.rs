@@ -1,0 +1,1 @@
+//! Memcheck and Addrcheck.
