@@ -1,0 +1,73 @@
+use serde_json::{Value, json};
+use vakt_finding::{Address, Finding, Frame, JsonError, Kind};
+
+fn frame(function: &str, file: &str, line: u32, source: &str) -> Frame {
+    let text = |text: &str| Some(text.to_owned());
+    Frame { function: text(function), file: text(file), line: Some(line), source: text(source), ..Frame::default() }
+}
+
+#[test]
+fn known_and_unknown_fields_survive_a_round_trip() {
+    let record = json!({"type": "finding", "version": 1, "kind": "stack-buffer-overflow", "summary": "s", "new": [1],
+        "access": {"op": "read", "size": 8, "address": "0xffff888000000001"},
+        "stack": [{"function": "f(double*, int)", "file": "/src/a.cpp", "line": 3, "colour": "red"}],
+        "object": {"name": "y", "storage": "stack", "size": 0, "offset": -8, "type": "double[20]", "index": 0}});
+    let finding = Finding::from_json(&record.to_string()).unwrap().unwrap();
+    assert_eq!(finding.access.as_ref().unwrap().address, Some(Address(0xffff_8880_0000_0001)));
+    assert_eq!(serde_json::from_str::<Value>(&finding.to_json()).unwrap(), record);
+}
+
+#[test]
+fn every_kind_has_its_name_in_json() {
+    for kind in Kind::ALL {
+        assert_eq!(Finding::new(kind).to_json(), format!(r#"{{"type":"finding","version":1,"kind":"{kind}"}}"#));
+        assert_eq!(Kind::from_name(kind.name()), Some(kind));
+    }
+}
+
+#[test]
+fn other_records_are_skipped_and_bad_ones_named() {
+    assert!(matches!(Finding::from_json(r#"{"type":"summary"}"#), Ok(None)));
+    assert!(matches!(Finding::from_json(" \r"), Ok(None)));
+    assert!(matches!(Finding::from_json(r#"{"type":"find"#), Err(JsonError::Syntax(_))));
+    assert!(matches!(Finding::from_json("[]"), Err(JsonError::NotARecord)));
+    assert!(matches!(Finding::from_json(r#"{"type":"finding","version":2}"#), Err(JsonError::Version(_))));
+    assert!(matches!(Finding::from_json(r#"{"type":"finding"}"#), Err(JsonError::Fields(_))));
+}
+
+#[test]
+fn a_fingerprint_follows_the_bug() {
+    let at = |frame| Finding { stack: vec![frame], ..Finding::new(Kind::HeapBufferOverflow) }.compute_fingerprint();
+    let original = at(frame("f(int)", "/a/x.c", 3, "p[n] = 0;"));
+    assert_eq!(original, at(frame("f(int) [clone .cold]", "/b/x.c", 40, "\tp[n]  = 0;")));
+    assert_ne!(original, at(frame("f(int)", "/a/x.c", 4, "q[n] = 0;")));
+    assert_ne!(original, at(frame("g(int)", "/a/x.c", 3, "p[n] = 0;")));
+}
+
+#[test]
+fn either_side_of_a_race_may_come_first() {
+    let (a, b) = (vec![frame("a", "x.c", 1, "n++;")], vec![frame("b", "x.c", 2, "n--;")]);
+    let race = |stack, other| Finding { stack, other, ..Finding::new(Kind::DataRace) }.compute_fingerprint();
+    assert_eq!(race(a.clone(), b.clone()), race(b, a));
+}
+
+#[test]
+fn names_are_shortened() {
+    for (long, short) in [
+        ("myFunction(double*, int)", "myFunction"),
+        ("void std::vector<int, std::allocator<int> >::_M_insert<int>(int&&)", "std::vector::_M_insert"),
+        ("operator new[](unsigned long)", "operator new[]"),
+        ("std::ostream& std::operator<< <char>(std::ostream&, char const*)", "std::operator<<"),
+        ("main::{lambda(int)#1}::operator()(int) const", "main::{lambda}::operator()"),
+        ("(anonymous namespace)::Pool::~Pool()", "Pool::~Pool"),
+        ("name[abi:cxx11](int)", "name"),
+        ("<alloc::vec::Vec<T,A> as core::ops::drop::Drop>::drop", "alloc::vec::Vec::drop"),
+        ("core::ptr::drop_in_place::<fn() -> u8>", "core::ptr::drop_in_place"),
+        ("parse.isra.0", "parse"),
+        ("memcpy@@GLIBC_2.14", "memcpy"),
+        ("(below main)", "(below main)"),
+        ("operators", "operators"),
+    ] {
+        assert_eq!(frame(long, "", 1, "").short_function().unwrap(), short);
+    }
+}
