@@ -1,0 +1,43 @@
+//! The values of options that choose among words.
+
+use crate::value::choices;
+
+choices! {
+    /// What runs the program.
+    Tool {
+        Memcheck = "memcheck",
+        Addrcheck = "addrcheck",
+        Sgcheck = "sgcheck" | "exp-sgcheck",
+        None = "none",
+        Massif = "massif",
+        Dhat = "dhat" | "exp-dhat",
+        Cachegrind = "cachegrind",
+        Callgrind = "callgrind",
+        Helgrind = "helgrind",
+        Drd = "drd",
+        Bbv = "bbv" | "exp-bbv",
+    }
+
+    /// Whose defaults apply, and whose form `--version` takes.
+    Personality { Vakt = "vakt", Valgrind = "valgrind" }
+
+    ReportStyle { Explained = "explained", Classic = "classic" }
+
+    GenSuppressions { No = "no", Yes = "yes", All = "all" }
+
+    TrackFds { No = "no", Yes = "yes", All = "all", Bad = "bad" }
+
+    LeakCheck { No = "no", Summary = "summary", Full = "full" | "yes" }
+
+    LeakResolution { Low = "low", Med = "med", High = "high" }
+
+    LeakKind { Definite = "definite", Indirect = "indirect", Possible = "possible", Reachable = "reachable" }
+
+    /// A way in which a pointer into the middle of a block can still own it.
+    LeakHeuristic {
+        StdString = "stdstring",
+        Length64 = "length64",
+        NewArray = "newarray",
+        MultipleInheritance = "multipleinheritance",
+    }
+}

@@ -1,0 +1,30 @@
+//! Vakt's options. One table (`table.rs`) makes the [`Options`] struct, the parser, `--help` and `docs/options.md`.
+//!
+//! ```
+//! use vakt_options::{Environment, Invocation, LeakCheck};
+//!
+//! let arguments = ["vakt", "--leak-check=no", "ls", "-l"].map(Into::into);
+//! let run = Invocation::parse(arguments, &Environment::default())?;
+//! assert_eq!(run.options.leak_check, LeakCheck::No);
+//! assert_eq!(run.command, ["ls", "-l"]);
+//! # Ok::<(), vakt_options::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod choices;
+mod file_pattern;
+mod fixed;
+mod help;
+mod parse;
+mod row;
+mod sources;
+mod table;
+mod value;
+
+pub use choices::*;
+pub use file_pattern::FilePattern;
+pub use help::{help, manual};
+pub use parse::Error;
+pub use sources::{Environment, Invocation};
+pub use table::Options;
+pub use value::{Choice, ErrorMarkers, Patterns, Set};
