@@ -1,0 +1,15 @@
+//! What tools see of the program, and what they add to it, with no processor in sight.
+//!
+//! The program's own instructions are copied, never compiled again, so this crate only *describes* them. There are two
+//! levels: a cheap [`Instruction`] summary, made for everything that runs, and the SSA data [`flow`] of one instruction,
+//! made on request. A tool answers with [`Code`]: its own operations around each of the program's instructions.
+#![forbid(unsafe_code)]
+
+mod code;
+pub mod flow;
+mod instruction;
+mod registers;
+
+pub use code::{BinaryOp, Code, Comparison, HelperId, Op, Place, Pointer, Temp, Test, UnaryOp, Value, Version};
+pub use instruction::{Access, AccessKind, Anchor, Block, Control, Describe, Instruction, Piece, Shape, StackChange};
+pub use registers::{Cells, Machine, RegisterFile};

@@ -1,0 +1,48 @@
+//! How undefined bits spread through an instruction. A shadow bit is 1 where the program's bit is undefined.
+//!
+//! The shadow of the register file lies in the tool's per-thread slots, at the same offsets. A mask of cells beside it
+//! says where it may be other than zero.
+#![forbid(unsafe_code)]
+
+use vakt_ir::flow::Flow;
+use vakt_ir::{Code, Instruction, Machine, RegisterFile, Value};
+
+/// The slot of the eight-byte mask of cells that hold an undefined bit.
+pub const UNDEFINED_CELLS: u16 = 2560;
+
+/// What generated code leaves to the tool. Offsets are within the access; sizes are 1, 2, 4 or 8.
+pub trait Inline {
+    /// The shadow of part of a plain access. Takes up to four temporaries.
+    fn load(&mut self, code: &mut Code, access: u8, offset: u16, size: u8) -> Value;
+    fn store(&mut self, code: &mut Code, access: u8, offset: u16, size: u8, shadow: Value);
+    /// Reports the instruction if `shadow`, that of a branch's condition or target, is not 0.
+    fn decide(&mut self, code: &mut Code, shadow: Value);
+    /// Has [`evaluate`] called on this instruction.
+    fn evaluate(&mut self, code: &mut Code);
+}
+
+/// A thread that is about to run an instruction.
+pub trait Stopped {
+    fn registers(&self) -> &dyn RegisterFile;
+    /// The tool's slots, from the shadow of the register file up to and including [`UNDEFINED_CELLS`].
+    fn slots(&mut self) -> &mut [u8];
+    /// The value and shadow of an access. Bytes that it does not touch are left as they are.
+    fn load(&mut self, access: u8, value: &mut [u8], shadow: &mut [u8]);
+    /// Sets the shadow of the bytes that the access touches.
+    fn store(&mut self, access: u8, shadow: &[u8]);
+    /// Reports that an undefined value decides a branch, or which bytes are touched.
+    fn decide(&mut self);
+}
+
+/// Adds code, to run before the instruction, that brings the shadow up to date with what it will do.
+pub fn propagate(
+    _code: &mut Code,
+    _machine: &Machine,
+    _instruction: &Instruction,
+    _flow: &Flow,
+    _tool: &mut dyn Inline,
+) {
+}
+
+/// Does at once what the code from [`propagate`] would do.
+pub fn evaluate(_machine: &Machine, _instruction: &Instruction, _flow: &Flow, _thread: &mut dyn Stopped) {}
