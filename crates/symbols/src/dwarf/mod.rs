@@ -1,0 +1,75 @@
+//! A module's DWARF. Addresses here are the file's own, and nothing that leaves borrows from it.
+
+mod lines;
+
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
+
+use crate::image::{Image, section_contents};
+
+pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+pub(crate) fn reader(bytes: &[u8]) -> Reader<'_> {
+    EndianSlice::new(bytes, LittleEndian)
+}
+
+/// Held while any module's DWARF is read, so that a fork has one lock to take.
+pub(crate) fn lock() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+type Sections<'a> = DwarfSections<Cow<'a, [u8]>>;
+
+self_cell::self_cell!(
+    struct Uncompressed {
+        owner: Arc<Image>,
+        #[covariant]
+        dependent: Sections,
+    }
+);
+
+impl Uncompressed {
+    fn of(image: Arc<Image>) -> Self {
+        const UNUSED: &[SectionId] = &[SectionId::DebugMacinfo, SectionId::DebugMacro, SectionId::DebugNames];
+        Self::new(image, |image| {
+            let file = image.object();
+            let Ok(sections) = DwarfSections::load(|id| {
+                let file = file.as_ref().filter(|_| !UNUSED.contains(&id));
+                Ok::<_, Infallible>(file.map(|file| section_contents(file, id.name())).unwrap_or_default())
+            });
+            sections
+        })
+    }
+}
+
+pub(crate) struct DebugInfo<'a> {
+    lines: addr2line::Context<Reader<'a>>,
+}
+
+type Parsed<'a> = Option<DebugInfo<'a>>;
+
+self_cell::self_cell!(
+    pub(crate) struct LoadedDebugInfo {
+        owner: (Uncompressed, Option<Uncompressed>),
+        #[not_covariant]
+        dependent: Parsed,
+    }
+);
+
+impl LoadedDebugInfo {
+    pub fn load(image: Arc<Image>, supplement: Option<Arc<Image>>) -> Self {
+        Self::new((Uncompressed::of(image), supplement.map(Uncompressed::of)), |(main, supplement)| {
+            let supplement = supplement.as_ref().map(Uncompressed::borrow_dependent);
+            let dwarf = main.borrow_dependent().borrow_with_sup(supplement, |bytes| reader(bytes));
+            Some(DebugInfo { lines: addr2line::Context::from_dwarf(dwarf).ok()? })
+        })
+    }
+
+    pub fn query<T>(&self, query: impl FnOnce(&DebugInfo) -> Option<T>) -> Option<T> {
+        self.with_dependent(|_, parsed| query(parsed.as_ref()?))
+    }
+}

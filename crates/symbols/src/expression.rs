@@ -1,0 +1,62 @@
+//! Evaluates DWARF expressions against a frame.
+
+use gimli::{Encoding, EvaluationResult, Expression, Location, Piece, Value};
+
+use crate::CallFrame;
+use crate::dwarf::Reader;
+
+/// Stops an expression that loops.
+const MAX_OPERATIONS: u32 = 1000;
+
+/// Fetches eight bytes of the program's memory, or refuses.
+pub(crate) type Memory<'a> = &'a mut dyn FnMut(u64) -> Option<u64>;
+
+/// What an expression may ask for.
+pub(crate) struct Environment<'a> {
+    frame: &'a CallFrame,
+    read: Memory<'a>,
+}
+
+impl<'a> Environment<'a> {
+    pub fn of(frame: &'a CallFrame, read: Memory<'a>) -> Self {
+        Self { frame, read }
+    }
+
+    /// The number that the expression computes, from a stack that holds `initial`.
+    pub fn value(&mut self, expression: Expression<Reader>, encoding: Encoding, initial: Option<u64>) -> Option<u64> {
+        match self.pieces(expression, encoding, initial)?.first()?.location {
+            Location::Address { address } => Some(address),
+            Location::Register { register } => self.frame.registers.get(register),
+            Location::Value { value } => value.to_u64(u64::MAX).ok(),
+            _ => None,
+        }
+    }
+
+    pub fn pieces<'data>(
+        &mut self,
+        expression: Expression<Reader<'data>>,
+        encoding: Encoding,
+        initial: Option<u64>,
+    ) -> Option<Vec<Piece<Reader<'data>>>> {
+        let mut evaluation = expression.evaluation(encoding);
+        evaluation.set_max_iterations(MAX_OPERATIONS);
+        if let Some(value) = initial {
+            evaluation.set_initial_value(value);
+        }
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state.ok()? {
+                EvaluationResult::Complete => return Some(evaluation.result()),
+                EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
+                    let value = (self.read)(address)? & (u64::MAX >> (64 - 8 * size));
+                    evaluation.resume_with_memory(Value::Generic(value))
+                }
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    evaluation.resume_with_register(Value::Generic(self.frame.register(register)?))
+                }
+                EvaluationResult::RequiresCallFrameCfa => evaluation.resume_with_call_frame_cfa(self.frame.cfa?),
+                _ => return None,
+            };
+        }
+    }
+}

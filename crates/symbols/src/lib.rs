@@ -1,0 +1,37 @@
+//! What a program's files say about its addresses: symbols, call frames, source lines, variables and types.
+//!
+//! [`Modules`] lists the loaded objects. Registering one only maps its file; every table is built on first use.
+//! Addresses in this interface are those of the running program unless they are called offsets.
+//! Damaged input yields fewer answers, never an error or a panic.
+
+mod debug_file;
+mod demangle;
+mod dwarf;
+mod elf;
+mod expression;
+mod image;
+mod module;
+mod modules;
+mod symbol_index;
+mod symbolize;
+mod unwind;
+
+pub use demangle::demangle;
+pub use elf::{Binding, Symbol};
+pub use module::Module;
+pub use modules::{ForkGuard, Modules};
+pub use symbolize::{Frame, code_addresses};
+pub use unwind::{CallFrame, Registers, Unwinder};
+
+/// Why a file could not be registered as a module.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("not a regular file")]
+    NotAFile,
+    #[error("not a little-endian ELF program or library")]
+    NotElf,
+    #[error("the mapping is not one of the file's code segments")]
+    NotASegment,
+}

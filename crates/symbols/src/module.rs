@@ -1,0 +1,227 @@
+//! One loaded ELF object.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use object::Object;
+use once_cell::race::OnceBox;
+
+use crate::debug_file::{self, DebugFile};
+use crate::dwarf::{self, DebugInfo, LoadedDebugInfo};
+use crate::elf::{Layout, Symbol};
+use crate::image::Image;
+use crate::symbol_index::{SymbolIndex, Tables};
+use crate::unwind::FrameIndexes;
+
+/// A program, a shared library or the vDSO, at the address where it was loaded.
+pub struct Module {
+    path: PathBuf,
+    bias: u64,
+    pub(crate) image: Arc<Image>,
+    pub(crate) layout: Layout,
+    pub(crate) loaded: AtomicBool,
+    debug_directories: Arc<[PathBuf]>,
+    // Threads race to build these and never wait for each other, so a fork cannot leave one half made.
+    debug_file: OnceBox<Option<DebugFile>>,
+    functions: OnceBox<SymbolIndex>,
+    data: OnceBox<SymbolIndex>,
+    pub(crate) frame_indexes: FrameIndexes,
+    /// Locked only under `dwarf::lock`.
+    debug_info: Mutex<Option<LoadedDebugInfo>>,
+}
+
+impl Module {
+    pub(crate) fn new(path: &Path, image: Image, layout: Layout, bias: u64, debug_directories: Arc<[PathBuf]>) -> Self {
+        Self {
+            path: path.to_owned(),
+            bias,
+            image: Arc::new(image),
+            layout,
+            loaded: AtomicBool::new(true),
+            debug_directories,
+            debug_file: OnceBox::new(),
+            functions: OnceBox::new(),
+            data: OnceBox::new(),
+            frame_indexes: FrameIndexes::default(),
+            debug_info: Mutex::new(None),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The name by which other modules ask for this library, such as `libc.so.6`.
+    pub fn soname(&self) -> Option<&str> {
+        str::from_utf8(self.layout.soname(self.bytes())?).ok()
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.is_readable().then(|| debug_file::build_id(&self.image))?
+    }
+
+    /// What the loader added to the file's own addresses.
+    pub fn bias(&self) -> u64 {
+        self.bias
+    }
+
+    /// From the first segment's start to the last one's end.
+    pub fn range(&self) -> Range<u64> {
+        let segments = || self.layout.segments.iter().map(|segment| segment.range());
+        let start = segments().map(|range| range.start).min().unwrap_or(0);
+        let end = segments().map(|range| range.end).max().unwrap_or(0);
+        self.relocate(start..end)
+    }
+
+    pub fn code_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.layout.segments.iter().filter(|segment| segment.executable).map(|segment| self.relocate(segment.range()))
+    }
+
+    /// The segments that hold the module's variables, `.bss` included.
+    pub fn writable_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.layout.segments.iter().filter(|segment| segment.writable).map(|segment| self.relocate(segment.range()))
+    }
+
+    fn relocate(&self, offsets: Range<u64>) -> Range<u64> {
+        let start = offsets.start.wrapping_add(self.bias);
+        start..start.saturating_add(offsets.end - offsets.start)
+    }
+
+    pub fn entry(&self) -> u64 {
+        self.layout.entry.wrapping_add(self.bias)
+    }
+
+    pub fn has_interpreter(&self) -> bool {
+        self.layout.has_interpreter
+    }
+
+    pub fn is_position_independent(&self) -> bool {
+        self.layout.is_relocatable
+    }
+
+    /// Whether this is a program, position-independent or not, that runs with no dynamic linker.
+    pub fn is_static(&self) -> bool {
+        const DF_1_PIE: u64 = 0x0800_0000;
+        let flags = self.layout.dynamic_value(self.bytes(), object::elf::DT_FLAGS_1).unwrap_or(0);
+        !self.has_interpreter() && (!self.layout.is_relocatable || flags & DF_1_PIE != 0)
+    }
+
+    /// False once the program has unmapped the module's code.
+    pub fn is_loaded(&self) -> bool {
+        self.loaded.load(Ordering::Relaxed)
+    }
+
+    /// Whether the module's own file has more than the exported symbols.
+    pub fn has_symbol_table(&self) -> bool {
+        self.layout.symbol_tables(self.bytes())[1].len() > 0
+    }
+
+    /// Whether there is DWARF, in the module or in a separate file. It is not opened.
+    pub fn has_debug_info(&self) -> bool {
+        self.is_readable() && (self.has_own_debug_info() || self.debug_file().is_some())
+    }
+
+    /// Whether the DWARF is in the module itself: true of what the user built, false of the system's libraries.
+    pub fn has_own_debug_info(&self) -> bool {
+        self.is_readable() && self.image.object().is_some_and(|file| file.has_debug_symbols())
+    }
+
+    /// The functions in the file's own `.dynsym` and then `.symtab`, so one may come twice. Allocates nothing.
+    pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.own_symbols().filter(|symbol| symbol.is_function)
+    }
+
+    /// Like [`functions`](Self::functions), for data objects.
+    pub fn data_symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.own_symbols().filter(|symbol| !symbol.is_function)
+    }
+
+    fn own_symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
+        let tables = self.layout.symbol_tables(self.bytes());
+        tables.into_iter().flat_map(move |table| (0..table.len()).filter_map(move |index| table.get(index, self.bias)))
+    }
+
+    /// The function that covers `address`, under its public name. Never opens DWARF.
+    pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
+        self.function_aliases(address).first().copied()
+    }
+
+    /// Every name of the function that covers `address`, the public one first.
+    pub fn function_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
+        let Some(tables) = self.tables() else { return Vec::new() };
+        self.functions.get_or_init(|| Box::new(SymbolIndex::new(&tables, true))).aliases(&tables, self.bias, address)
+    }
+
+    /// The data object that covers `address`. Never opens DWARF.
+    pub fn data_at(&self, address: u64) -> Option<Symbol<'_>> {
+        let tables = self.tables()?;
+        self.data_index(&tables).aliases(&tables, self.bias, address).first().copied()
+    }
+
+    /// The last data object that starts at or before `address`, and the first that starts after it.
+    pub fn data_around(&self, address: u64) -> [Option<Symbol<'_>>; 2] {
+        let Some(tables) = self.tables() else { return [None; 2] };
+        let starts = self.data_index(&tables).neighbours(self.offset_of(address));
+        starts.map(|start| self.data_at(start?.wrapping_add(self.bias)))
+    }
+
+    /// What the file holds from `address` to the end of its segment, before relocation.
+    pub fn file_bytes_at(&self, address: u64) -> Option<&[u8]> {
+        self.layout.bytes_at(self.bytes(), self.offset_of(address))
+    }
+
+    /// The address that the file itself uses, as `addr2line` and `objdump` do.
+    pub fn offset_of(&self, address: u64) -> u64 {
+        address.wrapping_sub(self.bias)
+    }
+
+    fn data_index(&self, tables: &Tables) -> &SymbolIndex {
+        self.data.get_or_init(|| Box::new(SymbolIndex::new(tables, false)))
+    }
+
+    fn tables(&self) -> Option<Tables<'_>> {
+        if !self.is_readable() {
+            return None;
+        }
+        let [exported, full] = self.layout.symbol_tables(self.image.bytes());
+        let separate = self.debug_file().map(|file| self.layout.symbol_tables(file.image.bytes())[1]);
+        Some([exported, full, separate.unwrap_or_default()])
+    }
+
+    /// A program may write a new plug-in over one that it has unloaded; reading the old mapping could then fault.
+    fn is_readable(&self) -> bool {
+        self.is_loaded() || !self.image.was_rewritten(&self.path)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        if self.is_readable() { self.image.bytes() } else { &[] }
+    }
+
+    pub(crate) fn debug_file(&self) -> Option<&DebugFile> {
+        let find = || debug_file::find(&self.image, &self.path, &self.debug_directories);
+        self.debug_file.get_or_init(|| Box::new(if self.has_own_debug_info() { None } else { find() })).as_ref()
+    }
+
+    /// Runs `query` on the module's DWARF, which is opened on first use. It must not come back here.
+    pub(crate) fn with_debug_info<T>(&self, query: impl FnOnce(&DebugInfo) -> Option<T>) -> Option<T> {
+        if !self.is_readable() {
+            return None;
+        }
+        let _no_fork = dwarf::lock();
+        let mut slot = self.debug_info.lock().ok()?;
+        let loaded = slot.get_or_insert_with(|| {
+            let (image, path) = self.debug_file().map_or((&self.image, &self.path), |file| (&file.image, &file.path));
+            let supplement = debug_file::find_supplement(image, path, &self.debug_directories);
+            LoadedDebugInfo::load(image.clone(), supplement.map(|file| file.image))
+        });
+        loaded.query(query)
+    }
+}
+
+impl std::fmt::Debug for Module {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} at {:#x?}", self.path.display(), self.range())
+    }
+}

@@ -1,0 +1,218 @@
+//! Unwinding that is cheap enough for every `malloc` and `free`.
+
+use gimli::{CfaRule, Encoding, Expression, Operation, RegisterRule};
+use rustc_hash::FxHashMap;
+
+use super::LOWEST_CODE;
+use super::cfi::{self, Description, Row};
+use super::full::{self, CallFrame, is_frame_pointer};
+use super::x86_64::{FP, RETURN_ADDRESS, Registers, SP};
+use crate::Modules;
+use crate::dwarf::Reader;
+use crate::expression::Memory;
+
+const SLOTS: usize = 512;
+/// Past this many rules a thread starts afresh, which bounds its memory to about two megabytes.
+const MAX_RULES: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    /// CFA = sp + offset.
+    FromSp,
+    /// CFA = fp + offset.
+    FromFp,
+    /// CFA = [fp + offset] and the caller's fp is at [fp], as GCC arranges when it realigns the stack.
+    Realigned,
+    /// There is no description, so the frame pointer must do.
+    Undescribed,
+    Outermost,
+    SignalReturn,
+    /// Needs the full interpreter.
+    Other,
+}
+
+/// The return address is always just below the CFA.
+#[derive(Clone, Copy, Debug)]
+struct Rule {
+    offset: i32,
+    /// Where the caller's fp is, from the CFA; 0 if it is still in the register.
+    saved_fp: i16,
+    kind: Kind,
+}
+
+impl Rule {
+    const fn plain(kind: Kind) -> Self {
+        Self { offset: 0, saved_fp: 0, kind }
+    }
+
+    fn at(modules: &Modules, address: u64) -> Self {
+        let module = modules.find(address).filter(|module| module.is_loaded());
+        match module.as_ref().map(|module| cfi::describe(module, address)) {
+            Some(Description::Row(row)) => Self::from_row(&row).unwrap_or(Self::plain(Kind::Other)),
+            Some(Description::SignalReturn) => Self::plain(Kind::SignalReturn),
+            Some(Description::Missing) | None => Self::plain(Kind::Undescribed),
+        }
+    }
+
+    fn from_row(row: &Row) -> Option<Self> {
+        match row.rule(RETURN_ADDRESS) {
+            None | Some(RegisterRule::Undefined) => return Some(Self::plain(Kind::Outermost)),
+            Some(RegisterRule::Offset(-8)) if !row.is_signal_frame && row.rule(SP).is_none() => {}
+            Some(_) => return None,
+        }
+        let (kind, offset, saved_fp) = match (row.cfa(), row.rule(FP)) {
+            (&CfaRule::RegisterAndOffset { register: base @ (SP | FP), offset }, fp) => {
+                let saved_fp = match fp {
+                    None | Some(RegisterRule::SameValue) => 0,
+                    Some(RegisterRule::Offset(saved @ ..0)) => saved,
+                    Some(_) => return None,
+                };
+                (if base == SP { Kind::FromSp } else { Kind::FromFp }, offset, saved_fp)
+            }
+            (CfaRule::Expression(cfa), Some(RegisterRule::Expression(fp))) => {
+                let (offset, true) = relative_to_fp(row.expression(cfa), row.encoding)? else { return None };
+                let (0, false) = relative_to_fp(row.expression(&fp), row.encoding)? else { return None };
+                (Kind::Realigned, offset, 0)
+            }
+            _ => return None,
+        };
+        Some(Self { kind, offset: offset.try_into().ok()?, saved_fp: saved_fp.try_into().ok()? })
+    }
+}
+
+/// Matches `fp + offset`, and tells whether that address is then read.
+fn relative_to_fp(expression: Expression<Reader>, encoding: Encoding) -> Option<(i64, bool)> {
+    let mut operations = expression.operations(encoding);
+    let Operation::RegisterOffset { register: FP, offset, .. } = operations.next().ok()?? else { return None };
+    match (operations.next().ok()?, operations.next().ok()?) {
+        (None, _) => Some((offset, false)),
+        (Some(Operation::Deref { size: 8, .. }), None) => Some((offset, true)),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    /// One past the address that the rule is for, which is the return address itself for all but the first frame.
+    key: u64,
+    rule: Rule,
+}
+
+/// True of the one key that it could match: no module lies at the last address.
+const EMPTY: Slot = Slot { key: 0, rule: Rule::plain(Kind::Undescribed) };
+
+/// One thread's means of taking stack traces. It belongs with one [`Modules`], and starts at 8 KB.
+pub struct Unwinder {
+    slots: Box<[Slot; SLOTS]>,
+    /// Every rule met so far, so that two addresses which share a slot cost little.
+    rules: FxHashMap<u64, Rule>,
+    generation: u64,
+}
+
+impl Default for Unwinder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Unwinder {
+    pub fn new() -> Self {
+        Self { slots: Box::new([EMPTY; SLOTS]), rules: FxHashMap::default(), generation: 0 }
+    }
+
+    /// Writes `pc` and then the return addresses into `stack`, and returns how many there are.
+    ///
+    /// `pc` is an instruction that has not run yet, such as a function's first. `read` fetches eight bytes of stack,
+    /// and must refuse what it cannot read safely, since a corrupt stack leads anywhere. Each entry after the first is
+    /// one past a byte of its instruction, across signal frames too: see [`code_addresses`](crate::code_addresses).
+    #[inline]
+    pub fn unwind(
+        &mut self,
+        modules: &Modules,
+        (pc, mut sp, mut fp): (u64, u64, u64),
+        mut read: impl FnMut(u64) -> Option<u64>,
+        stack: &mut [u64],
+    ) -> usize {
+        if self.generation != modules.generation() {
+            self.forget(modules);
+        }
+        let Some(first) = stack.first_mut() else { return 0 };
+        *first = pc;
+        let mut key = pc.wrapping_add(1);
+        // The depth of the latest frame that was stopped by something other than a call.
+        let mut stopped = 0;
+        for depth in 1..stack.len() {
+            let rule = self.rule(modules, key);
+            let offset = i64::from(rule.offset);
+            let (cfa, saved_fp) = if rule.kind == Kind::FromSp || rule.kind == Kind::FromFp {
+                let cfa = if rule.kind == Kind::FromSp { sp } else { fp }.wrapping_add_signed(offset);
+                (cfa, (rule.saved_fp != 0).then_some(cfa.wrapping_add_signed(rule.saved_fp.into())))
+            } else {
+                match rule.kind {
+                    Kind::Outermost => return depth,
+                    Kind::Realigned => (read(fp.wrapping_add_signed(offset)).unwrap_or(0), Some(fp)),
+                    Kind::Undescribed if stopped + 1 != depth => {
+                        (if is_frame_pointer(fp, sp) { fp.wrapping_add(16) } else { 0 }, Some(fp))
+                    }
+                    _ => {
+                        let is_call = stopped + 1 != depth;
+                        let Some(caller) = slow_step(modules, (key, sp, fp), is_call, &mut read) else { return depth };
+                        if rule.kind == Kind::SignalReturn && is_call {
+                            // No call precedes the code that a handler returns to.
+                            stack[depth - 1] = key.wrapping_add(1);
+                        }
+                        if !caller.is_return_address {
+                            stopped = depth;
+                        }
+                        key = caller.code_address().wrapping_add(1);
+                        (sp, fp) = (caller.registers.sp().unwrap_or(0), caller.registers.fp().unwrap_or(0));
+                        stack[depth] = key;
+                        continue;
+                    }
+                }
+            };
+            if cfa <= sp {
+                return depth;
+            }
+            let Some(return_address @ LOWEST_CODE..) = read(cfa.wrapping_sub(8)) else { return depth };
+            if let Some(address) = saved_fp {
+                fp = read(address).unwrap_or(0);
+            }
+            (key, sp) = (return_address, cfa);
+            stack[depth] = key;
+        }
+        stack.len()
+    }
+
+    #[inline]
+    fn rule(&mut self, modules: &Modules, key: u64) -> Rule {
+        let index = (key ^ key >> 9) as usize % SLOTS;
+        if self.slots[index].key != key {
+            self.fill(modules, index, key);
+        }
+        self.slots[index].rule
+    }
+
+    #[cold]
+    fn fill(&mut self, modules: &Modules, index: usize, key: u64) {
+        if self.rules.len() >= MAX_RULES {
+            self.rules.clear();
+        }
+        let rule = *self.rules.entry(key).or_insert_with(|| Rule::at(modules, key.wrapping_sub(1)));
+        self.slots[index] = Slot { key, rule };
+    }
+
+    #[cold]
+    fn forget(&mut self, modules: &Modules) {
+        self.generation = modules.generation();
+        self.slots.fill(EMPTY);
+        self.rules.clear();
+    }
+}
+
+#[cold]
+fn slow_step(modules: &Modules, (key, sp, fp): (u64, u64, u64), is_call: bool, read: Memory) -> Option<CallFrame> {
+    let pc = key.wrapping_sub(u64::from(!is_call));
+    let mut frame = CallFrame { pc, is_return_address: is_call, registers: Registers::from_sp_fp(sp, fp), cfa: None };
+    full::step(modules, &mut frame, read)
+}

@@ -1,0 +1,17 @@
+//! Walks a thread's stack by the call frame information that compilers leave for exceptions.
+//!
+//! `full` interprets that information for every register. `fast` keeps the outcome for each address as one small rule
+//! about the stack and frame pointers, and turns to `full` for the rare frame that needs more.
+
+mod cfi;
+mod fast;
+mod full;
+mod x86_64;
+
+pub(crate) use cfi::FrameIndexes;
+pub use fast::Unwinder;
+pub use full::CallFrame;
+pub use x86_64::Registers;
+
+/// No code lies in the first page, so a smaller return address ends the stack.
+const LOWEST_CODE: u64 = 4096;
