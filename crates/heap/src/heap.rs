@@ -1,0 +1,283 @@
+//! The allocator's public face, and its fast paths.
+
+use core::ops::Range;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::cache::{Cache, FREED_BATCH};
+use crate::class::MIN_ALIGN;
+use crate::large::Large;
+use crate::lock::Lock;
+use crate::memory::{Memory, PAGE, prefetch};
+use crate::quarantine::{Entry, Quarantine, Slot};
+use crate::small::Small;
+use crate::{Allocation, Block, Event, FreeError, Request, Totals};
+
+/// A thread passes its freed blocks on to the quarantine when they reach this many bytes.
+const FREED_BATCH_BYTES: u64 = 128 << 10;
+/// How many allocations ahead the slot and its record are prefetched.
+const PREFETCH_DISTANCE: usize = 3;
+const ASK_SYSTEM_FROM: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// A freed block is not reused until this many bytes (as requested, rounded up to 16) were freed after it.
+    /// A single block larger than this gives up its pages at once, and its addresses after four more like it.
+    pub quarantine_bytes: u64,
+    /// The least guard zone, from 16 to 4096 bytes. Guard zones also grow with the block.
+    pub min_guard: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { quarantine_bytes: 20_000_000, min_guard: MIN_ALIGN }
+    }
+}
+
+struct Shared {
+    quarantine: Quarantine,
+    totals: Totals,
+}
+
+pub struct Heap<M> {
+    memory: M,
+    range: Range<u64>,
+    quarantine_bytes: u64,
+    /// Caches that were ever used.
+    caches: AtomicUsize,
+    small: Small,
+    large: Lock<Large>,
+    shared: Lock<Shared>,
+}
+
+impl<M: Memory> Heap<M> {
+    /// `None` if there is no address space for the records.
+    pub fn new(memory: M, config: Config) -> Option<Self> {
+        let range = memory.range();
+        let len = range.end - range.start;
+        let small_end = range.start + (len / 4) / PAGE * PAGE;
+        let min_guard = config.min_guard.clamp(MIN_ALIGN, PAGE).next_multiple_of(MIN_ALIGN);
+        let quarantine_bytes = config.quarantine_bytes.min(len / 16);
+        let shared = Shared { quarantine: Quarantine::new::<M>(quarantine_bytes)?, totals: Totals::default() };
+        Some(Self {
+            quarantine_bytes,
+            caches: AtomicUsize::new(0),
+            small: Small::new::<M>(range.start..small_end, min_guard)?,
+            large: Lock::new(Large::new::<M>(small_end..range.end, min_guard)?, M::yield_now),
+            shared: Lock::new(shared, M::yield_now),
+            range,
+            memory,
+        })
+    }
+
+    pub fn memory(&self) -> &M {
+        &self.memory
+    }
+
+    /// Whether the address is in the heap's range, near a block or not.
+    #[inline]
+    pub fn owns(&self, address: u64) -> bool {
+        self.range.contains(&address)
+    }
+
+    /// `None` if there is no room.
+    #[inline(always)]
+    pub fn allocate(&self, cache: &mut Cache, mut request: Request) -> Option<Allocation> {
+        if let Some(align) = &mut request.align {
+            *align = align.checked_next_power_of_two()?;
+        }
+        let allocation = match self.small.classes.choose(request.size, request.align.unwrap_or(0)) {
+            Some(class) => self.allocate_small(cache, class, &request)?,
+            None => self.allocate_large(request)?,
+        };
+        cache.totals.allocations += 1;
+        cache.totals.bytes_allocated += request.size;
+        Some(allocation)
+    }
+
+    #[inline(always)]
+    fn allocate_small(&self, cache: &mut Cache, class: usize, request: &Request) -> Option<Allocation> {
+        if cache.bins[class].next == cache.bins[class].len {
+            self.refill(cache, class)?;
+        }
+        let (bin, class) = (&mut cache.bins[class], &self.small.classes.all[class]);
+        let next = usize::from(bin.next);
+        bin.next += 1;
+        let place = |index: usize| self.small.place(class, bin.span as usize, bin.slots[index].into());
+        let (place, upcoming) = (place(next), place((next + PREFETCH_DISTANCE).min(usize::from(bin.len) - 1)));
+        prefetch(upcoming.start);
+        prefetch(core::ptr::from_ref(upcoming.record) as u64);
+        place.record.allocate(request);
+        Some(Allocation { start: place.start, zeroed: false, upcoming: upcoming.start })
+    }
+
+    #[cold]
+    fn refill(&self, cache: &mut Cache, class: usize) -> Option<()> {
+        self.count(cache);
+        self.small.refill(&self.memory, class, &mut cache.bins[class])
+    }
+
+    #[inline(always)]
+    fn count(&self, cache: &mut Cache) {
+        if !cache.counted {
+            cache.counted = true;
+            self.caches.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[cold]
+    fn allocate_large(&self, request: Request) -> Option<Allocation> {
+        if request.size >= ASK_SYSTEM_FROM && !self.memory.would_grant(request.size) {
+            return None;
+        }
+        let allocation = self.large.lock().allocate(&self.memory, &request)?;
+        if allocation.zeroed {
+            self.small.trim(&self.memory, request.size);
+        }
+        Some(allocation)
+    }
+
+    /// Frees the block that starts at `address`, and returns it so that the caller can check its family and size.
+    /// `forbid` runs, under no lock, before any thread can be given the memory again.
+    #[inline(always)]
+    pub fn free(
+        &self,
+        cache: &mut Cache,
+        address: u64,
+        event: Event,
+        forbid: impl FnOnce(&Block),
+    ) -> Result<Block, FreeError> {
+        self.count(cache);
+        let (block, entry) = match self.small.locate(address) {
+            Some(place) if place.start == address => {
+                let block = place.record.free(address, event, self.caches.load(Relaxed) > 1)?;
+                (block, Entry::small(place.span, place.slot, block.size))
+            }
+            _ => self.free_large(address, event)?,
+        };
+        forbid(&block);
+        cache.totals.frees += 1;
+        cache.totals.bytes_freed += block.size;
+        if block.size > self.quarantine_bytes
+            && let Slot::Large(id) = entry.slot()
+        {
+            self.large.lock().hold_oversized(&self.memory, id);
+            return Ok(block);
+        }
+        cache.freed[cache.freed_len] = entry;
+        cache.freed_len += 1;
+        cache.freed_bytes += entry.bytes();
+        if cache.freed_len == FREED_BATCH || cache.freed_bytes >= FREED_BATCH_BYTES {
+            self.quarantine(cache);
+        }
+        Ok(block)
+    }
+
+    #[cold]
+    fn free_large(&self, address: u64, event: Event) -> Result<(Block, Entry), FreeError> {
+        let (id, block) = self.large.lock().free(address, event)?;
+        Ok((block, Entry::large(id, block.size)))
+    }
+
+    /// Moves a thread's freed blocks into the quarantine, and recycles what they push out.
+    #[cold]
+    fn quarantine(&self, cache: &mut Cache) {
+        let mut evicted = [Entry::NONE; 2 * FREED_BATCH];
+        let mut shared = self.shared.lock();
+        shared.totals += core::mem::take(&mut cache.totals);
+        shared.quarantine.push(&cache.freed[..cache.freed_len], cache.freed_bytes);
+        (cache.freed_len, cache.freed_bytes) = (0, 0);
+        loop {
+            let count = shared.quarantine.evict(&mut evicted);
+            drop(shared);
+            self.recycle(&evicted[..count]);
+            if count < evicted.len() {
+                return;
+            }
+            shared = self.shared.lock();
+        }
+    }
+
+    fn recycle(&self, entries: &[Entry]) {
+        if entries.is_empty() {
+            return;
+        }
+        let mut pool = self.small.lock();
+        for entry in entries {
+            match entry.slot() {
+                Slot::Small { span, slot } => self.small.recycle(&mut pool, span, slot),
+                Slot::Large(id) => self.large.lock().recycle(&self.memory, id),
+            }
+        }
+    }
+
+    /// Returns all that a cache holds, as when its thread ends. The cache can be used again.
+    pub fn flush(&self, cache: &mut Cache) {
+        self.quarantine(cache);
+        let mut pool = self.small.lock();
+        for bin in cache.bins.iter_mut().filter(|bin| bin.fills != 0) {
+            for &slot in &bin.slots[bin.next.into()..bin.len.into()] {
+                self.small.recycle(&mut pool, bin.span as usize, slot.into());
+            }
+            (bin.next, bin.len, bin.fills) = (0, 0, 0);
+        }
+    }
+
+    /// The block, live or freed, that starts at this address or holds it.
+    #[inline]
+    pub fn block_at(&self, address: u64) -> Option<Block> {
+        let block = match self.small.locate(address) {
+            Some(place) => place.record.block(place.start),
+            None if self.owns(address) => self.large.lock().block_near(address),
+            None => None,
+        };
+        block.filter(|block| block.start == address || block.range().contains(&address))
+    }
+
+    /// The close blocks that start at or below this address, and above it.
+    pub fn neighbours(&self, address: u64) -> [Option<Block>; 2] {
+        match self.large.lock().block_near(address) {
+            Some(block) if block.start <= address => [Some(block), None],
+            Some(block) => [None, Some(block)],
+            None => self.small.neighbours(address),
+        }
+    }
+
+    /// The block that holds this address, or else the one that a stray access most likely came from: a live
+    /// neighbour before a freed one, then the closer.
+    pub fn nearest(&self, address: u64) -> Option<Block> {
+        match self.neighbours(address) {
+            [Some(below), Some(above)] if address >= below.end() && address != below.start => {
+                let from_below = (!below.is_live(), address - below.end());
+                let from_above = (!above.is_live(), above.start - address);
+                Some(if from_below < from_above { below } else { above })
+            }
+            [below, above] => below.or(above),
+        }
+    }
+
+    /// Makes the live block that holds this address a root of the leak search. Says whether there was one.
+    pub fn ignore_leak(&self, address: u64) -> bool {
+        self.block_at(address).is_some_and(|block| block.is_live())
+            && match self.small.locate(address) {
+                Some(place) => place.record.ignore(),
+                None => self.large.lock().ignore(address),
+            }
+    }
+
+    /// Every live block, in address order.
+    pub fn live_blocks(&self) -> impl Iterator<Item = Block> {
+        let mut id = 0;
+        let large = core::iter::from_fn(move || self.large.lock().next_block(&mut id));
+        self.small.blocks().chain(large).filter(Block::is_live)
+    }
+
+    /// Exact once every cache is flushed; otherwise add [`Cache::pending_totals`].
+    pub fn totals(&self) -> Totals {
+        self.shared.lock().totals
+    }
+
+    /// Holds every lock. Take it before `fork`, and drop it in both processes.
+    pub fn lock_for_fork(&self) -> impl Sized {
+        (self.shared.lock(), self.small.lock(), self.large.lock())
+    }
+}

@@ -1,0 +1,100 @@
+//! The queue in which freed blocks wait, so that a late use finds them still forbidden.
+
+use crate::class::MIN_ALIGN;
+use crate::memory::{Host, Zeroable, table};
+
+/// A slot (32 bits of span or large slot, 16 of index in the span) and its size in units of 16 bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry(u64);
+
+// SAFETY: it is an integer.
+unsafe impl Zeroable for Entry {}
+
+pub(crate) enum Slot {
+    Small { span: usize, slot: usize },
+    Large(usize),
+}
+
+impl Entry {
+    pub const NONE: Self = Self(0);
+    const LARGE: u64 = 1 << 31;
+
+    #[inline(always)]
+    pub fn small(span: usize, slot: usize, size: u64) -> Self {
+        Self((span as u64) << 32 | (slot as u64) << 16 | size.div_ceil(MIN_ALIGN).max(1))
+    }
+
+    /// A large slot has no index, and uses those bits for its size.
+    pub fn large(id: usize, size: u64) -> Self {
+        Self((id as u64) << 32 | Self::LARGE | size.div_ceil(MIN_ALIGN).clamp(1, Self::LARGE - 1))
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> Slot {
+        let high = (self.0 >> 32) as usize;
+        if self.0 & Self::LARGE != 0 {
+            Slot::Large(high)
+        } else {
+            Slot::Small { span: high, slot: usize::from((self.0 >> 16) as u16) }
+        }
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> u64 {
+        let mask = if self.0 & Self::LARGE != 0 { Self::LARGE - 1 } else { 0xffff };
+        (self.0 & mask) * MIN_ALIGN
+    }
+}
+
+/// A ring that doubles within its reservation, so that it touches only as many pages as it needs.
+pub(crate) struct Quarantine {
+    ring: &'static mut [Entry],
+    capacity: usize,
+    head: usize,
+    len: usize,
+    bytes: u64,
+    limit: u64,
+}
+
+impl Quarantine {
+    const FIRST_CAPACITY: usize = 512;
+    /// Room for batches that are in before the oldest entries are out.
+    const SLACK: u64 = 1 << 24;
+
+    pub fn new<H: Host>(limit: u64) -> Option<Self> {
+        let most = usize::try_from((limit / MIN_ALIGN + Self::SLACK).next_power_of_two()).ok()?;
+        Some(Self { ring: table::<H, _>(most)?, capacity: Self::FIRST_CAPACITY, head: 0, len: 0, bytes: 0, limit })
+    }
+
+    pub fn push(&mut self, entries: &[Entry], bytes: u64) {
+        if self.len + entries.len() > self.capacity {
+            let wrapped = (self.head + self.len).saturating_sub(self.capacity);
+            self.ring.copy_within(..wrapped, self.capacity);
+            self.capacity *= 2;
+        }
+        let tail = (self.head + self.len) & (self.capacity - 1);
+        let (before_wrap, after_wrap) = entries.split_at(entries.len().min(self.capacity - tail));
+        self.ring[tail..][..before_wrap.len()].copy_from_slice(before_wrap);
+        self.ring[..after_wrap.len()].copy_from_slice(after_wrap);
+        self.len += entries.len();
+        self.bytes += bytes;
+    }
+
+    /// Moves out the oldest entries, as long as those that stay fill the limit. Returns how many.
+    pub fn evict(&mut self, out: &mut [Entry]) -> usize {
+        let (mut count, mut head, mut bytes) = (0, self.head, self.bytes);
+        while count < out.len().min(self.len) {
+            let entry = self.ring[head];
+            if bytes - entry.bytes() < self.limit {
+                break;
+            }
+            bytes -= entry.bytes();
+            out[count] = entry;
+            head = (head + 1) & (self.capacity - 1);
+            count += 1;
+        }
+        (self.head, self.bytes) = (head, bytes);
+        self.len -= count;
+        count
+    }
+}
