@@ -1,6 +1,16 @@
 //! The x86-64 back end: decodes the program into the neutral description, and emits instrumented copies of it.
+//!
+//! Translated code keeps the program's registers in their own places. It finds its thread's [`context::Context`]
+//! through `fs`, and both the shadow and the table of indirect targets through `gs`.
 
+mod assembler;
+pub mod block;
+pub mod context;
+pub mod cpu;
 pub mod decode;
+pub mod emit;
 pub mod flow;
+pub mod lookup;
 pub mod pieces;
 pub mod registers;
+pub mod switch;

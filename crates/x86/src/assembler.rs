@@ -1,0 +1,283 @@
+//! Encodes the few instruction forms that the back end writes itself.
+
+use crate::registers::{RBP, RSP};
+
+pub const FS: u8 = 0x64;
+pub const GS: u8 = 0x65;
+
+/// The `reg` field that picks an operation of the arithmetic group, and an eighth of its opcode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Alu {
+    Add = 0,
+    Or = 1,
+    Sbb = 3,
+    And = 4,
+    Sub = 5,
+    Xor = 6,
+    Cmp = 7,
+}
+
+/// A condition code, as it is encoded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Condition(pub u8);
+
+impl Condition {
+    pub const OVERFLOW: Self = Self(0);
+    pub const BELOW: Self = Self(2);
+    pub const NOT_BELOW: Self = Self(3);
+    pub const EQUAL: Self = Self(4);
+    pub const NOT_EQUAL: Self = Self(5);
+    pub const LESS: Self = Self(12);
+
+    pub fn inverse(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+}
+
+/// A memory operand. With no base or index, a displacement that does not fit 32 bits is reached from `rip`.
+#[derive(Clone, Copy, Default)]
+pub struct Memory {
+    /// A segment prefix, or 0.
+    pub segment: u8,
+    pub base: Option<u8>,
+    pub index: Option<u8>,
+    pub scale: u8,
+    pub displacement: i64,
+    pub narrow: bool,
+}
+
+impl Memory {
+    pub fn at(base: u8, displacement: i64) -> Self {
+        Self { base: Some(base), displacement, ..Self::default() }
+    }
+
+    pub fn sum(base: u8, index: u8) -> Self {
+        Self { index: Some(index), scale: 1, ..Self::at(base, 0) }
+    }
+
+    pub fn absolute(address: u64) -> Self {
+        Self { displacement: address as i64, ..Self::default() }
+    }
+
+    pub fn thread(offset: usize) -> Self {
+        Self { segment: FS, ..Self::absolute(offset as u64) }
+    }
+
+    pub fn plus(self, bytes: u16) -> Self {
+        Self { displacement: self.displacement + i64::from(bytes), ..self }
+    }
+}
+
+pub fn fits_i32(value: i64) -> bool {
+    i32::try_from(value).is_ok()
+}
+
+/// Machine code that will lie at `base`.
+#[derive(Default)]
+pub struct Assembler {
+    pub base: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl Assembler {
+    pub fn restart(&mut self, base: u64) {
+        self.base = base;
+        self.bytes.clear();
+    }
+
+    pub fn here(&self) -> u64 {
+        self.base + self.bytes.len() as u64
+    }
+
+    #[inline]
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub fn byte(&mut self, byte: u8) {
+        self.bytes.push(byte);
+    }
+
+    pub fn dword(&mut self, value: u32) {
+        self.raw(&value.to_le_bytes());
+    }
+
+    fn immediate(&mut self, size: u8, value: i32) {
+        match size {
+            1 => self.byte(value as u8),
+            2 => self.raw(&(value as u16).to_le_bytes()),
+            _ => self.dword(value as u32),
+        }
+    }
+
+    #[inline]
+    fn opcode(&mut self, size: u8, opcode: &[u8], reg: u8, index: u8, base: u8) {
+        if size == 2 {
+            self.byte(0x66);
+        }
+        let rex = u8::from(size == 8) << 3 | (reg >> 3) << 2 | (index >> 3) << 1 | base >> 3;
+        // Without a prefix, byte registers 4 to 7 would be `ah` to `bh`.
+        if rex != 0 || size == 1 {
+            self.byte(0x40 | rex);
+        }
+        opcode.iter().for_each(|&byte| self.byte(byte));
+    }
+
+    pub fn with_register(&mut self, size: u8, opcode: &[u8], reg: u8, rm: u8) {
+        self.opcode(size, opcode, reg, 0, rm);
+        self.byte(0xc0 | (reg & 7) << 3 | rm & 7);
+    }
+
+    /// `trailing` is the size of the immediate that the caller adds.
+    pub fn with_memory(&mut self, size: u8, opcode: &[u8], reg: u8, memory: Memory, trailing: u8) {
+        if memory.segment != 0 {
+            self.byte(memory.segment);
+        }
+        if memory.narrow {
+            self.byte(0x67);
+        }
+        self.opcode(size, opcode, reg, memory.index.unwrap_or(0), memory.base.unwrap_or(0));
+        let reg = (reg & 7) << 3;
+        let index = memory.index.map_or(RSP << 3, |index| (memory.scale.ilog2() as u8) << 6 | (index & 7) << 3);
+        let Some(base) = memory.base.map(|base| base & 7) else {
+            if fits_i32(memory.displacement) {
+                self.raw(&[reg | RSP, index | RBP]);
+                self.dword(memory.displacement as u32);
+            } else {
+                self.byte(reg | RBP);
+                self.dword((memory.displacement as u64).wrapping_sub(self.here() + 4 + u64::from(trailing)) as u32);
+            }
+            return;
+        };
+        let mode = match memory.displacement {
+            0 if base != RBP => 0x00,
+            -128..=127 => 0x40,
+            _ => 0x80,
+        };
+        if memory.index.is_some() || base == RSP {
+            self.raw(&[mode | reg | RSP, index | base]);
+        } else {
+            self.byte(mode | reg | base);
+        }
+        match mode {
+            0x40 => self.byte(memory.displacement as u8),
+            0x80 => self.dword(memory.displacement as u32),
+            _ => {}
+        }
+    }
+
+    pub fn copy(&mut self, to: u8, from: u8) {
+        if to != from {
+            self.with_register(8, &[0x8b], to, from);
+        }
+    }
+
+    /// Leaves the flags alone.
+    pub fn constant(&mut self, to: u8, value: u64) {
+        if let Ok(value) = u32::try_from(value) {
+            self.opcode(4, &[0xb8 | to & 7], 0, 0, to);
+            self.dword(value);
+        } else if fits_i32(value as i64) {
+            self.with_register(8, &[0xc7], 0, to);
+            self.dword(value as u32);
+        } else {
+            self.opcode(8, &[0xb8 | to & 7], 0, 0, to);
+            self.raw(&value.to_le_bytes());
+        }
+    }
+
+    pub fn load(&mut self, size: u8, to: u8, from: Memory) {
+        match size {
+            1 => self.with_memory(4, &[0x0f, 0xb6], to, from, 0),
+            2 => self.with_memory(4, &[0x0f, 0xb7], to, from, 0),
+            _ => self.with_memory(size, &[0x8b], to, from, 0),
+        }
+    }
+
+    pub fn zero_extend(&mut self, size: u8, to: u8, from: u8) {
+        match size {
+            1 => self.with_register(1, &[0x0f, 0xb6], to, from),
+            2 => self.with_register(4, &[0x0f, 0xb7], to, from),
+            4 => self.with_register(4, &[0x8b], to, from),
+            _ => self.copy(to, from),
+        }
+    }
+
+    pub fn store(&mut self, size: u8, to: Memory, from: u8) {
+        self.with_memory(size, &[0x88 | u8::from(size > 1)], from, to, 0);
+    }
+
+    pub fn store_immediate(&mut self, size: u8, to: Memory, value: i32) {
+        self.with_memory(size, &[0xc6 | u8::from(size > 1)], 0, to, size.min(4));
+        self.immediate(size, value);
+    }
+
+    pub fn lea(&mut self, to: u8, address: Memory) {
+        self.with_memory(8, &[0x8d], to, address, 0);
+    }
+
+    pub fn alu(&mut self, op: Alu, to: u8, from: u8) {
+        self.with_register(8, &[(op as u8) << 3 | 3], to, from);
+    }
+
+    pub fn alu_immediate(&mut self, op: Alu, to: u8, value: i32) {
+        let short = i8::try_from(value).is_ok();
+        self.with_register(8, &[if short { 0x83 } else { 0x81 }], op as u8, to);
+        self.immediate(if short { 1 } else { 4 }, value);
+    }
+
+    pub fn alu_memory_immediate(&mut self, op: Alu, size: u8, to: Memory, value: i32) {
+        let (opcode, length) = match size {
+            1 => (0x80, 1),
+            _ if i8::try_from(value).is_ok() => (0x83, 1),
+            _ => (0x81, size.min(4)),
+        };
+        self.with_memory(size, &[opcode], op as u8, to, length);
+        self.immediate(length, value);
+    }
+
+    pub fn set_if(&mut self, condition: Condition, to: u8) {
+        self.with_register(1, &[0x0f, 0x90 | condition.0], 0, to);
+    }
+
+    pub fn push(&mut self, register: u8) {
+        self.opcode(4, &[0x50 | register & 7], 0, 0, register);
+    }
+
+    pub fn pop(&mut self, register: u8) {
+        self.opcode(4, &[0x58 | register & 7], 0, 0, register);
+    }
+
+    /// A jump, always if there is no condition. Returns the address of its displacement.
+    pub fn jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
+        match condition {
+            Some(condition) => self.raw(&[0x0f, 0x80 | condition.0]),
+            None => self.byte(0xe9),
+        }
+        let site = self.here();
+        self.dword(displacement(site, target));
+        site
+    }
+
+    /// A jump whose displacement lies within one cache line, so that it can be changed while other threads run it.
+    pub fn patchable_jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
+        let site = self.here() + if condition.is_some() { 2 } else { 1 };
+        // Segment prefixes, which a jump ignores, keep it next to its comparison.
+        for _ in 0..if site % 64 > 60 { 64 - site % 64 } else { 0 } {
+            self.byte(0x2e);
+        }
+        self.jump(condition, target)
+    }
+
+    /// Points a jump of this assembler's at `target`.
+    pub fn aim(&mut self, site: u64, target: u64) {
+        let at = (site - self.base) as usize;
+        self.bytes[at..at + 4].copy_from_slice(&displacement(site, target).to_le_bytes());
+    }
+}
+
+/// What the four bytes at `site`, which end a jump, must hold for it to reach `target`.
+pub fn displacement(site: u64, target: u64) -> u32 {
+    target.wrapping_sub(site + 4) as u32
+}

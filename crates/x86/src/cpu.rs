@@ -1,0 +1,86 @@
+//! What this processor offers, and what the program is told about it.
+
+use crate::context::Registers;
+use crate::registers::{RAX, RBX, RCX, RDX};
+use std::arch::asm;
+use std::arch::x86_64::{__cpuid, __cpuid_count};
+use std::sync::OnceLock;
+
+pub const XSAVE_MXCSR: usize = 24;
+pub const XSAVE_XMM: usize = 160;
+pub const XSAVE_HEADER: usize = 512;
+pub const XSAVE_EXTENDED: usize = 576;
+/// x87, SSE, AVX and AVX-512. The engine's own code never touches the other state components.
+pub const SAVED_COMPONENTS: u64 = 0xe7;
+
+pub struct Features {
+    pub xsave: bool,
+    pub avx: bool,
+    /// Whether `loop` is as quick as any other branch.
+    pub quick_loop: bool,
+    /// The saved components that the kernel has turned on.
+    pub components: u64,
+    /// Where each starts in the standard layout; 0 for the two legacy ones.
+    pub component_offsets: [usize; 8],
+    pub xsave_size: usize,
+}
+
+pub fn features() -> &'static Features {
+    static FEATURES: OnceLock<Features> = OnceLock::new();
+    FEATURES.get_or_init(|| {
+        let basic = __cpuid(1).ecx;
+        let xsave = basic & 1 << 27 != 0;
+        let components = if xsave { enabled_components() & SAVED_COMPONENTS } else { 0 };
+        let (mut component_offsets, mut xsave_size) = ([0; 8], XSAVE_EXTENDED);
+        for component in (2..8).filter(|component| components & 1 << component != 0) {
+            let layout = __cpuid_count(0xd, component as u32);
+            component_offsets[component] = layout.ebx as usize;
+            xsave_size = xsave_size.max((layout.ebx + layout.eax) as usize);
+        }
+        let quick_loop = __cpuid(0).ebx == u32::from_le_bytes(*b"Auth");
+        Features { xsave, avx: components & 4 != 0, quick_loop, components, component_offsets, xsave_size }
+    })
+}
+
+fn enabled_components() -> u64 {
+    let low: u32;
+    // SAFETY: the caller saw OSXSAVE, so the instruction exists; it only writes these registers.
+    unsafe { asm!("xgetbv", in("ecx") 0, out("eax") low, out("edx") _, options(nomem, nostack)) };
+    low.into()
+}
+
+/// Rust code leaves the x87 and MMX registers alone, so they still hold the program's values.
+pub(crate) fn mmx_register(number: usize) -> u64 {
+    #[repr(align(16))]
+    struct Legacy([u64; 64]);
+    let mut area = Legacy([0; 64]);
+    // SAFETY: the area has the size and alignment that the instruction needs.
+    unsafe { asm!("fxsave64 [{}]", in(reg) area.0.as_mut_ptr(), options(nostack)) };
+    let top = (area.0[0] >> 27) as usize & 7;
+    area.0[4 + (number + 8 - top) % 8 * 2]
+}
+
+/// Runs `work` with the default floating-point mode, so that it neither obeys nor changes the program's.
+pub fn with_default_rounding<T>(work: impl FnOnce() -> T) -> T {
+    let (mut saved, default) = (0_u32, 0x1f80_u32);
+    // SAFETY: both operands are four valid bytes, and the default mode is the one that Rust assumes.
+    unsafe { asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &mut saved, in(reg) &default, options(nostack)) };
+    let result = work();
+    // SAFETY: this puts back the mode that was in force, for code that does no floating-point work.
+    unsafe { asm!("ldmxcsr [{}]", in(reg) &saved, options(nostack)) };
+    result
+}
+
+/// The AVX-512 and AVX10 bits of `eax`, `ebx`, `ecx` and `edx` in the two subleaves of leaf 7.
+const AVX512_BITS: [[u32; 4]; 2] = [[0, 0xdc23_0000, 0x0000_5842, 0x0080_010c], [0x20, 0, 0, 0x0008_0000]];
+
+/// Carries out the program's `cpuid`.
+pub fn identify(registers: &mut Registers, show_avx512: bool) {
+    let (leaf, subleaf) = (registers.general[usize::from(RAX)] as u32, registers.general[usize::from(RCX)] as u32);
+    let answer = __cpuid_count(leaf, subleaf);
+    let hidden = AVX512_BITS.get(subleaf as usize).filter(|_| leaf == 7 && !show_avx512).unwrap_or(&[0; 4]);
+    let values = [(RAX, answer.eax), (RBX, answer.ebx), (RCX, answer.ecx), (RDX, answer.edx)];
+    for ((register, value), hidden) in values.into_iter().zip(hidden) {
+        registers.general[usize::from(register)] = (value & !hidden).into();
+    }
+}

@@ -1,0 +1,332 @@
+//! Borrows the program's registers and flags for added code, and gives them back as late as possible.
+//!
+//! A borrowed register is always saved, even when it looks dead, so that a fault sees every register as it should be.
+
+use super::Emitter;
+use crate::assembler::{Condition, GS, Memory, fits_i32};
+use crate::block::DecodedBlock;
+use crate::context::{self, BORROWED_FLAGS, Borrowed, SLOTS};
+use crate::decode::{Operand, Segment};
+use crate::lookup::home;
+use crate::registers::{RAX, RCX, RSP};
+use vakt_ir::{Op, Place, Pointer, Temp, Test, Value};
+
+const ALL: u16 = !(1 << RSP);
+/// `rax` and `rcx` are kept free of temporaries, for saving flags, shifts and tests that keep the flags.
+const FOR_TEMPORARIES: u16 = ALL & !(1 << RAX | 1 << RCX);
+pub const NO_HOST: u8 = u8::MAX;
+
+/// What must agree where two paths meet.
+#[derive(Clone, Copy, Default)]
+pub struct State {
+    /// Registers whose home in the context holds the program's value.
+    pub saved: u16,
+    /// Registers that may hold something else. A subset of `saved`.
+    pub clobbered: u16,
+    pub flags_saved: bool,
+    pub flags_clobbered: bool,
+}
+
+pub struct Allocator {
+    pub state: State,
+    /// Registers that hold a live temporary, and which.
+    busy: u16,
+    holders: [u16; 16],
+    /// Registers that the operation being emitted still needs.
+    pinned: u16,
+    used_by_block: u16,
+}
+
+impl Allocator {
+    pub fn new(block: &DecodedBlock) -> Self {
+        let used_by_block = block.decoded.iter().fold(0, |used, one| used | one.general_read | one.general_written);
+        Self { state: State::default(), busy: 0, holders: [0; 16], pinned: 0, used_by_block }
+    }
+
+    pub fn borrowed(&self) -> Borrowed {
+        Borrowed { general: self.state.clobbered, flags: self.state.flags_clobbered }
+    }
+
+    /// Frees what the operation at `position` was the last to need.
+    #[inline]
+    pub fn release(&mut self, position: usize, last_uses: &[u32]) {
+        self.pinned = 0;
+        for register in members(self.busy) {
+            if last_uses[usize::from(self.holders[usize::from(register)])] as usize <= position {
+                self.busy &= !(1 << register);
+            }
+        }
+    }
+
+    pub fn pin(&mut self, registers: u16) {
+        self.pinned |= registers;
+    }
+
+    pub fn unpin_all(&mut self) {
+        self.pinned = 0;
+    }
+}
+
+pub fn members(mut set: u16) -> impl Iterator<Item = u8> {
+    std::iter::from_fn(move || {
+        let register = (set != 0).then(|| set.trailing_zeros() as u8)?;
+        set &= set - 1;
+        Some(register)
+    })
+}
+
+/// Visits every temporary that an operation defines or uses.
+fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
+    let in_pointer = |pointer: Pointer| if let Pointer::Value(value) = pointer { value } else { Value::ZERO };
+    let in_place = |place: Place| match place {
+        Place::Memory(pointer, _) | Place::Shadow(pointer, _) => in_pointer(pointer),
+        Place::Slot(_) => Value::ZERO,
+    };
+    let mut all = |values: &[Value]| {
+        values.iter().for_each(|value| {
+            if let Value::Temp(temp) = *value {
+                visit(temp)
+            }
+        });
+    };
+    match *op {
+        Op::Begin(_) | Op::Execute | Op::Return | Op::End | Op::Break | Op::Exit(_) => {}
+        Op::Assign { to, value: a } | Op::Unary { to, a, .. } => all(&[to.into(), a]),
+        Op::Load { to, place, .. } => all(&[to.into(), in_place(place)]),
+        Op::Store { place, value, .. }
+        | Op::Update { place, value, .. }
+        | Op::If(Test::CompareWith(_, value, place)) => {
+            all(&[in_place(place), value]);
+        }
+        Op::Fill { place, .. } | Op::If(Test::Differs { place, .. } | Test::AnyBits { place, .. }) => {
+            all(&[in_place(place)]);
+        }
+        Op::ProbeWrite(pointer) => all(&[in_pointer(pointer)]),
+        Op::Register { to, .. } => all(&[to.into()]),
+        Op::Address { to, pointer, .. } => all(&[to.into(), in_pointer(pointer)]),
+        Op::Binary { to, a, b, .. } => all(&[to.into(), a, b]),
+        Op::Select { to, condition, a, b } => all(&[to.into(), condition, a, b]),
+        Op::If(Test::Compare(_, a, b)) => all(&[a, b]),
+        Op::Call { to, arguments: [a, b, c], .. } => all(&[to.into(), a, b, c]),
+    }
+}
+
+impl Emitter<'_> {
+    /// Finds the last use of each temporary of the instruction that begins here.
+    pub(super) fn plan_temporaries(&mut self) {
+        let last_uses = &mut self.out.last_uses;
+        last_uses.clear();
+        for (position, op) in self.ops.iter().enumerate().skip(self.position + 1) {
+            if matches!(op, Op::Begin(_)) {
+                break;
+            }
+            for_each_temp(op, &mut |temp| {
+                let temp = usize::from(temp.0);
+                if temp >= last_uses.len() {
+                    last_uses.resize(temp + 1, 0);
+                }
+                last_uses[temp] = position as u32;
+            });
+        }
+        self.out.hosts.clear();
+        self.out.hosts.resize(last_uses.len(), NO_HOST);
+        self.registers.busy = 0;
+    }
+
+    pub(super) fn dies_here(&self, temp: Temp) -> bool {
+        self.out.last_uses[usize::from(temp.0)] as usize <= self.position
+    }
+
+    pub(super) fn host(&self, temp: Temp) -> u8 {
+        self.out.hosts[usize::from(temp.0)]
+    }
+
+    pub(super) fn borrow(&mut self, register: u8) {
+        if self.registers.state.saved & 1 << register == 0 {
+            self.code().store(8, home(register), register);
+        }
+        self.registers.state.saved |= 1 << register;
+        self.registers.state.clobbered |= 1 << register;
+    }
+
+    fn borrow_among(&mut self, allowed: u16) -> u8 {
+        let Allocator { state, busy, pinned, used_by_block, .. } = self.registers;
+        let free = allowed & !busy & !pinned;
+        let spare = free & !self.decoded().general_read;
+        let choices = [spare & state.clobbered, spare & state.saved, spare & !used_by_block, spare, free];
+        let choice = choices.into_iter().find(|&set| set != 0).expect("a tool keeps too many temporaries live");
+        let register = choice.ilog2() as u8;
+        self.borrow(register);
+        self.registers.pinned |= 1 << register;
+        register
+    }
+
+    /// A register for the rest of this operation.
+    pub(super) fn scratch(&mut self) -> u8 {
+        self.borrow_among(ALL)
+    }
+
+    /// One that an instruction can name with no prefix.
+    pub(super) fn legacy_scratch(&mut self) -> u8 {
+        self.borrow_among(ALL & 0xff)
+    }
+
+    /// The register of a temporary that is being given a value. It may be that of `reuse`, if that dies here.
+    pub(super) fn define(&mut self, temp: Temp, reuse: Option<Value>) -> u8 {
+        let register = match (self.host(temp), reuse) {
+            (NO_HOST, Some(Value::Temp(old))) if self.dies_here(old) => self.host(old),
+            (NO_HOST, _) => self.borrow_among(FOR_TEMPORARIES),
+            (register, _) => register,
+        };
+        self.out.hosts[usize::from(temp.0)] = register;
+        self.registers.busy |= 1 << register;
+        self.registers.holders[usize::from(register)] = temp.0;
+        register
+    }
+
+    pub(super) fn in_register(&mut self, value: Value) -> u8 {
+        match value {
+            Value::Temp(temp) => self.host(temp),
+            Value::Const(constant) => {
+                let register = self.scratch();
+                self.code().constant(register, constant);
+                register
+            }
+        }
+    }
+
+    pub(super) fn move_into(&mut self, register: u8, value: Value) {
+        match value {
+            Value::Temp(temp) => {
+                let from = self.host(temp);
+                self.code().copy(register, from);
+            }
+            Value::Const(constant) => self.code().constant(register, constant),
+        }
+    }
+
+    /// A register that holds the program's value of `register` for the rest of this operation.
+    pub(super) fn program_register(&mut self, register: u8) -> u8 {
+        let bit = 1 << register;
+        if self.registers.state.clobbered & (self.registers.busy | self.registers.pinned) & bit != 0 {
+            let copy = self.scratch();
+            self.code().load(8, copy, home(register));
+            return copy;
+        }
+        self.give_back(bit);
+        self.registers.pinned |= bit;
+        register
+    }
+
+    #[inline]
+    pub(super) fn give_back(&mut self, registers: u16) {
+        for register in members(registers & self.registers.state.clobbered) {
+            self.code().load(8, register, home(register));
+        }
+        self.registers.state.clobbered &= !registers;
+    }
+
+    pub(super) fn give_back_all(&mut self) {
+        self.give_back_flags();
+        self.give_back(ALL);
+    }
+
+    pub(super) fn flags_are_live(&self) -> bool {
+        let decoded = self.decoded();
+        self.placement.exact_flags
+            || if self.executed { decoded.flags_live_after } else { decoded.flags_live_before() } != 0
+    }
+
+    /// Comes first in any operation that changes the flags, because it may use `rax`.
+    #[inline]
+    pub(super) fn borrow_flags(&mut self) {
+        if !self.flags_are_live() {
+            return;
+        }
+        if !self.registers.state.flags_saved {
+            self.borrow(RAX);
+            self.code().byte(0x9f);
+            self.code().set_if(Condition::OVERFLOW, RAX);
+            self.code().store(4, Memory::thread(BORROWED_FLAGS), RAX);
+        }
+        self.registers.state.flags_saved = true;
+        self.registers.state.flags_clobbered = true;
+    }
+
+    #[inline]
+    pub(super) fn give_back_flags(&mut self) {
+        if self.registers.state.flags_clobbered && self.flags_are_live() {
+            self.borrow(RAX);
+            self.code().load(4, RAX, Memory::thread(BORROWED_FLAGS));
+            // `add al, 127` overflows if `al` is 1, and `sahf` sets the rest.
+            self.code().raw(&[0x04, 0x7f, 0x9e]);
+        }
+        self.registers.state.flags_clobbered = false;
+    }
+
+    /// Brings the registers into a state that an earlier point had, in order to join it.
+    pub(super) fn return_to(&mut self, state: State) {
+        if !state.flags_clobbered {
+            self.give_back_flags();
+        }
+        self.give_back(!state.clobbered);
+    }
+
+    /// The host's form of one of the program's addresses.
+    pub(super) fn address(&mut self, operand: Operand) -> Memory {
+        let Operand { segment, scale, mut displacement, narrow, .. } = operand;
+        let wanted = [operand.base, operand.index].into_iter().flatten().fold(0, |set, register| set | 1 << register);
+        self.registers.pin(wanted & !self.registers.state.clobbered);
+        let mut base = operand.base.map(|base| self.program_register(base));
+        let index = operand.index.map(|index| self.program_register(index));
+        let absolute = base.is_none() && index.is_none() && segment == Segment::Flat;
+        if !(fits_i32(displacement) || absolute && self.in_reach(displacement as u64)) {
+            let far = self.scratch();
+            self.code().constant(far, displacement as u64);
+            if let Some(base) = base {
+                self.code().lea(far, Memory::sum(base, far));
+            }
+            (base, displacement) = (Some(far), 0);
+        }
+        let memory = Memory { segment: 0, base, index, scale, displacement, narrow };
+        let segment_base = match segment {
+            Segment::Flat => return memory,
+            Segment::Fs => Memory::thread(context::FS_BASE),
+            Segment::Gs => Memory::thread(context::GS_BASE),
+        };
+        let sum = self.legacy_scratch();
+        self.code().load(8, sum, segment_base);
+        if base.is_none() && !narrow {
+            return Memory { base: Some(sum), ..memory };
+        }
+        let offset = self.legacy_scratch();
+        self.code().lea(offset, memory);
+        Memory::sum(sum, offset)
+    }
+
+    pub(super) fn pointer(&mut self, pointer: Pointer, offset: i32) -> Memory {
+        let mut operand = match pointer {
+            Pointer::Access(index) => self.decoded().operands[usize::from(index)],
+            Pointer::Register(register) => Operand::at((register / 8) as u8, 0),
+            Pointer::Value(Value::Const(address)) => Operand { displacement: address as i64, ..Operand::default() },
+            Pointer::Value(Value::Temp(temp)) => return Memory::at(self.host(temp), offset.into()),
+        };
+        operand.displacement = operand.displacement.wrapping_add(offset.into());
+        self.address(operand)
+    }
+
+    pub(super) fn place(&mut self, place: Place) -> Memory {
+        match place {
+            Place::Slot(offset) => Memory::thread(SLOTS + usize::from(offset)),
+            Place::Memory(pointer, offset) => self.pointer(pointer, offset),
+            Place::Shadow(pointer, offset) => Memory { segment: GS, ..self.pointer(pointer, offset) },
+        }
+    }
+
+    /// Comes straight before a host instruction that touches `place`.
+    pub(super) fn may_fault(&mut self, place: Place) {
+        if !matches!(place, Place::Slot(_)) {
+            self.mark(false);
+        }
+    }
+}

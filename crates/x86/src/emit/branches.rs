@@ -1,0 +1,185 @@
+//! A tool's tests and rare paths.
+
+use super::allocator::State;
+use super::operations::{chunks, condition_of};
+use super::{Emitter, ExitKind};
+use crate::assembler::{Alu, Condition, Memory};
+use crate::registers::RCX;
+use vakt_ir::{AccessKind, Anchor, Control, Op, Place, Pointer, Test, Value, Version};
+
+/// An `If` whose `End` is still to come.
+#[derive(Clone, Copy)]
+pub struct Open {
+    state: State,
+    /// For the outermost, where the hot part goes on. For the others, the site of the jump past the body.
+    join: u64,
+}
+
+impl Emitter<'_> {
+    /// Adds a jump for one part of a test, to be aimed at the body.
+    fn jump_to_body(&mut self, condition: Option<Condition>) {
+        let site = self.code().patchable_jump(condition, 0);
+        self.out.sites.push(site);
+    }
+
+    fn test(&mut self, test: Test) {
+        if let Test::Differs { place, size, byte: 0 } = test
+            && size <= 8
+            && size.is_power_of_two()
+            && self.flags_are_live()
+            && !self.registers.state.flags_clobbered
+        {
+            // `jrcxz` needs no flags, and is cheaper than saving them.
+            let memory = self.place(place);
+            self.borrow(RCX);
+            self.may_fault(place);
+            self.code().load(size as u8, RCX, memory);
+            self.code().raw(&[0xe3, 0]);
+            let after = self.code().bytes.len();
+            self.jump_to_body(None);
+            self.code().bytes[after - 1] = (self.code().bytes.len() - after) as u8;
+            return;
+        }
+        self.borrow_flags();
+        match test {
+            Test::Compare(comparison, a, b) => {
+                self.compare(a, b);
+                self.jump_to_body(Some(condition_of(comparison)));
+            }
+            Test::CompareWith(comparison, value, place) => {
+                let memory = self.place(place);
+                let register = self.in_register(value);
+                self.may_fault(place);
+                self.code().with_memory(8, &[0x3b], register, memory, 0);
+                self.jump_to_body(Some(condition_of(comparison)));
+            }
+            Test::Differs { place, size, byte } => {
+                let memory = self.place(place);
+                self.may_fault(place);
+                for (offset, size) in chunks(size) {
+                    self.code().alu_memory_immediate(Alu::Cmp, size, memory.plus(offset), (byte as i8).into());
+                    self.jump_to_body(Some(Condition::NOT_EQUAL));
+                }
+            }
+            Test::AnyBits { place, mask } => {
+                let memory = self.place(place);
+                self.may_fault(place);
+                self.code().with_memory(4, &[0xf7], 0, memory, 4);
+                self.code().dword(mask);
+                self.jump_to_body(Some(Condition::NOT_EQUAL));
+            }
+        }
+    }
+
+    pub(super) fn begin_if(&mut self, test: Test) {
+        self.out.sites.clear();
+        self.test(test);
+        let State { clobbered, flags_clobbered, .. } = self.registers.state;
+        // The commonest shape by far: the test's own jump is the exit, with nothing to give back.
+        if let (&[site], Some(&[Op::Exit(version), Op::End])) =
+            (&self.out.sites[..], self.ops.get(self.position + 1..self.position + 3))
+            && self.out.open.is_empty()
+            && clobbered == 0
+            && !flags_clobbered
+        {
+            self.link_site(site, self.summary().pc, version);
+            self.position += 2;
+            return;
+        }
+        self.open_body();
+    }
+
+    /// Starts the body that the jumps in `sites` lead to.
+    fn open_body(&mut self) {
+        let outermost = self.out.open.is_empty();
+        let join = match (self.out.sites.len(), self.out.sites[0]) {
+            _ if outermost => self.code().here(),
+            (1, site) if self.invert_jump(site) => {
+                self.out.sites.clear();
+                site
+            }
+            _ => self.code().jump(None, 0),
+        };
+        let body = self.out.parts[1].code.here();
+        for &site in &self.out.sites {
+            self.out.parts[self.part].code.aim(site, body);
+        }
+        self.out.open.push(Open { state: self.registers.state, join });
+        self.part = 1;
+    }
+
+    /// Turns a conditional jump into its opposite, and says whether it was one.
+    fn invert_jump(&mut self, site: u64) -> bool {
+        let code = self.code();
+        let opcode = &mut code.bytes[(site - code.base) as usize - 1];
+        let conditional = *opcode & 0xf0 == 0x80;
+        *opcode ^= u8::from(conditional);
+        conditional
+    }
+
+    pub(super) fn end_if(&mut self) {
+        if self.out.open.len() == 1 && !self.ended {
+            self.break_out();
+        }
+        let open = self.out.open.pop().expect("a tool ends an `If` that it never began");
+        if self.out.open.is_empty() {
+            self.part = 0;
+        } else {
+            if !self.ended {
+                self.return_to(open.state);
+            }
+            let here = self.code().here();
+            self.code().aim(open.join, here);
+        }
+        self.registers.state = open.state;
+        self.ended = false;
+    }
+
+    pub(super) fn break_out(&mut self) {
+        let outermost = self.out.open[0];
+        self.return_to(outermost.state);
+        self.code().jump(None, outermost.join);
+        self.ended = true;
+    }
+
+    pub(super) fn exit(&mut self, version: Version) {
+        self.give_back_all();
+        self.link(None, self.summary().pc, version);
+        self.ended = true;
+    }
+
+    /// Compares the program's bytes from the current instruction up to the next that could change them, or leave.
+    pub(super) fn verify(&mut self) {
+        let instructions = &self.block.instructions;
+        let ends_run = |index: &usize| {
+            let instruction = &instructions[*index];
+            instruction.control != Control::Next
+                || instruction
+                    .accesses()
+                    .iter()
+                    .any(|access| access.kind != AccessKind::Read && !matches!(access.anchor, Anchor::Stack(_)))
+        };
+        let last = (self.index..instructions.len()).find(ends_run).unwrap_or(instructions.len() - 1);
+        self.verified = last + 1;
+        let pc = self.summary().pc;
+        let bytes = &self.block.bytes[self.distance(pc)..self.distance(instructions[last].next_pc())];
+
+        self.out.sites.clear();
+        self.borrow_flags();
+        let place = Place::Memory(Pointer::Value(Value::Const(pc)), 0);
+        let memory: Memory = self.place(place);
+        self.may_fault(place);
+        let size = 1 << bytes.len().ilog2().min(2);
+        for offset in (0..bytes.len()).step_by(size).map(|offset| offset.min(bytes.len() - size)) {
+            let expected =
+                bytes[offset..offset + size].iter().rev().fold(0, |value, &byte| value << 8 | i32::from(byte));
+            let expected = expected << (32 - 8 * size) >> (32 - 8 * size);
+            self.code().alu_memory_immediate(Alu::Cmp, size as u8, memory.plus(offset as u16), expected);
+            self.jump_to_body(Some(Condition::NOT_EQUAL));
+        }
+        self.open_body();
+        self.leave(ExitKind::Stale);
+        self.ended = true;
+        self.end_if();
+    }
+}

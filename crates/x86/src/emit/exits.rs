@@ -1,0 +1,80 @@
+//! The ways out of a translation. Each starts as a stub that returns to the engine, which may then link it.
+
+use super::{Emitter, LEAVE_OFFSET};
+use crate::assembler::{Condition, Memory};
+use crate::context::EXIT;
+use vakt_ir::Version;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum ExitKind {
+    /// The program goes on at `pc`.
+    Link,
+    /// The engine must carry out the instruction at `pc`.
+    Syscall,
+    ClientRequest,
+    Identify,
+    Breakpoint,
+    DebugTrap,
+    Unsupported,
+    /// The program's bytes from `pc` are no longer those that were translated.
+    Stale,
+}
+
+/// The record that follows an exit's stub in the cache. Offsets are from the start of the cache.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, packed)]
+pub struct Exit {
+    pub pc: u64,
+    /// Of the displacement of the jump that leads to the stub.
+    pub site: u32,
+    /// For the engine: the record of the next exit that is linked to the same block, or 0.
+    pub next_linked: u32,
+    pub kind: ExitKind,
+    pub version: u8,
+    /// Of the instruction at `pc`, if the engine must carry it out.
+    pub length: u8,
+}
+
+impl Exit {
+    /// How far before its record a stub starts.
+    pub const STUB_SIZE: u64 = 17;
+}
+
+impl Emitter<'_> {
+    /// Adds a stub to the cold part, and returns the address of its record.
+    fn stub(&mut self, site: u64, kind: ExitKind, pc: u64, version: Version) -> u64 {
+        let (start, length) = (self.placement.cache.start, self.summary().length);
+        let cold = &mut self.out.parts[1].code;
+        let record = cold.here() + Exit::STUB_SIZE;
+        cold.store_immediate(4, Memory::thread(EXIT), (record - start) as i32);
+        cold.jump(None, start + LEAVE_OFFSET);
+        cold.raw(&pc.to_le_bytes());
+        cold.dword(site.wrapping_sub(start) as u32);
+        cold.raw(&[0, 0, 0, 0, kind as u8, version.0, length]);
+        record
+    }
+
+    /// Goes to `pc` in a version, if the condition holds. Nothing may be borrowed.
+    pub(super) fn link(&mut self, condition: Option<Condition>, pc: u64, version: Version) {
+        let site = self.code().patchable_jump(condition, 0);
+        self.link_site(site, pc, version);
+    }
+
+    /// Makes an exit of a jump that has been added.
+    pub(super) fn link_site(&mut self, site: u64, pc: u64, version: Version) {
+        let record = self.stub(site, ExitKind::Link, pc, version);
+        self.code().aim(site, record - Exit::STUB_SIZE);
+        if version == Version::default() {
+            self.out.links.push(record);
+        }
+    }
+
+    /// Hands the current instruction to the engine.
+    pub(super) fn leave(&mut self, kind: ExitKind) {
+        self.give_back_all();
+        let site = self.code().jump(None, 0);
+        let record = self.stub(site, kind, self.summary().pc, Version::default());
+        self.code().aim(site, record - Exit::STUB_SIZE);
+    }
+}

@@ -1,0 +1,267 @@
+//! The program's own instructions: copied where they can be, rewritten where they name `rip`, `fs` or `gs`, or branch.
+
+use super::{Emitter, ExitKind};
+use crate::assembler::{Condition, Memory, fits_i32};
+use crate::context::{FS_BASE, GS_BASE};
+use crate::decode::{Operand, Segment};
+use crate::lookup;
+use crate::registers::{CONDITION_CELL, RAX, RBP, RCX, RSP, general_number};
+use iced_x86::{Code, Encoder, Mnemonic, OpKind, Register};
+use vakt_ir::{Control, Shape, Version};
+
+const UD2: [u8; 2] = [0x0f, 0x0b];
+
+impl<'a> Emitter<'a> {
+    pub(super) fn begin(&mut self, index: usize) {
+        (self.index, self.executed) = (index, false);
+        self.plan_temporaries();
+        if !self.flags_are_live() {
+            self.registers.state.flags_saved = false;
+            self.registers.state.flags_clobbered = false;
+        }
+        self.mark(true);
+        if self.placement.verify && index >= self.verified {
+            self.verify();
+        }
+        if matches!(self.summary().control, Control::Branch(_)) && self.decoded().is_stepped_repeat() {
+            self.give_back_all();
+            self.short_branch(&[0xe3], self.summary().next_pc());
+        }
+    }
+
+    fn bytes(&self) -> &'a [u8] {
+        &self.block.bytes[self.distance(self.summary().pc)..][..self.summary().length.into()]
+    }
+
+    pub(super) fn execute(&mut self) {
+        let (summary, instruction) = (self.summary(), &self.decoded().instruction);
+        match summary.control {
+            Control::Next => self.copy_instruction(),
+            Control::Branch(target) => self.branch(target),
+            Control::Jump(Some(target)) | Control::Call(Some(target)) => {
+                self.give_back_all();
+                self.push_return_address();
+                if instruction.mnemonic() == Mnemonic::Xbegin {
+                    // A transaction may always abort, and one that held translated code soon would.
+                    self.code().constant(RAX, 0);
+                }
+                self.link(None, target, Version::default());
+            }
+            Control::Jump(None) | Control::Call(None) => self.indirect(),
+            Control::Return => self.return_to_caller(instruction.stack_pointer_increment() - 8),
+            Control::Syscall => self.leave(ExitKind::Syscall),
+            Control::ClientRequest => self.leave(ExitKind::ClientRequest),
+            Control::Engine => self.leave(match instruction.code() {
+                Code::Cpuid => ExitKind::Identify,
+                Code::Int3 | Code::Int_imm8 => ExitKind::Breakpoint,
+                Code::Int1 => ExitKind::DebugTrap,
+                _ => ExitKind::Unsupported,
+            }),
+        }
+        self.executed = true;
+        self.ended = !matches!(summary.control, Control::Next | Control::Branch(_));
+    }
+
+    fn push_return_address(&mut self) {
+        if matches!(self.summary().control, Control::Call(_)) {
+            self.mark(false);
+            self.push_constant(self.summary().next_pc());
+        }
+    }
+
+    /// Tells the allocator what the instruction just added has overwritten.
+    fn note_writes(&mut self) {
+        let (written, sets_flags) =
+            (self.decoded().general_written, !(self.summary().writes & CONDITION_CELL).is_empty());
+        let state = &mut self.registers.state;
+        state.saved &= !written;
+        state.clobbered &= !written;
+        state.flags_saved &= !sets_flags;
+    }
+
+    fn copy_instruction(&mut self) {
+        let (decoded, summary) = (self.decoded(), self.summary());
+        let instruction = &decoded.instruction;
+        if !((summary.reads | summary.writes) & CONDITION_CELL).is_empty() {
+            self.give_back_flags();
+        }
+        self.give_back(decoded.general_read);
+        self.registers.pin(decoded.general_read | decoded.general_written);
+        let segmented = matches!(instruction.segment_prefix(), Register::FS | Register::GS)
+            && instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+        match instruction.mnemonic() {
+            Mnemonic::Nop | Mnemonic::Endbr64 => {}
+            Mnemonic::Rdfsbase | Mnemonic::Rdgsbase | Mnemonic::Wrfsbase | Mnemonic::Wrgsbase => self.segment_base(),
+            Mnemonic::Lea if decoded.relative_at != 0 && !instruction.op0_register().is_gpr16() => {
+                let (address, to) = (instruction.memory_displacement64(), instruction.op0_register());
+                let address = if to.is_gpr32() { address & u64::from(u32::MAX) } else { address };
+                self.code().constant(general_number(to).unwrap_or_default(), address);
+            }
+            Mnemonic::Lea if decoded.relative_at == 0 => self.verbatim(),
+            _ if segmented => self.rewrite(),
+            _ if decoded.relative_at != 0 => self.relative(),
+            _ => self.verbatim(),
+        }
+        self.note_writes();
+    }
+
+    fn verbatim(&mut self) {
+        // The processor can stop a block copy half way, and take it up again from its start.
+        self.mark(self.summary().accesses().first().is_some_and(|access| access.shape == Shape::Repeated));
+        let bytes = self.bytes();
+        self.code().raw(bytes);
+    }
+
+    fn segment_base(&mut self) {
+        let instruction = &self.decoded().instruction;
+        let (mnemonic, operand) = (instruction.mnemonic(), instruction.op0_register());
+        let base =
+            Memory::thread(if matches!(mnemonic, Mnemonic::Rdfsbase | Mnemonic::Wrfsbase) { FS_BASE } else { GS_BASE });
+        let (register, size) = (general_number(operand).unwrap_or_default(), operand.size() as u8);
+        if matches!(mnemonic, Mnemonic::Rdfsbase | Mnemonic::Rdgsbase) {
+            self.code().load(size, register, base);
+        } else {
+            self.code().store_immediate(8, base, 0);
+            self.code().store(size, base, register);
+        }
+    }
+
+    /// An operand relative to `rip` gets a new displacement where one reaches.
+    fn relative(&mut self) {
+        let (decoded, bytes) = (self.decoded(), self.bytes());
+        let (target, at) = (decoded.instruction.memory_displacement64(), usize::from(decoded.relative_at));
+        if decoded.instruction.memory_base() != Register::RIP || !(self.in_reach(target) || fits_i32(target as i64)) {
+            return self.rewrite();
+        }
+        let near = self.in_reach(target);
+        // An absolute address takes an index field, which a stray REX.X would fill.
+        let plain = bytes.len() < 15 && !bytes[..at - 1].iter().any(|byte| matches!(byte & 0xf2, 0x42 | 0x62 | 0xc0));
+        if !near && !plain {
+            return self.rewrite();
+        }
+        self.mark(false);
+        let code = self.code();
+        let end = code.here() + bytes.len() as u64;
+        code.raw(&bytes[..at - 1]);
+        if near {
+            code.byte(bytes[at - 1]);
+            code.dword(target.wrapping_sub(end) as u32);
+        } else {
+            code.raw(&[bytes[at - 1] & !7 | RSP, RSP << 3 | RBP]);
+            code.dword(target as u32);
+        }
+        code.raw(&bytes[at + 4..]);
+    }
+
+    /// Encodes the instruction again, with its address in a borrowed register.
+    fn rewrite(&mut self) {
+        let mut instruction = self.decoded().instruction;
+        let mut operand = Operand::explicit(&instruction);
+        if instruction.mnemonic() == Mnemonic::Lea {
+            operand.segment = Segment::Flat;
+        }
+        let memory = self.address(operand);
+        let (base, displacement) = match memory {
+            Memory { base: Some(base @ ..8), index: None, narrow: false, displacement, .. } => (base, displacement),
+            _ => {
+                self.registers.unpin_all();
+                self.registers.pin(self.decoded().general_read | self.decoded().general_written);
+                let base = self.legacy_scratch();
+                self.code().lea(base, memory);
+                (base, 0)
+            }
+        };
+        instruction.set_segment_prefix(Register::None);
+        instruction.set_memory_base(Register::RAX + u32::from(base));
+        if instruction.memory_index().is_gpr() {
+            instruction.set_memory_index(Register::None);
+            instruction.set_memory_index_scale(1);
+        }
+        instruction.set_memory_displacement64(displacement as u64);
+        instruction.set_memory_displ_size(1);
+        instruction.set_code(with_register_address(instruction.code()));
+        self.mark(false);
+        let mut encoder = Encoder::new(64);
+        match encoder.encode(&instruction, 0) {
+            Ok(_) => self.code().raw(&encoder.take_buffer()),
+            Err(_) => self.code().raw(&UD2),
+        }
+    }
+
+    /// An instruction with only an eight-bit displacement, which jumps to an exit.
+    fn short_branch(&mut self, opcode: &[u8], target: u64) {
+        self.code().raw(opcode);
+        self.code().raw(&[2, 0xeb, 0]);
+        let after = self.code().bytes.len();
+        self.link(None, target, Version::default());
+        self.code().bytes[after - 1] = (self.code().bytes.len() - after) as u8;
+    }
+
+    fn branch(&mut self, target: u64) {
+        self.give_back_all();
+        let (instruction, bytes) = (&self.decoded().instruction, self.bytes());
+        if instruction.is_jcc_short_or_near() {
+            let opcode = bytes[bytes.len() - if instruction.is_jcc_short() { 2 } else { 5 }];
+            self.link(Some(Condition(opcode & 15)), target, Version::default());
+        } else if self.decoded().is_stepped_repeat() {
+            self.mark(false);
+            bytes.iter().filter(|byte| !matches!(byte, 0xf2 | 0xf3)).for_each(|&byte| self.code().byte(byte));
+            self.code().lea(RCX, Memory::at(RCX, -1));
+            let goes_on = if instruction.has_repne_prefix() { Condition::EQUAL.inverse() } else { Condition::EQUAL };
+            self.link((instruction.rflags_modified() != 0).then_some(goes_on), target, Version::default());
+        } else {
+            self.short_branch(&bytes[..bytes.len() - 1], target);
+        }
+        self.note_writes();
+    }
+
+    fn indirect(&mut self) {
+        self.give_back_flags();
+        let instruction = &self.decoded().instruction;
+        if let Some(register) = general_number(instruction.op0_register()) {
+            self.give_back(1 << register);
+            self.borrow(RAX);
+            self.code().copy(RAX, register);
+        } else {
+            let memory = self.address(Operand::explicit(instruction));
+            self.borrow(RAX);
+            self.mark(false);
+            self.code().load(8, RAX, memory);
+        }
+        self.push_return_address();
+        self.dispatch();
+    }
+
+    pub(super) fn return_to_caller(&mut self, arguments: i32) {
+        self.give_back_flags();
+        self.borrow(RAX);
+        self.mark(false);
+        self.code().pop(RAX);
+        if arguments != 0 {
+            self.code().lea(RSP, Memory::at(RSP, arguments.into()));
+        }
+        self.dispatch();
+        self.ended = true;
+    }
+
+    fn dispatch(&mut self) {
+        self.borrow(RCX);
+        self.give_back(!(1 << RAX | 1 << RCX));
+        lookup::dispatch(self.code());
+    }
+}
+
+/// The moves that take a whole address as an immediate have twins that take it in a register.
+fn with_register_address(code: Code) -> Code {
+    match code {
+        Code::Mov_AL_moffs8 => Code::Mov_r8_rm8,
+        Code::Mov_AX_moffs16 => Code::Mov_r16_rm16,
+        Code::Mov_EAX_moffs32 => Code::Mov_r32_rm32,
+        Code::Mov_RAX_moffs64 => Code::Mov_r64_rm64,
+        Code::Mov_moffs8_AL => Code::Mov_rm8_r8,
+        Code::Mov_moffs16_AX => Code::Mov_rm16_r16,
+        Code::Mov_moffs32_EAX => Code::Mov_rm32_r32,
+        Code::Mov_moffs64_RAX => Code::Mov_rm64_r64,
+        other => other,
+    }
+}

@@ -1,0 +1,269 @@
+//! A tool's loads, stores, arithmetic and calls.
+
+use super::Emitter;
+use super::allocator::NO_HOST;
+use crate::assembler::{Alu, Condition, Memory};
+use crate::context::{BORROWED_VECTOR, CALL_RESULT, CallFrame, ENGINE_SP, GATES};
+use crate::lookup::home;
+use crate::registers::{CONDITIONS, RCX, RSP};
+use vakt_ir::{BinaryOp, Comparison, HelperId, Op, Place, Temp, UnaryOp, Value};
+
+/// From this size, a fill is worth borrowing a vector register for.
+const VECTOR_FILL: u16 = 80;
+
+pub fn condition_of(comparison: Comparison) -> Condition {
+    match comparison {
+        Comparison::Equal => Condition::EQUAL,
+        Comparison::NotEqual => Condition::NOT_EQUAL,
+        Comparison::Below => Condition::BELOW,
+        Comparison::NotBelow => Condition::NOT_BELOW,
+        Comparison::LessSigned => Condition::LESS,
+    }
+}
+
+/// Covers `size` bytes with `(offset, size)` pieces that one instruction can move.
+pub fn chunks(size: u16) -> impl Iterator<Item = (u16, u8)> {
+    let mut offset = 0;
+    std::iter::from_fn(move || {
+        let chunk = 1 << (size - offset).checked_ilog2()?.min(3);
+        offset += chunk;
+        Some((offset - chunk, chunk as u8))
+    })
+}
+
+/// The immediate that stands for `value` in an instruction on `size` bytes.
+fn immediate(value: Value, size: u8) -> Option<i32> {
+    let Value::Const(constant) = value else { return None };
+    i32::try_from(UnaryOp::SignExtend(size).apply(constant) as i64).ok()
+}
+
+fn alu_of(op: BinaryOp) -> Option<Alu> {
+    match op {
+        BinaryOp::Add => Some(Alu::Add),
+        BinaryOp::Sub => Some(Alu::Sub),
+        BinaryOp::And => Some(Alu::And),
+        BinaryOp::Or => Some(Alu::Or),
+        BinaryOp::Xor => Some(Alu::Xor),
+        _ => None,
+    }
+}
+
+impl Emitter<'_> {
+    pub(super) fn operation(&mut self, op: Op) {
+        match op {
+            Op::Begin(index) => self.begin(index.into()),
+            Op::Execute => self.execute(),
+            Op::Return => self.return_to_caller(0),
+            Op::If(test) => self.begin_if(test),
+            Op::End => self.end_if(),
+            Op::Break => self.break_out(),
+            Op::Exit(version) => self.exit(version),
+            Op::Assign { to, value } => {
+                let register = self.define(to, Some(value));
+                self.move_into(register, value);
+            }
+            Op::Load { to, place, size } => {
+                let memory = self.place(place);
+                let register = self.define(to, None);
+                self.may_fault(place);
+                self.code().load(size, register, memory);
+            }
+            Op::Store { place, size, value } => self.store(place, size, None, value),
+            Op::Update { place, size, op, value } => {
+                self.borrow_flags();
+                self.store(place, size, Some(alu_of(op).expect("a tool updates memory with an odd operation")), value);
+            }
+            Op::Fill { place, size, byte } => self.fill(place, size, byte),
+            Op::ProbeWrite(pointer) => {
+                self.borrow_flags();
+                let memory = self.pointer(pointer, 0);
+                self.mark(false);
+                self.code().byte(0xf0);
+                self.code().alu_memory_immediate(Alu::Or, 1, memory, 0);
+            }
+            Op::Register { to, offset, size } => self.read_register(to, offset, size),
+            Op::Address { to, pointer, offset } => {
+                let memory = self.pointer(pointer, offset);
+                let register = self.define(to, None);
+                self.code().lea(register, memory);
+            }
+            Op::Unary { to, op, a } => self.unary(to, op, a),
+            Op::Binary { to, op, a, b } => self.binary(to, op, a, b),
+            Op::Select { to, condition, a, b } => {
+                self.borrow_flags();
+                self.compare(condition, Value::ZERO);
+                let chosen = self.in_register(a);
+                let register = self.define(to, Some(b));
+                self.move_into(register, b);
+                self.code().with_register(8, &[0x0f, 0x40 | Condition::NOT_EQUAL.0], register, chosen);
+            }
+            Op::Call { to, helper, arguments, clobbers } => self.call(to, helper, arguments, clobbers),
+        }
+    }
+
+    fn store(&mut self, place: Place, size: u8, op: Option<Alu>, value: Value) {
+        let memory = self.place(place);
+        if let Some(value) = immediate(value, size) {
+            self.may_fault(place);
+            match op {
+                Some(op) => self.code().alu_memory_immediate(op, size, memory, value),
+                None => self.code().store_immediate(size, memory, value),
+            }
+        } else {
+            let register = self.in_register(value);
+            self.may_fault(place);
+            match op {
+                Some(op) => self.code().with_memory(size, &[(op as u8) << 3 | u8::from(size > 1)], register, memory, 0),
+                None => self.code().store(size, memory, register),
+            }
+        }
+    }
+
+    fn fill(&mut self, place: Place, size: u16, byte: u8) {
+        let memory = self.place(place);
+        self.may_fault(place);
+        let code = self.code();
+        if size < VECTOR_FILL {
+            chunks(size)
+                .for_each(|(offset, size)| code.store_immediate(size, memory.plus(offset), (byte as i8).into()));
+            return;
+        }
+        // The SSE forms leave the rest of the register alone.
+        const MOVUPS_LOAD: &[u8] = &[0x0f, 0x10];
+        const MOVUPS_STORE: &[u8] = &[0x0f, 0x11];
+        let (vector, saved) = (7, Memory::thread(BORROWED_VECTOR));
+        code.with_memory(4, MOVUPS_STORE, vector, saved, 0);
+        code.with_register(2, &[0x0f, if byte == 0 { 0xef } else { 0x76 }], vector, vector);
+        for offset in (0..size).step_by(16) {
+            code.with_memory(4, MOVUPS_STORE, vector, memory.plus(offset.min(size - 16)), 0);
+        }
+        code.with_memory(4, MOVUPS_LOAD, vector, saved, 0);
+    }
+
+    fn read_register(&mut self, to: Temp, offset: u16, size: u8) {
+        if offset >= CONDITIONS {
+            self.give_back_flags();
+            let register = self.define(to, None);
+            self.code().set_if(Condition((offset - CONDITIONS) as u8 * 2), register);
+            self.code().zero_extend(1, register, register);
+            return;
+        }
+        let (number, within) = ((offset / 8) as u8, offset % 8);
+        if within != 0 && number != RSP {
+            self.borrow(number);
+        }
+        self.registers.pin(1 << number & !self.registers.state.clobbered);
+        let register = self.define(to, None);
+        if self.registers.state.clobbered & 1 << number == 0 {
+            self.code().zero_extend(size, register, number);
+        } else {
+            self.code().load(size, register, home(number).plus(within));
+        }
+    }
+
+    fn unary(&mut self, to: Temp, op: UnaryOp, a: Value) {
+        if matches!(op, UnaryOp::Negate | UnaryOp::Spread) {
+            self.borrow_flags();
+        }
+        let from = self.in_register(a);
+        let register = self.define(to, Some(a));
+        let code = self.code();
+        match op {
+            UnaryOp::ZeroExtend(size) => return code.zero_extend(size, register, from),
+            UnaryOp::SignExtend(1) => return code.with_register(8, &[0x0f, 0xbe], register, from),
+            UnaryOp::SignExtend(2) => return code.with_register(8, &[0x0f, 0xbf], register, from),
+            UnaryOp::SignExtend(_) => return code.with_register(8, &[0x63], register, from),
+            _ => code.copy(register, from),
+        }
+        match op {
+            UnaryOp::Not => code.with_register(8, &[0xf7], 2, register),
+            UnaryOp::SwapBytes => code.raw(&[0x48 | register >> 3, 0x0f, 0xc8 | register & 7]),
+            _ => code.with_register(8, &[0xf7], 3, register),
+        }
+        if op == UnaryOp::Spread {
+            code.alu(Alu::Sbb, register, register);
+        }
+    }
+
+    pub(super) fn compare(&mut self, a: Value, b: Value) {
+        let left = self.in_register(a);
+        self.alu(Alu::Cmp, left, b);
+    }
+
+    fn alu(&mut self, op: Alu, register: u8, value: Value) {
+        match immediate(value, 8) {
+            Some(0) if op == Alu::Cmp => self.code().with_register(8, &[0x85], register, register),
+            Some(value) => self.code().alu_immediate(op, register, value),
+            None if op == Alu::And && value == Value::Const(u32::MAX.into()) => {
+                self.code().zero_extend(4, register, register);
+            }
+            None => {
+                let right = self.in_register(value);
+                self.code().alu(op, register, right);
+            }
+        }
+    }
+
+    fn binary(&mut self, to: Temp, op: BinaryOp, mut a: Value, mut b: Value) {
+        self.borrow_flags();
+        if let BinaryOp::Compare(comparison) = op {
+            self.compare(a, b);
+            let register = self.define(to, Some(a));
+            self.code().set_if(condition_of(comparison), register);
+            self.code().zero_extend(1, register, register);
+            return;
+        }
+        let commutes = matches!(op, BinaryOp::Add | BinaryOp::Mul | BinaryOp::And | BinaryOp::Or | BinaryOp::Xor);
+        if commutes && matches!(b, Value::Temp(temp) if self.dies_here(temp)) {
+            (a, b) = (b, a);
+        }
+        let register = self.define(to, Some(a));
+        self.move_into(register, a);
+        let shift = match op {
+            BinaryOp::RotateLeft => 0,
+            BinaryOp::ShiftLeft => 4,
+            BinaryOp::ShiftRight => 5,
+            BinaryOp::ShiftRightSigned => 7,
+            _ => {
+                match alu_of(op) {
+                    Some(op) => self.alu(op, register, b),
+                    None => {
+                        let factor = self.in_register(b);
+                        self.code().with_register(8, &[0x0f, 0xaf], register, factor);
+                    }
+                }
+                return;
+            }
+        };
+        if let Value::Const(count) = b {
+            self.code().with_register(8, &[0xc1], shift, register);
+            self.code().byte(count as u8);
+        } else {
+            self.borrow(RCX);
+            self.move_into(RCX, b);
+            self.code().with_register(8, &[0xd3], shift, register);
+        }
+    }
+
+    fn call(&mut self, to: Temp, helper: HelperId, arguments: [Value; 3], clobbers: bool) {
+        self.code().store(8, home(RSP), RSP);
+        self.code().load(8, RSP, Memory::thread(ENGINE_SP));
+        self.push_constant(self.summary().pc);
+        self.push_constant(CallFrame::info(helper.0, self.registers.borrowed()).into());
+        for argument in arguments.into_iter().rev() {
+            match argument {
+                Value::Temp(temp) => {
+                    let register = self.host(temp);
+                    self.code().push(register);
+                }
+                Value::Const(constant) => self.push_constant(constant),
+            }
+        }
+        self.code().with_memory(4, &[0xff], 2, Memory::thread(GATES + if clobbers { 16 } else { 8 }), 0);
+        self.code().load(8, RSP, home(RSP));
+        if self.host(to) != NO_HOST || !self.dies_here(to) {
+            let register = self.define(to, None);
+            self.code().load(8, register, Memory::thread(CALL_RESULT));
+        }
+    }
+}

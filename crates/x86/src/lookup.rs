@@ -1,0 +1,54 @@
+//! Indirect branches.
+//!
+//! The branch puts its target in `rax` and jumps through a table, indexed by the target's low 16 bits, to a chain of
+//! *entrances*. Each knows one target: it gives `rax` and `rcx` back and runs that block, or passes the branch on.
+//! None of this touches the flags.
+
+use crate::assembler::{Assembler, GS, Memory, fits_i32};
+use crate::context::GENERAL;
+use crate::cpu;
+use crate::registers::{RAX, RCX};
+
+/// Where the table lies from the base of `gs`.
+pub const TABLE_OFFSET: i64 = -0x20_0800;
+pub const TABLE_ENTRIES: usize = 1 << 16;
+/// How far before an entrance lies the displacement of the jump that passes a branch on.
+pub const NEXT_SITE_DISTANCE: u64 = 4;
+
+pub fn table_index(pc: u64) -> usize {
+    pc as usize % TABLE_ENTRIES
+}
+
+pub(crate) fn home(register: u8) -> Memory {
+    Memory::thread(GENERAL + 8 * usize::from(register))
+}
+
+/// The target is in `rax`, and both it and `rcx` are in their homes.
+pub(crate) fn dispatch(code: &mut Assembler) {
+    code.zero_extend(2, RCX, RAX);
+    let entry = Memory { segment: GS, index: Some(RCX), scale: 8, displacement: TABLE_OFFSET, ..Memory::default() };
+    code.with_memory(4, &[0xff], 4, entry, 0);
+}
+
+/// Adds an entrance for `pc`, which falls through to what is added next, and returns its address.
+pub(crate) fn entrance(code: &mut Assembler, pc: u64) -> u64 {
+    // The first instruction lies at a multiple of 16, and so the displacement before it within one cache line.
+    let padding = (code.here() + 5).wrapping_neg() % 16;
+    code.bytes.resize(code.bytes.len() + padding as usize, 0xcc);
+    let pass_on = code.here();
+    code.jump(None, pass_on);
+    let start = code.here();
+    let quick_loop = cpu::features().quick_loop;
+    let addend = u64::from(quick_loop).wrapping_sub(pc);
+    if fits_i32(addend as i64) {
+        code.lea(RCX, Memory::at(RAX, addend as i64));
+    } else {
+        code.constant(RCX, addend);
+        code.lea(RCX, Memory::sum(RCX, RAX));
+    }
+    code.raw(if quick_loop { &[0xe2] } else { &[0xe3, 2, 0xeb] });
+    code.byte(pass_on.wrapping_sub(code.here() + 1) as u8);
+    code.load(8, RAX, home(RAX));
+    code.load(8, RCX, home(RCX));
+    start
+}
