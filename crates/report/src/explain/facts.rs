@@ -1,0 +1,191 @@
+//! What is known beyond the first sentence and the marked lines, stated flatly.
+
+use super::signal;
+use super::site::{Site, describe};
+use super::subject::{Position, Subject, thread_name};
+use super::summary::amount;
+use super::undefined_behavior;
+use crate::text::{a, count, grouped};
+use vakt_finding::{Kind, LeakClass, Op, Storage, Use};
+
+pub(super) fn facts(s: &Subject, has_picture: bool) -> Vec<String> {
+    let mut facts = Vec::new();
+    match s.finding.kind {
+        Kind::NullDereference => facts.extend(near_null(s)),
+        Kind::WildAccess => facts.extend(s.address().map(|address| format!("The address was {address:#x}."))),
+        Kind::Leak => facts.extend(leak(s)),
+        Kind::Overlap => facts.extend(overlap(s)),
+        Kind::UndefinedBehavior if undefined_behavior::needs_message(s) => {
+            facts.extend(s.finding.message.as_ref().map(|message| format!("The check says: {message}")));
+        }
+        Kind::UndefinedBehavior | Kind::FatalSignal | Kind::StackOverflow | Kind::BadAllocation => {}
+        _ => facts.extend(object(s, has_picture)),
+    }
+    if s.object.index_inferred
+        && let Some(array) = s.array()
+    {
+        let access = s.by_op(["read", "write", "access", "access"]);
+        facts.push(format!(
+            "Elements are counted as {} each, the size of the {access}.",
+            count(array.element_size, "byte")
+        ));
+    }
+    if let Some(call) = &s.finding.syscall
+        && let Some(parameter) = &call.parameter
+    {
+        let verb = if s.used_as() == Some(Use::SyscallArgument) { "is" } else { "is reached through" };
+        let it = if s.used_as() == Some(Use::SyscallArgument) { "The value" } else { "The memory" };
+        facts.push(format!("{it} {verb} the argument `{parameter}` of {}.", call.name));
+    }
+    facts.extend(threads(s));
+    let told_in_summary = s.finding.kind == Kind::FatalSignal && signal::cause(s).is_none();
+    facts.extend(s.finding.signal.as_ref().filter(|_| !told_in_summary).map(signal::stopped_by));
+    if let Some(times @ 2..) = s.finding.count {
+        facts.push(format!("This was found {} times.", grouped(times)));
+    }
+    facts
+}
+
+/// Background that a reader needs once, however many such reports follow.
+pub(super) fn lesson(s: &Subject) -> Option<&'static str> {
+    match s.finding.kind {
+        Kind::UninitializedValue if matches!(s.used_as(), None | Some(Use::Branch | Use::Address)) => Some(
+            "Copying an uninitialized value, or adding to it, is not reported; the result is just as unknown. \
+             The report comes when the value first changes what the program does.",
+        ),
+        Kind::DataRace => Some("Nothing orders the two accesses, so the result depends on timing."),
+        Kind::LockOrder => {
+            Some("If two threads do this at once, each waits for ever for the lock that the other holds.")
+        }
+        _ => None,
+    }
+}
+
+/// Says in words what the source and the picture could not show.
+fn object(s: &Subject, has_picture: bool) -> Option<String> {
+    let declared = s.object.declared.as_ref();
+    let identity =
+        s.object.name.as_ref().filter(|_| declared.is_none_or(|frame| frame.source.is_none())).and_then(|name| {
+            let what = match (s.storage()?, s.owner()) {
+                (Storage::Stack, Some(owner)) => format!("a local variable of {owner}"),
+                (Storage::Stack, None) => "a local variable".to_owned(),
+                (Storage::Global, _) => "a global variable".to_owned(),
+                (Storage::Heap, _) => return None,
+            };
+            let place = match declared.map(|frame| (frame.file_name(), frame.line)) {
+                Some((Some(file), Some(line))) if s.storage() == Some(Storage::Global) => {
+                    format!(", declared at {file}:{line}")
+                }
+                Some((_, Some(line))) => format!(", declared on line {line}"),
+                _ => String::new(),
+            };
+            Some(format!("{name} is {what}{place}."))
+        });
+    let pool = || s.object.pool.as_ref().map(|pool| format!("The block belongs to {pool}."));
+    let extent = match (s.object.size, s.object.offset, s.access.op) {
+        (Some(size), Some(offset), Some(op)) if !has_picture && s.finding.kind != Kind::DataRace => {
+            let access = if op == Op::Write { "write" } else { "read" };
+            let it = if identity.is_some() { "It" } else { "The object" };
+            Some(format!("{it} has {}; the {access} began at byte {offset}.", count(size, "byte")))
+        }
+        _ => None,
+    };
+    let is_gone = s.object.freed && s.finding.kind == Kind::HeapBufferOverflow && s.position() != Position::Inside;
+    let gone = is_gone.then(|| "The block had also been freed.".to_owned());
+    let sentences: Vec<String> = [identity.or_else(pool), extent, gone].into_iter().flatten().collect();
+    (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+fn near_null(s: &Subject) -> Option<String> {
+    let distance = count(s.address().filter(|&address| address > 0)?, "byte");
+    let object = s.type_name().map_or("an object".to_owned(), |name| a(&name));
+    Some(match &s.object.member {
+        Some(member) => format!("The access is to {member}, a member {distance} into {object} at null."),
+        None => format!("The access is to a member or element {distance} into {object} at null."),
+    })
+}
+
+fn leak(s: &Subject) -> Vec<String> {
+    let Some(leak) = &s.finding.leak else { return Vec::new() };
+    let (it, its) = if leak.blocks.is_some_and(|blocks| blocks > 1) { ("them", "their") } else { ("it", "its") };
+    let mut facts = vec![match leak.class {
+        LeakClass::Definite => format!("No pointer to {it} is left, so nothing can free {it} now."),
+        LeakClass::Indirect => format!("The only pointers to {it} are in other blocks that leaked."),
+        LeakClass::Possible => {
+            format!("No pointer to {its} start is left, only one into {its} middle, which may be chance.")
+        }
+        LeakClass::Reachable => format!(
+            "The program still had a pointer to {it}, and the system takes all memory back at exit. \
+             This is harmless unless the amount keeps growing."
+        ),
+    }];
+    if leak.indirect_bytes.is_some_and(|bytes| bytes > 0) {
+        let amount = amount(leak.indirect_bytes, leak.indirect_blocks);
+        facts.push(format!("Another {amount} leaked with {it}, having no other owner."));
+    }
+    facts
+}
+
+fn overlap(s: &Subject) -> Option<String> {
+    let overlap = s.finding.overlap.as_ref()?;
+    let (to, from) = (overlap.destination?.0, overlap.source?.0);
+    let start = match to.abs_diff(from) {
+        0 => "The destination and the source are the same address".to_owned(),
+        gap => format!(
+            "The destination starts {} {} the source",
+            count(gap, "byte"),
+            if to > from { "after" } else { "before" }
+        ),
+    };
+    Some(match overlap.source_size.or(overlap.destination_size) {
+        Some(size) => format!("{start}, and the copy is {} long.", count(size, "byte")),
+        None => format!("{start}."),
+    })
+}
+
+fn threads(s: &Subject) -> Vec<String> {
+    let in_labels =
+        matches!(s.finding.kind, Kind::HeapUseAfterFree | Kind::DoubleFree | Kind::DataRace | Kind::LockOrder);
+    let own = s.finding.thread.as_ref().filter(|_| !in_labels).and_then(thread_name);
+    let starts = [&s.finding.thread, &s.finding.other_thread].into_iter().flatten().filter_map(|thread| {
+        let (name, frame) = (thread_name(thread)?, Site::of(&thread.created).frame?);
+        Some(format!("T{} was started in {}.", &name[1..], describe(frame)))
+    });
+    own.map(|name| format!("This happened in {name}.")).into_iter().chain(starts).collect()
+}
+
+/// What the report lacks, and how to get it.
+pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    let calls = if from_log { "the calls in this log" } else { "these calls" };
+    notes.extend(s.site.frame.and_then(|frame| match (&frame.function, &frame.file, frame.line) {
+        _ if frame.is_library() => Some(format!(
+            "{calls} are all in libraries. More of the stack{} may reach the program's own code.",
+            if from_log { "" } else { " (--num-callers=50)" }
+        )),
+        (None, None, _) if from_log => {
+            Some(format!("{calls} have no names. Give the program with --binary=PATH to get them."))
+        }
+        (None, None, _) => {
+            Some(format!("{calls} have no names. Compile with -g, and do not strip the program, to get them."))
+        }
+        (_, _, None) => Some(format!("{calls} have no line numbers. Compile with -g to get them.")),
+        (_, Some(file), _) if frame.source.is_none() => {
+            Some(format!("{file} was not found here, so its lines are not shown."))
+        }
+        _ => None,
+    }));
+    let has_origin = !s.finding.origin.is_empty() || s.finding.object.is_some();
+    if s.finding.kind == Kind::UninitializedValue && !has_origin {
+        notes.push(match s.finding.tool.as_deref() {
+            Some("MemorySanitizer") => {
+                "compile with -fsanitize-memory-track-origins to see where the value came from.".to_owned()
+            }
+            _ => "where the value came from is not known. --track-origins=yes looks for it.".to_owned(),
+        });
+    }
+    if s.finding.kind == Kind::Leak && s.finding.stack.is_empty() {
+        notes.push("run with --leak-check=full to see where the memory was allocated.".to_owned());
+    }
+    notes
+}

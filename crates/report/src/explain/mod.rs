@@ -1,0 +1,172 @@
+//! Says what went wrong in the program's own terms, for a finding from any source.
+//!
+//! A report is a sentence, the source lines in time order, a picture, further facts, the calls and one guess. Each
+//! part has its own module and is left out when it has nothing to say; `page` alone knows about columns and colour.
+
+mod calls;
+mod expression;
+mod facts;
+mod likely;
+mod page;
+mod picture;
+mod signal;
+mod site;
+mod story;
+mod subject;
+mod summary;
+mod undefined_behavior;
+
+use crate::source::Sources;
+use page::Page;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use subject::Subject;
+use vakt_finding::{Finding, LeakClass};
+
+/// How far above an access its loop is looked for.
+const CONTEXT_LINES: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    /// A possible leak.
+    Warning,
+    /// Memory that was still reachable.
+    Note,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        }
+    }
+}
+
+pub fn severity(finding: &Finding) -> Severity {
+    match finding.leak.as_ref().map(|leak| leak.class) {
+        Some(LeakClass::Possible) => Severity::Warning,
+        Some(LeakClass::Reachable) => Severity::Note,
+        _ => Severity::Error,
+    }
+}
+
+/// The finding's first sentence, made afresh from its facts.
+pub fn summary(finding: &Finding) -> String {
+    summary::sentence(&Subject::new(finding))
+}
+
+/// The drawing of the finding's object, in plain ASCII, if there is anything to draw.
+pub fn picture(finding: &Finding) -> Option<String> {
+    picture::draw(&Subject::new(finding)).map(|lines| lines.join("\n"))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    pub colour: bool,
+    /// Add every stack whole, with its addresses.
+    pub verbose: bool,
+    /// The findings were read from another tool's log, which changes the advice on missing names.
+    pub from_log: bool,
+    /// Relative source paths start here, and paths below it are shown without it. Empty means the current folder.
+    pub folder: PathBuf,
+}
+
+/// Renders a series of findings. It keeps the source files that it has read, and gives general advice only once.
+pub struct Explainer {
+    style: Style,
+    sources: Sources,
+    already_said: HashSet<String>,
+}
+
+impl Explainer {
+    pub fn new(style: Style) -> Self {
+        Self { sources: Sources::new(style.folder.clone()), style, already_said: HashSet::new() }
+    }
+
+    /// Fills in what follows from the facts: the text of source lines, then `summary` and `fingerprint` if they are
+    /// empty. Call it before writing a finding as JSON.
+    pub fn complete(&mut self, finding: &mut Finding) {
+        for frame in finding.stacks_mut().flatten().filter(|frame| frame.is_own()) {
+            self.sources.attach(frame);
+        }
+        if let Some(declared) = finding.object.as_mut().and_then(|object| object.declared.as_mut()) {
+            self.sources.attach(declared);
+        }
+        if finding.summary.is_empty() {
+            finding.summary = summary(finding);
+        }
+        finding.fingerprint = Some(finding.fingerprint_or_computed());
+    }
+
+    /// The guess at the cause, without its `likely:`.
+    pub fn likely(&mut self, finding: &Finding) -> Option<String> {
+        let subject = Subject::new(finding);
+        let context = subject.site.frame.map(|frame| self.sources.lines_up_to(frame, CONTEXT_LINES));
+        likely::guess(&subject, &context.unwrap_or_default())
+    }
+
+    /// The whole report. It ends with one line break.
+    pub fn render(&mut self, finding: &Finding) -> String {
+        let mut finding = finding.clone();
+        self.complete(&mut finding);
+        let subject = Subject::new(&finding);
+        let story = story::tell(&subject);
+        let picture = picture::draw(&subject);
+
+        let mut page = Page::new(self.style.colour, severity(&finding));
+        page.headline(severity(&finding), &finding.summary, finding.kind);
+        if let Some(frame) = subject.site.frame {
+            page.location(frame, frame.file.as_deref().map(|file| self.short_path(file)));
+        }
+        page.story(&story);
+        page.gap();
+        page.picture(picture.as_deref().unwrap_or_default());
+        page.gap();
+        facts::facts(&subject, picture.is_some()).iter().for_each(|fact| page.fact(fact));
+        if let Some(lesson) = facts::lesson(&subject).filter(|lesson| self.is_news(lesson)) {
+            page.fact(lesson);
+        }
+        page.gap();
+        calls::chains(&story).iter().for_each(|chain| page.calls(chain));
+        page.gap();
+        if let Some(guess) = self.likely(&finding) {
+            page.likely(&guess);
+        }
+        page.gap();
+        let missing = facts::missing(&subject, self.style.from_log).into_iter().filter(|note| self.is_news(note));
+        finding.notes.iter().cloned().chain(missing).for_each(|note| page.note(&note));
+        if self.style.verbose {
+            page.gap();
+            add_details(&mut page, &finding);
+        }
+        page.finish()
+    }
+
+    fn is_news(&mut self, text: &str) -> bool {
+        self.already_said.insert(text.to_owned())
+    }
+
+    /// A path that still opens from the reader's folder, or the file's name when that would be long.
+    fn short_path<'a>(&self, file: &'a str) -> &'a str {
+        let below = Path::new(file).strip_prefix(&self.style.folder).ok().and_then(Path::to_str);
+        let path = below.filter(|_| self.style.folder.parent().is_some()).unwrap_or(file).trim_start_matches("./");
+        if path.len() <= 56 { path } else { path.rsplit(['/', '\\']).next().unwrap_or(path) }
+    }
+}
+
+fn add_details(page: &mut Page, finding: &Finding) {
+    if let Some(address) = finding.access.as_ref().and_then(|access| access.address) {
+        page.fact(&format!("address: {address}"));
+    }
+    let Finding { stack, allocated, freed, origin, other, .. } = finding;
+    for (title, stack) in
+        [("stack", stack), ("allocated", allocated), ("freed", freed), ("origin", origin), ("other", other)]
+    {
+        if !stack.is_empty() {
+            page.whole_stack(title, stack);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A stack as its reader sees it: a line of their own, the library function that it called, and its callers.
+
+use crate::text::clip;
+use vakt_finding::Frame;
+
+const MAX_NAME: usize = 60;
+
+/// What checkers and C libraries put before and after a function's public name.
+const INTERNAL_PREFIXES: &[&str] = &[
+    "__GI_",
+    "___interceptor_",
+    "__interceptor_",
+    "__asan_",
+    "__hwasan_",
+    "__msan_",
+    "__tsan_",
+    "__sanitizer_",
+    "__libc_",
+    "_IO_",
+    "__isoc99_",
+    "__isoc23_",
+    "wrap_",
+    "__",
+];
+const INTERNAL_SUFFIXES: &[&str] = &["_avx", "_evex", "_sse", "_ssse3", "_erms", "_chk"];
+
+const PUBLIC_NAMES: &[(&str, &str)] = &[
+    ("std::__cxx11::", "std::"),
+    ("std::__1::", "std::"),
+    ("std::basic_string", "std::string"),
+    ("~basic_string", "~string"),
+    ("alloc::vec::Vec", "Vec"),
+    ("alloc::string::String", "String"),
+    ("alloc::boxed::Box", "Box"),
+];
+
+const ALLOCATOR: &[&str] = &[
+    "malloc",
+    "calloc",
+    "realloc",
+    "reallocarray",
+    "free",
+    "memalign",
+    "aligned_alloc",
+    "posix_memalign",
+    "operator new",
+    "operator new[]",
+    "operator delete",
+    "operator delete[]",
+];
+
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    /// The frames that are folded away, innermost first.
+    pub library: &'a [Frame],
+    pub frame: Option<&'a Frame>,
+    pub callers: &'a [Frame],
+}
+
+impl<'a> Site<'a> {
+    pub fn of(stack: &'a [Frame]) -> Self {
+        // In a static program, only the lack of lines tells the C library from the program.
+        let at = (stack.iter().position(|frame| frame.is_own() && frame.line.is_some()))
+            .or_else(|| stack.iter().position(Frame::is_own))
+            .or_else(|| stack.iter().position(|frame| name(frame).is_some_and(|name| !is_allocator(&name))))
+            .unwrap_or(0);
+        Self { library: &stack[..at], frame: stack.get(at), callers: stack.get(at + 1..).unwrap_or(&[]) }
+    }
+
+    pub fn function(&self) -> Option<String> {
+        name(self.frame?)
+    }
+
+    /// The function, or the next best thing to call it in a sentence.
+    pub fn who(&self) -> String {
+        self.function().unwrap_or_else(|| match self.frame {
+            Some(frame) if frame.is_library() => format!("code in {}", frame.module_name().unwrap_or("a library")),
+            _ => "the program".to_owned(),
+        })
+    }
+
+    /// The library function that the program called.
+    pub fn callee(&self) -> Option<String> {
+        self.library.iter().rev().find_map(name)
+    }
+
+    /// The class of [`Self::callee`]: `std::vector`.
+    pub fn class(&self) -> Option<String> {
+        let callee = self.callee()?;
+        let (class, _) = callee.rsplit_once("::")?;
+        let last = class.rsplit("::").next()?;
+        let is_module = matches!(last, "std" | "ptr" | "mem" | "alloc");
+        (!is_module).then(|| class.to_owned())
+    }
+
+    /// Whether one of the folded functions has one of these in its name.
+    pub fn passes_through(&self, parts: &[&str]) -> bool {
+        self.library.iter().filter_map(name).any(|name| parts.iter().any(|part| name.contains(part)))
+    }
+
+    /// Whether the program's own line called the allocator.
+    pub fn calls_allocator(&self) -> bool {
+        self.callee().is_none_or(|callee| is_allocator(&callee))
+    }
+
+    pub fn is_same_line(&self, other: &Site) -> bool {
+        self.frame.zip(other.frame).is_some_and(|(a, b)| a.line.is_some() && is_same_call(a, b))
+    }
+}
+
+fn is_allocator(name: &str) -> bool {
+    ALLOCATOR.contains(&name)
+}
+
+pub(super) fn is_same_call(a: &Frame, b: &Frame) -> bool {
+    (&a.function, &a.file, a.line) == (&b.function, &b.file, b.line) && (a.line.is_some() || a.address == b.address)
+}
+
+/// The function as its caller would write it.
+pub(super) fn name(frame: &Frame) -> Option<String> {
+    let mut name = frame.short_function()?;
+    if frame.is_library() {
+        for (internal, public) in PUBLIC_NAMES {
+            name = name.replace(internal, public);
+        }
+        if !name.contains("::") {
+            let bare =
+                INTERNAL_PREFIXES.iter().fold(name.as_str(), |name, prefix| name.strip_prefix(prefix).unwrap_or(name));
+            let end = INTERNAL_SUFFIXES.iter().filter_map(|suffix| bare.find(suffix)).min();
+            name = bare[..end.unwrap_or(bare.len())].to_owned();
+        }
+    } else if let Some(outer) = name.strip_suffix("::{lambda}::operator()") {
+        name = format!("a lambda in {outer}");
+    }
+    (!name.is_empty()).then(|| clip(&name, MAX_NAME))
+}
+
+/// `a.cpp:3`, or `libfoo.so+0x1234` for code without lines or a name.
+pub(super) fn position(frame: &Frame) -> Option<String> {
+    match (frame.file_name(), frame.line, frame.module_name(), frame.module_offset) {
+        (Some(file), Some(line), ..) => Some(format!("{file}:{line}")),
+        (Some(file), None, ..) => Some(file.to_owned()),
+        _ if frame.function.is_some() => frame.module_name().filter(|name| name.contains(".so")).map(str::to_owned),
+        (_, _, Some(module), Some(offset)) => Some(format!("{module}+{offset}")),
+        (_, _, Some(module), None) => Some(module.to_owned()),
+        _ => frame.address.map(|address| address.to_string()),
+    }
+}
+
+/// `main, a.cpp:3`
+pub(super) fn describe(frame: &Frame) -> String {
+    match (name(frame), position(frame)) {
+        (Some(name), Some(position)) => format!("{name}, {position}"),
+        (Some(only), None) | (None, Some(only)) => only,
+        (None, None) => "an unknown place".to_owned(),
+    }
+}
