@@ -3,8 +3,22 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+use cpp_demangle::Symbol;
+
 /// Back-references let a short name expand without end. One that passes this length is left as it is.
 const MAX_LENGTH: usize = 1 << 16;
+
+/// Where `cpp_demangle` writes a cast, `c++filt` and the source have a suffix.
+const INTEGER_SUFFIXES: &[(&str, &str)] = &[
+    ("(unsigned int)", "u"),
+    ("(long)", "l"),
+    ("(unsigned long)", "ul"),
+    ("(long long)", "ll"),
+    ("(unsigned long long)", "ull"),
+];
+
+/// `cpp_demangle` leaves a comma for an empty parameter pack.
+const EMPTY_PACKS: &[(&str, &str)] = &[(", , ", ", "), (", >", ">"), (", )", ")"), ("<, ", "<")];
 
 /// A C++ name with its parameters, or a Rust name without its hash. Any other name comes back unchanged.
 pub fn demangle(name: &str) -> Cow<'_, str> {
@@ -33,9 +47,60 @@ fn cpp(name: &str) -> Option<String> {
     if !name.starts_with("_Z") {
         return None;
     }
+    let name = with_constructor_return_type(name).map_or(Cow::Borrowed(name), Cow::Owned);
     let mut text = Bounded::default();
-    cpp_demangle::Symbol::new(name).ok()?.structured_demangle(&mut text, &Default::default()).ok()?;
-    Some(text.0)
+    Symbol::new(name.as_bytes()).ok()?.structured_demangle(&mut text, &Default::default()).ok()?;
+    let text = INTEGER_SUFFIXES.iter().fold(text.0, |text, (cast, suffix)| with_suffixes(&text, cast, suffix));
+    Some(EMPTY_PACKS.iter().fold(text, |text, (from, to)| text.replace(from, to)))
+}
+
+/// `cpp_demangle` skips the return type of every function template, but a constructor has none and would lose its
+/// first parameter. This gives it one to skip.
+fn with_constructor_return_type(name: &str) -> Option<String> {
+    // The search is quadratic, and nobody reads the parameters of a longer name.
+    if name.len() > 1024 {
+        return None;
+    }
+    let mut constructors = ["C1I", "C2I"].iter().flat_map(|mark| name.match_indices(mark));
+    constructors.find_map(|(start, _)| {
+        let ends =
+            name.match_indices("EE").map(|(at, _)| at + 2).chain(name.match_indices("EEE").map(|(at, _)| at + 3));
+        // The name ends where adding an empty list of parameters makes a whole symbol.
+        let bare = |end: usize| {
+            Symbol::new(format!("{}vv", &name[..end])).ok()?.demangle().ok().filter(|text| text.ends_with(">()"))
+        };
+        let (end, text) =
+            ends.filter(|&end| start < end && end < name.len()).find_map(|end| Some((end, bare(end)?)))?;
+        is_constructor(text.trim_end_matches("()")).then(|| format!("{}v{}", &name[..end], &name[end..]))
+    })
+}
+
+/// Whether the last two parts of a name are the same but for their template arguments.
+fn is_constructor(name: &str) -> bool {
+    let mut depth = 0;
+    let plain: String = name
+        .chars()
+        .filter(|&c| {
+            depth += i32::from(c == '<') - i32::from(c == '>');
+            depth == 0 && c != '>'
+        })
+        .collect();
+    let mut parts = plain.rsplit("::");
+    let (last, class) = (parts.next(), parts.next());
+    last == class || (last, class) == (Some("basic_string"), Some("string"))
+}
+
+/// Turns `(unsigned int)4` into `4u`.
+fn with_suffixes(text: &str, cast: &str, suffix: &str) -> String {
+    let mut pieces = text.split(cast);
+    let mut result = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_at(piece.find(|c: char| !c.is_ascii_digit() && c != '-').unwrap_or(piece.len())) {
+            ("", rest) => result.extend([cast, rest]),
+            (number, rest) => result.extend([number, suffix, rest]),
+        }
+    }
+    result
 }
 
 #[derive(Default)]

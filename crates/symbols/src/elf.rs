@@ -101,6 +101,13 @@ impl Layout {
         self.dynamic_table(file, elf::DT_STRTAB)?.get(offset as usize..).map(until_nul)
     }
 
+    /// The index of the first exported symbol in `.gnu.hash`, and from there on the hash of each.
+    pub fn symbol_hashes<'a>(&self, file: &'a [u8]) -> Option<(usize, &'a [[u8; 4]])> {
+        let (words, _) = self.dynamic_table(file, elf::DT_GNU_HASH)?.as_chunks::<4>();
+        let [buckets, first, filter_size, _] = words.first_chunk()?.map(|word| u32::from_le_bytes(word) as usize);
+        Some((first, words.get(4 + filter_size * usize::from(self.address_size() / 4) + buckets..)?))
+    }
+
     /// The exported symbols, and then the full table that stripping removes. Either may be empty.
     pub fn symbol_tables<'a>(&self, file: &'a [u8]) -> [SymbolTable<'a>; 2] {
         let by_section = if self.is_64 { section_table::<FileHeader64<Le>> } else { section_table::<FileHeader32<Le>> };

@@ -1,6 +1,6 @@
 //! Evaluates DWARF expressions against a frame.
 
-use gimli::{Encoding, EvaluationResult, Expression, Location, Piece, Value};
+use gimli::{DebugAddrIndex, Encoding, EvaluationResult, Expression, Location, Piece, Value};
 
 use crate::CallFrame;
 use crate::dwarf::Reader;
@@ -13,13 +13,17 @@ pub(crate) type Memory<'a> = &'a mut dyn FnMut(u64) -> Option<u64>;
 
 /// What an expression may ask for.
 pub(crate) struct Environment<'a> {
-    frame: &'a CallFrame,
-    read: Memory<'a>,
+    pub frame: &'a CallFrame,
+    pub read: Memory<'a>,
+    pub frame_base: Option<u64>,
+    pub bias: u64,
+    /// Looks in the unit's table of addresses.
+    pub indexed_address: Option<Box<dyn Fn(DebugAddrIndex) -> Option<u64> + 'a>>,
 }
 
 impl<'a> Environment<'a> {
     pub fn of(frame: &'a CallFrame, read: Memory<'a>) -> Self {
-        Self { frame, read }
+        Self { frame, read, frame_base: None, bias: 0, indexed_address: None }
     }
 
     /// The number that the expression computes, from a stack that holds `initial`.
@@ -55,6 +59,14 @@ impl<'a> Environment<'a> {
                     evaluation.resume_with_register(Value::Generic(self.frame.register(register)?))
                 }
                 EvaluationResult::RequiresCallFrameCfa => evaluation.resume_with_call_frame_cfa(self.frame.cfa?),
+                EvaluationResult::RequiresFrameBase => evaluation.resume_with_frame_base(self.frame_base?),
+                EvaluationResult::RequiresRelocatedAddress(offset) => {
+                    evaluation.resume_with_relocated_address(offset.wrapping_add(self.bias))
+                }
+                EvaluationResult::RequiresIndexedAddress { index, relocate: true } => {
+                    let offset = self.indexed_address.as_ref()?(index)?;
+                    evaluation.resume_with_indexed_address(offset.wrapping_add(self.bias))
+                }
                 _ => return None,
             };
         }

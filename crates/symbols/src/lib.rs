@@ -9,19 +9,31 @@ mod demangle;
 mod dwarf;
 mod elf;
 mod expression;
+mod heap;
 mod image;
 mod module;
 mod modules;
+mod name_set;
+mod pointers;
+mod position;
 mod symbol_index;
 mod symbolize;
+mod types;
 mod unwind;
+mod variable;
 
 pub use demangle::demangle;
 pub use elf::{Binding, Symbol};
+pub use heap::{Allocator, Block, BlockType};
 pub use module::Module;
 pub use modules::{ForkGuard, Modules};
+pub use name_set::NameSet;
+pub use pointers::{Pointer, pointers};
+pub use position::{Position, Step};
 pub use symbolize::{Frame, code_addresses};
+pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
 pub use unwind::{CallFrame, Registers, Unwinder};
+pub use variable::{Function, Part, Place, Variable};
 
 /// Why a file could not be registered as a module.
 #[derive(Debug, thiserror::Error)]

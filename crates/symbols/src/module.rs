@@ -12,6 +12,7 @@ use crate::debug_file::{self, DebugFile};
 use crate::dwarf::{self, DebugInfo, LoadedDebugInfo};
 use crate::elf::{Layout, Symbol};
 use crate::image::Image;
+use crate::name_set::NameSet;
 use crate::symbol_index::{SymbolIndex, Tables};
 use crate::unwind::FrameIndexes;
 
@@ -129,8 +130,17 @@ impl Module {
     }
 
     /// The functions in the file's own `.dynsym` and then `.symtab`, so one may come twice. Allocates nothing.
+    ///
+    /// Reading every name takes 10 ms in a library as large as LLVM: prefer [`functions_named`](Self::functions_named).
     pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
         self.own_symbols().filter(|symbol| symbol.is_function)
+    }
+
+    /// Those of [`functions`](Self::functions) that have one of the `names`, each with its name's position there.
+    pub fn functions_named(&self, names: &NameSet) -> impl Iterator<Item = (usize, Symbol<'_>)> {
+        let [exported, full] = self.layout.symbol_tables(self.bytes());
+        let hashes = self.layout.symbol_hashes(self.bytes());
+        names.find(exported, hashes, self.bias).chain(names.find(full, None, self.bias))
     }
 
     /// Like [`functions`](Self::functions), for data objects.

@@ -1,7 +1,9 @@
 //! Source lines and inlined calls.
 
-use super::DebugInfo;
-use crate::Frame;
+use std::path::{Path, PathBuf};
+
+use super::{DebugInfo, names};
+use crate::{Frame, Language};
 
 impl DebugInfo<'_> {
     /// The functions at `offset`, innermost first.
@@ -12,6 +14,10 @@ impl DebugInfo<'_> {
                 let mut frame = function.location.map(frame_at).unwrap_or_default();
                 if let Some(name) = function.function {
                     frame.set_name(name.name.to_string_lossy().into_owned());
+                    // GCC gives no linkage name to a C++ function that only its own file can see.
+                    if frame.function == frame.linkage_name && Language::of(name.language) == Language::Cpp {
+                        frame.function = self.qualified_name(offset, function.dw_die_offset).or(frame.function);
+                    }
                 }
                 frames.push(frame);
             }
@@ -22,11 +28,21 @@ impl DebugInfo<'_> {
         }
         frames
     }
+
+    fn qualified_name(&self, offset: u64, entry: Option<gimli::UnitOffset>) -> Option<String> {
+        let unit = self.lines.find_dwarf_and_unit(offset).skip_all_loads()?;
+        names::qualified(&self.units().entry_in(&unit, entry?)?)
+    }
+}
+
+/// Drops `.` but not `..`, which only the file system can resolve.
+pub(super) fn without_dots(path: &Path) -> String {
+    path.components().collect::<PathBuf>().to_string_lossy().into_owned()
 }
 
 fn frame_at(location: addr2line::Location) -> Frame {
     Frame {
-        file: location.file.map(str::to_owned),
+        file: location.file.map(|file| without_dots(file.as_ref())),
         line: location.line.filter(|&line| line != 0),
         column: location.column.filter(|&column| column != 0),
         ..Frame::default()

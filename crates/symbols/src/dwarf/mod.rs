@@ -1,13 +1,25 @@
 //! A module's DWARF. Addresses here are the file's own, and nothing that leaves borrows from it.
 
+mod catalog;
+mod entry;
 mod lines;
+mod names;
+mod outline;
+mod types;
+mod variables;
 
 use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
+use gimli::{Dwarf, DwarfSections, EndianSlice, LittleEndian, SectionId};
+use rustc_hash::FxHashMap;
 
+use self::catalog::Catalog;
+pub(crate) use self::entry::Key;
+use self::entry::Units;
+use crate::Type;
 use crate::image::{Image, section_contents};
 
 pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
@@ -47,7 +59,26 @@ impl Uncompressed {
 }
 
 pub(crate) struct DebugInfo<'a> {
+    dwarf: Arc<Dwarf<Reader<'a>>>,
     lines: addr2line::Context<Reader<'a>>,
+    units: OnceCell<Units<'a>>,
+    catalog: OnceCell<Catalog<'a>>,
+    types: RefCell<FxHashMap<Key, Arc<Type>>>,
+}
+
+impl<'a> DebugInfo<'a> {
+    fn new(dwarf: Arc<Dwarf<Reader<'a>>>) -> Option<Self> {
+        let lines = addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?;
+        Some(Self { dwarf, lines, units: OnceCell::new(), catalog: OnceCell::new(), types: RefCell::default() })
+    }
+
+    fn units(&self) -> &Units<'a> {
+        self.units.get_or_init(|| Units::new(&self.dwarf))
+    }
+
+    fn catalog(&self) -> &Catalog<'a> {
+        self.catalog.get_or_init(|| Catalog::of(self.units()))
+    }
 }
 
 type Parsed<'a> = Option<DebugInfo<'a>>;
@@ -65,7 +96,7 @@ impl LoadedDebugInfo {
         Self::new((Uncompressed::of(image), supplement.map(Uncompressed::of)), |(main, supplement)| {
             let supplement = supplement.as_ref().map(Uncompressed::borrow_dependent);
             let dwarf = main.borrow_dependent().borrow_with_sup(supplement, |bytes| reader(bytes));
-            Some(DebugInfo { lines: addr2line::Context::from_dwarf(dwarf).ok()? })
+            DebugInfo::new(Arc::new(dwarf))
         })
     }
 

@@ -23,6 +23,11 @@ pub struct CallFrame {
 }
 
 impl CallFrame {
+    /// A frame of which only the instruction is known.
+    pub fn at(code_address: u64) -> Self {
+        Self { pc: code_address, is_return_address: false, registers: Registers::default(), cfa: None }
+    }
+
     /// An address within the instruction that the frame is executing.
     pub fn code_address(&self) -> u64 {
         self.pc.wrapping_sub(u64::from(self.is_return_address))
@@ -65,7 +70,11 @@ pub(super) fn step(modules: &Modules, frame: &mut CallFrame, read: Memory) -> Op
     let module = modules.find(frame.code_address()).filter(|module| module.is_loaded());
     let caller = match module.as_ref().map(|module| cfi::describe(module, frame.code_address())) {
         Some(Description::Row(row)) => by_row(&row, frame, read),
-        Some(Description::SignalReturn) => interrupted(frame.registers.sp()?, read),
+        Some(Description::SignalReturn) => {
+            // No call precedes the code that a handler returns to.
+            frame.is_return_address = false;
+            interrupted(frame.registers.sp()?, read)
+        }
         Some(Description::Missing) | None => guess(modules, frame, read),
     }?;
     // A handler may run on another stack, and a signal may come from a jump to anywhere.

@@ -1,0 +1,37 @@
+//! Picks a few known functions out of large symbol tables.
+
+use object::elf::gnu_hash;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::elf::{Symbol, SymbolTable};
+
+/// Names to look for in every module, prepared once for [`Module::functions_named`](crate::Module::functions_named).
+pub struct NameSet {
+    positions: FxHashMap<Box<[u8]>, usize>,
+    /// As `.gnu.hash` has them, where the lowest bit means something else.
+    hashes: FxHashSet<u32>,
+}
+
+impl NameSet {
+    pub fn new<Name: AsRef<[u8]>>(names: impl IntoIterator<Item = Name>) -> Self {
+        let positions: FxHashMap<Box<[u8]>, _> = names.into_iter().map(|name| name.as_ref().into()).zip(0..).collect();
+        Self { hashes: positions.keys().map(|name| gnu_hash(name) | 1).collect(), positions }
+    }
+
+    /// Exported names are scattered, so reading each one costs a cache miss. Their hashes lie in a row.
+    pub(crate) fn find<'a>(
+        &self,
+        table: SymbolTable<'a>,
+        hashes: Option<(usize, &'a [[u8; 4]])>,
+        bias: u64,
+    ) -> impl Iterator<Item = (usize, Symbol<'a>)> {
+        let (first, hashes) = hashes.unwrap_or_default();
+        let may_match = move |&index: &usize| {
+            hashes.get(index - first).is_none_or(|&hash| self.hashes.contains(&(u32::from_le_bytes(hash) | 1)))
+        };
+        (first..table.len()).filter(may_match).filter_map(move |index| {
+            let symbol = table.get(index, bias).filter(|symbol| symbol.is_function)?;
+            Some((*self.positions.get(symbol.name())?, symbol))
+        })
+    }
+}
