@@ -19,6 +19,8 @@ record! {
         pub address: Option<Address>,
         /// The address as the module's own file counts it.
         pub module_offset: Option<Address>,
+        /// The address as counted from the start of the function, where a log gives no other.
+        pub function_offset: Option<Address>,
         pub build_id: Option<String>,
         /// The text of `line`, so that a finding can be shown where its source is not.
         pub source: Option<String>,

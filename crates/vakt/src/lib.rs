@@ -1,1 +1,3 @@
 //! What the three programs share.
+
+pub mod commands;

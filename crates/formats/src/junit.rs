@@ -1,0 +1,39 @@
+//! JUnit's XML, as Jenkins, GitLab and their kind read it: a test case for each finding.
+
+use crate::markup::Escaped;
+use crate::{Merged, relative};
+use std::io::{self, Write};
+use std::path::Path;
+use vakt_report::{Explainer, Severity, severity};
+
+pub fn write(merged: &Merged, explainer: &mut Explainer, root: &Path, out: &mut dyn Write) -> io::Result<()> {
+    let findings = merged.entries().count();
+    let failures = merged.entries().filter(|entry| severity(&entry.finding) != Severity::Note).count();
+    let totals = format!(r#"name="vakt" tests="{}" failures="{failures}" errors="0""#, findings.max(1));
+    writeln!(
+        out,
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n<testsuite {totals} skipped=\"0\">"
+    )?;
+    // Several readers take a suite with no tests for a failed run.
+    if findings == 0 {
+        writeln!(out, r#"<testcase classname="vakt" name="no findings"/>"#)?;
+    }
+    for finding in merged.entries().map(|entry| &entry.finding) {
+        let place = finding.place();
+        // Readers follow a test from run to run by its name, so the name holds no line or size.
+        let function = place.and_then(|frame| frame.short_function()).unwrap_or_else(|| finding.kind.to_string());
+        let name = format!("{function} ({})", finding.fingerprint_or_computed());
+        write!(out, r#"<testcase classname="vakt.{}" name="{}""#, finding.kind, Escaped(&name))?;
+        if let Some((file, line)) = place.and_then(|frame| frame.file.as_deref().zip(frame.line)) {
+            write!(out, r#" file="{}" line="{line}""#, Escaped(relative(file, root)))?;
+        }
+        let report = explainer.render(finding);
+        let (summary, report) = (Escaped(&finding.summary), Escaped(&report));
+        match severity(finding) {
+            Severity::Note => writeln!(out, ">\n<system-out>{report}</system-out>")?,
+            _ => writeln!(out, ">\n<failure type=\"{}\" message=\"{summary}\">{report}</failure>", finding.kind)?,
+        }
+        writeln!(out, "</testcase>")?;
+    }
+    writeln!(out, "</testsuite>\n</testsuites>")
+}

@@ -1,0 +1,182 @@
+//! Hands each phrase to its report, and releases the reports in the order in which they began.
+
+use crate::lexer::Token;
+use crate::report::{Report, Role};
+use crate::rule::{Action, Family};
+use crate::sieve::{self, Sieve};
+use crate::stream::{Likeness, Writer};
+use crate::{Event, Notice, valgrind};
+use std::collections::VecDeque;
+
+/// When this many reports wait, the oldest is taken to have ended.
+const MAX_WAITING: usize = 256;
+/// A report takes no more of the log than this.
+const MAX_REPORT_BYTES: usize = 1 << 20;
+/// Ticks of silence that end a report which could be whole.
+const TICKS_IF_WHOLE: u32 = 2;
+/// Ticks of silence that end any report. A symbolizer can take many seconds over a large program.
+const TICKS_IF_UNFINISHED: u32 = 60;
+
+pub struct Slot {
+    pub report: Report,
+    pub writer: Writer,
+    /// The number of the phrase that began it.
+    id: u64,
+    /// The report that its writer began before it.
+    follows: Option<u64>,
+    /// The number of its latest phrase.
+    touched: u64,
+    label_repeated: bool,
+    bytes: usize,
+    silent_ticks: u32,
+}
+
+impl Slot {
+    /// Whether it is a headline and nothing more.
+    pub fn is_bare(&self) -> bool {
+        self.touched == self.id
+    }
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    waiting: VecDeque<Slot>,
+    phrases: u64,
+    sieve: Sieve,
+    events: Vec<Event>,
+}
+
+impl Assembler {
+    pub fn read_line(&mut self, tokens: &[Token<'_>]) {
+        let Some(first) = tokens.first() else { return };
+        let mut writer = Writer::from_prefix(first.lead());
+        for (at, token) in tokens.iter().enumerate() {
+            self.phrases += 1;
+            let action = token.rule().action;
+            if let Action::Process = action {
+                writer.pid = valgrind::pid(token);
+                if valgrind::is_prose(token, tokens.get(at + 1)) {
+                    self.read_prose(token, &writer);
+                }
+                continue;
+            }
+            let current = self.best_open(token, &writer);
+            let goes_on = current.is_some_and(|(index, _)| {
+                let report = &self.waiting[index].report;
+                match action {
+                    Action::Begin => report.is_xml && report.title.is_empty() && report.role == Role::Unknown,
+                    Action::BeginUnless(belongs) => belongs(report),
+                    _ => true,
+                }
+            });
+            match (action, current) {
+                (_, Some((index, _))) if goes_on => self.add(index, token, &writer),
+                (Action::Add | Action::AddToAny, _) => {}
+                (Action::AddOrResume, _) => self.begin(Role::Headless, token, &writer, None),
+                _ => self.begin(Role::Error, token, &writer, current),
+            }
+        }
+    }
+
+    /// Reads a line of Valgrind's that is blank or that no rule knows.
+    fn read_prose(&mut self, token: &Token<'_>, writer: &Writer) {
+        let current = self.best_open(token, writer);
+        let is_blank = token.tail().is_empty();
+        match current {
+            Some((index, _)) if is_blank => self.waiting[index].report.is_whole = true,
+            Some((index, _)) if !self.waiting[index].report.is_whole => {
+                valgrind::unknown_detail(&mut self.waiting[index].report, token.tail());
+            }
+            _ if is_blank => {}
+            _ => self.begin(Role::Unknown, token, writer, current),
+        }
+    }
+
+    fn best_open(&self, token: &Token<'_>, writer: &Writer) -> Option<(usize, Likeness)> {
+        let is_shared = matches!(token.rule().action, Action::AddToAny);
+        let open = self.waiting.iter().enumerate();
+        open.filter(|(_, slot)| !slot.report.is_closed && (is_shared || slot.report.family == token.family()))
+            .filter_map(|(index, slot)| Some((index, slot, slot.writer.likeness(writer, slot.label_repeated)?)))
+            .max_by_key(|&(_, slot, likeness)| (likeness, (token.rule().fit)(&slot.report, token), slot.touched))
+            .map(|(index, _, likeness)| (index, likeness))
+    }
+
+    fn add(&mut self, index: usize, token: &Token<'_>, writer: &Writer) {
+        let slot = &mut self.waiting[index];
+        slot.label_repeated |= slot.writer.label == writer.label;
+        slot.touched = self.phrases;
+        slot.silent_ticks = 0;
+        slot.bytes += token.sentence().len();
+        slot.report.is_whole = false;
+        (token.rule().apply)(&mut slot.report, token);
+        slot.report.is_closed |= slot.bytes > MAX_REPORT_BYTES;
+        if slot.report.is_closed {
+            self.release();
+        }
+    }
+
+    fn begin(&mut self, role: Role, token: &Token<'_>, writer: &Writer, before: Option<(usize, Likeness)>) {
+        let mut report = Report { role, ..Report::new(token.family()) };
+        (token.rule().apply)(&mut report, token);
+        let follows = before.map(|(index, likeness)| {
+            let slot = &mut self.waiting[index];
+            // A headline with no process id may be another process's, in the middle of this one's report.
+            let interrupts = writer.pid.is_none()
+                && slot.writer.pid.is_some()
+                && slot.report.family == Family::Sanitizer
+                && slot.report.role != Role::LeakHeadline;
+            let same_pid = writer.pid.is_some() && writer.pid == slot.writer.pid;
+            slot.report.is_closed =
+                (likeness >= Likeness::SameLabel || (same_pid && !slot.label_repeated)) && !interrupts;
+            slot.id
+        });
+        let id = self.phrases;
+        let writer = writer.clone();
+        let slot = Slot { report, writer, id, follows, touched: id, label_repeated: false, bytes: 0, silent_ticks: 0 };
+        self.waiting.push_back(slot);
+        self.release();
+    }
+
+    fn release(&mut self) {
+        while let Some(first) = self.waiting.front() {
+            let next = self.waiting.iter().position(|slot| slot.follows == Some(first.id));
+            let is_dying = |slot: &Slot| slot.report.role == Role::Death && !slot.report.is_closed;
+            let must_wait = !first.report.is_closed || next.is_some_and(|next| is_dying(&self.waiting[next]));
+            if must_wait && self.waiting.len() <= MAX_WAITING {
+                return;
+            }
+            let death = next.filter(|&next| sieve::died_of(&self.waiting[next].report, &first.report));
+            let death = death.and_then(|next| self.waiting.remove(next)).map(|slot| slot.report);
+            let Some(first) = self.waiting.pop_front() else { return };
+            // A headline that breaks off before its title is a stump of whatever comes next.
+            let is_stump = first.report.title.is_empty() && first.is_bare();
+            let next =
+                self.waiting.iter().find(|slot| is_stump || slot.follows == Some(first.id)).map(|slot| &slot.report);
+            self.events.extend(self.sieve.pass(first, death, next));
+        }
+    }
+
+    pub fn tick(&mut self) {
+        for slot in &mut self.waiting {
+            slot.silent_ticks += 1;
+            let patience = if slot.report.is_whole { TICKS_IF_WHOLE } else { TICKS_IF_UNFINISHED };
+            slot.report.is_closed |= slot.silent_ticks >= patience;
+        }
+        self.release();
+    }
+
+    pub fn finish(&mut self) {
+        for slot in &mut self.waiting {
+            slot.report.is_closed = true;
+        }
+        self.release();
+    }
+
+    pub fn notify(&mut self, notice: Notice) {
+        self.events.push(Event::Notice(notice));
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+}

@@ -1,0 +1,118 @@
+//! Reads findings from other tools' logs, as people paste them.
+//!
+//! Pasting damages the lines of a log: it adds prefixes, joins them, and mixes them with others. The phrases survive.
+//! So no reader here matches whole lines. Each tool has a table of phrases, one automaton finds them all anywhere in
+//! the text, and each phrase goes to the open report that it fits best:
+//!
+//! bytes -> `lines` -> `clean` -> `lexer` -> `assemble` -> `sieve` -> findings
+#![forbid(unsafe_code)]
+
+mod assemble;
+mod clean;
+mod evidence;
+mod kernel;
+mod lexer;
+mod lines;
+mod report;
+mod rule;
+mod sanitizer;
+mod sieve;
+mod stream;
+mod valgrind;
+
+use assemble::Assembler;
+use lexer::Lexer;
+use lines::{Lines, MAX_LINE, Piece};
+use std::fmt;
+use vakt_finding::Finding;
+
+/// What a log holds, in the order in which it begins.
+#[derive(Debug, PartialEq)]
+pub enum Event {
+    /// It has no `summary` yet: that is the explainer's to write.
+    Finding(Box<Finding>),
+    Notice(Notice),
+}
+
+/// Something that the person who reads the findings should know about the log.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The line with this number is the first to be longer than the limit.
+    LongLine(u64),
+    /// The line with this number is the first to hold bytes that are not text.
+    NotText(u64),
+    /// The checker itself failed, in these words.
+    ToolFailed(String),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LongLine(line) => {
+                write!(f, "line {line} is longer than {} MiB; such lines are read in pieces", MAX_LINE >> 20)
+            }
+            Self::NotText(line) => write!(f, "line {line} holds bytes that are not text; the text among them is read"),
+            Self::ToolFailed(words) => write!(f, "the checker itself failed, so it may have missed errors: {words}"),
+        }
+    }
+}
+
+/// Turns the bytes of a log into events, in bounded memory.
+#[derive(Default)]
+pub struct Reader {
+    lines: Lines,
+    parser: Parser,
+}
+
+impl Reader {
+    /// Reads the next bytes. The log may be divided anywhere.
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Event> {
+        self.lines.feed(bytes, |piece| self.parser.read(piece));
+        self.parser.assembler.take_events()
+    }
+
+    /// Call once a second on a live log. It releases reports that have no closing line and have stopped growing.
+    pub fn tick(&mut self) -> Vec<Event> {
+        self.parser.assembler.tick();
+        self.parser.assembler.take_events()
+    }
+
+    /// Ends the log.
+    pub fn finish(mut self) -> Vec<Event> {
+        self.lines.finish(|piece| self.parser.read(piece));
+        self.parser.assembler.finish();
+        self.parser.assembler.take_events()
+    }
+}
+
+#[derive(Default)]
+struct Parser {
+    lexer: Lexer,
+    assembler: Assembler,
+    /// The end of a long line's last piece, which may be the start of a phrase.
+    held_back: String,
+    seen_long_line: bool,
+    seen_junk: bool,
+}
+
+impl Parser {
+    fn read(&mut self, piece: Piece<'_>) {
+        let text = String::from_utf8_lossy(piece.bytes);
+        if !self.seen_junk && clean::is_junk(&text) {
+            self.seen_junk = true;
+            self.assembler.notify(Notice::NotText(piece.line));
+        }
+        if piece.unfinished && !std::mem::replace(&mut self.seen_long_line, true) {
+            self.assembler.notify(Notice::LongLine(piece.line));
+        }
+        let mut text = clean::clean(&text);
+        if !self.held_back.is_empty() {
+            text = (std::mem::take(&mut self.held_back) + &text).into();
+        }
+        let cut = if piece.unfinished { self.lexer.safe_cut(&text) } else { text.len() };
+        self.held_back.push_str(&text[cut..]);
+        for line in text[..cut].split('\n') {
+            self.assembler.read_line(&self.lexer.tokens(line));
+        }
+    }
+}

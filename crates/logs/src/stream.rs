@@ -1,0 +1,43 @@
+//! Tells whose line a line is, when several processes share a log.
+
+/// Who wrote a line, as far as the line says.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Writer {
+    pub pid: Option<u32>,
+    /// The words of the line's prefix that are no time stamp, each followed by a space: `api-1 | `.
+    pub label: String,
+}
+
+/// How likely two lines are to have one writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likeness {
+    Possible,
+    LongerLabel,
+    SameLabel,
+    SameProcess,
+}
+
+impl Writer {
+    pub fn from_prefix(prefix: &str) -> Self {
+        let is_time = |word: &str| {
+            word.as_bytes().windows(3).any(|w| w[0].is_ascii_digit() && b":.".contains(&w[1]) && w[2].is_ascii_digit())
+        };
+        let words = prefix.split([' ', '[', ']', '"']).filter(|word| !word.is_empty() && !is_time(word));
+        Self { pid: None, label: words.flat_map(|word| [word, " "]).collect() }
+    }
+
+    /// Compares the writer of a report's first line with that of a later line. Until a label has been `repeated`, it
+    /// may be a line number, or output that lacked its newline.
+    pub fn likeness(&self, later: &Self, repeated: bool) -> Option<Likeness> {
+        let unlabelled = self.label.is_empty() || later.label.is_empty();
+        let same_process = self.pid.zip(later.pid).map(|(first, second)| first == second);
+        match same_process {
+            Some(false) => None,
+            Some(true) if self.label == later.label => Some(Likeness::SameProcess),
+            _ if self.label == later.label => Some(Likeness::SameLabel),
+            _ if !unlabelled && later.label.starts_with(&self.label) => Some(Likeness::LongerLabel),
+            // The processes of two containers often have one number.
+            _ => (unlabelled || !repeated).then_some(Likeness::Possible),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! `vakt explain` and `vakt report`, which run no program.
+
+mod binary;
+mod explain;
+mod report;
+
+use clap::{ArgMatches, Command};
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+/// The status when the command line, the input or the output failed.
+const FAILED: u8 = 2;
+
+/// Runs the subcommand that `args[1]` names and returns its exit status, or returns `None` if it names none.
+pub fn run(args: &[OsString]) -> Option<u8> {
+    type Run = fn(&ArgMatches) -> Result<u8, String>;
+    let (command, run): (Command, Run) = match args.get(1)?.to_str()? {
+        "explain" => (explain::command(), explain::run),
+        "report" => (report::command(), report::run),
+        _ => return None,
+    };
+    let command = command.no_binary_name(true).args_override_self(true);
+    Some(match command.try_get_matches_from(&args[2..]) {
+        Ok(matches) => run(&matches).unwrap_or_else(|problem| {
+            warn(problem);
+            FAILED
+        }),
+        Err(usage) => {
+            _ = usage.print();
+            if usage.use_stderr() { FAILED } else { 0 }
+        }
+    })
+}
+
+/// Writes a line to standard error. It may hold a path or a piece of a log, so escapes are spelled out.
+fn warn(message: impl Display) {
+    _ = writeln!(io::stderr(), "vakt: {}", vakt_report::printable(&message.to_string()));
+}
+
+fn stdout_has_colour() -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    io::stdout().is_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn current_folder() -> PathBuf {
+    std::env::current_dir().unwrap_or_default()
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn ignore_closed_pipe(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
