@@ -23,6 +23,10 @@ choices! {
 
     ReportStyle { Explained = "explained", Classic = "classic" }
 
+    Color { Auto = "auto", Yes = "yes" | "always", No = "no" | "never" }
+
+    ShowErrorList { No = "no", Yes = "yes", All = "all" }
+
     GenSuppressions { No = "no", Yes = "yes", All = "all" }
 
     TrackFds { No = "no", Yes = "yes", All = "all", Bad = "bad" }

@@ -27,4 +27,4 @@ pub use help::{help, manual};
 pub use parse::Error;
 pub use sources::{Environment, Invocation};
 pub use table::Options;
-pub use value::{Choice, ErrorMarkers, Patterns, Set};
+pub use value::{Choice, ErrorMarkers, Patterns, Set, closest, wildcard_match};

@@ -31,7 +31,7 @@ impl Environment {
         }
     }
 
-    pub(crate) fn variable(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+    pub fn variable(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
         self.variables.iter().find(|(key, _)| key == name.as_ref()).map(|(_, value)| &**value)
     }
 }

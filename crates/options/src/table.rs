@@ -40,6 +40,8 @@ options! {
         /// `classic` has the prefix, headlines and summaries that other programs parse. It is the default under the
         /// name `valgrind`, and when the log goes to a file, descriptor or socket.
         "report-style" report_style: ReportStyle = "explained";
+        /// Colour the explained style. `auto` does so on a terminal, unless `NO_COLOR` is set.
+        "color" color: Color = "auto";
         /// Write the log to this file, in place of standard error.
         "log-file" log_file: Option<FilePattern> = "", then |o| (o.log_fd, o.log_socket) = (None, None);
         /// Write the log to this open descriptor.
@@ -58,6 +60,12 @@ options! {
         "xml-fd" xml_fd: Option<i32> = "", in 0..=0x7fff_ffff, then |o| (o.xml_file, o.xml_socket) = (None, None);
         /// Send the XML over TCP.
         "xml-socket" xml_socket: Option<SocketAddr> = "", then |o| (o.xml_file, o.xml_fd) = (None, None);
+        /// Put this text into the XML, as `usercomment`.
+        "xml-user-comment" xml_user_comment: Option<String> = "";
+        /// In the classic style, show each source path from just after this text; if it is empty, the whole path.
+        "fullpath-after" fullpath_after: Vec<String> = "";
+        /// Go on below `main` in stacks.
+        "show-below-main" show_below_main: bool = "no";
         /// Show C++ and Rust names as the source spells them.
         "demangle" demangle: bool = "yes";
         /// The most frames that a stack holds.
@@ -73,6 +81,8 @@ options! {
         "error-limit" error_limit: bool = "yes";
         /// Print these lines before and after each finding.
         "error-markers" error_markers: ErrorMarkers = "";
+        /// At exit, list the findings again with their counts, and the suppressions used. `all` lists hidden ones too.
+        "show-error-list" show_error_list: ShowErrorList = "no";
         /// Hide the findings that this suppression file describes. May be repeated.
         "suppressions" suppressions: Vec<PathBuf> = "";
         /// Use the built-in suppressions.

@@ -42,7 +42,7 @@ pub(crate) trait Value: Sized {
 }
 
 /// The candidate that `word` is most likely a slip for.
-pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const LONGEST_WORD: usize = 64;
     let word = Some(word).filter(|word| word.len() <= LONGEST_WORD)?.to_lowercase();
     let scored = candidates.into_iter().map(|name| (strsim::damerau_levenshtein(&word, &name.to_lowercase()), name));
@@ -359,7 +359,8 @@ impl Patterns {
     }
 }
 
-fn wildcard_match(pattern: &[u8], text: &[u8]) -> bool {
+/// Whether `pattern`, in which `*` stands for any bytes and `?` for any one, matches the whole of `text`.
+pub fn wildcard_match(pattern: &[u8], text: &[u8]) -> bool {
     let (mut in_pattern, mut in_text) = (0, 0);
     // Only the latest star ever needs to take more.
     let mut star = None;

@@ -1,11 +1,27 @@
 //! Turns evidence into findings, and findings into words.
 //!
-//! [`Explainer`] renders any finding, whether a tool made it or it was read from a log.
+//! [`Session`] is the one door through which a running tool reports: it takes raw [`Evidence`], and writes the log,
+//! the JSON and the XML. [`Explainer`] renders any finding, whether a tool made it or it was read from a log.
 #![forbid(unsafe_code)]
 
+mod baseline;
+mod classic;
+mod evidence;
 mod explain;
+mod session;
 mod source;
+mod suppress;
 mod text;
+mod xml;
 
+pub use baseline::Baseline;
+pub use evidence::{Block, Evidence, FatalSignal, HeapUsage, LeakRecord, Machine, Origin, Parameter, Problem};
 pub use explain::{Explainer, Severity, Style, picture, severity, summary};
+pub use session::{Amount, Destination, ForkGuard, LeakTotals, Open, Outcome, Reported, Session, Setup};
 pub use text::printable;
+pub use vakt_finding as finding;
+
+/// Why reporting cannot start. The text is one line that names the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);

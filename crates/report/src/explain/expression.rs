@@ -155,9 +155,8 @@ impl<'a> Line<'a> {
             return self.nearest(uses.map(|at| (at, self.operand_end(at))));
         }
         let mut calls = self.chains();
-        calls.retain(|chain| chain.callee.is_some());
-        // A cast before the call makes a longer chain with the same callee.
-        let named = calls.iter().rev().filter(|chain| chain.callee.map(|at| self.at(at)) == name);
+        calls.retain(|chain| chain.callee.is_some() && !self.is_cast(chain.first));
+        let named = calls.iter().filter(|chain| chain.callee.map(|at| self.at(at)) == name);
         self.nearest(named.map(|chain| (chain.first, chain.last))).or_else(|| {
             let chain = match (self.cursor, &calls[..]) {
                 (Some(cursor), _) => calls.iter().rfind(|chain| chain.contains(cursor))?,
@@ -243,8 +242,7 @@ impl<'a> Line<'a> {
         if self.at(start) == "(" {
             chain.last = self.closing(start);
             chain.dereferences += usize::from(self.at(start + 1) == "*");
-            // A cast.
-            chain.last += usize::from(self.is_name(chain.last + 1));
+            chain.last += usize::from(self.is_cast(start));
         }
         loop {
             let next = chain.last + 1;
@@ -265,6 +263,10 @@ impl<'a> Line<'a> {
             chain.dereferences += 1;
         }
         chain
+    }
+
+    fn is_cast(&self, open: usize) -> bool {
+        self.at(open) == "(" && self.is_name(self.closing(open) + 1)
     }
 
     fn is_unary(&self, star: usize) -> bool {

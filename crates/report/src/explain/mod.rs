@@ -16,6 +16,9 @@ mod subject;
 mod summary;
 mod undefined_behavior;
 
+pub(crate) use signal::describe as describe_signal;
+pub(crate) use summary::amount;
+
 use crate::source::Sources;
 use page::Page;
 use std::collections::HashSet;

@@ -26,14 +26,14 @@ pub(super) fn code(finding: &Finding) -> Option<&str> {
 }
 
 /// `SIGSEGV (a segmentation fault)`
-fn describe(signal: &Signal) -> String {
+pub(crate) fn describe(signal: &Signal) -> String {
     match MEANINGS.iter().find(|(name, _)| *name == signal.name) {
         Some((name, meaning)) => format!("{name} ({meaning})"),
         None => signal.name.clone(),
     }
 }
 
-pub(crate) fn stopped_by(signal: &Signal) -> String {
+pub(super) fn stopped_by(signal: &Signal) -> String {
     format!("The program was stopped here by {}.", describe(signal))
 }
 

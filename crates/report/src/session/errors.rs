@@ -1,0 +1,195 @@
+//! The way of one error: repeat, suppression, baseline, report.
+
+use super::contexts::{Context, Fate, KEY_FRAMES};
+use super::names::Detail;
+use super::{Reported, State, resolve};
+use crate::classic::Rank;
+use crate::{Evidence, FatalSignal, Problem};
+use vakt_finding::{Finding, Frame, Kind, Signal};
+use vakt_options::{Choice, Personality, ReportStyle, ShowErrorList};
+
+/// Past this many different errors, `--error-limit` only counts.
+const ERROR_LIMIT: u64 = 1000;
+
+pub(super) struct Latest {
+    context: usize,
+    pc: Option<u64>,
+    /// A compiled check calls its handler from beside the instruction that then faults, so their lines are compared.
+    checked_line: Option<(String, u32)>,
+}
+
+impl State {
+    pub(super) fn count_repeat(&mut self, problem: &Problem, stack: &[u64], thread: u32) -> Result<usize, usize> {
+        let context = self.contexts.find(problem, stack)?;
+        self.contexts.repeat(context);
+        if self
+            .latest
+            .get(&thread)
+            .is_none_or(|latest| latest.context != context || latest.pc != stack.first().copied())
+        {
+            self.latest.insert(thread, Latest { context, pc: stack.first().copied(), checked_line: None });
+        }
+        Ok(context)
+    }
+
+    pub(super) fn report(&mut self, evidence: &Evidence) -> Reported {
+        let known = self.contexts.all.len();
+        let context = match self.count_repeat(&evidence.problem, evidence.stack, evidence.thread) {
+            Ok(context) => context,
+            Err(compared) => self.first_time(evidence, compared),
+        };
+        let is_error = self.contexts.all[context].fate == Fate::Error;
+        Reported { is_error, is_new: context >= known, exit_now: self.exit_on_first_error() }
+    }
+
+    fn exit_on_first_error(&mut self) -> Option<i32> {
+        if !self.options.exit_on_first_error || self.contexts.errors == 0 {
+            return None;
+        }
+        if !self.has_finished {
+            self.printer.message("Exit program on first error (--exit-on-first-error=yes)");
+        }
+        self.finish().exit_code
+    }
+
+    fn first_time(&mut self, evidence: &Evidence, compared: usize) -> usize {
+        let mut finding = resolve::facts(evidence);
+        let context = match self.suppression_for(&finding, evidence.stack, true) {
+            Some(entry) => self.add_suppressed(entry, &mut finding, evidence),
+            None if self.options.error_limit && self.contexts.distinct_errors >= ERROR_LIMIT => {
+                if self.contexts.distinct_errors == ERROR_LIMIT {
+                    self.printer.message(
+                        "More than 1000 different errors: the rest are only counted. --error-limit=no shows them all.",
+                    );
+                }
+                self.contexts.add(Context::new(Fate::Error))
+            }
+            None => {
+                self.resolve(&mut finding, evidence);
+                self.add(&finding, Fate::Error, Rank::default())
+            }
+        };
+        let wanted = match self.options.personality {
+            Personality::Valgrind => None,
+            Personality::Vakt => self.names.name(evidence.stack, Detail::Functions).depth_of_own_code(),
+        };
+        self.contexts.remember(&evidence.problem, evidence.stack, compared, wanted.unwrap_or(KEY_FRAMES), context);
+        let is_check = matches!(finding.kind, Kind::NullDereference | Kind::UndefinedBehavior);
+        let checked_line = line_of(&finding).filter(|_| is_check);
+        self.latest.insert(evidence.thread, Latest { context, pc: evidence.stack.first().copied(), checked_line });
+        context
+    }
+
+    /// The entry that hides the finding. Lines and inlined frames are consulted only if `may_open_dwarf`.
+    pub(super) fn suppression_for(&mut self, facts: &Finding, stack: &[u64], may_open_dwarf: bool) -> Option<usize> {
+        let mut by_detail = |detail| {
+            let named = self.names.name(stack, detail);
+            let calls = named.calls();
+            let finding =
+                Finding { stack: calls.iter().take(1).map(|call| call.frame.clone()).collect(), ..facts.clone() };
+            self.suppressions.find(&self.suppressions.candidates(&finding), &calls)
+        };
+        by_detail(Detail::Functions).or_else(|| may_open_dwarf.then(|| by_detail(Detail::Lines))?)
+    }
+
+    fn add_suppressed(&mut self, entry: usize, finding: &mut Finding, evidence: &Evidence) -> usize {
+        let mut context = Context::new(Fate::Suppressed(entry));
+        if self.options.show_error_list == ShowErrorList::All {
+            self.resolve(finding, evidence);
+            context.listing = self.printer.report_lines(finding, Rank::default());
+        }
+        self.contexts.add(context)
+    }
+
+    fn resolve(&mut self, finding: &mut Finding, evidence: &Evidence) {
+        resolve::add_stacks(finding, evidence, &mut self.names);
+        self.lacked_origin |= finding.kind == Kind::UninitializedValue && finding.origin.is_empty();
+        self.complete(finding);
+    }
+
+    pub(super) fn complete(&mut self, finding: &mut Finding) {
+        finding.tool.get_or_insert_with(|| self.options.tool.name().to_owned());
+        finding.pid = Some(self.printer.pid);
+        self.printer.explainer.complete(finding);
+    }
+
+    /// Shows a complete finding, unless the baseline has it or it would read the same as an earlier one.
+    pub(super) fn add(&mut self, finding: &Finding, fate: Fate, rank: Rank) -> usize {
+        if self.baseline.contains(finding) {
+            return self.contexts.add(Context::new(Fate::InBaseline));
+        }
+        let telling = self.telling(finding).filter(|_| finding.leak.is_none() && finding.signal.is_none());
+        if let Some(&context) = telling.as_ref().and_then(|telling| self.contexts.by_telling.get(telling)) {
+            self.contexts.repeat(context);
+            return context;
+        }
+        let listing = self.printer.finding(self.contexts.all.len(), finding, rank);
+        let listing = if self.options.show_error_list == ShowErrorList::No { Vec::new() } else { listing };
+        let context = self.contexts.add(Context {
+            is_shown: true,
+            fingerprint: finding.fingerprint.clone(),
+            listing,
+            ..Context::new(fate)
+        });
+        self.contexts.by_telling.extend(telling.map(|telling| (telling, context)));
+        context
+    }
+
+    /// What a reader would take for one bug: an unrolled loop, a struct copied in pieces, a value that `printf` tests
+    /// five times. The classic style keeps these apart, because its readers count them as Valgrind does.
+    pub(super) fn telling(&self, finding: &Finding) -> Option<String> {
+        let lines = |stack: &[Frame], depth| {
+            let mut lines: Vec<_> = stack.iter().filter(|frame| frame.is_own()).map(|frame| frame.line).collect();
+            lines.dedup();
+            lines.truncate(depth);
+            lines
+        };
+        let column = finding
+            .place()
+            .filter(|frame| frame.line.is_some() && self.options.report_style == ReportStyle::Explained)?
+            .column;
+        Some(format!("{:?}", (&finding.fingerprint, column, lines(&finding.stack, 3), lines(&finding.allocated, 1))))
+    }
+
+    pub(super) fn fatal(&mut self, evidence: &Evidence, raw: FatalSignal) {
+        let signal = resolve::signal(raw);
+        if !resolve::is_crash(&signal) {
+            let mut finding = resolve::facts(evidence);
+            if self.printer.tells_of_any_signal() {
+                resolve::add_stacks(&mut finding, evidence, &mut self.names);
+            }
+            return self.printer.ended_by(&finding, &signal, raw.code);
+        }
+        let mut finding = resolve::facts(evidence);
+        resolve::classify_fault(&mut finding, &signal, evidence);
+        finding.signal = Some(signal.clone());
+        self.resolve(&mut finding, evidence);
+        let earlier = self.error_at_same_operation(evidence, &finding, &signal);
+        let is_told = earlier.is_none() && self.add_fatal(&finding, evidence);
+        let fingerprint = earlier.and_then(|context| self.contexts.all[context].fingerprint.as_deref());
+        self.printer.crashed(&finding, &signal, raw.code, is_told, fingerprint);
+    }
+
+    fn error_at_same_operation(&self, evidence: &Evidence, finding: &Finding, signal: &Signal) -> Option<usize> {
+        let latest = self.latest.get(&evidence.thread).filter(|latest| self.contexts.all[latest.context].is_shown)?;
+        let same_line =
+            latest.checked_line.is_some() && latest.checked_line == line_of(finding) && signal.name != "SIGABRT";
+        (latest.pc == evidence.stack.first().copied() || same_line).then_some(latest.context)
+    }
+
+    /// Whether the finding was shown.
+    fn add_fatal(&mut self, finding: &Finding, evidence: &Evidence) -> bool {
+        // For Valgrind, a signal is not itself an error.
+        let is_error = finding.kind != Kind::FatalSignal || self.options.personality == Personality::Vakt;
+        let context = match self.suppression_for(finding, evidence.stack, true) {
+            Some(entry) => self.contexts.add(Context::new(Fate::Suppressed(entry))),
+            None => self.add(finding, if is_error { Fate::Error } else { Fate::Remark }, Rank::default()),
+        };
+        self.contexts.all[context].is_shown
+    }
+}
+
+fn line_of(finding: &Finding) -> Option<(String, u32)> {
+    let frame = finding.place()?;
+    frame.file.clone().zip(frame.line)
+}

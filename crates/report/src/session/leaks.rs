@@ -1,0 +1,207 @@
+//! The records of a leak search: merged, suppressed, counted and shown.
+
+use super::State;
+use super::contexts::{Context, Fate};
+use crate::LeakRecord;
+use crate::classic::{self, Rank};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::hash::Hash;
+use vakt_finding::{Finding, Kind, Leak, LeakClass};
+use vakt_options::{LeakCheck, LeakKind, LeakResolution, Set};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub bytes: u64,
+    pub blocks: u64,
+}
+
+impl Amount {
+    fn add(&mut self, record: &LeakRecord) {
+        self.bytes += record.bytes;
+        self.blocks += record.blocks;
+    }
+}
+
+/// What one search found. With `--quiet` and nothing to show, no suppression is tried.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LeakTotals {
+    by_class: [Amount; 4],
+    /// By a suppression or the baseline.
+    pub suppressed: Amount,
+}
+
+impl LeakTotals {
+    pub fn of(&self, class: LeakClass) -> Amount {
+        self.by_class[class as usize]
+    }
+}
+
+fn has(kinds: Set<LeakKind>, class: LeakClass) -> bool {
+    kinds.contains(match class {
+        LeakClass::Definite => LeakKind::Definite,
+        LeakClass::Indirect => LeakKind::Indirect,
+        LeakClass::Possible => LeakKind::Possible,
+        LeakClass::Reachable => LeakKind::Reachable,
+    })
+}
+
+struct Found<'a> {
+    record: LeakRecord<'a>,
+    rank: Rank,
+    finding: Finding,
+}
+
+impl State {
+    pub(super) fn shows(&self, class: LeakClass) -> bool {
+        self.options.leak_check == LeakCheck::Full && has(self.options.show_leak_kinds, class)
+    }
+
+    fn counts(&self, class: LeakClass) -> bool {
+        self.options.leak_check == LeakCheck::Full && has(self.options.errors_for_leak_kinds, class)
+    }
+
+    pub(super) fn leaks(&mut self, records: &[LeakRecord]) -> LeakTotals {
+        self.suppressions.entries.iter_mut().for_each(|entry| (entry.bytes, entry.blocks) = (0, 0));
+        let depth = match self.options.leak_resolution {
+            LeakResolution::Low => 2,
+            LeakResolution::Med => 4,
+            LeakResolution::High => usize::MAX,
+        };
+        let mut records = merge(
+            records.iter().copied(),
+            |record| Some((record.class, &record.stack[..depth.min(record.stack.len())])),
+            add,
+        );
+        records.sort_by_key(|record| (record.bytes + record.indirect_bytes, record.blocks));
+
+        let mut totals = LeakTotals::default();
+        let mut found = Vec::new();
+        for (at, record) in records.iter().enumerate() {
+            match self.screen(record) {
+                Screened::Hidden => totals.suppressed.add(record),
+                Screened::Kept(finding) => {
+                    totals.by_class[record.class as usize].add(record);
+                    let rank = Rank { number: at + 1, of: records.len() };
+                    found.extend(finding.map(|finding| Found { record: *record, rank, finding: *finding }));
+                }
+            }
+        }
+        if !self.printer.is_classic() {
+            found = self.arrange_for_reading(found);
+        }
+        for Found { record, rank, finding } in found {
+            let fate = if self.counts(record.class) { Fate::Error } else { Fate::Remark };
+            match self.shows(record.class) {
+                true => self.add(&finding, fate, rank),
+                false => self.contexts.add(Context::new(fate)),
+            };
+        }
+        self.leak_summary(&totals);
+        self.leak_totals = Some(totals);
+        totals
+    }
+
+    fn screen(&mut self, record: &LeakRecord) -> Screened {
+        let matters = self.shows(record.class) || self.counts(record.class);
+        if !matters && self.options.quiet {
+            return Screened::Kept(None);
+        }
+        let mut finding = Finding { leak: Some(leak(record)), ..Finding::new(Kind::Leak) };
+        if let Some(entry) = self.suppression_for(&finding, record.stack, matters) {
+            let suppression = &mut self.suppressions.entries[entry];
+            (suppression.bytes, suppression.blocks) =
+                (suppression.bytes + record.bytes, suppression.blocks + record.blocks);
+            // What a runtime keeps on purpose never was an error.
+            match self.counts(record.class) && !self.suppressions.is_built_in(entry) {
+                true => _ = self.contexts.add(Context::new(Fate::Suppressed(entry))),
+                false => self.suppressions.entries[entry].uses += 1,
+            }
+            return Screened::Hidden;
+        }
+        if !matters {
+            return Screened::Kept(None);
+        }
+        finding.stack = self.names.frames(record.stack);
+        finding.leak = Some(Leak { owner: self.names.frames(record.owner), ..leak(record) });
+        self.complete(&mut finding);
+        if self.baseline.contains(&finding) {
+            self.contexts.add(Context::new(Fate::InBaseline));
+            return Screened::Hidden;
+        }
+        Screened::Kept(Some(Box::new(finding)))
+    }
+
+    /// Records that would read the same become one. The worst come first, and what a lost block owned follows it.
+    fn arrange_for_reading<'a>(&mut self, found: Vec<Found<'a>>) -> Vec<Found<'a>> {
+        let mut found =
+            merge(found, |found| self.telling(&found.finding), |into, other| add(&mut into.record, other.record));
+        for Found { record, finding, .. } in &mut found {
+            let owner = finding.leak.take().map(|leak| leak.owner).unwrap_or_default();
+            finding.leak = Some(Leak { owner, ..leak(record) });
+            finding.summary = crate::summary(finding);
+        }
+        found.sort_by_key(|Found { record, .. }| (record.class, Reverse(record.bytes + record.indirect_bytes)));
+        let owners = found.iter().enumerate().filter(|(_, found)| found.record.class == LeakClass::Definite);
+        let owners: FxHashMap<&[u64], usize> = owners.map(|(at, found)| (found.record.stack, at)).collect();
+        let mut placed: Vec<_> = found.into_iter().enumerate().collect();
+        placed.sort_by_key(|(at, found)| owners.get(found.record.owner).copied().unwrap_or(*at));
+        placed.into_iter().map(|(_, found)| found).collect()
+    }
+
+    /// In the explained style, the totals wait for the closing lines.
+    fn leak_summary(&mut self, totals: &LeakTotals) {
+        let unlisted = |class| totals.of(class).blocks > 0 && !self.shows(class);
+        let advice: &[&str] = match self.options.leak_check {
+            LeakCheck::Full if unlisted(LeakClass::Reachable) => {
+                &["Reachable blocks are not listed. To see them, rerun with: --leak-check=full --show-leak-kinds=all"]
+            }
+            LeakCheck::Summary if LeakClass::ALL.into_iter().any(unlisted) => {
+                &["Rerun with --leak-check=full to see details of leaked memory"]
+            }
+            _ => &[],
+        };
+        self.printer.classic_summary(&classic::leak_summary(totals, advice));
+    }
+}
+
+enum Screened {
+    Hidden,
+    /// With its finding, if it is to be shown or counted.
+    Kept(Option<Box<Finding>>),
+}
+
+fn leak(record: &LeakRecord) -> Leak {
+    let indirect_bytes = (record.indirect_bytes > 0).then_some(record.indirect_bytes);
+    Leak {
+        class: record.class,
+        bytes: Some(record.bytes),
+        blocks: Some(record.blocks),
+        indirect_bytes,
+        ..Leak::default()
+    }
+}
+
+fn add(into: &mut LeakRecord, other: LeakRecord) {
+    into.bytes += other.bytes;
+    into.blocks += other.blocks;
+    into.indirect_bytes += other.indirect_bytes;
+}
+
+/// Folds each item into the first one that has the same key.
+fn merge<T, K: Hash + Eq>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> Option<K>,
+    fold: impl Fn(&mut T, T),
+) -> Vec<T> {
+    let mut places = FxHashMap::default();
+    let mut merged = Vec::new();
+    for item in items {
+        let place = key(&item).map_or(merged.len(), |key| *places.entry(key).or_insert(merged.len()));
+        match merged.get_mut(place) {
+            Some(first) => fold(first, item),
+            None => merged.push(item),
+        }
+    }
+    merged
+}

@@ -1,0 +1,193 @@
+//! The one door through which a running tool reports.
+
+mod closing;
+mod contexts;
+mod errors;
+mod leaks;
+mod names;
+mod outputs;
+mod printer;
+mod resolve;
+
+pub use leaks::{Amount, LeakTotals};
+pub use outputs::{Destination, Open};
+
+use crate::suppress::Suppressions;
+use crate::{Baseline, Error, Evidence, FatalSignal, HeapUsage, LeakRecord, Problem};
+use contexts::Contexts;
+use names::Names;
+use printer::Printer;
+use rustc_hash::FxHashMap;
+use std::ffi::OsString;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use vakt_options::{Environment, Options};
+use vakt_symbols::Modules;
+
+pub struct Setup<'a> {
+    pub options: &'a Options,
+    pub environment: &'a Environment,
+    pub modules: Arc<Modules>,
+    /// The program and its arguments.
+    pub command: &'a [OsString],
+    pub open: Open,
+    pub stderr_is_terminal: bool,
+    /// A checked process started this one with `exec`, so a log file that exists is added to, not emptied.
+    pub continues_log: bool,
+}
+
+/// What became of one report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reported {
+    /// It counts as an error: no suppression or baseline hides it.
+    pub is_error: bool,
+    pub is_new: bool,
+    /// `--exit-on-first-error`: the outputs are closed off, and the caller must now exit with this status.
+    pub exit_now: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    /// Repeats included.
+    pub errors: u64,
+    /// What `--error-exitcode` puts in place of the program's status.
+    pub exit_code: Option<i32>,
+    /// A write failed, which has been said on standard error.
+    pub lost_output: bool,
+}
+
+/// Reports for one process. Call [`begin`](Self::begin), then [`report`](Self::report) from any thread; at the end
+/// [`fatal`](Self::fatal) if a signal ends the program, [`heap_summary`](Self::heap_summary),
+/// [`leaks`](Self::leaks) and [`finish`](Self::finish), in that order.
+///
+/// Nothing is symbolized until there is something to report.
+pub struct Session {
+    stack_depth: usize,
+    state: Mutex<State>,
+}
+
+struct State {
+    options: Arc<Options>,
+    printer: Printer,
+    names: Names,
+    contexts: Contexts,
+    suppressions: Suppressions,
+    baseline: Baseline,
+    /// Each thread's latest error, to which a fatal signal may belong.
+    latest: FxHashMap<u32, errors::Latest>,
+    leak_totals: Option<LeakTotals>,
+    lacked_origin: bool,
+    has_finished: bool,
+}
+
+/// Holds the session's lock. Take it before that of the modules, and drop it in both parent and child.
+pub struct ForkGuard<'a> {
+    _state: MutexGuard<'a, State>,
+}
+
+impl Session {
+    /// Reads the suppressions and the baseline, and opens the outputs.
+    pub fn new(setup: Setup) -> Result<Self, Error> {
+        let options = Arc::new(setup.options.clone());
+        let state = State {
+            suppressions: Suppressions::load(&options)?,
+            baseline: options.baseline.as_deref().map(Baseline::read).transpose()?.unwrap_or_default(),
+            names: Names::new(setup.modules.clone(), options.num_callers, options.show_below_main),
+            printer: Printer::new(setup, options.clone())?,
+            contexts: Contexts::default(),
+            latest: FxHashMap::default(),
+            leak_totals: None,
+            lacked_origin: false,
+            has_finished: false,
+            options,
+        };
+        Ok(Self { stack_depth: state.options.num_callers, state: Mutex::new(state) })
+    }
+
+    /// How many frames a stack should have. More do no harm, and help suppressions.
+    pub fn stack_depth(&self) -> usize {
+        self.stack_depth
+    }
+
+    /// Writes the opening lines.
+    pub fn begin(&self) {
+        let mut state = self.lock();
+        state.printer.begin();
+        if let Some(warning) = state.baseline.warning.take() {
+            state.printer.message(&format!("warning: {warning}"));
+        }
+    }
+
+    /// Names the frame at exactly this address, for code that stands in for a function and has no symbol of its own.
+    pub fn name_code(&self, address: u64, linkage_name: &str) {
+        self.lock().names.stand_ins.insert(address, linkage_name.to_owned());
+    }
+
+    /// If this error has been reported before, counts it and says so. Otherwise the caller gathers the rest of the
+    /// evidence for [`report`](Self::report). It costs a lock and a hash.
+    pub fn count_repeat(&self, problem: &Problem, stack: &[u64], thread: u32) -> bool {
+        self.lock().count_repeat(problem, stack, thread).is_ok()
+    }
+
+    pub fn report(&self, evidence: &Evidence) -> Reported {
+        self.lock().report(evidence)
+    }
+
+    /// Reports the signal that ends the program. If the thread's latest error was at this operation, the signal
+    /// belongs to it; otherwise `evidence` makes a finding. With [`Problem::Signal`], a fault's address gives the kind.
+    pub fn fatal(&self, evidence: &Evidence, signal: FatalSignal) {
+        self.lock().fatal(evidence, signal);
+    }
+
+    pub fn heap_summary(&self, usage: &HeapUsage) {
+        self.lock().heap_summary(usage);
+    }
+
+    /// Reports one leak search as the options ask, with every record of every class. It may be called more than once.
+    pub fn leaks(&self, records: &[LeakRecord]) -> LeakTotals {
+        self.lock().leaks(records)
+    }
+
+    /// A line that is always shown, as `warning: TEXT`.
+    pub fn warn(&self, text: &str) {
+        self.lock().printer.message(&format!("warning: {text}"));
+    }
+
+    /// Lines that are always shown: what an option or the program asked for.
+    pub fn print(&self, text: &str) {
+        self.lock().printer.message(text);
+    }
+
+    /// Lines that `--quiet` hides.
+    pub fn note(&self, text: &str) {
+        let mut state = self.lock();
+        if !state.options.quiet {
+            state.printer.message(text);
+        }
+    }
+
+    /// Errors so far, repeats included.
+    pub fn error_count(&self) -> u64 {
+        self.lock().contexts.errors
+    }
+
+    /// Writes the closing lines, once.
+    pub fn finish(&self) -> Outcome {
+        self.lock().finish()
+    }
+
+    pub fn lock_for_fork(&self) -> ForkGuard<'_> {
+        ForkGuard { _state: self.lock() }
+    }
+
+    /// Call in the child, with the guard dropped. The child starts with no errors, and with its own `%p` files.
+    pub fn after_fork(&self) {
+        let mut state = self.lock();
+        state.contexts = Contexts::default();
+        state.latest.clear();
+        state.printer.after_fork();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

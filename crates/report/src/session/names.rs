@@ -1,0 +1,116 @@
+//! Gives a stack's addresses their functions and lines, and remembers them.
+
+use crate::suppress::Call;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use vakt_finding::{Address, Frame};
+use vakt_symbols::{Modules, code_addresses};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Detail {
+    /// From symbol tables, so that no DWARF is opened.
+    Functions,
+    /// With lines and inlined frames.
+    Lines,
+}
+
+pub(super) struct Names {
+    pub modules: Arc<Modules>,
+    /// Code that stands in for a function, by its address.
+    pub stand_ins: FxHashMap<u64, String>,
+    known: FxHashMap<(u64, Detail), Arc<[Call]>>,
+    generation: u64,
+    most_frames: usize,
+    below_main: bool,
+}
+
+/// For each address of a stack, its frames.
+pub(super) struct Named(Vec<Arc<[Call]>>);
+
+impl Named {
+    pub fn calls(&self) -> Vec<&Call> {
+        self.0.iter().flat_map(|calls| calls.iter()).collect()
+    }
+
+    /// How many addresses it takes to reach the program's own code.
+    pub fn depth_of_own_code(&self) -> Option<usize> {
+        self.0.iter().position(|calls| calls.iter().any(|call| call.frame.is_own())).map(|at| at + 1)
+    }
+}
+
+impl Names {
+    pub fn new(modules: Arc<Modules>, most_frames: usize, below_main: bool) -> Self {
+        Self {
+            modules,
+            stand_ins: FxHashMap::default(),
+            known: FxHashMap::default(),
+            generation: 0,
+            most_frames,
+            below_main,
+        }
+    }
+
+    pub fn name(&mut self, stack: &[u64], detail: Detail) -> Named {
+        if self.generation != self.modules.generation() {
+            self.generation = self.modules.generation();
+            self.known.clear();
+        }
+        let mut named = Vec::new();
+        for address in code_addresses(stack) {
+            let calls =
+                self.known.get(&(address, detail)).cloned().unwrap_or_else(|| self.look_up(address, detail).into());
+            self.known.insert((address, detail), calls.clone());
+            let is_main = calls.last().is_some_and(|call| call.frame.function.as_deref() == Some("main"));
+            named.push(calls);
+            if is_main && !self.below_main {
+                break;
+            }
+        }
+        Named(named)
+    }
+
+    /// The stack as a finding holds it.
+    pub fn frames(&mut self, stack: &[u64]) -> Vec<Frame> {
+        let named = self.name(&stack[..stack.len().min(self.most_frames)], Detail::Lines);
+        named.calls().into_iter().map(|call| call.frame.clone()).collect()
+    }
+
+    fn look_up(&self, address: u64, detail: Detail) -> Vec<Call> {
+        let module = self.modules.find(address);
+        let path = module.as_ref().map(|module| module.path().to_string_lossy().into_owned());
+        let bare = Frame { address: Some(Address(address)), module: path, ..Frame::default() };
+        if let Some(name) = self.stand_ins.get(&address) {
+            let function = vakt_symbols::demangle(name).into_owned();
+            let linkage_name = (function != *name).then(|| name.clone());
+            return vec![Call {
+                frame: Frame { function: Some(function), linkage_name, ..bare },
+                aliases: vec![name.clone()],
+            }];
+        }
+        let Some(module) = module else { return vec![Call { frame: bare, aliases: Vec::new() }] };
+        let convert = |found: vakt_symbols::Frame| {
+            let symbols = if found.inlined { Vec::new() } else { module.function_aliases(address) };
+            let aliases = symbols.iter().map(|symbol| String::from_utf8_lossy(symbol.name()).into_owned());
+            let aliases = aliases.chain(found.linkage_name.clone()).collect();
+            let frame = Frame {
+                linkage_name: found.linkage_name.filter(|name| Some(name) != found.function.as_ref()),
+                function: found.function,
+                file: found.file,
+                line: found.line,
+                column: found.column,
+                inlined: found.inlined,
+                module_offset: Some(Address(found.offset)),
+                ..bare.clone()
+            };
+            Call { frame, aliases }
+        };
+        let by_symbol = convert(module.symbolize_name(address));
+        // The entry of a library's function stands for Vakt's replacement, of which the library's lines know nothing.
+        let is_replaced =
+            by_symbol.frame.is_library() && module.function_at(address).is_some_and(|symbol| symbol.address == address);
+        match detail {
+            Detail::Lines if !is_replaced => module.symbolize(address).into_iter().map(convert).collect(),
+            _ => vec![by_symbol],
+        }
+    }
+}

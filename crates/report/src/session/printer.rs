@@ -1,0 +1,246 @@
+//! Writes each event to the log, the JSON and the XML, in the form that each one takes.
+
+use super::Setup;
+use super::outputs::{Outputs, Stream};
+use crate::classic::{self, Rank, Report};
+use crate::suppress::Generated;
+use crate::text::printable;
+use crate::{Error, Explainer, Style, explain, xml};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use std::time::Instant;
+use vakt_finding::{Finding, Kind, Signal, VERSION};
+use vakt_options::{Choice, Color, GenSuppressions, Options, ReportStyle};
+
+pub(super) struct Printer {
+    pub pid: u32,
+    pub explainer: Explainer,
+    options: Arc<Options>,
+    outputs: Outputs,
+    command: Vec<String>,
+    started: Instant,
+    /// The XML is this process's own, so it writes the opening and the closing. A child that shares it adds errors.
+    owns_xml: bool,
+    errors_in_xml: Vec<usize>,
+    has_ended: bool,
+    /// The classic style says when the thread changes.
+    last_thread: u64,
+}
+
+impl Printer {
+    pub fn new(setup: Setup, options: Arc<Options>) -> Result<Self, Error> {
+        let is_set = |name| setup.environment.variable(name).filter(|value| !value.is_empty());
+        let on_stderr = options.log_file.is_none()
+            && options.log_socket.is_none()
+            && options.log_fd.is_none_or(|number| number == 2);
+        let terminal_has_colour = is_set("NO_COLOR").is_none() && is_set("TERM").is_some_and(|name| name != "dumb");
+        let colour = match options.color {
+            Color::Auto => on_stderr && setup.stderr_is_terminal && terminal_has_colour,
+            choice => choice == Color::Yes,
+        };
+        let folder = setup.environment.directory.clone();
+        let (pid, mut outputs) = (std::process::id(), Outputs::new(setup.open));
+        outputs.open(Stream::Log, &options, pid, !setup.continues_log)?;
+        outputs.open(Stream::Json, &options, pid, false)?;
+        outputs.open(Stream::Xml, &options, pid, true)?;
+        Ok(Self {
+            pid,
+            explainer: Explainer::new(Style { colour, verbose: options.verbose, from_log: false, folder }),
+            options,
+            outputs,
+            command: setup.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            started: Instant::now(),
+            owns_xml: true,
+            errors_in_xml: Vec::new(),
+            has_ended: false,
+            last_thread: 1,
+        })
+    }
+
+    pub fn is_classic(&self) -> bool {
+        self.options.report_style == ReportStyle::Classic
+    }
+
+    pub fn lost_output(&self) -> bool {
+        self.outputs.lost_output
+    }
+
+    pub fn begin(&mut self) {
+        Stream::ALL.into_iter().for_each(|stream| self.begin_stream(stream));
+    }
+
+    fn begin_stream(&mut self, stream: Stream) {
+        let (tool, parent) = (self.options.tool.name(), std::os::unix::process::parent_id());
+        let command: Vec<String> =
+            self.command.iter().map(|word| word.replace('\\', "\\\\").replace(' ', "\\ ")).collect();
+        let mut preamble = vec![
+            format!("Vakt {}, running {tool}", env!("CARGO_PKG_VERSION")),
+            format!("Command: {}", command.join(" ")),
+        ];
+        match stream {
+            Stream::Log if self.is_classic() => {
+                let is_redirected = self.options.log_file.is_some() || self.options.log_socket.is_some();
+                preamble.extend(is_redirected.then(|| format!("Parent PID: {parent}")));
+                preamble.push(String::new());
+                self.classic_summary(&preamble);
+            }
+            Stream::Log if self.options.verbose => self.message(&preamble.join("\n")),
+            Stream::Json if self.outputs.is_open(stream) => {
+                self.json(
+                    &json!({"type": "run", "version": VERSION, "tool": tool, "pid": self.pid, "command": self.command}),
+                );
+            }
+            Stream::Xml if self.outputs.is_open(stream) => {
+                let run =
+                    xml::Run { preamble: &preamble, pid: self.pid, parent, command: &self.command, time: &self.time() };
+                self.outputs.write(stream, &xml::opening(&run, &self.options));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn after_fork(&mut self) {
+        self.pid = std::process::id();
+        self.owns_xml = false;
+        self.errors_in_xml.clear();
+        for stream in Stream::ALL {
+            if self.options.child_silent_after_fork && stream != Stream::Json {
+                self.outputs.close(stream);
+            } else if stream.file(&self.options).is_some_and(|file| file.has_pid()) {
+                self.owns_xml |= stream == Stream::Xml;
+                match self.outputs.open(stream, &self.options, self.pid, stream != Stream::Json) {
+                    Ok(()) => self.begin_stream(stream),
+                    Err(error) => self.outputs.complain(&error.to_string()),
+                }
+            }
+        }
+    }
+
+    /// Days, hours, minutes and seconds since the start.
+    fn time(&self) -> String {
+        let (elapsed, seconds) = (self.started.elapsed(), self.started.elapsed().as_secs());
+        let (days, hours, minutes) = (seconds / 86400, seconds / 3600 % 24, seconds / 60 % 60);
+        format!("{days:02}:{hours:02}:{minutes:02}:{:02}.{:03}", seconds % 60, elapsed.subsec_millis())
+    }
+
+    /// Lines that are already printable, each with the style's prefix.
+    fn prefixed<'a>(&self, lines: impl IntoIterator<Item = &'a String>) -> String {
+        let time = if self.options.time_stamp { self.time() + " " } else { String::new() };
+        let prefix = if self.is_classic() { format!("=={time}{}== ", self.pid) } else { time };
+        lines.into_iter().map(|line| format!("{prefix}{line}\n")).collect()
+    }
+
+    pub fn report(&mut self, lines: &[String]) {
+        self.outputs.write(Stream::Log, &self.prefixed(lines));
+    }
+
+    pub fn message(&mut self, text: &str) {
+        let lead = if self.is_classic() { "" } else { "vakt: " };
+        self.report(&Vec::from_iter(text.lines().map(|line| format!("{lead}{}", printable(line)))));
+    }
+
+    /// As with Valgrind, XML takes the place of the classic log.
+    pub fn classic_log(&mut self, lines: &[String]) {
+        if self.is_classic() && !self.options.xml {
+            self.report(&safe(lines));
+        }
+    }
+
+    pub fn classic_summary(&mut self, lines: &[String]) {
+        if !self.options.quiet {
+            self.classic_log(lines);
+        }
+    }
+
+    pub fn json(&mut self, record: &Value) {
+        self.outputs.write(Stream::Json, &format!("{record}\n"));
+    }
+
+    pub fn report_lines(&mut self, finding: &Finding, rank: Rank) -> Vec<String> {
+        if self.is_classic() {
+            return safe(&Report::new(finding, rank).lines(&self.options));
+        }
+        let mut finding = finding.clone();
+        for frame in finding.stacks_mut().flatten().filter(|frame| !self.options.demangle && frame.is_own()) {
+            frame.function = frame.linkage_name.take().or(frame.function.take());
+        }
+        self.explainer.render(&finding).lines().chain([""]).map(str::to_owned).collect()
+    }
+
+    /// Writes the finding everywhere, the JSON first in case the process is killed. Returns its lines in the log.
+    pub fn finding(&mut self, unique: usize, finding: &Finding, rank: Rank) -> Vec<String> {
+        self.outputs.write(Stream::Json, &(finding.to_json() + "\n"));
+        // Valgrind tells of these only as the end of the process.
+        let is_only_a_signal =
+            finding.kind == Kind::FatalSignal || (finding.kind == Kind::StackOverflow && finding.signal.is_some());
+        let suppression = (self.options.gen_suppressions != GenSuppressions::No).then(|| Generated::new(finding));
+        if self.outputs.is_open(Stream::Xml) && !is_only_a_signal {
+            let record = xml::error(unique, finding, &Report::new(finding, rank), suppression.as_ref(), &self.options);
+            self.outputs.write(Stream::Xml, &record);
+            self.errors_in_xml.extend(finding.leak.is_none().then_some(unique));
+        }
+        if self.is_classic() && (self.options.xml || is_only_a_signal) {
+            return Vec::new();
+        }
+        let lines = self.report_lines(finding, rank);
+        let thread = classic::thread_number(finding);
+        let changed = std::mem::replace(&mut self.last_thread, thread) != thread;
+        let heading = (changed && self.is_classic()).then(|| format!("Thread {thread}:"));
+        let markers = &self.options.error_markers;
+        let text = self.prefixed(markers.begin.iter().chain(&heading).chain(&lines).chain(&markers.end));
+        self.outputs.write(Stream::Log, &(text + &suppression.map(|entry| entry.text()).unwrap_or_default()));
+        lines
+    }
+
+    /// Whether a signal that is no crash is written with its stack.
+    pub fn tells_of_any_signal(&self) -> bool {
+        self.options.xml || (self.is_classic() && !self.options.quiet)
+    }
+
+    pub fn ended_by(&mut self, finding: &Finding, signal: &Signal, code: i32) {
+        self.outputs.write(Stream::Xml, &xml::fatal_signal(finding, signal, code, &self.options));
+        self.classic_summary(&classic::termination(finding, signal, &self.options));
+        if !self.is_classic() && !self.options.quiet {
+            self.message(&format!("the program was ended by {}", explain::describe_signal(signal)));
+        }
+    }
+
+    /// `is_told` if the finding itself was just written; otherwise `earlier` may name the one that the signal ends.
+    pub fn crashed(&mut self, finding: &Finding, signal: &Signal, code: i32, is_told: bool, earlier: Option<&str>) {
+        if !is_told {
+            self.json(&json!({"type": "signal", "version": VERSION, "pid": self.pid, "fingerprint": earlier, "signal": signal}));
+        }
+        self.outputs.write(Stream::Xml, &xml::fatal_signal(finding, signal, code, &self.options));
+        if self.is_classic() {
+            self.report(&safe(&classic::termination(finding, signal, &self.options)));
+        } else if !is_told {
+            let place = if earlier.is_some() { " at that operation" } else { "" };
+            self.message(&format!("the program was stopped{place} by {}", explain::describe_signal(signal)));
+        }
+    }
+
+    /// Marks, once, that what follows are the closing summaries.
+    pub fn program_ended(&mut self) {
+        if !std::mem::replace(&mut self.has_ended, true) {
+            self.classic_summary(&[String::new()]);
+            if self.owns_xml {
+                self.outputs.write(Stream::Xml, &xml::finished(&self.time()));
+            }
+        }
+    }
+
+    pub fn xml_has(&self, unique: usize) -> bool {
+        self.errors_in_xml.binary_search(&unique).is_ok()
+    }
+
+    pub fn close_xml(&mut self, closing: &str) {
+        if self.owns_xml {
+            self.outputs.write(Stream::Xml, closing);
+        }
+        self.outputs.close(Stream::Xml);
+    }
+}
+
+fn safe(lines: &[String]) -> Vec<String> {
+    lines.iter().map(|line| printable(line).into_owned()).collect()
+}

@@ -1,0 +1,179 @@
+//! Valgrind's suppressions: reading them, matching them and writing new ones.
+
+mod kind;
+mod parse;
+
+use crate::Error;
+use crate::text::printable;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use vakt_finding::{Finding, Frame, LeakClass};
+use vakt_options::{Options, wildcard_match};
+
+const BUILT_IN: &str = include_str!("runtime.supp");
+/// The largest files in use, made by `--gen-suppressions=all`, have a few megabytes.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+/// Valgrind refuses an entry with more.
+const MAX_GENERATED_FRAMES: usize = 24;
+pub(crate) const PLACEHOLDER_NAME: &str = "insert_a_suppression_name_here";
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Pattern {
+    Function(String),
+    Module(String),
+    Source(String, Option<u32>),
+    AnyFrames,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Suppression {
+    pub name: String,
+    /// `file:line`
+    pub place: String,
+    kind: String,
+    argument: Option<String>,
+    classes: Vec<LeakClass>,
+    frames: Vec<Pattern>,
+    pub uses: u64,
+    /// Of leaks, in the latest search.
+    pub bytes: u64,
+    pub blocks: u64,
+}
+
+/// A frame, with every name that the linker has for its function.
+pub(crate) struct Call {
+    pub frame: Frame,
+    pub aliases: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Suppressions {
+    pub entries: Vec<Suppression>,
+    /// The entries from here on are Vakt's own.
+    built_in_from: usize,
+}
+
+impl Suppressions {
+    pub fn load(options: &Options) -> Result<Self, Error> {
+        let mut entries = Vec::new();
+        for path in &options.suppressions {
+            entries.extend(
+                read(path)
+                    .map_err(|cause| Error(format!("cannot read suppressions from {}: {cause}", path.display())))?,
+            );
+        }
+        let built_in_from = entries.len();
+        if options.default_suppressions {
+            entries.extend(parse::parse(BUILT_IN, "built-in").map_err(Error)?);
+        }
+        Ok(Self { entries, built_in_from })
+    }
+
+    pub fn is_built_in(&self, entry: usize) -> bool {
+        entry >= self.built_in_from
+    }
+
+    /// The entries that describe this kind of finding, whatever its stack.
+    pub fn candidates(&self, finding: &Finding) -> Vec<usize> {
+        let names = kind::names(finding);
+        let fits = |entry: &Suppression| {
+            let same_kind =
+                entry.kind == names.kind || names.also.contains(&entry.kind) || entry.kind == finding.kind.name();
+            let bare = |argument: &'_ str| argument.trim_start_matches("socketcall.").replace(' ', "");
+            same_kind
+                && entry
+                    .argument
+                    .as_deref()
+                    .is_none_or(|argument| Some(bare(argument)) == names.argument.as_deref().map(bare))
+                && finding.leak.as_ref().is_none_or(|leak| entry.classes.contains(&leak.class))
+        };
+        (0..self.entries.len()).filter(|&entry| fits(&self.entries[entry])).collect()
+    }
+
+    pub fn find(&self, candidates: &[usize], stack: &[&Call]) -> Option<usize> {
+        candidates.iter().copied().find(|&entry| begins_with(stack, &self.entries[entry].frames))
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<Suppression>, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("it is larger than {} MB", MAX_FILE_BYTES >> 20));
+    }
+    parse::parse(&String::from_utf8_lossy(&bytes), &path.to_string_lossy())
+}
+
+/// Like a wildcard match with `...` as the star, except that the stack may go on after the pattern.
+fn begins_with(stack: &[&Call], patterns: &[Pattern]) -> bool {
+    let mut depth = 0;
+    for (at, run) in patterns.split(|pattern| *pattern == Pattern::AnyFrames).enumerate() {
+        let fits_at = |&start: &usize| {
+            let calls = stack.get(start..start + run.len());
+            calls.is_some_and(|calls| {
+                (start..).zip(run.iter().zip(calls)).all(|(depth, (pattern, call))| pattern.matches(call, depth))
+            })
+        };
+        let last_start = if at == 0 { 0 } else { stack.len() };
+        let Some(start) = (depth..=last_start).find(fits_at) else { return false };
+        depth = start + run.len();
+    }
+    true
+}
+
+impl Pattern {
+    fn matches(&self, call: &Call, depth: usize) -> bool {
+        let like =
+            |pattern: &str, text: Option<&str>| wildcard_match(pattern.as_bytes(), text.unwrap_or("???").as_bytes());
+        let frame = &call.frame;
+        match self {
+            Self::Function(pattern) if pattern == "(below main)" => frame.is_start_up(),
+            Self::Function(pattern) => {
+                like(pattern, frame.function.as_deref()) || call.aliases.iter().any(|name| like(pattern, Some(name)))
+            }
+            // Valgrind's replacements live in a library of its own.
+            Self::Module(pattern) => {
+                like(pattern, frame.module.as_deref())
+                    || (depth == 0 && pattern.contains("vgpreload") && frame.is_library())
+            }
+            Self::Source(pattern, line) => {
+                like(pattern, frame.file_name()) && line.is_none_or(|line| frame.line == Some(line))
+            }
+            Self::AnyFrames => true,
+        }
+    }
+}
+
+/// An entry that hides one finding.
+pub(crate) struct Generated {
+    /// `Memcheck:Addr4`
+    pub kind: String,
+    pub extra: Option<String>,
+    /// `fun` or `obj`, and the name.
+    pub frames: Vec<(&'static str, String)>,
+}
+
+impl Generated {
+    pub fn new(finding: &Finding) -> Self {
+        let names = kind::names(finding);
+        let frame = |frame: &Frame| match frame.linkage_name.as_ref().or(frame.function.as_ref()) {
+            _ if frame.is_start_up() => None,
+            Some(name) => Some(("fun", name.clone())),
+            None => Some(("obj", frame.module.clone().unwrap_or_else(|| "*".to_owned()))),
+        };
+        let mut frames: Vec<_> = finding.stack.iter().map_while(frame).take(MAX_GENERATED_FRAMES).collect();
+        frames.extend(frames.is_empty().then(|| ("obj", "*".to_owned())));
+        let classes = finding.leak.as_ref().map(|leak| format!("match-leak-kinds: {}", leak.class.name()));
+        Self { kind: format!("{}:{}", names.tool, names.kind), extra: names.argument.or(classes), frames }
+    }
+
+    pub fn text(&self) -> String {
+        let frames = self.frames.iter().map(|(key, name)| format!("{key}:{name}"));
+        let lines =
+            [format!("<{PLACEHOLDER_NAME}>"), self.kind.clone()].into_iter().chain(self.extra.clone()).chain(frames);
+        format!("{{\n{}}}\n", lines.map(|line| format!("   {}\n", printable(&line))).collect::<String>())
+    }
+}
