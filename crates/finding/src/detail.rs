@@ -70,6 +70,17 @@ record! {
         pub indirect_blocks: Option<u64>,
         /// For an indirect leak, where the lost block that leads to these was allocated.
         pub owner: Vec<Frame>,
+        /// For a definite leak, the largest groups of blocks that are lost only through these.
+        pub owned: Vec<Owned>,
+    }
+}
+
+record! {
+    pub struct Owned {
+        #[always] pub bytes: u64,
+        #[always] pub blocks: u64,
+        ;
+        pub stack: Vec<Frame>,
     }
 }
 
@@ -104,6 +115,10 @@ record! {
         pub size: Option<u64>,
         /// What `Finding::origin` is the stack of.
         pub created: Option<Creation>,
+        /// The expression that held the value where it was used: `job->priority`. It may have been copied there.
+        pub holder: Option<String>,
+        /// Of the first undefined byte in a buffer.
+        pub address: Option<Address>,
     }
 }
 
@@ -238,5 +253,6 @@ record! {
         ;
         #[serde(rename = "type")]
         pub type_name: Option<String>,
+        pub parameter: bool,
     }
 }

@@ -65,7 +65,7 @@ record! {
         pub other_thread: Option<Thread>,
         pub allocated_thread: Option<Thread>,
         pub freed_thread: Option<Thread>,
-        /// Scalar variables of the program's innermost own frame, at that moment.
+        /// The numbers and pointers that the program's innermost own line names, at that moment.
         pub variables: Vec<Variable>,
         /// Whole sentences on what was inferred or is missing.
         pub notes: Vec<String>,
@@ -92,7 +92,11 @@ impl Finding {
         [&mut self.stack, &mut self.allocated, &mut self.freed, &mut self.origin, &mut self.other]
             .into_iter()
             .chain(self.related.iter_mut().map(|related| &mut related.stack))
-            .chain(self.leak.iter_mut().map(|leak| &mut leak.owner))
+            .chain(
+                self.leak
+                    .iter_mut()
+                    .flat_map(|leak| leak.owned.iter_mut().map(|owned| &mut owned.stack).chain([&mut leak.owner])),
+            )
             .chain(threads.into_iter().flatten().map(|thread| &mut thread.created))
     }
 }

@@ -30,12 +30,16 @@ record! {
         pub member: Option<String>,
         /// `offset` lies in the padding that follows `member`.
         pub padding: bool,
+        /// The bytes before the typed part of a heap block: the count that `new[]` keeps, or a node's links.
+        pub header: Option<u64>,
         /// What the object is an array of.
         pub element: Option<Element>,
         /// The direct members of the object, or of each element, in order of offset.
         pub members: Vec<Member>,
         /// The variable through which the program reached the object, or failed to.
         pub pointer: Option<String>,
+        /// The type of `pointer`, when that is a container or a smart pointer.
+        pub container: Option<String>,
         /// A string literal's text, without the closing zero.
         pub literal: Option<String>,
         /// Where the variable is declared; for a local, `function` is its owner.

@@ -196,7 +196,8 @@ fn address(finding: &Finding) -> Vec<(String, &[Frame])> {
         .access
         .as_ref()
         .and_then(|access| access.address)
-        .or(finding.release.as_ref().and_then(|release| release.address));
+        .or(finding.release.as_ref().and_then(|release| release.address))
+        .or(finding.undefined.as_ref().and_then(|undefined| undefined.address));
     let Some(address) = given.map(|address| address.0).or_else(in_object) else { return Vec::new() };
     let lead = format!("Address {address:#x} is");
     let relation = object.offset.zip(object.size).map(|(offset, size)| match u64::try_from(offset) {

@@ -4,6 +4,7 @@
 //! stack of an allocation or a release starts at the entry of `malloc`, `free` or the operator itself.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use vakt_finding::{Family, Finding, Kind, LeakClass, Object, Op, RequestProblem, Use};
 use vakt_symbols::Registers;
 
@@ -124,6 +125,15 @@ pub struct Machine<'a> {
     pub read: &'a dyn Fn(u64, &mut [u8]) -> bool,
 }
 
+/// What a tool that tracks definedness knows of all memory. It lets a report name the value that is undefined.
+pub trait Definedness {
+    /// The first byte in the range that has an undefined bit.
+    fn first_undefined(&self, range: Range<u64>) -> Option<u64>;
+
+    /// The live heap block that holds this address.
+    fn block_at(&self, address: u64) -> Option<Block<'_>>;
+}
+
 /// Build it as `Evidence { block, ..Evidence::new(problem, stack) }`.
 #[derive(Clone, Copy)]
 pub struct Evidence<'a> {
@@ -132,7 +142,8 @@ pub struct Evidence<'a> {
     /// The main thread is 1.
     pub thread: u32,
     pub block: Option<Block<'a>>,
-    /// A local or global variable, when the tool knows which one was meant.
+    /// A local or global variable, when the tool knows which one was meant. Its `address`, `size` and `offset` are
+    /// enough: the name, the type and the declaration come from debug information.
     pub object: Option<&'a Object>,
     pub origin: Option<Origin<'a>>,
     /// The other side of a race or of a lock order.
@@ -140,6 +151,7 @@ pub struct Evidence<'a> {
     /// The stacks of a described finding's `related`, in their order.
     pub related: &'a [&'a [u64]],
     pub machine: Option<Machine<'a>>,
+    pub definedness: Option<&'a dyn Definedness>,
 }
 
 impl<'a> Evidence<'a> {
@@ -154,6 +166,7 @@ impl<'a> Evidence<'a> {
             other: &[],
             related: &[],
             machine: None,
+            definedness: None,
         }
     }
 }

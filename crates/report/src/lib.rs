@@ -8,6 +8,7 @@ mod baseline;
 mod classic;
 mod evidence;
 mod explain;
+mod program;
 mod session;
 mod source;
 mod suppress;
@@ -15,8 +16,11 @@ mod text;
 mod xml;
 
 pub use baseline::Baseline;
-pub use evidence::{Block, Evidence, FatalSignal, HeapUsage, LeakRecord, Machine, Origin, Parameter, Problem};
+pub use evidence::{
+    Block, Definedness, Evidence, FatalSignal, HeapUsage, LeakRecord, Machine, Origin, Parameter, Problem,
+};
 pub use explain::{Explainer, Severity, Style, picture, severity, summary};
+pub use program::add_types;
 pub use session::{Amount, Destination, ForkGuard, LeakTotals, Open, Outcome, Reported, Session, Setup};
 pub use text::printable;
 pub use vakt_finding as finding;

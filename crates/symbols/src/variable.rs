@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::expression::Memory;
 use crate::types::{Type, TypeRef};
 use crate::{CallFrame, Frame, Module, Modules};
 
@@ -41,7 +40,7 @@ pub struct Part {
 
 impl Place {
     /// A word whose low `size` bytes are those at `offset`.
-    pub(crate) fn read(&self, offset: u64, size: u64, read: Memory) -> Option<u64> {
+    pub fn read(&self, offset: u64, size: u64, read: &mut dyn FnMut(u64) -> Option<u64>) -> Option<u64> {
         match self {
             Self::Memory(address) => read(address.checked_add(offset)?),
             Self::Parts(parts) => parts.iter().find_map(|part| {

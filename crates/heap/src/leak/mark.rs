@@ -12,6 +12,8 @@ pub(super) struct Node {
     pub size: u64,
     pub indirect_bytes: u64,
     pub stack: StackId,
+    /// The stack of the lost block that claimed this one last.
+    pub owner: StackId,
     /// Definite until a pointer to the block is found.
     pub class: Class,
     pub heuristic: Option<Heuristic>,
@@ -56,6 +58,7 @@ pub(super) fn classify(
         size: block.size,
         indirect_bytes: 0,
         stack: block.allocated.stack,
+        owner: block.allocated.stack,
         class: if block.ignored { Class::Reachable } else { Class::Definite },
         heuristic: None,
         queued: block.ignored,
@@ -163,9 +166,10 @@ impl<I: Inspect> Marker<'_, I> {
     }
 
     fn claim(&mut self, owner: usize, target: usize) {
+        let owner_stack = self.nodes[owner].stack;
         let node = &mut self.nodes[target];
         if node.class == Class::Definite && !node.queued {
-            node.class = Class::Indirect;
+            (node.class, node.owner) = (Class::Indirect, owner_stack);
             self.nodes[owner].indirect_bytes += self.nodes[target].size;
             self.queue.push(target as u32);
         }

@@ -84,6 +84,8 @@ pub struct Record {
     pub indirect_bytes: u64,
     /// The start of the lowest block.
     pub example: u64,
+    /// For indirect leaks, the stack of the definitely lost block that leads to the lowest one.
+    pub owner: Option<StackId>,
 }
 
 pub struct Leaks {
@@ -128,7 +130,8 @@ pub fn search(
     let mut groups = BTreeMap::new();
     for node in &nodes {
         let (class, stack) = (node.class, node.stack);
-        let empty = Record { class, stack, bytes: 0, blocks: 0, indirect_bytes: 0, example: node.start };
+        let owner = (class == Class::Indirect).then_some(node.owner);
+        let empty = Record { class, stack, bytes: 0, blocks: 0, indirect_bytes: 0, example: node.start, owner };
         let record = groups.entry((class, stack)).or_insert(empty);
         record.bytes += node.size;
         record.blocks += 1;

@@ -9,7 +9,7 @@ use vakt_finding::Frame;
 
 /// What happened on a line.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Target {
+pub(crate) enum Target {
     Read,
     Write,
     /// A call, `new` or `delete`, with the callee's name if it is known.
@@ -18,6 +18,14 @@ pub(super) enum Target {
     Name(String),
     Operator,
     Statement,
+}
+
+/// How a variable gets its first value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Declaration {
+    Bare,
+    Initialized,
+    Parameter,
 }
 
 const KEYWORDS: &[&str] = &[
@@ -44,7 +52,7 @@ impl Chain {
     }
 }
 
-pub(super) struct Line<'a> {
+pub(crate) struct Line<'a> {
     text: &'a str,
     tokens: Vec<Range<usize>>,
     /// The token at the frame's column.
@@ -96,6 +104,22 @@ impl<'a> Line<'a> {
     pub fn assigned(&self) -> Option<&'a str> {
         let chain = self.left_of(self.only_assignment()?)?;
         (chain.dereferences == 0).then(|| self.between(chain.first, chain.last))
+    }
+
+    pub fn declaration(&self, name: &str) -> Option<Declaration> {
+        let (at, _) = self.find(&Target::Name(name.to_owned()))?;
+        let encloses = |open: usize| self.at(open) == "(" && self.closing(open) > at;
+        let is_parameter = (1..at).any(|open| encloses(open) && self.is_name(open - 1));
+        let mut next = at + 1;
+        while self.at(next) == "[" {
+            next = self.closing(next) + 1;
+        }
+        Some(match self.at(next) {
+            _ if is_parameter => Declaration::Parameter,
+            ";" | "," => Declaration::Bare,
+            ")" => Declaration::Parameter,
+            _ => Declaration::Initialized,
+        })
     }
 
     /// The condition of a loop that begins on this line.

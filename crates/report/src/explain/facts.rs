@@ -1,5 +1,6 @@
 //! What is known beyond the first sentence and the marked lines, stated flatly.
 
+use super::expression::{Declaration, Line, Target};
 use super::signal;
 use super::site::{Site, describe};
 use super::subject::{Position, Subject, thread_name};
@@ -37,6 +38,7 @@ pub(super) fn facts(s: &Subject, has_picture: bool) -> Vec<String> {
         let it = if s.used_as() == Some(Use::SyscallArgument) { "The value" } else { "The memory" };
         facts.push(format!("{it} {verb} the argument `{parameter}` of {}.", call.name));
     }
+    facts.extend(numbers(s));
     facts.extend(threads(s));
     let told_in_summary = s.finding.kind == Kind::FatalSignal && signal::cause(s).is_none();
     facts.extend(s.finding.signal.as_ref().filter(|_| !told_in_summary).map(signal::stopped_by));
@@ -94,6 +96,30 @@ fn object(s: &Subject, has_picture: bool) -> Option<String> {
     let gone = is_gone.then(|| "The block had also been freed.".to_owned());
     let sentences: Vec<String> = [identity.or_else(pool), extent, gone].into_iter().flatten().collect();
     (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+/// The values that went into a bad index, size or division.
+fn numbers(s: &Subject) -> Option<String> {
+    let target = match s.finding.kind {
+        Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow | Kind::WildAccess => {
+            s.target()
+        }
+        Kind::BadAllocation | Kind::Overlap => Target::Call(s.site.callee()),
+        Kind::FatalSignal if signal::code(s.finding) == Some("FPE_INTDIV") => Target::Statement,
+        _ => return None,
+    };
+    let line = s.line()?;
+    let words = line.expression(&target).map_or_else(|| line.words(), |text| Line::new(text, None).words());
+    let used = s
+        .finding
+        .variables
+        .iter()
+        .filter(|variable| words.contains(&variable.name.as_str()) && variable.value.parse::<i128>().is_ok());
+    let mut values: Vec<String> =
+        used.take(4).map(|variable| format!("{} was {}", variable.name, variable.value)).collect();
+    let last = values.pop()?;
+    let first = if values.is_empty() { String::new() } else { values.join(", ") + " and " };
+    Some(format!("At that moment, {first}{last}."))
 }
 
 fn near_null(s: &Subject) -> Option<String> {
@@ -175,7 +201,8 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
         }
         _ => None,
     }));
-    let has_origin = !s.finding.origin.is_empty() || s.finding.object.is_some();
+    let is_copy = s.lacks_origin() && s.declaration().is_some_and(|how| how != Declaration::Bare);
+    let has_origin = !s.finding.origin.is_empty() || (s.finding.object.is_some() && !is_copy);
     if s.finding.kind == Kind::UninitializedValue && !has_origin {
         notes.push(match s.finding.tool.as_deref() {
             Some("MemorySanitizer") => {

@@ -1,6 +1,6 @@
 //! The one line that guesses. Each guess needs its own evidence; with none, the line is left out.
 
-use super::expression::{Line, Target};
+use super::expression::{Declaration, Line, Target};
 use super::subject::{Array, Ending, Position, Subject, allocator, releaser};
 use super::summary::recursion;
 use super::{signal, undefined_behavior};
@@ -184,12 +184,15 @@ fn use_after_free(s: &Subject) -> String {
     let follows_link = s.line().is_some_and(|line| line.words().windows(2).any(|two| two == ["->", "next"]));
     match s.ending() {
         Ending::Grew(class) => format!(
-            "a pointer, reference or iterator into the {class} was kept while it grew. Growing moves the elements. \
-             Keep an index instead, or take the reference afterwards."
+            "{} was taken before the {class} grew, and growing moves the elements. Keep an index instead, or take it \
+             again afterwards.",
+            s.alias().unwrap_or("a pointer, reference or iterator")
         ),
-        Ending::Reallocated => "a pointer into the old block was kept. After realloc, only the pointer that it returns \
-                                is valid; keep an offset, and add it to that."
-            .into(),
+        Ending::Reallocated => format!(
+            "{} still points into the old block. After realloc, only the pointer that it returns is valid; keep an \
+             offset, and add it to that.",
+            s.alias().unwrap_or("a pointer")
+        ),
         Ending::Owner(class) => format!("a pointer, reference or iterator outlived the memory that the {class} owned."),
         Ending::Dropped => "a raw pointer outlived the value that it was taken from.".into(),
         ending if follows_link && s.access.op == Some(Op::Read) && s.freed.function() == s.site.function() => {
@@ -294,6 +297,11 @@ fn null(s: &Subject) -> String {
         Some(name) if name == "this" => {
             return "the method was called through a null pointer. Look at its caller.".into();
         }
+        Some(name) if s.finding.variables.iter().any(|variable| variable.name == name && variable.parameter) => {
+            return format!(
+                "the caller passed a null pointer as {name}. Pass an object's address, or test {name} first."
+            );
+        }
         Some(name) => (name.clone(), name),
         None => ("the pointer".to_owned(), "it".to_owned()),
     };
@@ -325,7 +333,17 @@ fn uninitialized(s: &Subject) -> Option<String> {
         );
     }
     let created = s.finding.undefined.as_ref().and_then(|undefined| undefined.created);
-    let origin = super::site::Site::of(&s.finding.origin);
+    let created = created.or(s.is_heap().then_some(Creation::Heap));
+    let origin = if s.finding.origin.is_empty() { s.allocated } else { super::site::Site::of(&s.finding.origin) };
+    match (s.name(), s.declaration()) {
+        (Some(name), Some(Declaration::Parameter)) => {
+            return Some(format!("the caller passed a value that was never set as {name}."));
+        }
+        (Some(name), Some(Declaration::Initialized)) if s.object.member.is_none() && s.object.index.is_none() => {
+            return Some(format!("{name} was copied or worked out from a value that was never set."));
+        }
+        _ => {}
+    }
     if s.used_as() == Some(Use::SyscallBuffer)
         && s.object.member.is_none()
         && let Some(filled @ 1..) = s.object.offset
@@ -337,7 +355,14 @@ fn uninitialized(s: &Subject) -> Option<String> {
     }
     Some(match (s.path(), created, origin.callee().as_deref()) {
         (Some(path), ..) if s.object.member.is_some() || s.object.index.is_some() => {
-            format!("{path} needs a value before this point.")
+            let reason = match origin.callee().as_deref() {
+                Some("malloc") => " malloc does not clear memory; calloc does.",
+                Some("realloc") => " realloc does not clear the part that it adds.",
+                Some("operator new") => " Give the member one in the class or its constructor.",
+                Some("operator new[]") => " `new T[n]()` clears the array.",
+                _ => "",
+            };
+            format!("{path} needs a value before this point.{reason}")
         }
         (Some(name), ..) if s.storage() == Some(Storage::Stack) => match s.type_name() {
             Some(type_name) if is_number(&type_name) => {

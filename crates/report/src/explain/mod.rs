@@ -16,7 +16,9 @@ mod subject;
 mod summary;
 mod undefined_behavior;
 
+pub(crate) use expression::{Line, Target};
 pub(crate) use signal::describe as describe_signal;
+pub(crate) use subject::family;
 pub(crate) use summary::amount;
 
 use crate::source::Sources;
@@ -92,16 +94,24 @@ impl Explainer {
     /// Fills in what follows from the facts: the text of source lines, then `summary` and `fingerprint` if they are
     /// empty. Call it before writing a finding as JSON.
     pub fn complete(&mut self, finding: &mut Finding) {
+        self.attach_sources(finding);
+        if finding.summary.is_empty() {
+            finding.summary = summary(finding);
+        }
+        finding.fingerprint = Some(finding.fingerprint_or_computed());
+    }
+
+    pub(crate) fn attach_sources(&mut self, finding: &mut Finding) {
         for frame in finding.stacks_mut().flatten().filter(|frame| frame.is_own()) {
             self.sources.attach(frame);
         }
         if let Some(declared) = finding.object.as_mut().and_then(|object| object.declared.as_mut()) {
             self.sources.attach(declared);
         }
-        if finding.summary.is_empty() {
-            finding.summary = summary(finding);
-        }
-        finding.fingerprint = Some(finding.fingerprint_or_computed());
+    }
+
+    pub(crate) fn source_line(&mut self, path: &str, line: u32) -> Option<String> {
+        self.sources.line(path, line).map(str::to_owned)
     }
 
     /// The guess at the cause, without its `likely:`.

@@ -1,5 +1,6 @@
 //! A small drawing of the object, with the access marked on it or beside it.
 
+use super::expression::Declaration;
 use super::subject::{Array, Position, Subject};
 use crate::text::{WIDTH, clip, count, printable, width};
 use vakt_finding::{Kind, Member, Storage, Use};
@@ -184,6 +185,7 @@ fn bytes(s: &Subject) -> Option<Drawing> {
 
 fn unknown_bytes(s: &Subject) -> Option<String> {
     let name = s.object.name.as_ref().filter(|_| s.storage() == Some(Storage::Stack) && s.object.index.is_none())?;
+    s.declaration().is_none_or(|how| how == Declaration::Bare).then_some(())?;
     let size = s.object.size.filter(|size| (1..=8).contains(size))?;
     let (name, bytes) = (clip(&printable(name), 20), "?? ".repeat(size as usize));
     Some(format!("{name}  [ {bytes}]  {}, holding whatever was there before", count(size, "byte")))

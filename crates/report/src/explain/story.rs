@@ -1,6 +1,6 @@
 //! Which source lines a report shows, in which order, and what it says under each.
 
-use super::expression::Target;
+use super::expression::{Declaration, Target};
 use super::site::Site;
 use super::subject::{Ending, Position, Subject, allocator, family, thread_name};
 use super::summary::{amount, undefined_part};
@@ -226,12 +226,18 @@ fn uninitialized<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {
     let in_buffer = s.used_as() == Some(Use::SyscallBuffer);
     let variable = || {
         let whole = s.object.member.is_none() && s.object.index.is_none() && !in_buffer;
-        declaration(s, here("declared", if whole { " with no value" } else { "" })).filter(|_| s.object.name.is_some())
+        let label = match s.declaration() {
+            Some(Declaration::Parameter) => here("passed in", ""),
+            Some(Declaration::Initialized) if whole => here("set", ", from something uninitialized"),
+            None if s.lacks_origin() => here("declared", ""),
+            _ => here("declared", if whole { " with no value" } else { "" }),
+        };
+        declaration(s, label).filter(|_| s.object.name.is_some())
     };
     let source = match s.finding.undefined.as_ref().and_then(|undefined| undefined.created) {
         Some(Creation::Heap) => Some(call(origin, here("allocated", inside(&origin) + ", with no value"))),
         Some(Creation::ClientRequest) => Some(call(origin, here("marked as undefined", ""))),
-        _ if in_buffer && s.is_heap() && origin.frame.is_none() => Some(created(s, true)),
+        _ if s.is_heap() && origin.frame.is_none() => Some(created(s, true)),
         _ => variable().or_else(|| {
             let label = here("a local variable was made", ", with no value");
             Some(Step { site: Site { callers: &[], ..origin }, target: Target::Statement, label, primary: false })
@@ -265,7 +271,14 @@ fn leak<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {
         _ => "allocated".to_owned(),
     };
     let owner = call(Site::of(&leak.owner), here("the leaked owner was allocated", ""));
-    vec![Some(Step { primary: true, ..call(s.site, here(lead, inside(&s.site))) }), Some(owner)]
+    let owned = leak.owned.iter().map(|owned| {
+        let (site, lead) = (Site::of(&owned.stack), amount(Some(owned.bytes), Some(owned.blocks)) + " allocated");
+        Some(call(Site { callers: &[], ..site }, here(lead, inside(&site) + ", leaked with it")))
+    });
+    [Some(Step { primary: true, ..call(s.site, here(lead, inside(&s.site))) }), Some(owner)]
+        .into_iter()
+        .chain(owned)
+        .collect()
 }
 
 fn race<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {

@@ -1,9 +1,9 @@
 //! What the parts of an explanation all need to know about a finding: who acted, on what, and where in it.
 
-use super::expression::{Line, Target};
+use super::expression::{Declaration, Line, Target};
 use super::site::Site;
 use crate::text::{a, clip, grouped};
-use vakt_finding::{Access, Family, Finding, Frame, Kind, Object, Op, Storage, Thread, Use};
+use vakt_finding::{Access, Family, Finding, Frame, Kind, Object, Op, Storage, Thread, Use, Variable};
 
 pub(super) struct Subject<'a> {
     pub finding: &'a Finding,
@@ -145,6 +145,23 @@ impl<'a> Subject<'a> {
         self.finding.undefined.as_ref()?.used_as
     }
 
+    /// The expression that held an undefined value when it was used.
+    pub fn holder(&self) -> Option<String> {
+        self.finding.undefined.as_ref()?.holder.as_deref().map(|name| clip(name, 40))
+    }
+
+    /// The object is only where an undefined value was last kept, which may have been copied there.
+    pub fn lacks_origin(&self) -> bool {
+        self.finding
+            .undefined
+            .as_ref()
+            .is_some_and(|undefined| undefined.created.is_none() && undefined.holder.is_some())
+    }
+
+    pub fn declaration(&self) -> Option<Declaration> {
+        Line::of(self.object.declared.as_ref()?)?.declaration(self.object.name.as_ref()?)
+    }
+
     pub fn is_heap(&self) -> bool {
         self.storage() == Some(Storage::Heap)
     }
@@ -186,6 +203,16 @@ impl<'a> Subject<'a> {
         self.object.pointer.as_deref().or_else(from_source).map(|name| clip(name, 40))
     }
 
+    /// The variable on the faulty line that points into the object.
+    pub fn alias(&self) -> Option<&'a str> {
+        let (start, size) = (self.object.address?.0, self.object.size?);
+        let points_inside = |variable: &&Variable| {
+            let value = variable.value.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+            value.is_some_and(|value| value.wrapping_sub(start) <= size)
+        };
+        self.finding.variables.iter().find(points_inside).map(|variable| variable.name.as_str())
+    }
+
     pub fn type_name(&self) -> Option<String> {
         self.object.type_name.as_deref().map(|name| clip(name, 40))
     }
@@ -220,7 +247,8 @@ impl<'a> Subject<'a> {
         let element_size = self.object.element.as_ref().map(|element| element.size).or(literal).or(inferred);
         let element_size = element_size.or_else(|| self.element_size_from_type()).filter(|&size| size > 0)?;
         let index = self.object.index.or(self.object.offset.filter(|_| literal.is_some()))?;
-        Some(Array { length: self.object.size? / element_size, index, element_size })
+        let size = self.object.size?.saturating_sub(self.object.header.unwrap_or(0));
+        Some(Array { length: size / element_size, index, element_size })
     }
 
     fn element_size_from_type(&self) -> Option<u64> {
@@ -235,6 +263,7 @@ impl<'a> Subject<'a> {
         Some(match (self.object.index, member) {
             (Some(index), Some(member)) => format!("{name}[{index}].{member}"),
             (Some(index), None) => format!("{name}[{index}]"),
+            (None, Some(member)) if name == "this" => member.to_owned(),
             (None, Some(member)) if self.object.name.is_none() => format!("{name}->{member}"),
             (None, Some(member)) => format!("{name}.{member}"),
             (None, None) => self.object.name.as_ref().map(|_| name)?,
@@ -272,7 +301,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-pub(super) fn family(library: &[Frame]) -> Option<Family> {
+pub(crate) fn family(library: &[Frame]) -> Option<Family> {
     library.iter().filter_map(super::site::name).fold(None, |inner, name| match name.as_str() {
         "operator new[]" | "operator delete[]" => Some(Family::NewArray),
         "operator new" | "operator delete" => Some(Family::New),

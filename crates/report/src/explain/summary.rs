@@ -72,11 +72,21 @@ fn overflow(s: &Subject) -> String {
     if let Some(array) = array.filter(|_| s.site.library.is_empty()) {
         let (touched, has) = (touched(s), count(array.length, "element"));
         return match (s.path().zip(s.name()), array.index < 0) {
+            // A container's block may be larger than what it holds.
+            (Some((path, name)), false) if s.object.container.is_some() => {
+                format!("{actor} {touched} {path}, but {name} has room for only {has}")
+            }
             (Some((path, name)), false) => format!("{actor} {touched} {path}, but {name} has only {has}"),
             (Some((path, name)), true) => format!("{actor} {touched} {path}, which is before the start of {name}"),
             (None, false) => format!("{actor} {touched} element {} of an array that has only {has}", array.index),
             (None, true) => format!("{actor} {touched} element {} of an array, before its start", array.index),
         };
+    }
+    if let (Some(member), None, Some(size), []) = (&s.object.member, s.object.index, s.object.size, s.site.library)
+        && s.is_heap()
+    {
+        let part = s.path().unwrap_or_else(|| format!("{member} in {thing}"));
+        return format!("{actor} {} {part}, but the block has only {}", touched(s), count(size, "byte"));
     }
     let sized = match (s.name(), s.object.size) {
         (Some(name), Some(size)) => format!("{name}, which has {}", count(size, "byte")),
@@ -235,7 +245,9 @@ pub(super) fn undefined_part(s: &Subject) -> Option<String> {
 fn uninitialized(s: &Subject) -> String {
     let origin = Site::of(&s.finding.origin).function();
     let created = s.finding.undefined.as_ref().and_then(|undefined| undefined.created);
-    let value = match (undefined_part(s), created, origin) {
+    let part = undefined_part(s).filter(|_| !s.lacks_origin());
+    let value = match (part, created, origin) {
+        (None, ..) if s.holder().is_some() => format!("{}, which is uninitialized", s.holder().unwrap_or_default()),
         (Some(part), ..) => format!("{part}, which was never initialized"),
         (None, Some(Creation::Stack), Some(function)) => format!("a local of {function} that was never initialized"),
         (None, Some(Creation::Heap), Some(function)) if function != s.who() => {
@@ -268,8 +280,14 @@ pub(crate) fn amount(bytes: Option<u64>, blocks: Option<u64>) -> String {
 
 fn leak(s: &Subject) -> String {
     let leak = s.finding.leak.clone().unwrap_or_default();
-    let amount = amount(leak.bytes, leak.blocks);
-    let were = if leak.bytes.or(leak.blocks).is_none_or(|number| number == 1) { "was" } else { "were" };
+    let (amount, number) = match (s.type_name(), leak.blocks, leak.bytes) {
+        (Some(name), Some(1), Some(bytes)) => (format!("{} ({})", a(&name), count(bytes, "byte")), Some(1)),
+        (Some(name), Some(blocks), Some(bytes)) => {
+            (format!("{} {name} objects ({})", grouped(blocks), count(bytes, "byte")), leak.blocks)
+        }
+        _ => (amount(leak.bytes, leak.blocks), leak.bytes.or(leak.blocks)),
+    };
+    let were = if number.is_none_or(|number| number == 1) { "was" } else { "were" };
     let fate = match leak.class {
         LeakClass::Definite => format!("{were} never freed"),
         LeakClass::Indirect => "only leaked memory points to".to_owned(),

@@ -4,7 +4,7 @@ use super::contexts::{Context, Fate, KEY_FRAMES};
 use super::names::Detail;
 use super::{Reported, State, resolve};
 use crate::classic::Rank;
-use crate::{Evidence, FatalSignal, Problem};
+use crate::{Evidence, FatalSignal, Problem, program};
 use vakt_finding::{Finding, Frame, Kind, Signal};
 use vakt_options::{Choice, Personality, ReportStyle, ShowErrorList};
 
@@ -103,6 +103,10 @@ impl State {
 
     fn resolve(&mut self, finding: &mut Finding, evidence: &Evidence) {
         resolve::add_stacks(finding, evidence, &mut self.names);
+        self.printer.explainer.attach_sources(finding);
+        if let Some(block) = program::describe(finding, evidence, &self.names.modules, &mut self.printer.explainer) {
+            finding.allocated = self.names.frames(block.allocated);
+        }
         self.lacked_origin |= finding.kind == Kind::UninitializedValue && finding.origin.is_empty();
         self.complete(finding);
     }

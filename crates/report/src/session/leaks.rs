@@ -2,13 +2,16 @@
 
 use super::State;
 use super::contexts::{Context, Fate};
-use crate::LeakRecord;
 use crate::classic::{self, Rank};
+use crate::{LeakRecord, program};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::hash::Hash;
-use vakt_finding::{Finding, Kind, Leak, LeakClass};
+use vakt_finding::{Finding, Kind, Leak, LeakClass, Owned};
 use vakt_options::{LeakCheck, LeakKind, LeakResolution, Set};
+
+/// How many groups of the blocks that a lost one owned are shown with it.
+const MAX_OWNED: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount {
@@ -75,10 +78,16 @@ impl State {
         );
         records.sort_by_key(|record| (record.bytes + record.indirect_bytes, record.blocks));
 
+        let mut by_owner: FxHashMap<&[u64], Vec<&LeakRecord>> = FxHashMap::default();
+        for record in records.iter().rev().filter(|record| record.class == LeakClass::Indirect) {
+            by_owner.entry(record.owner).or_default().push(record);
+        }
+
         let mut totals = LeakTotals::default();
         let mut found = Vec::new();
         for (at, record) in records.iter().enumerate() {
-            match self.screen(record) {
+            let owned = by_owner.get(record.stack).filter(|_| record.class == LeakClass::Definite);
+            match self.screen(record, owned.map_or(&[], Vec::as_slice)) {
                 Screened::Hidden => totals.suppressed.add(record),
                 Screened::Kept(finding) => {
                     totals.by_class[record.class as usize].add(record);
@@ -102,7 +111,8 @@ impl State {
         totals
     }
 
-    fn screen(&mut self, record: &LeakRecord) -> Screened {
+    /// `owned` are the indirect leaks that the record's blocks lead to, largest first.
+    fn screen(&mut self, record: &LeakRecord, owned: &[&LeakRecord]) -> Screened {
         let matters = self.shows(record.class) || self.counts(record.class);
         if !matters && self.options.quiet {
             return Screened::Kept(None);
@@ -123,7 +133,14 @@ impl State {
             return Screened::Kept(None);
         }
         finding.stack = self.names.frames(record.stack);
-        finding.leak = Some(Leak { owner: self.names.frames(record.owner), ..leak(record) });
+        let owned = owned.iter().take(MAX_OWNED).map(|&&LeakRecord { bytes, blocks, stack, .. }| Owned {
+            bytes,
+            blocks,
+            stack: self.names.frames(stack),
+            ..Owned::default()
+        });
+        finding.leak = Some(Leak { owned: owned.collect(), owner: self.names.frames(record.owner), ..leak(record) });
+        finding.object = program::type_of_leak(&finding, record, &self.names.modules, &mut self.printer.explainer);
         self.complete(&mut finding);
         if self.baseline.contains(&finding) {
             self.contexts.add(Context::new(Fate::InBaseline));
@@ -137,8 +154,9 @@ impl State {
         let mut found =
             merge(found, |found| self.telling(&found.finding), |into, other| add(&mut into.record, other.record));
         for Found { record, finding, .. } in &mut found {
-            let owner = finding.leak.take().map(|leak| leak.owner).unwrap_or_default();
-            finding.leak = Some(Leak { owner, ..leak(record) });
+            let Leak { owner, owned, .. } = finding.leak.take().unwrap_or_default();
+            finding.leak = Some(Leak { owner, owned, ..leak(record) });
+            finding.object.take_if(|object| object.size.map(|size| size * record.blocks) != Some(record.bytes));
             finding.summary = crate::summary(finding);
         }
         found.sort_by_key(|Found { record, .. }| (record.class, Reverse(record.bytes + record.indirect_bytes)));

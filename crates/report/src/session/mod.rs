@@ -11,6 +11,7 @@ mod resolve;
 
 pub use leaks::{Amount, LeakTotals};
 pub use outputs::{Destination, Open};
+pub(crate) use resolve::heap_object;
 
 use crate::suppress::Suppressions;
 use crate::{Baseline, Error, Evidence, FatalSignal, HeapUsage, LeakRecord, Problem};

@@ -42,8 +42,9 @@ pub(super) fn facts(evidence: &Evidence) -> Finding {
                 Access { op: Some(op), size: known(size), address: Some(Address(address)), ..Access::default() };
             Finding { access: Some(access), syscall: syscall(parameter), ..Finding::new(kind) }
         }
-        Problem::Undefined { used_as, size, parameter, .. } => {
-            let undefined = Undefined { used_as: Some(used_as), size: known(size), ..Undefined::default() };
+        Problem::Undefined { used_as, size, address, parameter } => {
+            let (used_as, address) = (Some(used_as), address.map(Address));
+            let undefined = Undefined { used_as, size: known(size), address, ..Undefined::default() };
             Finding {
                 undefined: Some(undefined),
                 syscall: syscall(parameter),
@@ -104,7 +105,7 @@ pub(super) fn facts(evidence: &Evidence) -> Finding {
     finding
 }
 
-fn heap_object(block: &Block, address: Option<u64>) -> Object {
+pub(crate) fn heap_object(block: &Block, address: Option<u64>) -> Object {
     Object {
         storage: Some(Storage::Heap),
         size: Some(block.size),
