@@ -116,7 +116,7 @@ impl DecodedBlock {
 
 impl Describe for DecodedBlock {
     fn describe(&self, index: usize, flow: &mut Flow) {
-        crate::flow::describe(&self.decoded[index], &self.instructions[index], flow);
+        crate::flow::describe_in_block(&self.decoded, &self.instructions, index, flow);
     }
 }
 

@@ -4,8 +4,19 @@
 //! says where it may be other than zero.
 #![forbid(unsafe_code)]
 
-use vakt_ir::flow::Flow;
-use vakt_ir::{Code, Instruction, Machine, RegisterFile, Value};
+mod evaluate;
+mod graph;
+mod interpret;
+mod plan;
+mod propagate;
+mod rules;
+mod word;
+
+pub use evaluate::evaluate;
+pub use propagate::propagate;
+
+use std::ops::Range;
+use vakt_ir::{Code, Machine, RegisterFile, Value};
 
 /// The slot of the eight-byte mask of cells that hold an undefined bit.
 pub const UNDEFINED_CELLS: u16 = 2560;
@@ -17,7 +28,8 @@ pub trait Inline {
     fn store(&mut self, code: &mut Code, access: u8, offset: u16, size: u8, shadow: Value);
     /// Reports the instruction if `shadow`, that of a branch's condition or target, is not 0.
     fn decide(&mut self, code: &mut Code, shadow: Value);
-    /// Has [`evaluate`] called on this instruction.
+    /// Has [`evaluate`] called on this instruction. Only this method is ever used within a rare path. By then, plain
+    /// accesses of up to 64 bytes have been through `load` or `store`, unless another access is masked or scattered.
     fn evaluate(&mut self, code: &mut Code);
 }
 
@@ -26,7 +38,8 @@ pub trait Stopped {
     fn registers(&self) -> &dyn RegisterFile;
     /// The tool's slots, from the shadow of the register file up to and including [`UNDEFINED_CELLS`].
     fn slots(&mut self) -> &mut [u8];
-    /// The value and shadow of an access. Bytes that it does not touch are left as they are.
+    /// The value and shadow of an access. Bytes that it does not touch are left as they are. The buffers have the
+    /// access's size, or 64 bytes if it is scattered.
     fn load(&mut self, access: u8, value: &mut [u8], shadow: &mut [u8]);
     /// Sets the shadow of the bytes that the access touches.
     fn store(&mut self, access: u8, shadow: &[u8]);
@@ -34,15 +47,13 @@ pub trait Stopped {
     fn decide(&mut self);
 }
 
-/// Adds code, to run before the instruction, that brings the shadow up to date with what it will do.
-pub fn propagate(
-    _code: &mut Code,
-    _machine: &Machine,
-    _instruction: &Instruction,
-    _flow: &Flow,
-    _tool: &mut dyn Inline,
-) {
+/// The stack pointer always counts as defined.
+#[inline(always)]
+fn is_stack_pointer(machine: &Machine, offset: u16) -> bool {
+    offset & !7 == machine.stack_pointer
 }
 
-/// Does at once what the code from [`propagate`] would do.
-pub fn evaluate(_machine: &Machine, _instruction: &Instruction, _flow: &Flow, _thread: &mut dyn Stopped) {}
+#[inline(always)]
+fn cell_range(machine: &Machine, index: usize) -> Range<u16> {
+    machine.cells[index].clone()
+}
