@@ -30,7 +30,6 @@ impl<'a> Source<'a> {
 pub struct Limits {
     /// The block ends at the conditional branch with this number.
     pub branches: usize,
-    pub instructions: usize,
     /// Whether anything will be added, and so needs to know about the flags.
     pub flags: bool,
 }
@@ -55,7 +54,7 @@ impl DecodedBlock {
         let bytes = source.from(pc).ok_or(Truncated)?;
         let mut reader = reader(bytes, pc);
         let mut branches = 0;
-        while self.decoded.len() < limits.instructions.min(MAX_INSTRUCTIONS) {
+        while self.decoded.len() < MAX_INSTRUCTIONS {
             let Ok((decoded, summary)) = self.decoder.next(&mut reader, bytes) else { break };
             let calls = matches!(summary.control, Control::Call(_));
             if calls && limits.flags && flags_at(source, summary.next_pc()) == Use::Read {

@@ -99,6 +99,11 @@ pub struct Decoded {
 }
 
 impl Decoded {
+    /// False for bytes that mean nothing, and for the instructions that exist in order to be refused.
+    pub fn is_valid(&self) -> bool {
+        self.instruction.flow_control() != FlowControl::Exception
+    }
+
     pub fn flags_live_before(&self) -> u8 {
         self.flags_live_after & !self.flags_killed | self.flags_read
     }
