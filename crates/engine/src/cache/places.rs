@@ -1,0 +1,52 @@
+//! From an address in the cache back to the program's instruction.
+
+use vakt_x86::context::Borrowed;
+use vakt_x86::emit::Mark;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub pc: u64,
+    pub borrowed: Borrowed,
+    /// The thread can be stopped here, and go on later from `pc`.
+    pub is_boundary: bool,
+}
+
+/// Everything is in order of offset, since that is how the cache fills.
+#[derive(Default)]
+struct Part {
+    marks: Vec<Mark>,
+    /// For each block with marks here, the index of its first, and its address.
+    blocks: Vec<(u32, u64)>,
+}
+
+/// For the hot part and the cold part, which lies above it.
+#[derive(Default)]
+pub struct Places([Part; 2]);
+
+impl Places {
+    pub fn add(&mut self, pc: u64, marks: [&[Mark]; 2]) {
+        for (part, marks) in self.0.iter_mut().zip(marks).filter(|(_, marks)| !marks.is_empty()) {
+            part.blocks.push((part.marks.len() as u32, pc));
+            part.marks.extend_from_slice(marks);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        for part in &mut self.0 {
+            part.marks.clear();
+            part.blocks.clear();
+        }
+    }
+
+    pub fn find(&self, offset: u32) -> Option<Place> {
+        let part = self.0.iter().rev().find(|part| part.marks.first().is_some_and(|first| first.offset <= offset))?;
+        let index = part.marks.partition_point(|mark| mark.offset <= offset) - 1;
+        let block = part.blocks.partition_point(|&(first, _)| first as usize <= index) - 1;
+        let mark = part.marks[index];
+        Some(Place {
+            pc: part.blocks[block].1 + mark.distance(),
+            borrowed: mark.borrowed(),
+            is_boundary: mark.is_boundary() && mark.offset == offset,
+        })
+    }
+}

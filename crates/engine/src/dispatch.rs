@@ -1,0 +1,143 @@
+//! A thread's main loop: find translated code, run it, and deal with whatever made it come back.
+
+use crate::cache::{Arrival, NotExecutable};
+use crate::signals::Info;
+use crate::threads::{self, Call, Thread};
+use crate::tool::{NoTool, ToolThread};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering;
+use vakt_ir::{HelperId, Version};
+use vakt_x86::context::{CallFrame, TRAP_FLAG};
+use vakt_x86::emit::{Exit, ExitKind};
+use vakt_x86::{cpu, switch};
+
+pub struct Runner {
+    pub thread: Thread,
+    pub tool: Box<dyn ToolThread>,
+    /// Set once the program has asked to exit, while the tool's last functions run.
+    pub cleanup: Option<crate::ending::Cleanup>,
+    /// The arguments of the engine's own `exec`, and the list of their addresses.
+    pub exec_words: Vec<std::ffi::CString>,
+    pub exec_list: Vec<u64>,
+}
+
+/// How to get to the context's `pc`.
+#[derive(Clone, Copy)]
+enum Way {
+    /// Through the table of indirect targets, which takes no lock.
+    Table,
+    Cache(Version, Arrival),
+}
+
+/// # Safety
+/// Only the passages of [`switch`] call it, on a thread that is inside [`Runner::enter`].
+pub unsafe extern "C" fn handle_call(frame: *mut CallFrame, vectors: *const u8, kind: u64) -> u64 {
+    // SAFETY: `enter` lent the runner for as long as translated code runs, and the passage made the frame.
+    let (runner, frame) = unsafe {
+        (&mut *threads::current().unwrap_unchecked().runner.load(Ordering::Relaxed), NonNull::new_unchecked(frame))
+    };
+    // SAFETY: as above.
+    let (helper, arguments) = unsafe { (HelperId(frame.as_ref().helper()), frame.as_ref().arguments) };
+    runner.thread.call = Some(Call { frame, vectors, kind });
+    let result = runner.tool.call(&mut runner.thread, helper, arguments);
+    runner.thread.call = None;
+    result
+}
+
+impl Runner {
+    pub fn new(thread: Thread) -> Self {
+        Self { thread, tool: Box::new(NoTool), cleanup: None, exec_words: Vec::new(), exec_list: Vec::new() }
+    }
+
+    pub fn run(thread: Thread) -> ! {
+        Box::leak(Box::new(Self::new(thread))).start()
+    }
+
+    pub fn start(&mut self) -> ! {
+        self.thread.block.note_identity();
+        self.thread.signals.start();
+        crate::sys::set_signal_mask(crate::signals::ALL_BUT_FAULTS);
+        self.tool = self.thread.process.tool().start_thread(&mut self.thread);
+        let mut way = Way::Table;
+        loop {
+            if self.attend() {
+                way = Way::Table;
+            }
+            way = self.step(way);
+        }
+    }
+
+    fn step(&mut self, way: Way) -> Way {
+        let (process, block, pc) = (self.thread.process, self.thread.block, self.thread.pc());
+        let entry = match way {
+            Way::Table => None,
+            Way::Cache(version, arrival) => match process.cache.entry(process, pc, version, arrival) {
+                Ok(entry) => Some(entry),
+                Err(NotExecutable(address)) => {
+                    if !self.continue_cleanup() {
+                        self.bad_jump(address);
+                    }
+                    return Way::Table;
+                }
+            },
+        };
+        if !process.threads.go_inside(block) {
+            return way;
+        }
+        let generation = process.cache.generation();
+        if entry.is_some_and(|entry| entry.generation != generation) {
+            block.inside.store(false, Ordering::Release);
+            return way;
+        }
+        self.enter(entry.map(|entry| entry.address));
+        let record = self.thread.context().exit;
+        let exit = (record > switch::EXIT_MISSED).then(|| process.cache.exit_record(record));
+        block.inside.store(false, Ordering::Release);
+        match exit {
+            Some(exit) => self.take_exit(exit, Arrival::Link { record, generation }),
+            None if record == switch::EXIT_MISSED => Way::Cache(Version::default(), Arrival::Indirect),
+            // A thread that never got in must keep its version; one that did may have stopped anywhere.
+            None if self.thread.pc() == pc && matches!(way, Way::Cache(_, Arrival::Link { .. })) => way,
+            None => Way::Cache(Version::default(), Arrival::Direct),
+        }
+    }
+
+    fn enter(&mut self, code: Option<u64>) {
+        let block = self.thread.block;
+        let registers = &mut self.thread.context_mut().registers;
+        if block.mailbox.is_stepping() {
+            registers.flags |= TRAP_FLAG;
+        }
+        block.runner.store(self, Ordering::Relaxed);
+        // SAFETY: the thread runs in its block, counts as inside the cache, and has checked that the code is live.
+        unsafe { switch::enter(code) };
+        self.thread.context_mut().registers.flags &= !TRAP_FLAG;
+    }
+
+    fn take_exit(&mut self, exit: Exit, arrival: Arrival) -> Way {
+        let (process, pc, next_pc) = (self.thread.process, exit.pc, exit.pc + u64::from(exit.length));
+        let registers = &mut self.thread.context_mut().registers;
+        registers.pc = pc;
+        match exit.kind {
+            ExitKind::Link => return Way::Cache(Version(exit.version), arrival),
+            ExitKind::Syscall => self.system_call(next_pc),
+            ExitKind::Identify => {
+                cpu::identify(registers, process.options.show_avx512 || !process.needs.shadow);
+                registers.pc = next_pc;
+            }
+            ExitKind::ClientRequest => {
+                self.client_request();
+                self.thread.context_mut().registers.pc = next_pc;
+            }
+            ExitKind::Breakpoint | ExitKind::DebugTrap => {
+                registers.pc = next_pc;
+                let is_breakpoint = exit.kind == ExitKind::Breakpoint;
+                let (code, address) = if is_breakpoint { (libc::SI_KERNEL, 0) } else { (libc::TRAP_BRKPT, next_pc) };
+                self.force(Info::fault(libc::SIGTRAP, code, address), [0, if is_breakpoint { 3 } else { 1 }, 0]);
+            }
+            ExitKind::Unsupported => self.refuse_instruction(),
+            ExitKind::Stale => process.discard_translations(pc..next_pc),
+        }
+        Way::Table
+    }
+}

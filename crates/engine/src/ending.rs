@@ -1,0 +1,140 @@
+//! The end of the process: by exit, by signal, or by a failure of the engine's own.
+
+use crate::dispatch::Runner;
+use crate::signals::{self, Info};
+use crate::{outputs, sys, threads};
+use std::io::Write;
+use std::sync::atomic::Ordering;
+use vakt_report::{Evidence, FatalSignal, Outcome, Problem};
+use vakt_x86::registers::MACHINE;
+use vakt_x86::switch::RESTART;
+
+/// `EX_SOFTWARE`.
+const INTERNAL_FAILURE: i32 = 70;
+/// Where the tool's last functions return to. Nothing can be mapped there.
+const CLEANUP_RETURN: u64 = 0xfe0;
+
+pub struct Cleanup {
+    functions: Vec<u64>,
+    status: i32,
+    /// As the program left them, for the search for leaks.
+    general: [u64; 16],
+}
+
+/// One line on the user's standard error, wherever the program has put its own.
+pub fn complain(text: &str) {
+    let fd = outputs::kept().into_iter().find(|kept| kept.0 == libc::STDERR_FILENO).map_or(2, |kept| kept.1);
+    write_line(fd, format_args!("vakt: {text}"));
+}
+
+/// Takes no lock and allocates nothing.
+fn write_line(fd: i32, text: std::fmt::Arguments) {
+    let mut line = std::io::Cursor::new([0; 4096]);
+    writeln!(line, "{text}").ok();
+    // SAFETY: the kernel reads this many bytes of the buffer.
+    unsafe { libc::write(fd, line.get_ref().as_ptr().cast(), line.position() as usize) };
+}
+
+pub fn catch_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map_or(("", 0), |place| (place.file(), place.line()));
+        fail(format_args!("{} ({}:{})", panic.payload_as_str().unwrap_or("a panic"), place.0, place.1))
+    }));
+}
+
+/// Says that the failure is Vakt's and where the program was. Any lock may be held, so the surest comes first.
+pub fn fail(cause: std::fmt::Arguments) -> ! {
+    write_line(2, format_args!("vakt: internal failure, which is a bug in Vakt and not in the program: {cause}"));
+    if let Some(block) = threads::current() {
+        signals::die_after_seconds(3);
+        // SAFETY: the runner is this thread's own, and the code that was using it never goes on.
+        if let Some(runner) = unsafe { block.runner.load(Ordering::Relaxed).as_mut() } {
+            write_line(
+                2,
+                format_args!("vakt: thread {} was last seen at {:#x}", runner.thread.number(), runner.thread.pc()),
+            );
+            for address in runner.thread.stack_trace() {
+                let frame = block.process.modules.symbolize_name(address);
+                let (function, module) = (frame.function.unwrap_or_default(), frame.module.unwrap_or_default());
+                write_line(2, format_args!("    {function:?} at {:#x} in {module:?}", frame.offset));
+            }
+        }
+    }
+    sys::exit_process(INTERNAL_FAILURE)
+}
+
+impl Runner {
+    /// Returns only if the tool's last functions are to run first.
+    pub(crate) fn exit_process(&mut self, status: u64) -> i64 {
+        let (process, status) = (self.thread.process, status as i32);
+        if self.thread.is_guest {
+            sys::exit_process(status);
+        }
+        if self.cleanup.is_none() && process.threads.count() == 1 {
+            let functions = process.tool().cleanup_functions();
+            self.cleanup = Some(Cleanup { functions, status, general: self.thread.context().registers.general });
+            self.thread.signals.mask = u64::MAX;
+            self.thread.signals.host_mask_is_stale = true;
+            self.thread.context_mut().registers.pc = CLEANUP_RETURN;
+            return RESTART;
+        }
+        self.exit_now(self.cleanup.as_ref().map_or(status, |cleanup| cleanup.status))
+    }
+
+    /// Calls the tool's next function, if the thread has come back from one.
+    pub(crate) fn continue_cleanup(&mut self) -> bool {
+        let Some(cleanup) = self.cleanup.as_mut().filter(|_| self.thread.pc() == CLEANUP_RETURN) else { return false };
+        let (status, memory) = (cleanup.status, self.thread.memory());
+        let registers = &mut self.thread.context_mut().registers;
+        registers.general = cleanup.general;
+        let sp = (registers.sp().wrapping_sub(256) & !15).wrapping_sub(8);
+        if cleanup.functions.is_empty() || memory.write_words(sp, &[CLEANUP_RETURN]).is_err() {
+            self.exit_now(status);
+        }
+        registers.pc = cleanup.functions.remove(0);
+        registers.set(MACHINE.stack_pointer, sp);
+        self.tool.signal_entered(&mut self.thread, sp..sp + 8);
+        true
+    }
+
+    fn exit_now(&mut self, status: i32) -> ! {
+        let outcome = self.finish(|_| {});
+        sys::exit_process(outcome.exit_code.unwrap_or(status))
+    }
+
+    /// `problem` is the cause of the signal, as far as it is known.
+    pub(crate) fn die(&mut self, info: Info, problem: Problem) -> ! {
+        if let Some(cleanup) = &self.cleanup {
+            // The program had ended; it is the tool's own call that failed.
+            self.exit_now(cleanup.status);
+        }
+        if !self.thread.is_guest {
+            self.finish(|thread| {
+                let stack = thread.stack_trace();
+                let signal = FatalSignal { number: info.signal(), code: info.code(), address: info.address() };
+                thread.with_machine(Evidence::new(problem, &stack), |evidence| {
+                    thread.process.session.fatal(evidence, signal)
+                });
+            });
+        }
+        signals::die_by(info.signal())
+    }
+
+    fn finish(&mut self, first: impl FnOnce(&mut threads::Thread)) -> Outcome {
+        let process = self.thread.process;
+        sys::set_signal_mask(signals::ALL_BUT_FAULTS);
+        let translation = process.cache.lock();
+        let stopped = process.threads.stop_others();
+        first(&mut self.thread);
+        self.tool.finish(&mut self.thread);
+        if process.options.stats {
+            process.session.print(&translation.statistics.describe(process.syscalls.load(Ordering::Relaxed)));
+        }
+        let outcome = process.session.finish();
+        // The other threads must not run again, but another process in this memory outlives this one.
+        if !process.threads.has_guests() {
+            std::mem::forget((translation, stopped));
+        }
+        outcome
+    }
+}

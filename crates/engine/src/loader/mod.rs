@@ -1,0 +1,50 @@
+//! Does what the kernel's `execve` would: finds the program, maps it and its interpreter, and builds its stack.
+
+mod image;
+mod resolve;
+mod stack;
+mod vdso;
+
+pub use resolve::{Resolved, Unrunnable, resolve, search_path};
+
+use crate::LaunchError;
+use crate::process::Process;
+use crate::sys::page_ceil;
+use std::ffi::OsString;
+use std::ops::Range;
+use vakt_x86::context::Registers;
+use vakt_x86::registers::MACHINE;
+
+pub struct Loaded {
+    pub registers: Registers,
+    /// As far as the stack may grow under today's limit.
+    pub stack: Range<u64>,
+}
+
+/// `spare_stack` is where the engine's first stack was left, which the program can take over if there is no shadow.
+pub fn load(
+    process: &Process,
+    program: &Resolved,
+    environment: &[OsString],
+    spare_stack: u64,
+) -> Result<Loaded, LaunchError> {
+    let failed = |error| LaunchError::Program { path: program.image.path.clone(), error };
+    let main = image::map(process, &program.image).map_err(failed)?;
+    let interpreter =
+        program.interpreter.as_ref().map(|image| image::map(process, image)).transpose().map_err(failed)?;
+    let start = if main.bias == 0 { page_ceil(main.end) } else { process.layout.default_break };
+    *crate::lock(&process.program_break) = start..start;
+
+    let own = [
+        (libc::AT_PHDR, main.headers),
+        (libc::AT_PHNUM, main.header_count),
+        (libc::AT_ENTRY, main.entry),
+        (libc::AT_BASE, interpreter.as_ref().map_or(0, |interpreter| interpreter.bias)),
+        (libc::AT_SYSINFO_EHDR, vdso::provide(process)),
+    ];
+    let (sp, stack) =
+        stack::build(process, program, environment, &own, main.executable_stack, spare_stack).map_err(failed)?;
+    let mut registers = Registers { pc: interpreter.unwrap_or(main).entry, flags: 0x202, ..Registers::default() };
+    registers.set(MACHINE.stack_pointer, sp);
+    Ok(Loaded { registers, stack })
+}

@@ -1,0 +1,150 @@
+//! Divides the address space between the program, the engine and the shadow.
+//!
+//! With a shadow, from the bottom: the program, the code cache, a gap, the table of indirect targets, the shadow, the
+//! engine's arena, and whatever the kernel mapped for the engine. All that is not the program's is reserved, so the
+//! kernel has no choice but to put the program's mappings low, next to the cache. Without one, nothing is reserved.
+
+use super::arena;
+use crate::LaunchError;
+use crate::sys::{self, READ_WRITE};
+use std::ops::Range;
+use vakt_x86::lookup::{TABLE_ENTRIES, TABLE_OFFSET};
+
+const TABLE: u64 = 1 << 46;
+/// A round 2^46 would put each byte and its shadow in the same cache set and make their loads and stores alias.
+pub const SHADOW_OFFSET: u64 = TABLE.wrapping_sub(TABLE_OFFSET as u64);
+const TABLE_SIZE: u64 = TABLE_ENTRIES as u64 * 8;
+const ARENA_SIZE: u64 = 1 << 40;
+pub const HUGE_PAGE: u64 = 2 << 20;
+const USER_END: u64 = (1 << 47) - sys::PAGE;
+/// What the kernel maps for the engine lies above this, apart from its break.
+const HIGH: u64 = 0x6000_0000_0000;
+
+/// For a tool's heap, and then for the main stack to grow down into.
+const TOOL_HEAP: Range<u64> = 0x0800_0000_0000..0x0a00_0000_0000;
+pub const LOW_STACK_TOP: u64 = 0x0fff_0000_0000;
+const LOW_BREAK: u64 = 0x0555_5555_0000;
+const HIGH_BREAK: u64 = 0x5580_0000_0000;
+
+pub struct Layout {
+    pub has_shadow: bool,
+    /// The program's addresses are all below this.
+    pub program_end: u64,
+    pub cache: Range<u64>,
+    pub table: u64,
+    /// Where the break of a position-independent program starts.
+    pub default_break: u64,
+    /// Where the main stack must go, if it cannot be the kernel's own.
+    pub stack_top: Option<u64>,
+    /// Ranges that the program may neither map nor unmap, in order.
+    pub reserved: Vec<Range<u64>>,
+}
+
+impl Layout {
+    pub fn claim(has_shadow: bool, cache_size: u64) -> Result<Self, LaunchError> {
+        let layout = if has_shadow { Self::with_shadow(cache_size) } else { Self::plain(cache_size) };
+        let mut layout = layout.ok_or(LaunchError::AddressSpace { has_shadow })?;
+        layout.reserved.push(layout.cache.clone());
+        layout.reserved.sort_by_key(|range| range.start);
+        const ARCH_SET_GS: u64 = 0x1001;
+        // SAFETY: nothing in the engine's Rust or C library uses `gs`.
+        unsafe { sys::syscall(libc::SYS_arch_prctl, [ARCH_SET_GS, layout.table.wrapping_sub(TABLE_OFFSET as u64)]) };
+        Ok(layout)
+    }
+
+    fn plain(cache_size: u64) -> Option<Self> {
+        let table = sys::map_fresh(None, TABLE_SIZE, READ_WRITE, 0)?;
+        Some(Self {
+            has_shadow: false,
+            program_end: u64::MAX,
+            cache: map_cache(cache_size)?,
+            table,
+            default_break: HIGH_BREAK,
+            stack_top: None,
+            reserved: std::iter::once(table..table + TABLE_SIZE).collect(),
+        })
+    }
+
+    fn with_shadow(cache_size: u64) -> Option<Self> {
+        let engine: Vec<_> = host_mappings()?.into_iter().filter(|range| range.start < USER_END).collect();
+        let lowest_high = engine.iter().map(|range| range.start).filter(|&start| start >= HIGH).min()?;
+        let arena_start = (lowest_high - ARENA_SIZE) / HUGE_PAGE * HUGE_PAGE - HUGE_PAGE;
+        let mut program_end = (arena_start - SHADOW_OFFSET) / HUGE_PAGE * HUGE_PAGE;
+        let mut reserved = vec![program_end..u64::MAX, TOOL_HEAP];
+        for gap in gaps(program_end..USER_END, &engine) {
+            sys::map_fresh(Some(gap.start), gap.end - gap.start, libc::PROT_NONE, 0)?;
+        }
+        // The engine's break lies where some shadow would be, so the program cannot have the addresses it stands for.
+        for taken in engine.iter().filter(|range| (SHADOW_OFFSET..arena_start).contains(&range.start)) {
+            let denied = sys::page_floor(taken.start - SHADOW_OFFSET)..sys::page_ceil(taken.end - SHADOW_OFFSET);
+            for gap in gaps(denied, &reserved.iter().rev().take(1).cloned().collect::<Vec<_>>()) {
+                sys::map_fresh(Some(gap.start), gap.end - gap.start, libc::PROT_NONE, 0);
+                reserved.push(gap);
+            }
+        }
+        sys::map_fresh(Some(TOOL_HEAP.start), TOOL_HEAP.end - TOOL_HEAP.start, READ_WRITE, 0)?;
+        sys::hint(TOOL_HEAP, libc::MADV_DONTDUMP);
+
+        let cache = map_cache(cache_size)?;
+        // With no shadow of its own, the cache is safe from every checked store.
+        if cache.end + 2 * HUGE_PAGE >= program_end {
+            sys::map_fresh(Some(cache.end), program_end - cache.end, libc::PROT_NONE, 0);
+            program_end = cache.start;
+        }
+        let shadow = sys::page_floor(SHADOW_OFFSET)..sys::page_ceil(SHADOW_OFFSET + program_end);
+        let arena = arena_start..arena_start + ARENA_SIZE;
+        for range in gaps(shadow, &engine).into_iter().chain([TABLE..TABLE + TABLE_SIZE, arena.clone()]) {
+            let flags = sys::ANONYMOUS | libc::MAP_FIXED;
+            // SAFETY: this replaces only the placeholders that were mapped above.
+            if sys::is_failure(unsafe { sys::map(range.start, range.end - range.start, READ_WRITE, flags, -1, 0) }) {
+                return None;
+            }
+            sys::hint(range, libc::MADV_DONTDUMP);
+        }
+        arena::confine_to(arena);
+        let stack_top = Some(LOW_STACK_TOP);
+        Some(Self { has_shadow: true, program_end, cache, table: TABLE, default_break: LOW_BREAK, stack_top, reserved })
+    }
+
+    pub fn tool_heap(&self) -> Option<Range<u64>> {
+        self.has_shadow.then_some(TOOL_HEAP)
+    }
+
+    pub fn is_in_tool_heap(&self, range: &Range<u64>) -> bool {
+        self.tool_heap().is_some_and(|heap| heap.start <= range.start && range.end <= heap.end)
+    }
+
+    /// Whether the program must keep out of any of this range.
+    pub fn is_reserved(&self, range: &Range<u64>) -> bool {
+        self.reserved.iter().any(|reserved| reserved.start < range.end && range.start < reserved.end)
+    }
+}
+
+fn map_cache(size: u64) -> Option<Range<u64>> {
+    let start = sys::map_fresh(None, size, READ_WRITE | libc::PROT_EXEC, 0)?;
+    Some(start..start + size)
+}
+
+fn host_mappings() -> Option<Vec<Range<u64>>> {
+    let text = std::fs::read("/proc/self/maps").ok()?;
+    let range = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    };
+    String::from_utf8_lossy(&text).lines().map(range).collect()
+}
+
+/// The parts of `range` that none of `taken`, which is in order, covers.
+pub fn gaps(range: Range<u64>, taken: &[Range<u64>]) -> Vec<Range<u64>> {
+    let (mut gaps, mut next) = (Vec::new(), range.start);
+    for taken in taken.iter().filter(|taken| taken.start < range.end && taken.end > range.start) {
+        if next < taken.start {
+            gaps.push(next..taken.start);
+        }
+        next = next.max(taken.end);
+    }
+    if next < range.end {
+        gaps.push(next..range.end);
+    }
+    gaps
+}

@@ -1,0 +1,7 @@
+//! The address space: who owns what, the program's memory, and its shadow.
+
+pub mod arena;
+pub mod layout;
+pub mod maps;
+pub mod program;
+pub mod shadow;

@@ -1,0 +1,145 @@
+//! Reads and writes the program's memory, which may not be there.
+
+use crate::sys::{PAGE, page_floor};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU8, Ordering};
+pub use vakt_x86::switch::Fault;
+use vakt_x86::switch::guarded;
+
+/// The program's memory. Only the engine's threads have one, and there a fault is caught.
+///
+/// Other threads of the program may change the bytes at any time; that spoils the answer, as it would the program's.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    end: u64,
+}
+
+/// Direct access within [`Memory::attempt`]. A fault abandons the whole attempt.
+#[derive(Clone, Copy)]
+pub struct View {
+    end: u64,
+}
+
+impl Memory {
+    pub(crate) fn below(end: u64) -> Self {
+        Self { end }
+    }
+
+    /// Runs `work`, which must take no lock and own nothing that needs dropping, until it ends or faults.
+    #[inline]
+    pub fn attempt<T>(self, work: impl FnOnce(View) -> T + Copy) -> Result<T, Fault> {
+        // SAFETY: a `Memory` exists only once the engine's thread pointer and signal handler are in place.
+        unsafe { guarded(move || work(View { end: self.end })) }
+    }
+
+    pub fn read(self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
+        let (to, length) = (into.as_mut_ptr(), into.len());
+        // SAFETY: `to` is valid for `length` bytes, and the source is the program's or faults.
+        self.attempt(move |view| unsafe { std::ptr::copy(view.pointer(address, length as u64), to, length) })
+    }
+
+    pub fn write(self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
+        self.attempt(move |view| view.write(address, bytes))
+    }
+
+    #[inline]
+    pub fn word(self, address: u64) -> Option<u64> {
+        self.attempt(move |view| view.word(address)).ok()
+    }
+
+    pub fn words<const N: usize>(self, address: u64) -> Result<[u64; N], Fault> {
+        self.attempt(move |view| std::array::from_fn(|index| view.word(address.wrapping_add(8 * index as u64))))
+    }
+
+    pub fn write_words(self, address: u64, words: &[u64]) -> Result<(), Fault> {
+        self.attempt(move |view| {
+            (address..).step_by(8).zip(words).for_each(|(address, word)| view.write(address, &word.to_le_bytes()));
+        })
+    }
+
+    /// The bytes before a terminator, or the first `limit`.
+    pub fn string(self, address: u64, limit: u64) -> Result<Vec<u8>, Fault> {
+        let mut bytes = vec![0; self.attempt(move |view| view.find(address, 0, limit).unwrap_or(limit))? as usize];
+        self.read(address, &mut bytes).map(|()| bytes)
+    }
+}
+
+impl View {
+    /// Faults for a range that is not wholly below the engine's memory.
+    #[inline]
+    fn pointer(self, address: u64, length: u64) -> *mut u8 {
+        if length != 0 && address.saturating_add(length) > self.end {
+            // SAFETY: the page at the end of the program's half is never readable, so this abandons the attempt.
+            unsafe { std::ptr::read_volatile(self.end as *const u8) };
+        }
+        address as *mut u8
+    }
+
+    #[inline]
+    pub fn byte(self, address: u64) -> u8 {
+        // SAFETY: the address is the program's, or the read faults and is caught.
+        unsafe { self.pointer(address, 1).read_volatile() }
+    }
+
+    #[inline]
+    pub fn word(self, address: u64) -> u64 {
+        let word;
+        // SAFETY: as in `byte`. In assembly, because the address may be null or unaligned.
+        unsafe {
+            std::arch::asm!("mov {}, [{}]", lateout(reg) word, in(reg) self.pointer(address, 8), options(nostack))
+        };
+        word
+    }
+
+    pub fn write(self, address: u64, bytes: &[u8]) {
+        // SAFETY: as in `byte`; the engine keeps nothing of its own in the program's memory.
+        unsafe { libc::memmove(self.pointer(address, bytes.len() as u64).cast(), bytes.as_ptr().cast(), bytes.len()) };
+    }
+
+    /// The ranges may overlap.
+    #[inline]
+    pub fn copy(self, to: u64, from: u64, length: u64) {
+        // SAFETY: as in `write`.
+        unsafe { libc::memmove(self.pointer(to, length).cast(), self.pointer(from, length).cast(), length as usize) };
+    }
+
+    #[inline]
+    pub fn fill(self, address: u64, byte: u8, length: u64) {
+        // SAFETY: as in `write`.
+        unsafe { libc::memset(self.pointer(address, length).cast(), byte.into(), length as usize) };
+    }
+
+    /// Faults unless every page of the range can be written, and changes nothing.
+    pub fn probe_write(self, range: Range<u64>) {
+        for page in (page_floor(range.start)..range.end).step_by(PAGE as usize) {
+            // SAFETY: as in `write`; the operation is atomic and keeps the value.
+            unsafe { AtomicU8::from_ptr(self.pointer(page.max(range.start), 1)) }
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, Some)
+                .ok();
+        }
+    }
+
+    /// The offset of the first `byte` among the first `limit`. Reads no page beyond it.
+    #[inline]
+    pub fn find(self, address: u64, byte: u8, limit: u64) -> Option<u64> {
+        let start = self.pointer(address, limit.min(1));
+        // SAFETY: as in `byte`; the search stops at the unreadable page that ends the program's half.
+        let found = unsafe { libc::memchr(start.cast(), byte.into(), limit.min(isize::MAX as u64) as usize) };
+        (!found.is_null()).then(|| found as u64 - address)
+    }
+
+    /// The offset of the last `byte` among `length`.
+    #[inline]
+    pub fn find_last(self, address: u64, byte: u8, length: u64) -> Option<u64> {
+        // SAFETY: as in `byte`.
+        let found = unsafe { libc::memrchr(self.pointer(address, length).cast(), byte.into(), length as usize) };
+        (!found.is_null()).then(|| found as u64 - address)
+    }
+
+    /// The offset of the first byte that is `byte` or 0.
+    #[inline]
+    pub fn find_or_end(self, address: u64, byte: u8) -> u64 {
+        // SAFETY: as in `find`.
+        unsafe { libc::strchrnul(self.pointer(address, 1).cast(), byte.into()) as u64 - address }
+    }
+}

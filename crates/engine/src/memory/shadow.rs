@@ -1,0 +1,197 @@
+//! One byte beside each of the program's, for a tool to use as it likes. It starts as 0.
+
+use super::layout::SHADOW_OFFSET;
+use crate::descriptors::Hidden;
+use crate::sys::{self, READ_WRITE, page_ceil, page_floor};
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::FromRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::{Mutex, MutexGuard};
+
+/// From these sizes, mapping pages is cheaper than writing them.
+const MAP_ZEROS_FROM: u64 = 128 << 10;
+const MAP_PATTERN_FROM: u64 = 4 << 20;
+const PATTERN_SIZES: Range<u64> = 128 << 10..32 << 20;
+
+/// A file full of one byte. Mapped privately, it fills a range at no cost until a page is written.
+pub(crate) struct Pattern {
+    byte: u8,
+    file: Hidden,
+    size: u64,
+    mappings: u64,
+}
+
+static PATTERNS: Mutex<Vec<Pattern>> = Mutex::new(Vec::new());
+
+pub(crate) fn lock_patterns() -> MutexGuard<'static, Vec<Pattern>> {
+    crate::lock(&PATTERNS)
+}
+
+/// Addresses outside the program's half have no shadow: they read as 0, and writes to them are dropped.
+///
+/// Threads race for these bytes as they do for the program's own, and translated code changes them too. No reference to
+/// them is ever made, so a race gives a stale byte and nothing worse.
+#[derive(Clone, Copy)]
+pub struct Shadow {
+    end: u64,
+}
+
+impl Shadow {
+    pub(crate) fn below(end: u64) -> Self {
+        Self { end }
+    }
+
+    /// The shadow of as much of the range as has one.
+    #[inline]
+    fn span(self, address: u64, length: u64) -> (*mut u8, usize) {
+        let start = address.min(self.end);
+        ((start + SHADOW_OFFSET) as *mut u8, length.min(self.end - start) as usize)
+    }
+
+    #[inline]
+    pub fn get(self, address: u64) -> u8 {
+        let (bytes, length) = self.span(address, 1);
+        // SAFETY: the span is mapped for the life of the process.
+        if length == 0 { 0 } else { unsafe { bytes.read_volatile() } }
+    }
+
+    /// Eight shadow bytes, from the low end.
+    #[inline]
+    pub fn word(self, address: u64) -> u64 {
+        let (bytes, length) = self.span(address, 8);
+        // SAFETY: as in `get`.
+        if length < 8 { 0 } else { unsafe { bytes.cast::<u64>().read_unaligned() } }
+    }
+
+    pub fn read(self, address: u64, into: &mut [u8]) {
+        let (bytes, length) = self.span(address, into.len() as u64);
+        // SAFETY: as in `get`, and `length` is no more than `into` holds.
+        unsafe { std::ptr::copy_nonoverlapping(bytes, into.as_mut_ptr(), length) };
+        into[length..].fill(0);
+    }
+
+    pub fn write(self, address: u64, from: &[u8]) {
+        let (bytes, length) = self.span(address, from.len() as u64);
+        // SAFETY: as in `read`.
+        unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), bytes, length) };
+    }
+
+    /// The ranges may overlap.
+    #[inline]
+    pub fn copy(self, to: u64, from: u64, length: u64) {
+        let ((to, room), (from, available)) = (self.span(to, length), self.span(from, length));
+        // SAFETY: as in `get`, for both spans.
+        unsafe { std::ptr::copy(from, to, room.min(available)) };
+    }
+
+    /// The address of the first shadow byte of the range that is not `byte`.
+    #[inline]
+    pub fn first_unlike(self, address: u64, length: u64, byte: u8) -> Option<u64> {
+        let (bytes, length) = self.span(address, length);
+        let expected = u64::from_le_bytes([byte; 8]);
+        // SAFETY: as in `get`; the mapping goes on for half a page after the last span.
+        let difference = |offset: usize| unsafe { bytes.add(offset).cast::<u64>().read_unaligned() } ^ expected;
+        let mut offset = 0;
+        while offset + 64 <= length && (0..8).fold(0, |any, word| any | difference(offset + 8 * word)) == 0 {
+            offset += 64;
+        }
+        while offset < length {
+            let bits = difference(offset);
+            if bits != 0 {
+                let found = offset + bits.trailing_zeros() as usize / 8;
+                return (found < length).then(|| address + found as u64);
+            }
+            offset += 8;
+        }
+        None
+    }
+
+    /// The address of the first shadow byte of the range that is `one` or `other`.
+    #[inline]
+    pub fn find_either(self, address: u64, length: u64, one: u8, other: u8) -> Option<u64> {
+        let (bytes, length) = self.span(address, length);
+        // SAFETY: as in `get`. The search only reads, and stays within the span whatever it finds.
+        let found = unsafe {
+            memchr::arch::x86_64::sse2::memchr::Two::new_unchecked(one, other).find_raw(bytes, bytes.add(length))
+        };
+        found.map(|found| found as u64 - SHADOW_OFFSET)
+    }
+
+    #[inline]
+    pub fn fill(self, address: u64, length: u64, byte: u8) {
+        if length >= MAP_PATTERN_FROM {
+            return self.fill_lazily(address, length, byte);
+        }
+        let (bytes, length) = self.span(address, length);
+        // SAFETY: as in `get`.
+        unsafe { bytes.write_bytes(byte, length) };
+    }
+
+    /// Like [`fill`](Self::fill), for a range of which little may ever be touched.
+    pub fn fill_lazily(self, address: u64, length: u64, byte: u8) {
+        let (start, length) = self.span(address, length);
+        let (start, end) = (start as u64, start as u64 + length as u64);
+        let mut pages = page_ceil(start)..page_floor(end);
+        let mapped = length as u64 >= MAP_ZEROS_FROM
+            && if byte == 0 { map_over(pages.clone(), -1) } else { map_pattern(pages.clone(), byte).is_some() };
+        if !mapped {
+            pages = end..end;
+        }
+        for edge in [start..pages.start, pages.end..end] {
+            // Reading costs no memory, so a page that is right already stays untouched.
+            if let Some(first) = self.first_unlike(edge.start - SHADOW_OFFSET, edge.end - edge.start, byte) {
+                let (bytes, length) = self.span(first, edge.end - SHADOW_OFFSET - first);
+                // SAFETY: as in `get`.
+                unsafe { bytes.write_bytes(byte, length) };
+            }
+        }
+    }
+
+    /// Asks for huge pages under a range that will be used densely.
+    pub fn expect_dense(self, range: Range<u64>) {
+        sys::hint(page_floor(range.start + SHADOW_OFFSET)..page_floor(range.end + SHADOW_OFFSET), libc::MADV_HUGEPAGE);
+    }
+
+    #[inline]
+    pub fn prefetch(self, address: u64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.wrapping_add(SHADOW_OFFSET) as *const i8) };
+    }
+}
+
+fn map_over(pages: Range<u64>, fd: i32) -> bool {
+    let flags = libc::MAP_FIXED | if fd < 0 { sys::ANONYMOUS } else { libc::MAP_PRIVATE | libc::MAP_NORESERVE };
+    // SAFETY: these are shadow pages, and they stay readable and writable.
+    let result = unsafe { sys::map(pages.start, pages.end - pages.start, READ_WRITE, flags, fd, 0) };
+    // With the same advice as its neighbours it merges with them again.
+    sys::hint(pages, libc::MADV_DONTDUMP);
+    !sys::is_failure(result)
+}
+
+fn map_pattern(pages: Range<u64>, byte: u8) -> Option<()> {
+    let mut patterns = lock_patterns();
+    if !patterns.iter().any(|pattern| pattern.byte == byte) {
+        // SAFETY: the name is a C string.
+        let fd = unsafe { libc::memfd_create(c"vakt-shadow".as_ptr(), libc::MFD_CLOEXEC) };
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let file = (fd >= 0).then(|| unsafe { File::from_raw_fd(fd) })?;
+        patterns.push(Pattern { byte, file: Hidden::new(&file).ok()?, size: 0, mappings: 0 });
+    }
+    let pattern = patterns.iter_mut().find(|pattern| pattern.byte == byte)?;
+    // The file grows with its use, so that start-up is quick and the kernel's limit on mappings stays far off.
+    let wanted = ((pages.end - pages.start) / 64).max((pattern.mappings / 64) << 17).next_power_of_two();
+    let wanted = wanted.clamp(PATTERN_SIZES.start, PATTERN_SIZES.end);
+    if pattern.size < wanted && wanted <= sys::limit(libc::RLIMIT_FSIZE)[0] {
+        let (file, chunk) = (pattern.file.borrow(), [byte; 16 << 10]);
+        while pattern.size < wanted && file.write_all_at(&chunk, pattern.size).is_ok() {
+            pattern.size += chunk.len() as u64;
+        }
+    }
+    let size = (pattern.size > 0).then_some(pattern.size)?;
+    pages.clone().step_by(size as usize).try_for_each(|start| {
+        pattern.mappings += 1;
+        map_over(start..pages.end.min(start + size), pattern.file.number()).then_some(())
+    })
+}

@@ -1,0 +1,109 @@
+//! What all the program's threads share.
+
+use crate::cache::Cache;
+use crate::lock;
+use crate::memory::layout::{Layout, gaps};
+use crate::memory::maps::{Mapping, Maps};
+use crate::memory::program::Memory;
+use crate::memory::shadow::Shadow;
+use crate::syscalls::limits::Limits;
+use crate::threads::{Registry, Snapshot};
+use crate::tool::{Needs, NoTool, Tool};
+use rustc_hash::FxHashSet;
+use std::ffi::{CString, OsString};
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, OnceLock};
+use vakt_options::Options;
+use vakt_report::Session;
+use vakt_symbols::Modules;
+
+pub struct Process {
+    pub options: Options,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    pub modules: Arc<Modules>,
+    pub session: Session,
+    pub(crate) needs: Needs,
+    pub(crate) layout: Layout,
+    pub(crate) cache: Cache,
+    pub(crate) threads: Registry,
+    pub(crate) maps: Mutex<Maps>,
+    pub(crate) program_break: Mutex<Range<u64>>,
+    pub(crate) limits: Mutex<Limits>,
+    /// What `/proc/self/exe` would name natively.
+    pub(crate) executable: CString,
+    pub(crate) tool: OnceLock<Box<dyn Tool + Send>>,
+    pub(crate) warnings: Mutex<FxHashSet<String>>,
+    pub(crate) syscalls: AtomicU64,
+}
+
+impl Process {
+    pub(crate) fn tool(&self) -> &dyn Tool {
+        self.tool.get().map_or(&NoTool, |tool| &**tool)
+    }
+
+    #[inline]
+    pub fn memory(&self) -> Memory {
+        Memory::below(self.layout.program_end)
+    }
+
+    /// Empty unless the tool [`Needs`] one.
+    pub fn shadow(&self) -> Shadow {
+        Shadow::below(if self.layout.has_shadow { self.layout.program_end } else { 0 })
+    }
+
+    /// Zeroed memory in the program's half, for the tool's own `malloc`. It comes with the shadow.
+    pub fn tool_heap(&self) -> Option<Range<u64>> {
+        self.layout.tool_heap()
+    }
+
+    pub fn mapping_at(&self, address: u64) -> Option<Mapping> {
+        lock(&self.maps).at(address)
+    }
+
+    /// What the program has mapped, apart from the tool's heap.
+    pub fn mappings(&self) -> Vec<Mapping> {
+        let maps = lock(&self.maps);
+        gaps(0..u64::MAX, self.tool_heap().as_slice()).into_iter().flat_map(|range| maps.within(range)).collect()
+    }
+
+    /// Whether the program's limits leave room for this much memory besides its mappings.
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        let limits = *lock(&self.limits);
+        limits.allow(&lock(&self.maps), &self.layout, bytes, bytes)
+    }
+
+    /// Runs `work` while no other thread runs the program's code. Not for use in a call from translated code.
+    pub fn with_others_stopped<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _translation = self.cache.lock();
+        let _stopped = self.threads.stop_others();
+        work()
+    }
+
+    /// Every live thread. Those that are not stopped have moved on by the time that this returns.
+    pub fn snapshots(&self) -> Vec<Snapshot> {
+        self.threads.snapshots()
+    }
+
+    /// Has code translated afresh when it next runs. Not for use in a call from translated code.
+    pub fn discard_translations(&self, range: Range<u64>) {
+        self.cache.discard(&mut self.cache.lock(), range);
+    }
+
+    pub fn warn_once(&self, text: &str) {
+        if lock(&self.warnings).insert(text.to_owned()) {
+            self.session.warn(text);
+        }
+    }
+
+    pub(crate) fn code_was_mapped(&self, range: Range<u64>, offset: u64, path: &Path, file: &File) {
+        let registered = self.modules.register_open_mapping(range.start, range.end - range.start, offset, path, file);
+        // A file of generated code is no module, and needs none.
+        if let Ok((module, true)) = registered {
+            self.tool().module_loaded(&module);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The engine's own system calls, made raw: the C library hides two signals, and its wrappers keep state.
+
+use std::arch::asm;
+use std::ffi::c_long;
+use std::ops::Range;
+
+pub const PAGE: u64 = 4096;
+
+pub fn page_floor(address: u64) -> u64 {
+    address & !(PAGE - 1)
+}
+
+pub fn page_ceil(address: u64) -> u64 {
+    page_floor(address.saturating_add(PAGE - 1))
+}
+
+/// What a system call returns for this error.
+pub fn failure(error: i32) -> i64 {
+    -i64::from(error)
+}
+
+pub fn is_failure(result: i64) -> bool {
+    (-4095..0).contains(&result)
+}
+
+/// # Safety
+/// The call must be sound with these arguments, as any `libc` call must.
+pub unsafe fn syscall<const N: usize>(number: c_long, given: [u64; N]) -> i64 {
+    let mut arguments = [0; 6];
+    arguments[..N].copy_from_slice(&given);
+    let result;
+    // SAFETY: the caller's promise; these are the registers that the kernel uses.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result, in("rdi") arguments[0], in("rsi") arguments[1],
+            in("rdx") arguments[2], in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+            out("rcx") _, out("r11") _, options(nostack));
+    }
+    result
+}
+
+pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+pub const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+
+/// Maps zeros where nothing is mapped: anywhere, or exactly at `place`.
+pub fn map_fresh(place: Option<u64>, length: u64, protection: i32, flags: i32) -> Option<u64> {
+    let flags = flags | ANONYMOUS | if place.is_some() { libc::MAP_FIXED_NOREPLACE } else { 0 };
+    // SAFETY: no existing mapping is replaced.
+    let result = unsafe { map(place.unwrap_or(0), length, protection, flags, -1, 0) };
+    (!is_failure(result)).then_some(result as u64)
+}
+
+/// # Safety
+/// Nothing may rely on what a fixed mapping replaces.
+pub unsafe fn map(address: u64, length: u64, protection: i32, flags: i32, fd: i32, offset: u64) -> i64 {
+    // SAFETY: the caller's promise.
+    unsafe { syscall(libc::SYS_mmap, [address, length, protection as u64, flags as u64, fd as u64, offset]) }
+}
+
+/// Advice that changes no contents.
+pub fn hint(range: Range<u64>, advice: i32) {
+    assert!(matches!(advice, libc::MADV_HUGEPAGE | libc::MADV_DONTDUMP | libc::MADV_POPULATE_WRITE));
+    // SAFETY: these kinds of advice leave memory as it is.
+    unsafe { syscall(libc::SYS_madvise, [range.start, range.end - range.start, advice as u64]) };
+}
+
+pub fn process_id() -> u32 {
+    std::process::id()
+}
+
+pub fn thread_id() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { syscall(libc::SYS_gettid, []) as u32 }
+}
+
+/// `info` is a `siginfo_t`, which starts with the signal's number.
+pub fn queue_signal(process: u32, thread: u32, info: &[u64; 16]) {
+    let arguments = [process.into(), thread.into(), info[0] & 0xff, info.as_ptr() as u64];
+    // SAFETY: the kernel reads these 128 bytes.
+    unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) };
+}
+
+/// Sets the host's signal mask, and returns the old one.
+pub fn set_signal_mask(mask: u64) -> u64 {
+    let mut old = 0_u64;
+    // SAFETY: both pointers are to eight valid bytes.
+    unsafe {
+        syscall(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as u64, &raw const mask as u64, &raw mut old as u64, 8])
+    };
+    old
+}
+
+/// `[soft, hard]`.
+pub fn limit(resource: u32) -> [u64; 2] {
+    let mut limit = [0; 2];
+    // SAFETY: the kernel writes these sixteen bytes.
+    unsafe { syscall(libc::SYS_prlimit64, [0, resource.into(), 0, &raw mut limit as u64]) };
+    limit
+}
+
+pub fn set_limit(resource: u32, limit: [u64; 2]) -> bool {
+    // SAFETY: the kernel reads these sixteen bytes.
+    unsafe { syscall(libc::SYS_prlimit64, [0, resource.into(), &raw const limit as u64, 0]) == 0 }
+}
+
+pub fn exit_process(status: i32) -> ! {
+    // SAFETY: it ends the process, and runs nothing first.
+    unsafe { libc::_exit(status) }
+}

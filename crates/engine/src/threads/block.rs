@@ -1,0 +1,159 @@
+//! The memory that the engine needs for one thread.
+//!
+//! The program's `clone` is made raw, so no C library sets the new thread up for Rust. From the bottom, this makes: a
+//! stack, a stack for signal handlers, a copy of the engine's thread-local variables, the C library's control block
+//! (where `fs` points), and the [`Block`].
+
+use crate::dispatch::{self, Runner};
+use crate::memory::arena;
+use crate::process::Process;
+use crate::signals::Mailbox;
+use crate::sys::{self, page_ceil};
+use std::arch::asm;
+use std::cell::UnsafeCell;
+use std::convert::Infallible;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use vakt_x86::context::{CONTEXT_OFFSET, Context, Registers};
+
+const STACK_SIZE: u64 = 1 << 20;
+const SIGNAL_STACK_SIZE: u64 = 64 << 10;
+
+/// Why a thread is wanted in the engine: the bits of its context's `attention`.
+pub mod attention {
+    pub const SIGNAL: u32 = 1;
+    pub const STOP: u32 = 2;
+    pub const STEP: u32 = 4;
+}
+
+/// What translated code, the signal handler and other threads can reach of a thread.
+#[repr(C)]
+pub struct Block {
+    pub context: UnsafeCell<Context>,
+    pub process: &'static Process,
+    pub runner: AtomicPtr<Runner>,
+    pub mailbox: Mailbox,
+    /// The thread runs translated code, or a call from it, or is about to.
+    pub inside: AtomicBool,
+    pub process_id: AtomicU32,
+    pub thread_id: AtomicU32,
+    /// 1 once the thread has left this memory for good.
+    pub finished: AtomicU32,
+}
+
+// SAFETY: other threads touch only atomics, and copy the context of a thread that they have stopped.
+unsafe impl Sync for Block {}
+
+static IN_USE: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    static mut __libc_single_threaded: u8;
+    static __ehdr_start: libc::Elf64_Ehdr;
+}
+
+/// The initial image of the engine's thread-local variables, and the room that they take below the control block.
+fn thread_locals() -> (&'static [u8], u64) {
+    // SAFETY: the linker puts this symbol at the engine's own header; it and the segments stay mapped.
+    unsafe {
+        let base = (&raw const __ehdr_start).cast::<u8>();
+        let table = base.add(__ehdr_start.e_phoff as usize).cast::<libc::Elf64_Phdr>();
+        let segments = std::slice::from_raw_parts(table, __ehdr_start.e_phnum.into());
+        let lowest = segments.iter().find(|segment| segment.p_type == libc::PT_LOAD).map_or(0, |first| first.p_vaddr);
+        segments.iter().find(|segment| segment.p_type == libc::PT_TLS).map_or((&[], 0), |locals| {
+            let image = base.add((locals.p_vaddr - lowest) as usize);
+            let end = (locals.p_vaddr + locals.p_memsz).next_multiple_of(locals.p_align.max(1));
+            (std::slice::from_raw_parts(image, locals.p_filesz as usize), end - locals.p_vaddr)
+        })
+    }
+}
+
+fn thread_pointer() -> u64 {
+    let pointer;
+    // SAFETY: the first word of a control block points at the block.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer
+}
+
+impl Block {
+    /// Sets up fresh memory, or that of a block whose thread has finished.
+    pub(super) fn create(process: &'static Process, reused: Option<&'static Self>) -> Option<&'static Self> {
+        let (image, locals_size) = thread_locals();
+        let below = STACK_SIZE + SIGNAL_STACK_SIZE + page_ceil(locals_size);
+        let pointer = match reused {
+            Some(block) => block.thread_pointer(),
+            None => arena::reserve(below as usize + CONTEXT_OFFSET + size_of::<Self>())?.as_ptr() as u64 + below,
+        };
+        let block = Self {
+            context: UnsafeCell::new(Context::new(Registers::default(), dispatch::handle_call)),
+            process,
+            runner: AtomicPtr::default(),
+            mailbox: Mailbox::default(),
+            inside: AtomicBool::new(false),
+            process_id: AtomicU32::new(0),
+            thread_id: AtomicU32::new(0),
+            finished: AtomicU32::new(0),
+        };
+        // SAFETY: all of this lies in memory that was reserved for one thread, and that none is using.
+        unsafe {
+            let locals = (pointer - locals_size) as *mut u8;
+            locals.write_bytes(0, locals_size as usize);
+            locals.copy_from_nonoverlapping(image.as_ptr(), image.len());
+            // The ABI's head of the control block: itself, the vector, itself, "threaded", unused, and two guards.
+            let [_, vector, _, _, _, stack_guard, pointer_guard] = (thread_pointer() as *const [u64; 7]).read();
+            (pointer as *mut [u64; 7]).write([pointer, vector, pointer, 1, 0, stack_guard, pointer_guard]);
+            let place = (pointer + CONTEXT_OFFSET as u64) as *mut Self;
+            place.write(block);
+            Some(&*place)
+        }
+    }
+
+    pub fn thread_pointer(&self) -> u64 {
+        std::ptr::from_ref(self) as u64 - CONTEXT_OFFSET as u64
+    }
+
+    pub fn signal_stack(&self) -> Range<u64> {
+        let end = self.thread_pointer() - page_ceil(thread_locals().1);
+        end - SIGNAL_STACK_SIZE..end
+    }
+
+    pub fn stack_top(&self) -> u64 {
+        self.signal_stack().start
+    }
+
+    #[inline]
+    pub fn attention(&self) -> &AtomicU32 {
+        // SAFETY: the field is an atomic, and lives as long as the block.
+        unsafe { &(*self.context.get()).attention }
+    }
+
+    /// Called by the block's own thread, and again in the child of a `fork`.
+    pub fn note_identity(&self) {
+        self.process_id.store(sys::process_id(), Ordering::SeqCst);
+        self.thread_id.store(sys::thread_id(), Ordering::SeqCst);
+    }
+}
+
+/// This thread's block; there is none only until the program is about to be loaded.
+#[inline]
+pub fn current() -> Option<&'static Block> {
+    // SAFETY: from `move_to` on, every thread's pointer is that of a block, and blocks are never unmapped.
+    IN_USE.load(Ordering::Relaxed).then(|| unsafe { &*((thread_pointer() + CONTEXT_OFFSET as u64) as *const Block) })
+}
+
+/// Moves the process's only thread into a block, and gives `then` the address at which its old stack is free.
+pub fn move_to<F: FnOnce(u64) -> Infallible>(block: &'static Block, then: F) -> ! {
+    extern "C" fn arrive<F: FnOnce(u64) -> Infallible>(then: *mut F, spare_stack: u64) -> ! {
+        IN_USE.store(true, Ordering::SeqCst);
+        // SAFETY: `move_to` gave up the box for this call.
+        match unsafe { Box::from_raw(then) }(spare_stack) {}
+    }
+    const ARCH_SET_FS: u64 = 0x1002;
+    let then = Box::into_raw(Box::new(then));
+    // SAFETY: there is one thread, the block has what Rust and the C library expect, and nothing returns here.
+    unsafe {
+        __libc_single_threaded = 0;
+        sys::syscall(libc::SYS_arch_prctl, [ARCH_SET_FS, block.thread_pointer()]);
+        asm!("mov rsi, rsp", "mov rsp, rdx", "call rax", in("rdx") block.stack_top(), in("rax") arrive::<F>,
+            in("rdi") then, options(noreturn));
+    }
+}

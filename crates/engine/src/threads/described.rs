@@ -1,0 +1,56 @@
+//! Instructions that a tool asks about while the program runs.
+
+use crate::process::Process;
+use crate::sys::{PAGE, page_floor};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use vakt_ir::flow::Flow;
+use vakt_ir::{Instruction, Piece, RegisterFile};
+use vakt_x86::decode::{Decoded, Decoder};
+
+/// Past this many, a thread starts afresh.
+const MOST_KEPT: usize = 1 << 14;
+
+pub struct Described {
+    pub instruction: Instruction,
+    pub flow: Flow,
+    decoded: Decoded,
+}
+
+impl Described {
+    pub(crate) fn is_valid(&self) -> bool {
+        self.decoded.is_valid()
+    }
+
+    /// Visits the bytes that an access will touch, given the registers before the instruction.
+    pub fn for_each_piece(&self, access: usize, registers: &dyn RegisterFile, visit: &mut dyn FnMut(Piece)) {
+        vakt_x86::pieces::for_each_piece(&self.decoded, &self.instruction, access, registers, visit);
+    }
+}
+
+#[derive(Default)]
+pub struct Descriptions {
+    by_address: FxHashMap<u64, Rc<Described>>,
+    epoch: u64,
+}
+
+impl Descriptions {
+    pub fn get(&mut self, process: &Process, pc: u64) -> Option<Rc<Described>> {
+        let epoch = process.cache.epoch.load(Ordering::Relaxed);
+        if std::mem::replace(&mut self.epoch, epoch) != epoch || self.by_address.len() > MOST_KEPT {
+            self.by_address.clear();
+        }
+        if let Some(described) = self.by_address.get(&pc) {
+            return Some(described.clone());
+        }
+        let mut bytes = [0; 19];
+        let in_page = (page_floor(pc).wrapping_add(PAGE).wrapping_sub(pc) as usize).min(bytes.len());
+        let length =
+            [bytes.len(), in_page].into_iter().find(|&n| process.memory().read(pc, &mut bytes[..n]).is_ok())?;
+        let (decoded, instruction) = Decoder::default().decode(&bytes[..length], pc).ok()?;
+        let mut flow = Flow::default();
+        vakt_x86::flow::describe(&decoded, &instruction, &mut flow);
+        Some(self.by_address.entry(pc).or_insert(Rc::new(Described { instruction, flow, decoded })).clone())
+    }
+}

@@ -1,0 +1,13 @@
+//! The program's threads. Each is a real one, with an engine stack and thread pointer of its own.
+
+mod block;
+mod clone;
+mod described;
+mod registry;
+mod thread;
+
+pub use block::{Block, attention, current, move_to};
+pub use described::Described;
+pub use registry::{Registry, Snapshot};
+pub(crate) use thread::Call;
+pub use thread::Thread;

@@ -1,0 +1,158 @@
+//! The list of threads, and the means to stop them all.
+
+use super::block::{Block, attention, current};
+use super::thread::Thread;
+use crate::process::Process;
+use crate::signals;
+use crate::{lock, sys};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard};
+use vakt_x86::context::SLOTS_SIZE;
+
+struct Member {
+    block: &'static Block,
+    stack: Range<u64>,
+    is_guest: bool,
+}
+
+#[derive(Default)]
+pub struct Members {
+    live: FxHashMap<u32, Member>,
+    /// Free once their threads have finished.
+    retired: Vec<&'static Block>,
+}
+
+#[derive(Default)]
+pub struct Registry {
+    members: Mutex<Members>,
+    stopping: AtomicBool,
+    /// Held while threads are stopped; they wait for it.
+    stop: Mutex<()>,
+    last_number: AtomicU32,
+}
+
+/// A thread's state while it is in the engine.
+pub struct Snapshot {
+    pub number: u32,
+    pub pc: u64,
+    /// The general registers, in the order of the register file.
+    pub general: [u64; 16],
+    pub thread_pointer: u64,
+    pub stack: Range<u64>,
+    pub slots: Box<[u8; SLOTS_SIZE]>,
+}
+
+pub struct Stopped<'a> {
+    registry: &'a Registry,
+    _held: MutexGuard<'a, ()>,
+}
+
+impl Drop for Stopped<'_> {
+    fn drop(&mut self) {
+        self.registry.stopping.store(false, Ordering::SeqCst);
+    }
+}
+
+impl Registry {
+    pub fn lock(&self) -> MutexGuard<'_, Members> {
+        lock(&self.members)
+    }
+
+    pub fn next_number(&self) -> u32 {
+        self.last_number.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn new_block(&self, process: &'static Process) -> Option<&'static Block> {
+        let mut members = self.lock();
+        let free = members.retired.iter().rposition(|block| block.finished.load(Ordering::SeqCst) == 1);
+        let reused = free.map(|index| members.retired.swap_remove(index));
+        drop(members);
+        Block::create(process, reused)
+    }
+
+    pub fn add(&self, thread: &Thread) {
+        let member = Member { block: thread.block, stack: thread.stack.clone(), is_guest: thread.is_guest };
+        self.lock().live.insert(thread.number(), member);
+    }
+
+    /// Takes a thread off the list, unless it is the last of the process. Says whether it did.
+    pub fn retire(&self, number: u32) -> bool {
+        let mut members = self.lock();
+        let has_company = members.live.iter().any(|(&other, member)| other != number && !member.is_guest);
+        let leaves = has_company || members.live.get(&number).is_some_and(|member| member.is_guest);
+        if leaves && let Some(member) = members.live.remove(&number) {
+            members.retired.push(member.block);
+        }
+        leaves
+    }
+
+    pub fn count(&self) -> usize {
+        self.lock().live.len()
+    }
+
+    /// Whether a process of its own shares this one's memory.
+    pub fn has_guests(&self) -> bool {
+        self.lock().live.values().any(|member| member.is_guest)
+    }
+
+    /// In the child of a `fork`.
+    pub fn keep_only(&self, thread: &Thread) {
+        let mut members = self.lock();
+        let others: Vec<_> = members.live.drain().filter(|entry| entry.0 != thread.number()).collect();
+        members.retired.extend(others.into_iter().map(|(_, member)| member.block));
+        members.retired.iter().for_each(|block| block.finished.store(1, Ordering::SeqCst));
+        drop(members);
+        self.add(thread);
+    }
+
+    /// Marks the thread as inside the cache, unless threads are being stopped; then it waits for that to end.
+    #[inline]
+    pub fn go_inside(&self, block: &Block) -> bool {
+        block.inside.store(true, Ordering::SeqCst);
+        if !self.stopping.load(Ordering::SeqCst) {
+            return true;
+        }
+        block.inside.store(false, Ordering::SeqCst);
+        drop(lock(&self.stop));
+        false
+    }
+
+    /// Returns once every other thread is out of the cache. The caller holds the cache's lock.
+    pub fn stop_others(&self) -> Stopped<'_> {
+        let stopped = Stopped { registry: self, _held: lock(&self.stop) };
+        self.stopping.store(true, Ordering::SeqCst);
+        let is_inside = |block: &&Block| block.inside.load(Ordering::SeqCst);
+        let is_other = |block: &&Block| current().is_none_or(|own| !std::ptr::eq(own, *block));
+        let running: Vec<_> = self.lock().live.values().map(|m| m.block).filter(is_other).filter(is_inside).collect();
+        for block in &running {
+            block.attention().fetch_or(attention::STOP, Ordering::SeqCst);
+            let [process, thread] = [&block.process_id, &block.thread_id].map(|id| id.load(Ordering::SeqCst));
+            sys::queue_signal(process, thread, &signals::Info::POKE.0);
+        }
+        while running.iter().any(is_inside) {
+            std::thread::yield_now();
+        }
+        stopped
+    }
+
+    pub fn snapshots(&self) -> Vec<Snapshot> {
+        let snapshot = |(&number, member): (&u32, &Member)| {
+            let context = member.block.context.get();
+            // SAFETY: these are plain numbers in memory that stays mapped; if their thread runs, they are only stale.
+            let (registers, slots) = unsafe {
+                ((&raw const (*context).registers).read_volatile(), (&raw const (*context).slots).read_volatile())
+            };
+            Snapshot {
+                number,
+                pc: registers.pc,
+                general: registers.general,
+                thread_pointer: registers.fs_base,
+                stack: member.stack.clone(),
+                slots: Box::new(slots),
+            }
+        };
+        self.lock().live.iter().map(snapshot).collect()
+    }
+}

@@ -1,0 +1,210 @@
+//! A thread of the program, as a tool sees it while the thread is in the engine or in a call from translated code.
+
+use super::block::Block;
+use super::described::{Described, Descriptions};
+use crate::memory::program::Memory;
+use crate::process::Process;
+use crate::signals::{self, SharedActions};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::rc::Rc;
+use vakt_ir::RegisterFile;
+use vakt_report::{Evidence, Machine, Problem};
+use vakt_symbols::Unwinder;
+use vakt_x86::context::{CallFrame, Context, RegisterView, SLOTS_SIZE, SavedVectors};
+use vakt_x86::registers::{MACHINE, general};
+use vakt_x86::{cpu, switch};
+
+/// A call from translated code that has not returned yet.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub frame: NonNull<CallFrame>,
+    pub vectors: *const u8,
+    pub kind: u64,
+}
+
+pub struct Thread {
+    pub process: &'static Process,
+    pub(crate) block: &'static Block,
+    pub(crate) call: Option<Call>,
+    pub(crate) stack: Range<u64>,
+    pub(crate) signals: signals::State,
+    /// It is a process of its own that shares this one's memory, as the child of `vfork` does.
+    pub(crate) is_guest: bool,
+    /// The program has asked that this thread's errors be hidden, this many times over.
+    pub(crate) muted: u32,
+    number: u32,
+    unwinder: Unwinder,
+    descriptions: Descriptions,
+}
+
+impl Thread {
+    pub(crate) fn new(process: &'static Process, block: &'static Block, actions: SharedActions, mask: u64) -> Self {
+        Self {
+            process,
+            block,
+            call: None,
+            stack: 0..0,
+            signals: signals::State::new(actions, mask),
+            is_guest: false,
+            muted: 0,
+            number: process.threads.next_number(),
+            unwinder: Unwinder::new(),
+            descriptions: Descriptions::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &Context {
+        // SAFETY: while this value is borrowed the thread runs Rust, and the signal handler then changes only atomics.
+        unsafe { &*self.block.context.get() }
+    }
+
+    #[inline]
+    pub(crate) fn context_mut(&mut self) -> &mut Context {
+        // SAFETY: as in `context`; each block has one `Thread`.
+        unsafe { &mut *self.block.context.get() }
+    }
+
+    #[inline]
+    fn frame(&self) -> Option<&CallFrame> {
+        // SAFETY: `call` is set only while its frame is on this thread's stack.
+        self.call.map(|call| unsafe { call.frame.as_ref() })
+    }
+
+    /// The main thread is 1, and no number is used twice.
+    #[inline]
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    #[inline]
+    pub fn memory(&self) -> Memory {
+        self.process.memory()
+    }
+
+    /// The stack that the thread started on.
+    #[inline]
+    pub fn stack(&self) -> Range<u64> {
+        self.stack.clone()
+    }
+
+    /// The instruction that is about to run; in a system call, that call's.
+    #[inline]
+    pub fn pc(&self) -> u64 {
+        self.frame().map_or(self.context().registers.pc, |frame| frame.pc)
+    }
+
+    /// The general register at this offset of the register file.
+    #[inline]
+    pub fn register(&self, offset: u16) -> u64 {
+        match self.frame() {
+            Some(frame) => frame.register(self.context(), offset),
+            None => self.context().registers.general[usize::from(offset / 8 % 16)],
+        }
+    }
+
+    #[inline]
+    pub fn set_register(&mut self, offset: u16, value: u64) {
+        match self.call {
+            // SAFETY: as in `frame`.
+            Some(mut call) => unsafe { call.frame.as_mut() }.set_register(self.context_mut(), offset, value),
+            None => self.context_mut().registers.set(offset, value),
+        }
+    }
+
+    #[inline]
+    pub fn sp(&self) -> u64 {
+        self.register(MACHINE.stack_pointer)
+    }
+
+    /// At the entry of a function.
+    #[inline]
+    pub fn argument(&self, index: usize) -> u64 {
+        self.register(MACHINE.arguments[index])
+    }
+
+    /// Where the program keeps this thread's own variables.
+    pub fn thread_pointer(&self) -> u64 {
+        self.context().registers.fs_base
+    }
+
+    /// What [`Place::Slot`](vakt_ir::Place::Slot) names. It starts as zeros.
+    #[inline]
+    pub fn slots(&mut self) -> &mut [u8; SLOTS_SIZE] {
+        &mut self.context_mut().slots
+    }
+
+    #[inline]
+    pub fn slot(&self, offset: u16) -> u64 {
+        u64::from_le_bytes(*self.context().slots[offset.into()..].first_chunk().expect("a slot lies past the end"))
+    }
+
+    #[inline]
+    pub fn set_slot(&mut self, offset: u16, value: u64) {
+        self.slots()[offset.into()..][..8].copy_from_slice(&value.to_le_bytes());
+    }
+
+    pub fn instruction_at(&mut self, pc: u64) -> Option<Rc<Described>> {
+        self.descriptions.get(self.process, pc)
+    }
+
+    /// Writes [`pc`](Self::pc) and then return addresses, and says how many there are.
+    #[inline]
+    pub fn unwind(&mut self, into: &mut [u64]) -> usize {
+        let (start, memory) = ((self.pc(), self.sp(), self.register(MACHINE.frame_pointer)), self.memory());
+        let sp = start.1;
+        let in_use = if self.stack.contains(&sp) { self.stack.end.saturating_sub(sp + 7) } else { 0 };
+        let read = |address: u64| {
+            if address.wrapping_sub(sp) >= in_use {
+                return memory.word(address);
+            }
+            // SAFETY: a running thread's own stack is mapped from its stack pointer up.
+            Some(unsafe { (address as *const u64).read_unaligned() })
+        };
+        self.unwinder.unwind(&self.process.modules, start, read, into)
+    }
+
+    /// A stack for a report. Unlike [`unwind`](Self::unwind), it does not trust the stack pointer.
+    pub fn stack_trace(&mut self) -> Vec<u64> {
+        let (start, memory) = ((self.pc(), self.sp(), self.register(MACHINE.frame_pointer)), self.memory());
+        let mut stack = vec![0; self.process.session.stack_depth()];
+        let depth = self.unwinder.unwind(&self.process.modules, start, |address| memory.word(address), &mut stack);
+        stack.truncate(depth);
+        stack
+    }
+
+    /// The stack for a report of `problem`, unless none is due: the error is a repeat, now counted, or is muted.
+    pub fn stack_if_new(&mut self, problem: &Problem) -> Option<Vec<u64>> {
+        let stack = (self.muted == 0).then(|| self.stack_trace())?;
+        (!self.process.session.count_repeat(problem, &stack, self.number)).then_some(stack)
+    }
+
+    /// Adds this thread's number and registers to the evidence, and reports it.
+    pub fn report(&mut self, evidence: Evidence) {
+        let reported = self.with_machine(evidence, |evidence| self.process.session.report(evidence));
+        if let Some(status) = reported.exit_now {
+            crate::sys::exit_process(status);
+        }
+    }
+
+    pub(crate) fn with_machine<T>(&self, evidence: Evidence, work: impl FnOnce(&Evidence) -> T) -> T {
+        let memory = self.memory();
+        let values = std::array::from_fn(|number| self.register(general(number as u8)));
+        let read = |address, into: &mut [u8]| memory.read(address, into).is_ok();
+        let machine =
+            Machine { pc: self.pc(), registers: vakt_symbols::Registers::from_machine_order(values), read: &read };
+        cpu::with_default_rounding(|| work(&Evidence { thread: self.number, machine: Some(machine), ..evidence }))
+    }
+}
+
+impl RegisterFile for Thread {
+    fn read(&self, offset: u16, into: &mut [u8]) {
+        let vectors = match self.call {
+            // SAFETY: these are the arguments of the call in progress.
+            Some(call) => unsafe { switch::saved_vectors(call.vectors, call.kind) },
+            None => SavedVectors::Area(&self.context().registers.vectors),
+        };
+        RegisterView { context: self.context(), frame: self.frame(), vectors }.read(offset, into);
+    }
+}

@@ -1,0 +1,149 @@
+//! What a tool can do. Every method has a default, so the empty tool is an empty `impl`.
+
+use crate::Thread;
+use std::ops::Range;
+use std::sync::Arc;
+use vakt_ir::{AccessKind, Block, Code, HelperId, Version};
+use vakt_report::Problem;
+use vakt_report::finding::{Kind, Op};
+use vakt_symbols::Module;
+use vakt_syscalls::{Effect, Name};
+
+/// What a tool needs before anything is loaded.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Needs {
+    /// A [`Shadow`](crate::Shadow), and a range for a heap of its own.
+    pub shadow: bool,
+    /// It adds code. The engine then works out where flags are dead, and hides AVX-512 unless asked not to.
+    pub adds_code: bool,
+    /// It wants to hear what the kernel reads and writes.
+    pub kernel_accesses: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// The block runs on past conditional branches.
+    Long,
+    /// It ends at the first.
+    Basic,
+}
+
+/// The part of a tool that all threads share. They run in parallel, so every hook takes `&self`.
+pub trait Tool: Sync {
+    fn extent(&self, _version: Version) -> Extent {
+        Extent::Long
+    }
+
+    /// Called at translation, not at each execution. It must not call back into the engine.
+    fn instrument(&self, block: &Block, code: &mut Code) {
+        code.copy(block);
+    }
+
+    /// Called in the new thread, before its first instruction.
+    fn start_thread(&'static self, _thread: &mut Thread) -> Box<dyn ToolThread> {
+        Box::new(NoTool)
+    }
+
+    /// Called before any of the module's code runs.
+    fn module_loaded(&self, _module: &Arc<Module>) {}
+
+    fn module_unloaded(&self, _module: &Arc<Module>) {}
+
+    /// These pages were mapped, unmapped or emptied: what they held is gone.
+    fn memory_reset(&self, _range: Range<u64>) {}
+
+    /// The kernel moved these pages. The source is reset afterwards.
+    fn memory_moved(&self, _from: Range<u64>, _to: u64) {}
+
+    /// Calls `fork` while holding every lock of the tool's.
+    fn with_locks_held(&self, fork: &mut dyn FnMut()) {
+        fork();
+    }
+
+    /// Functions of the program's, with no arguments, to run when it exits normally and has one thread left.
+    fn cleanup_functions(&self) -> Vec<u64> {
+        Vec::new()
+    }
+}
+
+/// A processor's refusal to touch memory or to run code.
+#[derive(Clone, Copy, Debug)]
+pub struct BadAccess {
+    pub address: u64,
+    /// How the instruction uses the address, and on how many bytes (0 if not known). `None` if it is a jump's target.
+    pub access: Option<(AccessKind, u64)>,
+}
+
+impl BadAccess {
+    /// What it is, for all that the engine knows.
+    pub fn problem(&self, thread: &Thread) -> Problem<'static> {
+        /// The kernel lets nothing be mapped below this, by default.
+        const NULL_PAGES: u64 = 1 << 16;
+        const LARGEST_FRAME: u64 = 1 << 32;
+        let (op, size) = match self.access {
+            Some((AccessKind::Write, size)) => (Op::Write, size),
+            Some((_, size)) => (Op::Read, size),
+            None => (Op::Execute, 0),
+        };
+        let (address, sp, stack) = (self.address, thread.sp(), thread.stack());
+        let near_sp = op != Op::Execute && address.saturating_add(NULL_PAGES) >= sp;
+        let is_past_stack = sp < stack.start + NULL_PAGES
+            && address < stack.start + NULL_PAGES
+            && stack.start < sp.saturating_add(LARGEST_FRAME);
+        let kind = match address {
+            ..NULL_PAGES => Kind::NullDereference,
+            _ if near_sp && (is_past_stack || address.abs_diff(sp) <= 256) => Kind::StackOverflow,
+            _ => Kind::WildAccess,
+        };
+        Problem::access(kind, op, address, size)
+    }
+}
+
+/// The part of a tool that belongs to one thread.
+pub trait ToolThread {
+    /// The target of [`Code::call`].
+    fn call(&mut self, _thread: &mut Thread, _helper: HelperId, _arguments: [u64; 3]) -> u64 {
+        0
+    }
+
+    /// The kernel is about to use the low `size` bytes of this register.
+    fn kernel_reads_register(&mut self, _thread: &mut Thread, _name: Name, _register: u16, _size: usize) {}
+
+    /// The kernel is about to read this memory, or may write it.
+    fn kernel_will_touch(&mut self, _thread: &mut Thread, _effect: Effect) {}
+
+    fn kernel_wrote(&mut self, _thread: &mut Thread, _range: Range<u64>) {}
+
+    /// This thread is about to start the one with this number.
+    fn spawning(&mut self, _thread: &mut Thread, _child: u32) {}
+
+    /// This thread is the only one of a new process.
+    fn forked(&mut self, _thread: &mut Thread) {}
+
+    /// A handler is about to run, on this frame. The registers are already the handler's.
+    fn signal_entered(&mut self, _thread: &mut Thread, _frame: Range<u64>) {}
+
+    /// The thread has taken its registers from the frame that starts here.
+    fn signal_returned(&mut self, _thread: &mut Thread, _frame: u64) {}
+
+    /// The program faulted by mistake. If that ends it, and the tool reports nothing, the engine does.
+    fn bad_access(&mut self, _thread: &mut Thread, _access: BadAccess) {}
+
+    /// The answer to a request from the program, or `None` if it is not one of this tool's.
+    fn client_request(&mut self, _thread: &mut Thread, _request: u64, _arguments: [u64; 5]) -> Option<u64> {
+        None
+    }
+
+    /// This thread ends, and others go on.
+    fn exit(&mut self, _thread: &mut Thread) {}
+
+    /// The process ends, by exit or by signal. Every other thread is stopped.
+    fn finish(&mut self, _thread: &mut Thread) {}
+}
+
+/// The tool that adds nothing.
+pub struct NoTool;
+
+impl Tool for NoTool {}
+
+impl ToolThread for NoTool {}
