@@ -1,3 +1,5 @@
 //! What the three programs share.
 
 pub mod commands;
+pub mod run;
+mod tools;
