@@ -42,6 +42,8 @@ impl Slot {
 pub struct Assembler {
     waiting: VecDeque<Slot>,
     phrases: u64,
+    /// The number of the last phrase before the current line.
+    line_start: u64,
     sieve: Sieve,
     events: Vec<Event>,
 }
@@ -49,6 +51,7 @@ pub struct Assembler {
 impl Assembler {
     pub fn read_line(&mut self, tokens: &[Token<'_>]) {
         let Some(first) = tokens.first() else { return };
+        self.line_start = self.phrases;
         let mut writer = Writer::from_prefix(first.lead());
         for (at, token) in tokens.iter().enumerate() {
             self.phrases += 1;
@@ -103,7 +106,7 @@ impl Assembler {
 
     fn add(&mut self, index: usize, token: &Token<'_>, writer: &Writer) {
         let slot = &mut self.waiting[index];
-        slot.label_repeated |= slot.writer.label == writer.label;
+        slot.label_repeated |= slot.id <= self.line_start && slot.writer.label == writer.label;
         slot.touched = self.phrases;
         slot.silent_ticks = 0;
         slot.bytes += token.sentence().len();
@@ -126,8 +129,12 @@ impl Assembler {
                 && slot.report.family == Family::Sanitizer
                 && slot.report.role != Role::LeakHeadline;
             let same_pid = writer.pid.is_some() && writer.pid == slot.writer.pid;
+            let was_quoted = slot.is_bare()
+                && slot.writer.pid.is_none()
+                && writer.pid.is_some()
+                && slot.report.title == report.title;
             slot.report.is_closed =
-                (likeness >= Likeness::SameLabel || (same_pid && !slot.label_repeated)) && !interrupts;
+                was_quoted || (likeness >= Likeness::SameLabel || (same_pid && !slot.label_repeated)) && !interrupts;
             slot.id
         });
         let id = self.phrases;
@@ -139,9 +146,9 @@ impl Assembler {
 
     fn release(&mut self) {
         while let Some(first) = self.waiting.front() {
-            let next = self.waiting.iter().position(|slot| slot.follows == Some(first.id));
-            let is_dying = |slot: &Slot| slot.report.role == Role::Death && !slot.report.is_closed;
-            let must_wait = !first.report.is_closed || next.is_some_and(|next| is_dying(&self.waiting[next]));
+            let next =
+                self.waiting.iter().position(|slot| slot.follows == Some(first.id) && slot.report.role == Role::Death);
+            let must_wait = !first.report.is_closed || next.is_some_and(|next| !self.waiting[next].report.is_closed);
             if must_wait && self.waiting.len() <= MAX_WAITING {
                 return;
             }

@@ -42,10 +42,12 @@ pub fn clean(line: &str) -> Cow<'_, str> {
 
 /// Tells a JSON or Python string from a Windows path such as `C:\new`.
 fn is_string_literal(line: &str) -> bool {
-    line.match_indices('\\').any(|(at, _)| {
-        let escape = &line.as_bytes()[at + 1..];
+    let escapes = || line.match_indices('\\').map(|(at, _)| &line.as_bytes()[at + 1..]);
+    let is_sure = |escape: &[u8]| {
         matches!(escape, [b'n', b'"' | b'\'' | b' ' | b'=', ..] | [b'n', b'\\', b'n', ..] | [b'u', b'0', b'0', ..])
-    })
+    };
+    let all_valid = escapes().all(|escape| matches!(escape, [b'n' | b'"', ..]));
+    escapes().any(is_sure) || (all_valid && (line.contains("\\\"") || !line.contains(":\\") && escapes().count() > 2))
 }
 
 fn unescape(line: &str) -> String {

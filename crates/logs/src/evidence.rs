@@ -98,7 +98,7 @@ fn choose_object(report: &mut Report) {
 /// Adds what a death by signal says about the operation that `finding` reported.
 fn absorb(finding: &mut Finding, death: Report) {
     let death = conclude(death, None);
-    if death.kind == Kind::StackOverflow && finding.kind == Kind::WildAccess {
+    if death.kind == Kind::StackOverflow && matches!(finding.kind, Kind::WildAccess | Kind::StackUseAfterReturn) {
         finding.kind = death.kind;
     }
     // UBSan gives a line without a function, and the signal's stack may have functions without lines.

@@ -92,10 +92,14 @@ pub const RULES: &[Rule] = &[
         push(report, token, Frame { inlined: true, ..source_place(token.text(3)) });
     }),
     add(r"(\? )?([A-Za-z_][\w.]*) \(([\w./-]+\.[chS]:\d+)", |report, token| {
-        push(report, token, source_place(token.text(3)))
+        // Among frames that were not decoded, this is somebody else's output.
+        if report.culprit.iter().all(|frame| frame.function_offset.is_none() || frame.line.is_some()) {
+            push(report, token, source_place(token.text(3)));
+        }
     }),
-    add(r"(?:^|[[:space:]])(0x[0-9a-f]{8,16})\b", |report, token| {
-        if report.culprit.iter().all(|frame| frame.function.is_none()) {
+    add(r"\b(0x[0-9a-f]{8,16})\b", |report, token| {
+        let stands_alone = token.lead().chars().next_back().is_none_or(char::is_whitespace);
+        if stands_alone && report.culprit.iter().all(|frame| frame.function.is_none()) {
             report.push_frame(Frame { address: token.address(1), ..Frame::default() }, false);
         }
     }),

@@ -85,9 +85,13 @@ impl Reader {
     }
 }
 
+thread_local! {
+    /// The automaton is built as it is used, so readers share it.
+    static LEXER: Lexer = Lexer::default();
+}
+
 #[derive(Default)]
 struct Parser {
-    lexer: Lexer,
     assembler: Assembler,
     /// The end of a long line's last piece, which may be the start of a phrase.
     held_back: String,
@@ -109,10 +113,10 @@ impl Parser {
         if !self.held_back.is_empty() {
             text = (std::mem::take(&mut self.held_back) + &text).into();
         }
-        let cut = if piece.unfinished { self.lexer.safe_cut(&text) } else { text.len() };
+        let cut = if piece.unfinished { LEXER.with(|lexer| lexer.safe_cut(&text)) } else { text.len() };
         self.held_back.push_str(&text[cut..]);
         for line in text[..cut].split('\n') {
-            self.assembler.read_line(&self.lexer.tokens(line));
+            LEXER.with(|lexer| self.assembler.read_line(&lexer.tokens(line)));
         }
     }
 }

@@ -27,12 +27,13 @@ pub struct Sieve {
     /// Hashes of the errors so far.
     errors: HashSet<u64>,
     last_summary: String,
+    last_title: String,
 }
 
 impl Sieve {
     /// `death` ended the program at this report's operation; `next` is what its writer began after it.
     pub fn pass(&mut self, slot: Slot, death: Option<Report>, next: Option<&Report>) -> Option<Event> {
-        let is_mention = is_mention(&slot, next);
+        let is_mention = is_mention(&slot, &self.last_title, next);
         let Slot { mut report, writer, .. } = slot;
         let has_stack = !report.finding.stack.is_empty();
         let counts = match report.role {
@@ -51,6 +52,7 @@ impl Sieve {
         if !counts || !is_new || is_mention {
             return None;
         }
+        self.last_title.clone_from(&report.title);
         report.finding.pid = report.finding.pid.or(writer.pid);
         Some(Event::Finding(Box::new(evidence::conclude(report, death))))
     }
@@ -62,7 +64,7 @@ impl Sieve {
             self.errors.clear();
         }
         // Labels such as line numbers differ from line to line, so none of them may hide an earlier record.
-        let label = writer.label.replace(|c: char| c.is_ascii_digit(), "");
+        let label = writer.letters();
         let process = self.processes.entry(Writer { pid: writer.pid, label }).or_default();
         match report.role {
             Role::LeakSearch => process.has_leak_records = false,
@@ -90,15 +92,16 @@ fn has_object(report: &Report) -> bool {
 }
 
 /// Whether a headline is somebody's quotation, such as the title of a question, or the stump of one that follows.
-fn is_mention(slot: &Slot, next: Option<&Report>) -> bool {
+fn is_mention(slot: &Slot, last_title: &str, next: Option<&Report>) -> bool {
     let report = &slot.report;
     if !slot.is_bare() || report.role == Role::LeakTotal || report.finding.message.is_some() {
         return false;
     }
     let has_pid = slot.writer.pid.is_some() || report.finding.pid.is_some();
     let comes_again = next.is_some_and(|next| report.title.is_empty() || (!has_pid && next.title == report.title));
+    let is_in_prose = !has_pid && !slot.writer.label.is_empty();
     // Valgrind's headlines are everyday words.
-    comes_again || (report.family == Family::Valgrind && !has_pid && !slot.writer.label.is_empty())
+    comes_again || (is_in_prose && (report.family == Family::Valgrind || report.title == last_title))
 }
 
 /// Whether `death` is by a signal at the operation that `error` reported.

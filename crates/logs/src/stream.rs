@@ -20,7 +20,9 @@ pub enum Likeness {
 impl Writer {
     pub fn from_prefix(prefix: &str) -> Self {
         let is_time = |word: &str| {
-            word.as_bytes().windows(3).any(|w| w[0].is_ascii_digit() && b":.".contains(&w[1]) && w[2].is_ascii_digit())
+            let is_clock = |w: &[u8]| w[0].is_ascii_digit() && b":.".contains(&w[1]) && w[2].is_ascii_digit();
+            let is_epoch = |w: &[u8]| w.iter().all(u8::is_ascii_digit);
+            word.as_bytes().windows(3).any(is_clock) || word.as_bytes().windows(10).any(is_epoch)
         };
         let words = prefix.split([' ', '[', ']', '"']).filter(|word| !word.is_empty() && !is_time(word));
         Self { pid: None, label: words.flat_map(|word| [word, " "]).collect() }
@@ -37,7 +39,13 @@ impl Writer {
             _ if self.label == later.label => Some(Likeness::SameLabel),
             _ if !unlabelled && later.label.starts_with(&self.label) => Some(Likeness::LongerLabel),
             // The processes of two containers often have one number.
-            _ => (unlabelled || !repeated).then_some(Likeness::Possible),
+            _ => (unlabelled || !repeated && self.letters().split(' ').next() == later.letters().split(' ').next())
+                .then_some(Likeness::Possible),
         }
+    }
+
+    /// The label without its numbers, which may differ from line to line.
+    pub fn letters(&self) -> String {
+        self.label.replace(|c: char| c.is_ascii_digit(), "")
     }
 }

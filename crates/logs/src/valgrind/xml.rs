@@ -9,9 +9,9 @@ use vakt_finding::Frame;
 
 /// An opening tag must not follow a name, or `std::vector<frame>` would be one.
 pub const RULES: &[Rule] = &[
-    Rule::new(Action::BeginUnless(|_| false), r"(?:^|\B)<(?:error|fatal_signal)>", |report, _| {
+    Rule::new(Action::BeginUnless(|_| false), r"(?:^|\B)<(error|fatal_signal)>", |report, token| {
         report.is_xml = true;
-        report.role = Role::Unknown;
+        report.role = if token.text(1) == "error" { Role::Unknown } else { Role::Death };
     }),
     add("</(?:error|fatal_signal)>", |report, _| {
         report.is_whole = true;
@@ -29,14 +29,17 @@ pub const RULES: &[Rule] = &[
     add(r"<signame>(\w+)</signame>", |report, token| die(report, token.text(1), None)),
     add("<siaddr>{x}</siaddr>", |report, token| report.address = token.address(1)),
     add("<ip>{x}</ip>", |report, token| {
-        report.push_frame(Frame { address: token.address(1), ..Frame::default() }, false)
+        if report.is_xml {
+            report.push_frame(Frame { address: token.address(1), ..Frame::default() }, false);
+        }
     }),
     add("</stack>", |report, _| report.enter(Section::Skip)),
     add("<(obj|fn|dir|file|line)>([^<]*)</(?:obj|fn|dir|file|line)>", frame_field),
 ];
 
 fn frame_field(report: &mut Report, token: &Token<'_>) {
-    let Some(frame) = report.frames().and_then(|frames| frames.last_mut()) else { return };
+    let is_xml = report.is_xml;
+    let Some(frame) = report.frames().filter(|_| is_xml).and_then(|frames| frames.last_mut()) else { return };
     let text = decode_entities(token.text(2));
     match token.text(1) {
         "obj" => frame.module = Some(text),
