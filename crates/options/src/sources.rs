@@ -56,18 +56,22 @@ impl Invocation {
             sources.push(Source { name: None, words: vec!["--personality=valgrind".into()] });
         }
 
-        let home = environment.variable("HOME").map(Path::new).filter(|home| home.is_absolute());
-        if let Some(home) = home {
-            sources.extend(from_file(&home.join(RC_FILE), None, &mut warnings)?);
-        }
-        sources.push(from_variable("VALGRIND_OPTS", environment)?);
-        if home != Some(&environment.directory) {
-            sources.extend(from_file(&environment.directory.join(RC_FILE), Some(environment.user), &mut warnings)?);
-        }
-
         let is_option = |word: &OsString| word.as_bytes().starts_with(b"-") && word != "--";
-        sources.push(Source { name: None, words: std::iter::from_fn(|| arguments.next_if(is_option)).collect() });
+        let words: Vec<_> = std::iter::from_fn(|| arguments.next_if(is_option)).collect();
         arguments.next_if(|word| word == "--");
+
+        let only = words.iter().rfind(|word| word.as_bytes().starts_with(b"--command-line-only"));
+        if only.is_none_or(|word| word.as_bytes().ends_with(b"=no")) {
+            let home = environment.variable("HOME").map(Path::new).filter(|home| home.is_absolute());
+            if let Some(home) = home {
+                sources.extend(from_file(&home.join(RC_FILE), None, &mut warnings)?);
+            }
+            sources.push(from_variable("VALGRIND_OPTS", environment)?);
+            if home != Some(&environment.directory) {
+                sources.extend(from_file(&environment.directory.join(RC_FILE), Some(environment.user), &mut warnings)?);
+            }
+        }
+        sources.push(Source { name: None, words });
 
         let options = parse(&sources, environment)?;
         let command: Vec<_> = arguments.collect();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use crate::choices::*;
 use crate::row::options;
-use crate::{Choice, ErrorMarkers, FilePattern, Patterns, Set};
+use crate::{AddressRanges, Choice, Distances, ErrorMarkers, FilePattern, Patterns, Set};
 
 const EVERY_TOOL: &[Tool] = Tool::ALL;
 const HEAP_CHECKERS: &[Tool] = &[Tool::Memcheck, Tool::Addrcheck, Tool::Sgcheck];
@@ -34,6 +34,8 @@ options! {
         "verbose" verbose: bool = "no", then |o| o.quiet &= !o.verbose;
         /// Whose defaults to take. It is `valgrind` when Vakt is started through a link of that name.
         "personality" personality: Personality = "vakt";
+        /// Read neither `.valgrindrc` nor `VALGRIND_OPTS`.
+        "command-line-only" command_line_only: bool = "no";
     }
 
     "Output" for EVERY_TOOL {
@@ -68,6 +70,8 @@ options! {
         "show-below-main" show_below_main: bool = "no";
         /// Show C++ and Rust names as the source spells them.
         "demangle" demangle: bool = "yes";
+        /// Also look for separate debug files under this folder.
+        "extra-debuginfo-path" extra_debuginfo_path: Option<PathBuf> = "";
         /// The most frames that a stack holds.
         "num-callers" num_callers: usize = "12", in 1..=500;
     }
@@ -87,7 +91,7 @@ options! {
         "suppressions" suppressions: Vec<PathBuf> = "";
         /// Use the built-in suppressions.
         "default-suppressions" default_suppressions: bool = "yes";
-        /// After each finding, print a suppression that would hide it.
+        /// After each finding, print a suppression that would hide it. `yes` is `all`: Vakt asks no questions.
         "gen-suppressions" gen_suppressions: GenSuppressions = "no";
         /// Hide the findings that this earlier `--json-file` holds.
         "baseline" baseline: Option<PathBuf> = "";
@@ -152,6 +156,12 @@ options! {
         "partial-loads-ok" partial_loads_ok: bool = "yes";
         /// Report a block released by the wrong one of `free`, `delete` and `delete[]`.
         "show-mismatched-frees" show_mismatched_frees: bool = "yes";
+        /// Report `realloc` to a size of 0, which C libraries treat differently.
+        "show-realloc-size-zero" show_realloc_size_zero: bool = "yes";
+        /// Report no bad access to these addresses.
+        "ignore-ranges" ignore_ranges: AddressRanges = "";
+        /// Report no bad access this many bytes below the stack pointer, as in `8192-8189`.
+        "ignore-range-below-sp" ignore_range_below_sp: Option<Distances> = "";
         /// Bytes of freed blocks to hold back from reuse, so that a use after free is seen.
         "freelist-vol" freelist_vol: u64 = "20000000";
         /// Fill new blocks with this byte. They still count as undefined.

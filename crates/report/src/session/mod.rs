@@ -21,6 +21,7 @@ use printer::Printer;
 use rustc_hash::FxHashMap;
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use vakt_finding::RequestProblem;
 use vakt_options::{Environment, Options};
 use vakt_symbols::Modules;
 
@@ -62,7 +63,7 @@ pub struct Outcome {
 ///
 /// Nothing is symbolized until there is something to report.
 pub struct Session {
-    stack_depth: usize,
+    options: Arc<Options>,
     state: Mutex<State>,
 }
 
@@ -101,12 +102,12 @@ impl Session {
             has_finished: false,
             options,
         };
-        Ok(Self { stack_depth: state.options.num_callers, state: Mutex::new(state) })
+        Ok(Self { options: state.options.clone(), state: Mutex::new(state) })
     }
 
     /// How many frames a stack should have. More do no harm, and help suppressions.
     pub fn stack_depth(&self) -> usize {
-        self.stack_depth
+        self.options.num_callers
     }
 
     /// Writes the opening lines.
@@ -126,11 +127,30 @@ impl Session {
     /// If this error has been reported before, counts it and says so. Otherwise the caller gathers the rest of the
     /// evidence for [`report`](Self::report). It costs a lock and a hash.
     pub fn count_repeat(&self, problem: &Problem, stack: &[u64], thread: u32) -> bool {
-        self.lock().count_repeat(problem, stack, thread).is_ok()
+        self.is_turned_off(problem, None) || self.lock().count_repeat(problem, stack, thread).is_ok()
     }
 
     pub fn report(&self, evidence: &Evidence) -> Reported {
+        if self.is_turned_off(&evidence.problem, evidence.machine.and_then(|machine| machine.registers.sp())) {
+            return Reported { is_error: false, is_new: false, exit_now: None };
+        }
         self.lock().report(evidence)
+    }
+
+    /// Whether an option says that this is no error.
+    fn is_turned_off(&self, problem: &Problem, stack_pointer: Option<u64>) -> bool {
+        match *problem {
+            Problem::Access { address, .. } => {
+                let depth = stack_pointer.and_then(|pointer| pointer.checked_sub(address));
+                let below = self.options.ignore_range_below_sp.zip(depth);
+                self.options.ignore_ranges.contains(address)
+                    || below.is_some_and(|(range, depth)| range.contains(depth))
+            }
+            Problem::Request { problem: RequestProblem::ZeroSize, function: "realloc", .. } => {
+                !self.options.show_realloc_size_zero
+            }
+            _ => false,
+        }
     }
 
     /// Reports the signal that ends the program. If the thread's latest error was at this operation, the signal

@@ -130,7 +130,7 @@ impl Printer<'_> {
         };
         super::binary::demangle_names(&mut finding);
         if let Some(binary) = &mut self.binary {
-            binary.enrich(&mut finding);
+            binary.enrich(&mut finding, &mut self.explainer);
         }
         self.findings += 1;
         if self.json {

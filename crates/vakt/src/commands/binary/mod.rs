@@ -6,11 +6,13 @@ use placement::Placement;
 use std::path::Path;
 use std::sync::Arc;
 use vakt_finding::{Address, Finding, Frame};
+use vakt_report::{Explainer, add_types};
 use vakt_symbols::{Module, Modules, demangle};
 
 pub struct Binary {
     /// At the addresses that its file uses.
     module: Arc<Module>,
+    modules: Modules,
     functions: placement::Functions,
     matched_a_frame: bool,
     is_another_build: bool,
@@ -23,10 +25,10 @@ impl Binary {
             .register_file(path, 0)
             .map_err(|error| format!("cannot use --binary={}: {error}", path.display()))?;
         let functions = placement::functions(&module);
-        Ok(Self { module, functions, matched_a_frame: false, is_another_build: false })
+        Ok(Self { module, modules, functions, matched_a_frame: false, is_another_build: false })
     }
 
-    pub fn enrich(&mut self, finding: &mut Finding) {
+    pub fn enrich(&mut self, finding: &mut Finding, explainer: &mut Explainer) {
         let Some(placement) = Placement::find(&self.module, &self.functions, finding) else {
             self.is_another_build = true;
             return;
@@ -38,6 +40,7 @@ impl Binary {
         }
         let in_module = |frame: &Frame| frame.module.as_deref().map(Path::new) == Some(self.module.path());
         self.matched_a_frame |= finding.stacks_mut().flatten().any(|frame| in_module(frame));
+        add_types(finding, &self.modules, explainer, |frame| placement.offset_of(frame));
     }
 
     /// Why the file was of no use, if it was not.
