@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 mod effect;
+mod io_uring;
 mod param;
 mod syscall;
 mod table;
@@ -29,6 +30,7 @@ mod trace;
 mod visit;
 
 pub use effect::{Access, Effect, FdChange, Memory, Name, Register, Role};
+pub use io_uring::IoUrings;
 pub use syscall::Syscall;
 pub use table::{UNKNOWN, lookup};
 pub use visit::Saved;
