@@ -136,6 +136,11 @@ impl Runner {
                 self.force(Info::fault(libc::SIGTRAP, code, address), [0, if is_breakpoint { 3 } else { 1 }, 0]);
             }
             ExitKind::Unsupported => self.refuse_instruction(),
+            ExitKind::Yield => {
+                if let Some(access) = self.thread.failed_access.take() {
+                    self.fail_access(access);
+                }
+            }
             ExitKind::Stale => process.discard_translations(pc..next_pc),
         }
         Way::Table

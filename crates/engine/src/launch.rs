@@ -4,7 +4,6 @@ use crate::cache::Cache;
 use crate::dispatch::Runner;
 use crate::loader::{self, Resolved, Unrunnable};
 use crate::memory::layout::{LOW_STACK_TOP, Layout};
-use crate::memory::maps::Attributes;
 use crate::process::Process;
 use crate::signals::{self, Actions};
 use crate::syscalls::limits::Limits;
@@ -147,7 +146,7 @@ impl Launch {
         if !vakt_x86::cpu::features().xsave {
             return Err(LaunchError::Processor);
         }
-        let modules = Arc::new(Modules::new());
+        let modules = Arc::new(Modules::with_debug_directories(self.options.extra_debuginfo_path.clone()));
         let command: Vec<_> = [&self.program].into_iter().chain(self.arguments.iter().skip(1)).cloned().collect();
         // Outputs come first: the program's files must not take the number of a descriptor that the user names.
         let session = self.open_session(modules.clone(), &command)?;
@@ -170,6 +169,7 @@ impl Launch {
             executable: CString::new(executable.into_os_string().into_vec()).unwrap_or_default(),
             tool: OnceLock::new(),
             warnings: Mutex::default(),
+            rings: Mutex::default(),
             syscalls: 0.into(),
         }));
         let block = process.threads.new_block(process).ok_or(LaunchError::AddressSpace { has_shadow: false })?;
@@ -198,9 +198,6 @@ fn first_thread(
     let mask = sys::set_signal_mask(signals::ALL_BUT_FAULTS);
     signals::use_stack(block.signal_stack());
     let mut thread = Thread::new(process, block, Arc::new(Mutex::new(Actions::take_over())), mask);
-    if let Some(heap) = process.tool_heap() {
-        crate::lock(&process.maps).insert(heap, Attributes::private(sys::READ_WRITE));
-    }
     let tool = make_tool(process).map_err(LaunchError::Tool)?;
     process.tool.get_or_init(|| tool);
     let loaded = loader::load(process, &program, variables, spare_stack)?;

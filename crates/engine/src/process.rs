@@ -37,6 +37,7 @@ pub struct Process {
     pub(crate) executable: CString,
     pub(crate) tool: OnceLock<Box<dyn Tool + Send>>,
     pub(crate) warnings: Mutex<FxHashSet<String>>,
+    pub(crate) rings: Mutex<vakt_syscalls::IoUrings>,
     pub(crate) syscalls: AtomicU64,
 }
 
@@ -55,11 +56,6 @@ impl Process {
         Shadow::below(if self.layout.has_shadow { self.layout.program_end } else { 0 })
     }
 
-    /// Zeroed memory in the program's half, for the tool's own `malloc`. It comes with the shadow.
-    pub fn tool_heap(&self) -> Option<Range<u64>> {
-        self.layout.tool_heap()
-    }
-
     pub fn mapping_at(&self, address: u64) -> Option<Mapping> {
         lock(&self.maps).at(address)
     }
@@ -67,7 +63,7 @@ impl Process {
     /// What the program has mapped, apart from the tool's heap.
     pub fn mappings(&self) -> Vec<Mapping> {
         let maps = lock(&self.maps);
-        gaps(0..u64::MAX, self.tool_heap().as_slice()).into_iter().flat_map(|range| maps.within(range)).collect()
+        gaps(0..u64::MAX, self.layout.tool_heap().as_slice()).into_iter().flat_map(|range| maps.within(range)).collect()
     }
 
     /// Whether the program's limits leave room for this much memory besides its mappings.

@@ -63,6 +63,13 @@ pub fn hint(range: Range<u64>, advice: i32) {
     unsafe { syscall(libc::SYS_madvise, [range.start, range.end - range.start, advice as u64]) };
 }
 
+/// # Safety
+/// No Rust value lies in the range.
+pub unsafe fn change_pages(call: c_long, range: Range<u64>, how: i32) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { syscall(call, [range.start, range.end - range.start, how as u64]) == 0 }
+}
+
 pub fn process_id() -> u32 {
     std::process::id()
 }

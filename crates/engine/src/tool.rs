@@ -26,11 +26,13 @@ pub enum Extent {
     Long,
     /// It ends at the first.
     Basic,
+    /// The tool stands in for a function. Whatever is at the address, the block is one instruction: a return.
+    StandIn,
 }
 
 /// The part of a tool that all threads share. They run in parallel, so every hook takes `&self`.
 pub trait Tool: Sync {
-    fn extent(&self, _version: Version) -> Extent {
+    fn extent(&self, _pc: u64, _version: Version) -> Extent {
         Extent::Long
     }
 

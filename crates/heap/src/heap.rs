@@ -54,7 +54,7 @@ impl<M: Memory> Heap<M> {
     pub fn new(memory: M, config: Config) -> Option<Self> {
         let range = memory.range();
         let len = range.end - range.start;
-        let small_end = range.start + (len / 4) / PAGE * PAGE;
+        let small_end = small_area(&range).end;
         let min_guard = config.min_guard.clamp(MIN_ALIGN, PAGE).next_multiple_of(MIN_ALIGN);
         let quarantine_bytes = config.quarantine_bytes.min(len / 16);
         let shared = Shared { quarantine: Quarantine::new::<M>(quarantine_bytes)?, totals: Totals::default() };
@@ -280,4 +280,9 @@ impl<M: Memory> Heap<M> {
     pub fn lock_for_fork(&self) -> impl Sized {
         (self.shared.lock(), self.small.lock(), self.large.lock())
     }
+}
+
+/// The part of a heap's range that holds small blocks. It is used from its start, with no gaps.
+pub fn small_area(range: &Range<u64>) -> Range<u64> {
+    range.start..range.start + ((range.end - range.start) / 4) / PAGE * PAGE
 }

@@ -27,6 +27,6 @@ mod stacks;
 
 pub use block::{Allocation, Block, Event, Family, FreeError, Request, Totals};
 pub use cache::Cache;
-pub use heap::{Config, Heap};
+pub use heap::{Config, Heap, small_area};
 pub use memory::{Host, Memory, PAGE};
 pub use stacks::{StackId, Stacks};

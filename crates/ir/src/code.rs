@@ -178,8 +178,8 @@ pub enum Op {
     Begin(u16),
     /// The program's instruction runs. What follows runs only if it goes on to the next instruction.
     Execute,
-    /// Returns from the function whose entry is the current instruction, in place of running it.
-    Return,
+    /// Hands the thread to the engine before the current instruction, for what a call has left it to do.
+    Yield,
     Assign {
         to: Temp,
         value: Value,
@@ -207,8 +207,11 @@ pub enum Op {
         size: u16,
         byte: u8,
     },
-    /// Faults if the program may not write this byte, and leaves it as it is.
-    ProbeWrite(Pointer),
+    /// Sets the shadow from `start` up to `end` to 0xFF, and perhaps up to 32 bytes below. For short ranges.
+    FillShadow {
+        start: Value,
+        end: Value,
+    },
     /// Reads bytes of a general register, or a condition as 0 or 1.
     Register {
         to: Temp,

@@ -35,6 +35,10 @@ pub enum Anchor {
     Stack(i32),
     /// This far from the register that is the frame pointer, in functions that have one.
     Frame(i32),
+    /// This far from the general register in this cell, which is neither of those.
+    Register(u8, i32),
+    /// An index is added to the stack pointer.
+    StackIndexed,
     Fixed(u64),
     /// This far from the thread's own storage.
     ThreadLocal(i32),

@@ -8,8 +8,6 @@ pub struct Cells(pub u64);
 
 impl Cells {
     pub const NONE: Self = Self(0);
-    /// No processor uses this cell, so a tool may keep a bit of its own beside the registers'.
-    pub const SPARE: Self = Self(1 << 30);
 
     pub const fn one(index: usize) -> Self {
         Self(1 << index)
@@ -64,6 +62,8 @@ pub struct Machine {
     pub cells: [Range<u16>; 64],
     /// The cells of the general registers.
     pub general: Cells,
+    /// The cells that a function must leave as it found them.
+    pub preserved: Cells,
     pub stack_pointer: u16,
     pub frame_pointer: u16,
     pub arguments: [u16; 6],

@@ -19,6 +19,7 @@ mod parse;
 mod ranges;
 mod row;
 mod sources;
+mod synonyms;
 mod table;
 mod value;
 
@@ -28,5 +29,6 @@ pub use help::{help, manual};
 pub use parse::Error;
 pub use ranges::{AddressRanges, Distances};
 pub use sources::{Environment, Invocation};
+pub use synonyms::SonameSynonyms;
 pub use table::Options;
 pub use value::{Choice, ErrorMarkers, Patterns, Set, closest, wildcard_match};

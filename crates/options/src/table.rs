@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use crate::choices::*;
 use crate::row::options;
-use crate::{AddressRanges, Choice, Distances, ErrorMarkers, FilePattern, Patterns, Set};
+use crate::{AddressRanges, Choice, Distances, ErrorMarkers, FilePattern, Patterns, Set, SonameSynonyms};
 
 const EVERY_TOOL: &[Tool] = Tool::ALL;
 const HEAP_CHECKERS: &[Tool] = &[Tool::Memcheck, Tool::Addrcheck, Tool::Sgcheck];
@@ -130,6 +130,12 @@ options! {
     "Heap" for EVERY_TOOL {
         /// The least number of guard bytes on each side of a heap block, for tools that replace `malloc`.
         "redzone-size" redzone_size: u64 = "16", in 0..=4096;
+        /// `somalloc=PATTERN` also replaces the allocator of each library whose soname matches. `NONE` is the program.
+        "soname-synonyms" soname_synonyms: SonameSynonyms = "";
+        /// Before counting the blocks in use at exit, have the C library free what it keeps.
+        "run-libc-freeres" run_libc_freeres: bool = "yes";
+        /// The same for the C++ library.
+        "run-cxx-freeres" run_cxx_freeres: bool = "yes";
     }
 
     "Memory checks" for HEAP_CHECKERS {
@@ -156,8 +162,8 @@ options! {
         "partial-loads-ok" partial_loads_ok: bool = "yes";
         /// Report a block released by the wrong one of `free`, `delete` and `delete[]`.
         "show-mismatched-frees" show_mismatched_frees: bool = "yes";
-        /// Report `realloc` to a size of 0, which C libraries treat differently.
-        "show-realloc-size-zero" show_realloc_size_zero: bool = "yes";
+        /// Report `realloc` to a size of 0, which C libraries treat differently. It is on under the name `valgrind`.
+        "show-realloc-size-zero" show_realloc_size_zero: bool = "no";
         /// Report no bad access to these addresses.
         "ignore-ranges" ignore_ranges: AddressRanges = "";
         /// Report no bad access this many bytes below the stack pointer, as in `8192-8189`.
@@ -185,6 +191,7 @@ impl Options {
     pub(crate) fn adopt(&mut self, personality: Personality) {
         if personality == Personality::Valgrind {
             self.leak_check = LeakCheck::Summary;
+            self.show_realloc_size_zero = true;
         }
     }
 

@@ -50,5 +50,15 @@ fn prepare(arguments: Vec<OsString>, variables: Vec<OsString>) -> Result<Option<
     }
     let (needs, make_tool) = crate::tools::choose(&options)
         .ok_or_else(|| format!("--tool={} is not in this version of Vakt", options.tool.name()))?;
-    Ok(Some(Launch { options, environment, program, arguments: command, variables, handover, warnings, needs, make_tool }))
+    Ok(Some(Launch {
+        options,
+        environment,
+        program,
+        arguments: command,
+        variables,
+        handover,
+        warnings,
+        needs,
+        make_tool,
+    }))
 }

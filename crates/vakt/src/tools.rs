@@ -7,6 +7,7 @@ use vakt_options::{Options, Tool};
 pub fn choose(options: &Options) -> Option<(Needs, MakeTool)> {
     Some(match options.tool {
         Tool::None => (Needs::default(), |_| Ok(Box::new(NoTool))),
+        Tool::Memcheck | Tool::Addrcheck => (vakt_memcheck::NEEDS, vakt_memcheck::make),
         _ => return None,
     })
 }

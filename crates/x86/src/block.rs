@@ -21,6 +21,11 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
+    /// A function that does nothing.
+    pub fn only_return(start: u64) -> Self {
+        Self { start, bytes: &[0xc3], settled: true }
+    }
+
     fn from(&self, pc: u64) -> Option<&'a [u8]> {
         self.bytes.get(usize::try_from(pc.checked_sub(self.start)?).ok()?..)
     }

@@ -66,6 +66,8 @@ impl Operand {
             (Segment::Flat, None, None, false) => Anchor::Fixed(self.displacement as u64),
             (Segment::Flat, Some(RSP), None, false) => Anchor::Stack(self.displacement as i32),
             (Segment::Flat, Some(RBP), None, false) => Anchor::Frame(self.displacement as i32),
+            (Segment::Flat, Some(base), None, false) => Anchor::Register(base, self.displacement as i32),
+            (Segment::Flat, Some(RSP), _, false) => Anchor::StackIndexed,
             (Segment::Fs, None, None, false) => Anchor::ThreadLocal(self.displacement as i32),
             _ => Anchor::Unknown,
         }

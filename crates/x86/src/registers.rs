@@ -78,6 +78,7 @@ pub static MACHINE: Machine = Machine {
     file_size: FS_BASE,
     cells: cells(),
     general: Cells(0xffff),
+    preserved: Cells(1 << RBX | 1 << RSP | 1 << RBP | 0xf000),
     stack_pointer: general(RSP),
     frame_pointer: general(RBP),
     arguments: [general(RDI), general(RSI), general(RDX), general(RCX), general(R8), general(R9)],

@@ -55,6 +55,7 @@ unsafe extern "C" {
     fn vakt_guarded(work: extern "C" fn(*mut ()), data: *mut (), fault: &mut [u64; 2]) -> bool;
     fn vakt_clone(number: u64, arguments: &[u64; 6], start: &ThreadStart) -> i64;
     fn vakt_exit_thread(status: u64, finished: &AtomicU32) -> !;
+    fn vakt_abandon(unused: u64, address: u64, write: u64) -> !;
     safe static vakt_steppable: u8;
     safe static vakt_steppable_end: u8;
     safe static vakt_lookup: u8;
@@ -180,6 +181,16 @@ pub unsafe fn guarded<T, F: FnOnce() -> T + Copy>(work: F) -> Result<T, Fault> {
     // SAFETY: the caller's promise; `data` outlives the call.
     let finished = unsafe { vakt_guarded(run::<T, F>, (&raw mut data).cast(), &mut fault) };
     data.1.filter(|_| finished).ok_or(Fault { address: fault[0], write: fault[1] != 0 })
+}
+
+/// Ends the work of [`guarded`] as a fault would.
+///
+/// # Safety
+/// The thread is within that work.
+#[cold]
+pub unsafe fn abandon(fault: Fault) -> ! {
+    // SAFETY: the caller's promise.
+    unsafe { vakt_abandon(0, fault.address, fault.write.into()) }
 }
 
 /// How a new thread, or a child that shares our memory, begins.

@@ -234,6 +234,8 @@ label vakt_guarded
     add rsp, 64
     mov eax, 1
     ret
+label vakt_abandon
+    mov rsp, qword ptr fs:[{RECOVERY_SP}]
 label vakt_recover
     pop qword ptr fs:[{RECOVERY_SP}]
     pop rax

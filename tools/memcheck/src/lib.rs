@@ -1,1 +1,109 @@
-//! Memcheck and Addrcheck.
+//! Memcheck: which bytes the program may touch, and which bits hold a value. Addrcheck is the first half alone.
+//!
+//! Each block has two versions. The *fast* one only makes sure that nothing is undefined or forbidden, and at the first
+//! sign of either goes over to the *full* one, which follows every bit up to the next branch.
+#![forbid(unsafe_code)]
+
+mod access;
+mod allocation;
+mod evaluation;
+mod hooks;
+mod instrument;
+mod kernel;
+mod leaks;
+mod origin;
+mod registers;
+mod requests;
+mod stack;
+mod state;
+mod strings;
+mod worker;
+
+use hooks::Functions;
+use state::{FORBIDDEN, State};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread};
+use vakt_intercept::ProgramHeap;
+use vakt_ir::{Block, Code, Version};
+use vakt_symbols::Module;
+use worker::Worker;
+
+pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, kernel_accesses: true };
+
+pub struct Memcheck {
+    process: &'static Process,
+    tracks_values: bool,
+    tracks_origins: bool,
+    state: State,
+    heap: ProgramHeap,
+    functions: Functions,
+    /// The program has called `exit`, so its C library expects to be wound up.
+    is_exiting: AtomicBool,
+}
+
+pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
+    let options = &process.options;
+    let tracks_values = options.undef_value_errors && options.tool != vakt_options::Tool::Addrcheck;
+    if options.track_origins && !tracks_values {
+        return Err("--track-origins=yes has nothing to track with --tool=addrcheck".into());
+    }
+    Ok(Box::new(Memcheck {
+        process,
+        tracks_values,
+        tracks_origins: options.track_origins,
+        state: State::new(process.shadow()),
+        heap: ProgramHeap::new(process, options.freelist_vol, Some(FORBIDDEN))?,
+        functions: Functions::default(),
+        is_exiting: false.into(),
+    }))
+}
+
+impl Tool for Memcheck {
+    fn extent(&self, pc: u64, version: Version) -> Extent {
+        instrument::extent(self, pc, version)
+    }
+
+    fn instrument(&self, block: &Block, code: &mut Code) {
+        instrument::block(self, block, code);
+    }
+
+    fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {
+        Box::new(Worker::new(self, thread))
+    }
+
+    fn module_loaded(&self, module: &Arc<Module>) {
+        let is_c_library = self.heap.functions.module_loaded(module);
+        self.functions.module_loaded(self.process, module, is_c_library);
+    }
+
+    fn module_unloaded(&self, module: &Arc<Module>) {
+        self.heap.functions.module_unloaded(module);
+        self.functions.module_unloaded(module);
+    }
+
+    fn memory_reset(&self, range: Range<u64>) {
+        if self.heap.blocks.owns(range.start) {
+            self.state.define_if_allowed(range);
+        } else {
+            self.state.shadow.fill_lazily(range.start, range.end - range.start, state::DEFINED);
+        }
+    }
+
+    fn memory_moved(&self, from: Range<u64>, to: u64) {
+        if self.state.first_not_defined(from.clone()).is_some() {
+            self.state.copy(to, from.start, from.end - from.start);
+        }
+    }
+
+    fn with_locks_held(&self, fork: &mut dyn FnMut()) {
+        let _locks = (self.heap.lock_for_fork(), self.state.lock_for_fork());
+        fork();
+    }
+
+    fn cleanup_functions(&self) -> Vec<u64> {
+        let is_due = self.is_exiting.load(Relaxed) && leaks::shows_what_is_kept(&self.process.options);
+        if is_due { self.functions.cleanup(&self.process.options) } else { Vec::new() }
+    }
+}

@@ -76,8 +76,12 @@ impl Cache {
     ) -> Result<u32, NotExecutable> {
         let started = process.options.stats.then(Instant::now);
         let tool = process.tool();
-        let branches = if tool.extent(version) == Extent::Basic { 1 } else { BRANCHES_IN_LONG_BLOCK };
-        let verify = index.workshop.decode(process, pc, Limits { branches, flags: process.needs.adds_code })?;
+        let limits = |branches| Limits { branches, flags: process.needs.adds_code };
+        let verify = match tool.extent(pc, version) {
+            Extent::Long => index.workshop.decode(process, pc, limits(BRANCHES_IN_LONG_BLOCK))?,
+            Extent::Basic => index.workshop.decode(process, pc, limits(1))?,
+            Extent::StandIn => index.workshop.block.decode(Source::only_return(pc), pc, limits(1)).is_err(),
+        };
         if index.workshop.block.returns_flags {
             self.start_exact_flags(process, index);
         }

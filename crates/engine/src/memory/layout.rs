@@ -82,14 +82,15 @@ impl Layout {
                 reserved.push(gap);
             }
         }
-        sys::map_fresh(Some(TOOL_HEAP.start), TOOL_HEAP.end - TOOL_HEAP.start, READ_WRITE, 0)?;
-        sys::hint(TOOL_HEAP, libc::MADV_DONTDUMP);
+        sys::map_fresh(Some(TOOL_HEAP.start), TOOL_HEAP.end - TOOL_HEAP.start, libc::PROT_NONE, 0)?;
 
         let cache = map_cache(cache_size)?;
         // With no shadow of its own, the cache is safe from every checked store.
         if cache.end + 2 * HUGE_PAGE >= program_end {
             sys::map_fresh(Some(cache.end), program_end - cache.end, libc::PROT_NONE, 0);
-            program_end = cache.start;
+            // A search for a terminator stops at this page.
+            program_end = sys::map_fresh(Some(cache.start - sys::PAGE), sys::PAGE, libc::PROT_NONE, 0)?;
+            reserved.push(program_end..cache.start);
         }
         let shadow = sys::page_floor(SHADOW_OFFSET)..sys::page_ceil(SHADOW_OFFSET + program_end);
         let arena = arena_start..arena_start + ARENA_SIZE;

@@ -45,7 +45,6 @@ pub struct Mapping {
 pub struct Maps {
     /// By start. Neighbours with the same attributes are one entry.
     entries: BTreeMap<u64, (u64, Attributes)>,
-    total: u64,
     /// The end of each System V segment, by its start.
     pub segments: BTreeMap<u64, u64>,
 }
@@ -65,17 +64,12 @@ impl Maps {
         })
     }
 
-    pub fn total_bytes(&self) -> u64 {
-        self.total
-    }
-
     pub fn remove(&mut self, range: Range<u64>) {
         while let Some((&start, &(end, attributes))) = self.entries.range(..range.end).next_back()
             && end > range.start
             && !range.is_empty()
         {
             self.entries.remove(&start);
-            self.total -= end.min(range.end) - start.max(range.start);
             if end > range.end {
                 self.entries.insert(range.end, (end, attributes));
             }
@@ -90,7 +84,6 @@ impl Maps {
             return;
         }
         self.remove(range.clone());
-        self.total += range.end - range.start;
         // Stacks stay apart, so that each thread's can be told from the next.
         let alike = |mapping: &Mapping| mapping.attributes == attributes && !attributes.stack;
         let start = self.at(range.start.wrapping_sub(1)).filter(alike).map_or(range.start, |below| below.range.start);
@@ -129,7 +122,6 @@ mod tests {
             for (page, expected) in pages.iter().enumerate() {
                 prop_assert_eq!(maps.at(page as u64).map(|mapping| mapping.attributes.protection), *expected);
             }
-            prop_assert_eq!(maps.total_bytes(), pages.iter().flatten().count() as u64);
         }
     }
 }

@@ -3,5 +3,6 @@
 pub mod arena;
 pub mod layout;
 pub mod maps;
+mod pages;
 pub mod program;
 pub mod shadow;

@@ -4,7 +4,7 @@ use crate::sys::{PAGE, page_floor};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering};
 pub use vakt_x86::switch::Fault;
-use vakt_x86::switch::guarded;
+use vakt_x86::switch::{abandon, guarded};
 
 /// The program's memory. Only the engine's threads have one, and there a fault is caught.
 ///
@@ -69,8 +69,8 @@ impl View {
     #[inline]
     fn pointer(self, address: u64, length: u64) -> *mut u8 {
         if length != 0 && address.saturating_add(length) > self.end {
-            // SAFETY: the page at the end of the program's half is never readable, so this abandons the attempt.
-            unsafe { std::ptr::read_volatile(self.end as *const u8) };
+            // SAFETY: a view exists only within an attempt.
+            unsafe { abandon(Fault { address: address.max(self.end), write: false }) };
         }
         address as *mut u8
     }
@@ -89,6 +89,13 @@ impl View {
             std::arch::asm!("mov {}, [{}]", lateout(reg) word, in(reg) self.pointer(address, 8), options(nostack))
         };
         word
+    }
+
+    /// One character of one or four bytes.
+    #[inline]
+    pub fn unit(self, address: u64, width: u64) -> u32 {
+        let byte = |offset: u64| self.byte(address.wrapping_add(offset));
+        if width == 1 { byte(0).into() } else { u32::from_le_bytes([0, 1, 2, 3].map(byte)) }
     }
 
     pub fn write(self, address: u64, bytes: &[u8]) {
@@ -141,5 +148,46 @@ impl View {
     pub fn find_or_end(self, address: u64, byte: u8) -> u64 {
         // SAFETY: as in `find`.
         unsafe { libc::strchrnul(self.pointer(address, 1).cast(), byte.into()) as u64 - address }
+    }
+
+    /// The offset of the first place at which one string holds another.
+    pub fn find_text(self, address: u64, text: u64) -> Option<u64> {
+        // SAFETY: as in `find`.
+        let found = unsafe { libc::strstr(self.pointer(address, 1).cast(), self.pointer(text, 1).cast()) };
+        (!found.is_null()).then(|| found as u64 - address)
+    }
+
+    /// How many of a string's first bytes are in the string `set`, or are not if `inverted`.
+    pub fn span(self, address: u64, set: u64, inverted: bool) -> u64 {
+        let (text, set) = (self.pointer(address, 1).cast(), self.pointer(set, 1).cast());
+        // SAFETY: as in `find`.
+        unsafe { if inverted { libc::strcspn(text, set) as u64 } else { libc::strspn(text, set) as u64 } }
+    }
+
+    /// The offset of the first byte that differs, or that is 0 if `ends_at_zero`; else `limit`. Reads no later page.
+    #[inline]
+    pub fn mismatch(self, a: u64, b: u64, limit: u64, ends_at_zero: bool) -> u64 {
+        const ONES: u64 = u64::MAX / 0xff;
+        let mut offset = 0;
+        while offset < limit {
+            let (a, b) = (a.wrapping_add(offset), b.wrapping_add(offset));
+            let in_page = (PAGE - (a % PAGE).max(b % PAGE)).min((limit - offset).saturating_add(7));
+            if in_page < 8 {
+                if self.byte(a) != self.byte(b) || ends_at_zero && self.byte(a) == 0 {
+                    return offset;
+                }
+                offset += 1;
+            }
+            for within in (0..in_page & !7).step_by(8) {
+                let word = self.word(a + within);
+                let zeros = if ends_at_zero { word.wrapping_sub(ONES) & !word & ONES << 7 } else { 0 };
+                let stops = word ^ self.word(b + within) | zeros;
+                if stops != 0 {
+                    return limit.min(offset + within + u64::from(stops.trailing_zeros() / 8));
+                }
+            }
+            offset += in_page & !7;
+        }
+        limit
     }
 }

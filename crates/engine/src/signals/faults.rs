@@ -3,6 +3,7 @@
 use super::host::WAS_WRITE;
 use super::{Info, Trap};
 use crate::dispatch::Runner;
+use crate::memory::maps::Attributes;
 use crate::tool::BadAccess;
 use vakt_ir::{AccessKind, Piece};
 use vakt_report::Problem;
@@ -77,6 +78,24 @@ impl Runner {
             (Info::fault(libc::SIGSEGV, libc::SI_KERNEL, 0), [0, GENERAL_PROTECTION, 0])
         };
         self.refuse_access(info, trap, Some(BadAccess { address, access: None }));
+    }
+
+    /// Raises the fault that an access by a tool's stand-in met.
+    pub(crate) fn fail_access(&mut self, bad: BadAccess) {
+        let (address, writes) = (bad.address, !matches!(bad.access, Some((AccessKind::Read, _))));
+        let trap = [FROM_USER | if writes { WAS_WRITE } else { 0 }, PAGE_FAULT, address];
+        let allows = |rights: Attributes| if writes { rights.is_writable() } else { rights.is_readable() };
+        match self.thread.process.mapping_at(address).map(|mapping| mapping.attributes) {
+            None if !is_canonical(address) => {
+                let info = Info::fault(libc::SIGSEGV, libc::SI_KERNEL, 0);
+                self.refuse_access(info, [0, GENERAL_PROTECTION, 0], Some(bad));
+            }
+            None => self.refuse_access(Info::fault(libc::SIGSEGV, NOT_MAPPED, address), trap, Some(bad)),
+            Some(rights) if allows(rights) && (rights.from_file || rights.shared) => {
+                self.refuse_access(Info::fault(libc::SIGBUS, libc::BUS_ADRERR, address), trap, None);
+            }
+            Some(_) => self.refuse_access(Info::fault(libc::SIGSEGV, NOT_ALLOWED, address), trap, Some(bad)),
+        }
     }
 
     fn refuse_access(&mut self, info: Info, trap: Trap, bad: Option<BadAccess>) {

@@ -35,7 +35,7 @@ const fn register(number: i32) -> usize {
 }
 
 impl AlternateStack {
-    fn holds(&self, sp: u64) -> bool {
+    pub fn holds(&self, sp: u64) -> bool {
         sp > self.start && sp - self.start <= self.size
     }
 

@@ -3,7 +3,7 @@
 use super::{Answer, forward};
 use crate::dispatch::Runner;
 use crate::memory::layout::Layout;
-use crate::memory::maps::Maps;
+use crate::memory::maps::{Attributes, Maps};
 use crate::{lock, sys};
 use vakt_syscalls::Args;
 
@@ -33,17 +33,15 @@ impl Limits {
     /// Whether the program may have this much more address space, of which `data` is private and writable.
     pub fn allow(&self, maps: &Maps, layout: &Layout, space: u64, data: u64) -> bool {
         let [[most_space, _], [most_data, _]] = self.0;
-        let heap = layout.tool_heap().map_or(0, |heap| heap.end - heap.start);
-        let data_in_use = || {
-            let is_data = |mapping: &crate::Mapping| {
-                mapping.attributes.is_writable() && !mapping.attributes.shared && !mapping.attributes.stack
-            };
-            maps.within(0..u64::MAX).filter(is_data).map(|mapping| mapping.range.end - mapping.range.start).sum::<u64>()
+        // The tool's heap is sparse, and its user counts what is in it.
+        let in_use = |counts: fn(Attributes) -> bool| {
+            let mappings =
+                maps.within(0..u64::MAX).filter(|it| counts(it.attributes) && !layout.is_in_tool_heap(&it.range));
+            mappings.map(|mapping| mapping.range.end - mapping.range.start).sum::<u64>()
         };
-        maps.total_bytes().saturating_sub(heap).saturating_add(space) <= most_space
-            && (most_data == u64::MAX
-                || data == 0
-                || data_in_use().saturating_sub(heap).saturating_add(data) <= most_data)
+        let is_data = |attributes: Attributes| attributes.is_writable() && !attributes.shared && !attributes.stack;
+        (most_space == u64::MAX || in_use(|_| true).saturating_add(space) <= most_space)
+            && (most_data == u64::MAX || data == 0 || in_use(is_data).saturating_add(data) <= most_data)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Tells the tool what the kernel reads and writes.
 
 use crate::dispatch::Runner;
-use vakt_syscalls::{Args, Saved, Syscall};
+use crate::lock;
+use vakt_syscalls::{Args, IoUrings, Saved, Syscall};
 use vakt_x86::registers::MACHINE;
 
 impl Runner {
@@ -25,12 +26,25 @@ impl Runner {
                 register.width(),
             );
         }
+        if number == libc::SYS_io_uring_enter {
+            let (mut effects, mut written) = (Vec::new(), Vec::new());
+            let (note_effect, note_write) = (&mut |effect| effects.push(effect), &mut |range| written.push(range));
+            lock(&thread.process.rings).submit(thread.number(), args, &memory, note_effect, note_write);
+            effects.into_iter().for_each(|effect| tool.kernel_will_touch(thread, effect));
+            written.into_iter().for_each(|range| tool.kernel_wrote(thread, range));
+        }
         call.before(args, &memory, &mut |effect| tool.kernel_will_touch(thread, effect))
     }
 
-    pub(super) fn after_call(&mut self, _number: i64, call: &Syscall, args: &Args, result: i64, saved: &Saved) {
+    pub(super) fn after_call(&mut self, number: i64, call: &Syscall, args: &Args, result: i64, saved: &Saved) {
         let (thread, tool) = (&mut self.thread, &mut self.tool);
         let memory = thread.memory();
+        if IoUrings::watches(number as u64) {
+            let (mut rings, owner) = (lock(&thread.process.rings), thread.number());
+            if number == libc::SYS_io_uring_setup || !rings.is_empty() {
+                rings.after(owner, number as u64, args, result, &memory, &mut |range| tool.kernel_wrote(thread, range));
+            }
+        }
         call.after(args, result, saved, &memory, &mut |range| tool.kernel_wrote(thread, range));
     }
 }

@@ -158,6 +158,7 @@ impl Runner {
         let mut result = 0;
         // The child has no thread that could release a lock, or finish what a call from translated code began.
         process.with_others_stopped(|| {
+            let _rings = lock(&process.rings);
             process.tool().with_locks_held(&mut || {
                 let _own = (lock(&self.thread.signals.actions), lock(&process.warnings), lock(&process.limits));
                 let _reports = (process.session.lock_for_fork(), process.modules.lock_for_fork());

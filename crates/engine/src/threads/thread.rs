@@ -5,6 +5,7 @@ use super::described::{Described, Descriptions};
 use crate::memory::program::Memory;
 use crate::process::Process;
 use crate::signals::{self, SharedActions};
+use crate::tool::BadAccess;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::rc::Rc;
@@ -33,6 +34,7 @@ pub struct Thread {
     pub(crate) is_guest: bool,
     /// The program has asked that this thread's errors be hidden, this many times over.
     pub(crate) muted: u32,
+    pub(crate) failed_access: Option<BadAccess>,
     number: u32,
     unwinder: Unwinder,
     descriptions: Descriptions,
@@ -48,6 +50,7 @@ impl Thread {
             signals: signals::State::new(actions, mask),
             is_guest: false,
             muted: 0,
+            failed_access: None,
             number: process.threads.next_number(),
             unwinder: Unwinder::new(),
             descriptions: Descriptions::default(),
@@ -89,6 +92,10 @@ impl Thread {
         self.stack.clone()
     }
 
+    pub fn is_on_alternate_stack(&self) -> bool {
+        self.signals.alternate.holds(self.sp())
+    }
+
     /// The instruction that is about to run; in a system call, that call's.
     #[inline]
     pub fn pc(&self) -> u64 {
@@ -122,6 +129,25 @@ impl Thread {
     #[inline]
     pub fn argument(&self, index: usize) -> u64 {
         self.register(MACHINE.arguments[index])
+    }
+
+    /// From a stand-in: has its return enter `function`, which will return to `resume` with the stand-in's own caller
+    /// still to return to. Gives the bytes of the stack that this wrote.
+    pub fn detour(&mut self, function: u64, resume: u64) -> Option<Range<u64>> {
+        let sp = self.sp().wrapping_sub(16);
+        self.memory().write_words(sp, &[function, resume]).ok()?;
+        self.set_register(MACHINE.stack_pointer, sp);
+        Some(sp..sp + 16)
+    }
+
+    /// At the entry of a function.
+    pub fn return_address(&self) -> Option<u64> {
+        self.memory().word(self.sp())
+    }
+
+    /// Has the program fault on this access at the next [`Op::Yield`](vakt_ir::Op::Yield).
+    pub fn fail_access(&mut self, access: BadAccess) {
+        self.failed_access = Some(access);
     }
 
     /// Where the program keeps this thread's own variables.
@@ -163,6 +189,12 @@ impl Thread {
             Some(unsafe { (address as *const u64).read_unaligned() })
         };
         self.unwinder.unwind(&self.process.modules, start, read, into)
+    }
+
+    /// An instruction of the function whose frame holds `address`, and that frame's canonical frame address.
+    pub fn frame_holding(&mut self, address: u64) -> Option<(u64, u64)> {
+        let (start, memory) = ((self.pc(), self.sp(), self.register(MACHINE.frame_pointer)), self.memory());
+        self.unwinder.frame_holding(&self.process.modules, start, |address| memory.word(address), address)
     }
 
     /// A stack for a report. Unlike [`unwind`](Self::unwind), it does not trust the stack pointer.

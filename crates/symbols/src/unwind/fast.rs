@@ -129,9 +129,38 @@ impl Unwinder {
     pub fn unwind(
         &mut self,
         modules: &Modules,
+        start: (u64, u64, u64),
+        read: impl FnMut(u64) -> Option<u64>,
+        stack: &mut [u64],
+    ) -> usize {
+        self.walk(modules, start, read, stack, |_| false)
+    }
+
+    /// An instruction of the function whose frame holds `address`, and that frame's canonical frame address.
+    pub fn frame_holding(
+        &mut self,
+        modules: &Modules,
+        start: (u64, u64, u64),
+        read: impl FnMut(u64) -> Option<u64>,
+        address: u64,
+    ) -> Option<(u64, u64)> {
+        let (mut stack, mut last) = ([0; 32], 0);
+        let depth = self.walk(modules, start, read, &mut stack, |cfa| {
+            last = cfa;
+            address < cfa
+        });
+        (address < last).then(|| (stack[depth - 1] - u64::from(depth > 1), last))
+    }
+
+    /// Stops at the frame whose canonical frame address `is_last`.
+    #[inline(always)]
+    fn walk(
+        &mut self,
+        modules: &Modules,
         (pc, mut sp, mut fp): (u64, u64, u64),
         mut read: impl FnMut(u64) -> Option<u64>,
         stack: &mut [u64],
+        mut is_last: impl FnMut(u64) -> bool,
     ) -> usize {
         if self.generation != modules.generation() {
             self.forget(modules);
@@ -171,7 +200,7 @@ impl Unwinder {
                     }
                 }
             };
-            if cfa <= sp {
+            if cfa <= sp || is_last(cfa) {
                 return depth;
             }
             let Some(return_address @ LOWEST_CODE..) = read(cfa.wrapping_sub(8)) else { return depth };

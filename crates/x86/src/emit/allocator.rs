@@ -90,7 +90,7 @@ fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
         });
     };
     match *op {
-        Op::Begin(_) | Op::Execute | Op::Return | Op::End | Op::Break | Op::Exit(_) => {}
+        Op::Begin(_) | Op::Execute | Op::Yield | Op::End | Op::Break | Op::Exit(_) => {}
         Op::Assign { to, value: a } | Op::Unary { to, a, .. } => all(&[to.into(), a]),
         Op::Load { to, place, .. } => all(&[to.into(), in_place(place)]),
         Op::Store { place, value, .. }
@@ -101,12 +101,11 @@ fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
         Op::Fill { place, .. } | Op::If(Test::Differs { place, .. } | Test::AnyBits { place, .. }) => {
             all(&[in_place(place)]);
         }
-        Op::ProbeWrite(pointer) => all(&[in_pointer(pointer)]),
         Op::Register { to, .. } => all(&[to.into()]),
         Op::Address { to, pointer, .. } => all(&[to.into(), in_pointer(pointer)]),
         Op::Binary { to, a, b, .. } => all(&[to.into(), a, b]),
         Op::Select { to, condition, a, b } => all(&[to.into(), condition, a, b]),
-        Op::If(Test::Compare(_, a, b)) => all(&[a, b]),
+        Op::If(Test::Compare(_, a, b)) | Op::FillShadow { start: a, end: b } => all(&[a, b]),
         Op::Call { to, arguments: [a, b, c], .. } => all(&[to.into(), a, b, c]),
     }
 }

@@ -19,6 +19,8 @@ pub enum ExitKind {
     Unsupported,
     /// The program's bytes from `pc` are no longer those that were translated.
     Stale,
+    /// The tool has left something for the engine to do before the instruction at `pc`.
+    Yield,
 }
 
 /// The record that follows an exit's stub in the cache. Offsets are from the start of the cache.

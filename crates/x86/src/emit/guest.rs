@@ -232,7 +232,7 @@ impl<'a> Emitter<'a> {
         self.dispatch();
     }
 
-    pub(super) fn return_to_caller(&mut self, arguments: i32) {
+    fn return_to_caller(&mut self, arguments: i32) {
         self.give_back_flags();
         self.borrow(RAX);
         self.mark(false);

@@ -1,8 +1,8 @@
 //! A tool's loads, stores, arithmetic and calls.
 
-use super::Emitter;
 use super::allocator::NO_HOST;
-use crate::assembler::{Alu, Condition, Memory};
+use super::{Emitter, ExitKind};
+use crate::assembler::{Alu, Condition, GS, Memory};
 use crate::context::{BORROWED_VECTOR, CALL_RESULT, CallFrame, ENGINE_SP, GATES};
 use crate::lookup::home;
 use crate::registers::{CONDITIONS, RCX, RSP};
@@ -53,7 +53,10 @@ impl Emitter<'_> {
         match op {
             Op::Begin(index) => self.begin(index.into()),
             Op::Execute => self.execute(),
-            Op::Return => self.return_to_caller(0),
+            Op::Yield => {
+                self.leave(ExitKind::Yield);
+                self.ended = true;
+            }
             Op::If(test) => self.begin_if(test),
             Op::End => self.end_if(),
             Op::Break => self.break_out(),
@@ -74,13 +77,7 @@ impl Emitter<'_> {
                 self.store(place, size, Some(alu_of(op).expect("a tool updates memory with an odd operation")), value);
             }
             Op::Fill { place, size, byte } => self.fill(place, size, byte),
-            Op::ProbeWrite(pointer) => {
-                self.borrow_flags();
-                let memory = self.pointer(pointer, 0);
-                self.mark(false);
-                self.code().byte(0xf0);
-                self.code().alu_memory_immediate(Alu::Or, 1, memory, 0);
-            }
+            Op::FillShadow { start, end } => self.fill_shadow(start, end),
             Op::Register { to, offset, size } => self.read_register(to, offset, size),
             Op::Address { to, pointer, offset } => {
                 let memory = self.pointer(pointer, offset);
@@ -138,6 +135,22 @@ impl Emitter<'_> {
             code.with_memory(4, MOVUPS_STORE, vector, memory.plus(offset.min(size - 16)), 0);
         }
         code.with_memory(4, MOVUPS_LOAD, vector, saved, 0);
+    }
+
+    fn fill_shadow(&mut self, start: Value, end: Value) {
+        const STEP: i32 = 32;
+        self.borrow_flags();
+        let (start, next) = (self.in_register(start), self.scratch());
+        self.move_into(next, end);
+        self.mark(false);
+        let code = self.code();
+        let again = code.here();
+        code.alu_immediate(Alu::Sub, next, STEP);
+        for offset in (0..STEP).step_by(8) {
+            code.store_immediate(8, Memory { segment: GS, ..Memory::at(next, offset.into()) }, -1);
+        }
+        code.alu(Alu::Cmp, start, next);
+        code.jump(Some(Condition::BELOW), again);
     }
 
     fn read_register(&mut self, to: Temp, offset: u16, size: u8) {

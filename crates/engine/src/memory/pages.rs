@@ -1,0 +1,77 @@
+//! What a tool may do with the program's pages: keep a heap in them, and learn which were ever used.
+
+use super::maps::Attributes;
+use crate::process::Process;
+use crate::sys::{self, PAGE, READ_WRITE, page_ceil, page_floor};
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+/// Below this size it is cheaper to read a range than to ask the kernel about it.
+const WORTH_ASKING: u64 = 256 << 10;
+/// In an entry of `pagemap`.
+const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+
+impl Process {
+    /// Addresses in the program's half for the tool's own `malloc`. They come with the shadow, and fault until opened.
+    pub fn tool_heap(&self) -> Option<Range<u64>> {
+        self.layout.tool_heap()
+    }
+
+    /// Makes pages of the tool's heap usable. `dense` says that nearly all of them will be touched.
+    pub fn open_heap_pages(&self, pages: Range<u64>, dense: bool) {
+        assert!(self.layout.is_in_tool_heap(&pages));
+        // SAFETY: the tool's heap is the program's memory.
+        let opened = unsafe { sys::change_pages(libc::SYS_mprotect, pages.clone(), READ_WRITE) };
+        assert!(opened, "the kernel refuses memory for the heap");
+        if dense {
+            sys::hint(pages.clone(), libc::MADV_HUGEPAGE);
+        }
+        crate::lock(&self.maps).insert(pages, Attributes::private(READ_WRITE));
+    }
+
+    /// Pages of the tool's heap read as zeros again, and cost nothing.
+    pub fn empty_heap_pages(&self, pages: Range<u64>) {
+        assert!(self.layout.is_in_tool_heap(&pages));
+        // SAFETY: as above.
+        if !unsafe { sys::change_pages(libc::SYS_madvise, pages.clone(), libc::MADV_DONTNEED) } {
+            // The program has locked them.
+            _ = self.memory().attempt(|view| view.fill(pages.start, 0, pages.end - pages.start));
+        }
+    }
+
+    /// Whether the kernel would give the program this much writable memory at once.
+    pub fn would_be_granted(&self, bytes: u64) -> bool {
+        // SAFETY: the mapping replaces nothing, and only it is unmapped.
+        unsafe {
+            let start = sys::map(0, bytes, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+            !sys::is_failure(start) && sys::syscall(libc::SYS_munmap, [start as u64, bytes]) == 0
+        }
+    }
+
+    /// The parts of a range that may hold something which the program wrote.
+    pub fn touched_within(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        let touched = (range.end - range.start >= WORTH_ASKING).then(|| read_pagemap(&range)).flatten();
+        touched.unwrap_or_else(|| vec![range])
+    }
+}
+
+fn read_pagemap(range: &Range<u64>) -> Option<Vec<Range<u64>>> {
+    const BATCH: u64 = 1 << 13;
+    let file = File::open("/proc/thread-self/pagemap").ok()?;
+    let (pages, mut touched) = (page_floor(range.start) / PAGE..page_ceil(range.end) / PAGE, Vec::<Range<u64>>::new());
+    let mut entries = Vec::new();
+    for first in pages.clone().step_by(BATCH as usize) {
+        entries.resize(BATCH.min(pages.end - first) as usize, [0; 8]);
+        file.read_exact_at(entries.as_flattened_mut(), first * 8).ok()?;
+        for (page, _) in (first..).zip(&entries).filter(|entry| u64::from_le_bytes(*entry.1) & PRESENT_OR_SWAPPED != 0)
+        {
+            let part = (page * PAGE).max(range.start)..((page + 1) * PAGE).min(range.end);
+            match touched.last_mut() {
+                Some(last) if last.end == part.start => last.end = part.end,
+                _ => touched.push(part),
+            }
+        }
+    }
+    Some(touched)
+}

@@ -1,0 +1,15 @@
+//! Stands in for the program's functions when they are translated, which serves static programs too.
+//!
+//! [`Hooks`] finds the functions. [`AllocatorFunctions`] knows the `malloc` and `new` families, and [`Allocator`]
+//! carries out their calls on a heap of the tool's own, telling an [`Observer`] what happens.
+
+mod allocator;
+mod arena;
+mod functions;
+mod hooks;
+mod stand_in;
+
+pub use allocator::{Allocator, Observer, ProgramHeap};
+pub use functions::{AllocatorFunction, AllocatorFunctions, Call};
+pub use hooks::Hooks;
+pub use stand_in::{ORIGINAL, Outcome, RESUME, call_stand_in};

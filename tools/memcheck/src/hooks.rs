@@ -1,0 +1,113 @@
+//! The functions of the C and C++ libraries that Memcheck needs to know, apart from the allocator's.
+
+use crate::strings::{self, RESUME_WITH_CASES, StringFunction};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use vakt_engine::Process;
+use vakt_intercept::Hooks;
+use vakt_ir::Instruction;
+use vakt_options::Options;
+use vakt_symbols::{Module, NameSet};
+
+#[derive(Clone, Copy)]
+pub enum Hook {
+    String(StringFunction),
+    /// Chooses a string function for the processor. Several names may choose the same code, so each gets an address
+    /// of its own instead: the resolver's second byte.
+    Resolver,
+    /// It is only watched, not replaced.
+    Exit,
+}
+
+#[derive(Clone, Copy)]
+enum Landmark {
+    Exit,
+    CaseTable,
+    FortifyFailure,
+    CxxCleanup,
+    LibcCleanup,
+    /// Only the dynamic linker has this.
+    Linker,
+}
+
+const LANDMARKS: [&str; 6] =
+    ["exit", "__ctype_tolower_loc", "__chk_fail", "_ZN9__gnu_cxx9__freeresEv", "__libc_freeres", "_dl_debug_state"];
+
+pub struct Functions {
+    names: NameSet,
+    pub hooks: Hooks<Hook>,
+    landmarks: [AtomicU64; LANDMARKS.len()],
+    linker: OnceLock<std::ops::Range<u64>>,
+    /// From the thread pointer to the pointer to the locale's table of lower-case letters, or 0 if not known yet.
+    pub case_table_offset: AtomicU64,
+}
+
+impl Default for Functions {
+    fn default() -> Self {
+        let hooks = Hooks::default();
+        hooks.add(RESUME_WITH_CASES, Hook::String(StringFunction::RESUMED));
+        let names = NameSet::new(LANDMARKS.into_iter().chain(strings::names()));
+        Self { names, hooks, landmarks: Default::default(), linker: OnceLock::new(), case_table_offset: 0.into() }
+    }
+}
+
+impl Functions {
+    pub fn module_loaded(&self, process: &Process, module: &Module, is_c_library: bool) {
+        let mut found: Vec<_> = module.functions_named(&self.names).collect();
+        found.sort_by_key(|entry| entry.0);
+        for (index, symbol) in found {
+            if let Some(landmark) = self.landmarks.get(index) {
+                if index == Landmark::Linker as usize && !is_c_library {
+                    self.linker.get_or_init(|| module.range());
+                } else if is_c_library || index == Landmark::CxxCleanup as usize {
+                    _ = landmark.compare_exchange(0, symbol.address, Relaxed, Relaxed);
+                }
+                if is_c_library && index == Landmark::Exit as usize {
+                    self.hooks.add(symbol.address, Hook::Exit);
+                }
+                continue;
+            }
+            let function = StringFunction::at(index - LANDMARKS.len(), symbol.is_default_version());
+            if is_c_library && symbol.is_ifunc {
+                self.hooks.add(symbol.address, Hook::Resolver);
+                if self.hooks.at(symbol.address + 1).is_none() {
+                    self.hooks.add(symbol.address + 1, Hook::String(function));
+                    process.session.name_code(symbol.address + 1, function.name());
+                }
+            } else if is_c_library && function.is_replaced_when_plain() {
+                self.hooks.add(symbol.address, Hook::String(function));
+            }
+        }
+    }
+
+    pub fn module_unloaded(&self, module: &Module) {
+        self.hooks.forget(module);
+        for landmark in self.landmarks.iter().filter(|landmark| module.range().contains(&landmark.load(Relaxed))) {
+            landmark.store(0, Relaxed);
+        }
+    }
+
+    fn landmark(&self, landmark: Landmark) -> Option<u64> {
+        Some(self.landmarks[landmark as usize].load(Relaxed)).filter(|&address| address != 0)
+    }
+
+    pub fn case_table_location(&self) -> Option<u64> {
+        self.landmark(Landmark::CaseTable)
+    }
+
+    pub fn fortify_failure(&self) -> Option<u64> {
+        self.landmark(Landmark::FortifyFailure)
+    }
+
+    /// Those that free what the libraries keep for good.
+    pub fn cleanup(&self, options: &Options) -> Vec<u64> {
+        let wanted =
+            [(Landmark::CxxCleanup, options.run_cxx_freeres), (Landmark::LibcCleanup, options.run_libc_freeres)];
+        wanted.into_iter().filter(|entry| entry.1).filter_map(|entry| self.landmark(entry.0)).collect()
+    }
+
+    /// The dynamic linker has string functions with no symbols, whose vector loads go past a string's end by design.
+    pub fn reads_past_strings(&self, instruction: &Instruction) -> bool {
+        instruction.vector && self.linker.get().is_some_and(|linker| linker.contains(&instruction.pc))
+    }
+}

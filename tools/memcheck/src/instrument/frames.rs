@@ -1,0 +1,136 @@
+//! Marks what the stack releases as undefined.
+
+use super::{NO_ARGUMENTS, not_zero};
+use crate::Memcheck;
+use crate::registers::{OLD_SP, RED_ZONE_TOP, STACK_LOW};
+use crate::state::UNDEFINED;
+use crate::worker::helper;
+use vakt_engine::MACHINE;
+use vakt_ir::{
+    Access, Anchor, BinaryOp, Block, Code, Comparison, Control, Instruction, Op, Place, Pointer, StackChange, Test,
+    Value,
+};
+
+const LONGEST_FILL: i32 = 160;
+const LONGEST_LOOP: u64 = 768;
+/// A function that uses its red zone has no more of a frame than this, or it goes unmarked.
+const LARGEST_LEAF: u64 = 16 << 10;
+
+fn below_sp(offset: i32) -> Place {
+    Place::Shadow(Pointer::Register(MACHINE.stack_pointer), offset)
+}
+
+/// Whether the access is to the part of the stack that is in use once the instruction has run.
+pub fn is_in_frame(instruction: &Instruction, access: &Access) -> bool {
+    let growth = if let StackChange::By(bytes) = instruction.stack { bytes.min(0) } else { 0 };
+    matches!(access.anchor, Anchor::Stack(offset) if offset >= growth)
+}
+
+/// Whether an access below the stack pointer would be the function's own use of its red zone, or a probe.
+pub fn is_red_zone(access: &Access) -> bool {
+    matches!(access.anchor, Anchor::Stack(_) | Anchor::StackIndexed | Anchor::Frame(..0))
+}
+
+/// `body` gets the access's address and the stack pointer.
+pub fn when_below_stack(code: &mut Code, number: u8, access: &Access, body: impl FnOnce(&mut Code, Value, Value)) {
+    if matches!(access.anchor, Anchor::Fixed(_) | Anchor::ThreadLocal(_)) {
+        return;
+    }
+    let address = code.address(Pointer::Access(number), 0);
+    code.when(Test::CompareWith(Comparison::NotBelow, address, Place::Slot(STACK_LOW)), |code| {
+        let sp = code.register(MACHINE.stack_pointer, 8);
+        code.when(Test::Compare(Comparison::Below, address, sp), |code| body(code, address, sp));
+    });
+}
+
+pub fn note_red_zone(code: &mut Code, sp: Value) {
+    code.store(Place::Slot(RED_ZONE_TOP), 8, sp);
+}
+
+fn release_red_zone(code: &mut Code) {
+    code.when(Test::Differs { place: Place::Slot(RED_ZONE_TOP), size: 8, byte: 0 }, |code| {
+        let (top, sp) = (Value::from(code.load(Place::Slot(RED_ZONE_TOP), 8)), code.register(MACHINE.stack_pointer, 8));
+        code.store(Place::Slot(RED_ZONE_TOP), 8, 0);
+        let frame = code.binary(BinaryOp::Sub, sp, top);
+        code.when(Test::Compare(Comparison::Below, frame, LARGEST_LEAF.into()), |code| {
+            let size = MACHINE.red_zone;
+            code.fill(Place::Shadow(Pointer::Value(top), -i32::from(size)), size, UNDEFINED);
+        });
+    });
+}
+
+pub fn release_return_address(checker: &Memcheck, code: &mut Code) {
+    if checker.tracks_values {
+        code.fill(below_sp(0), 8, UNDEFINED);
+    }
+}
+
+/// From the stack pointer up to `end`.
+fn release_up_to(code: &mut Code, end: Value) {
+    let start = code.register(MACHINE.stack_pointer, 8);
+    let length = code.binary(BinaryOp::Sub, end, start);
+    let end = code.variable(end);
+    code.when(Test::Compare(Comparison::Below, LONGEST_LOOP.into(), length), |code| {
+        code.call(helper::RELEASE, [start, end.into(), Value::ZERO]);
+        // The loop then marks only a little of what lies below both.
+        let lowest = code.binary(BinaryOp::Compare(Comparison::Below), end, start);
+        let lowest = code.select(lowest, end.into(), start);
+        let lowest = code.binary(BinaryOp::Sub, lowest, u64::from(MACHINE.red_zone));
+        code.assign(end, lowest);
+    });
+    code.push(Op::FillShadow { start: start, end: end.into() });
+}
+
+/// Runs the instruction, with what must come just before and after it.
+pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code) {
+    let instruction = &block.instructions[index];
+    if instruction.control == Control::Return {
+        release_red_zone(code);
+    }
+    match instruction.stack {
+        // Without values to track, only a pointer to a local can have changed the shadow.
+        StackChange::By(_) if !checker.tracks_values && !instruction.accesses().is_empty() => {}
+        // Assembly within a leaf steps over the red zone, which is in use again afterwards.
+        StackChange::By(bytes) if bytes == i32::from(MACHINE.red_zone) && !returns_soon(block, index) => {}
+        StackChange::By(bytes @ 1..=LONGEST_FILL) => code.fill(below_sp(0), bytes as u16, UNDEFINED),
+        StackChange::By(bytes @ 1..) => {
+            let start = code.register(MACHINE.stack_pointer, 8);
+            let end = code.address(Pointer::Register(MACHINE.stack_pointer), bytes);
+            if bytes as u64 <= LONGEST_LOOP {
+                code.push(Op::FillShadow { start, end });
+            } else {
+                code.call(helper::RELEASE, [start, end, Value::ZERO]);
+            }
+        }
+        StackChange::ToFrame(offset) => {
+            let end = code.address(Pointer::Register(MACHINE.frame_pointer), offset);
+            release_up_to(code, end);
+        }
+        StackChange::Adjusted | StackChange::Replaced => {
+            let sp = code.register(MACHINE.stack_pointer, 8);
+            code.store(Place::Slot(OLD_SP), 8, sp);
+        }
+        StackChange::By(_) | StackChange::None => {}
+    }
+    code.execute();
+    if matches!(instruction.stack, StackChange::Adjusted | StackChange::Replaced)
+        && instruction.control == Control::Next
+    {
+        let (old, sp) = (Value::from(code.load(Place::Slot(OLD_SP), 8)), code.register(MACHINE.stack_pointer, 8));
+        let has_risen = code.binary(BinaryOp::Compare(Comparison::Below), old, sp);
+        code.when(not_zero(has_risen), |code| match instruction.stack {
+            StackChange::Adjusted => _ = code.call(helper::RELEASE, [old, sp, Value::ZERO]),
+            _ => _ = code.call(helper::STACK_JUMP, NO_ARGUMENTS),
+        });
+    }
+}
+
+fn returns_soon(block: &Block, index: usize) -> bool {
+    let is_epilogue = |next: &&Instruction| next.control == Control::Next && next.accesses().len() <= 1;
+    let end = block.instructions[index + 1..].iter().take(12).find(|next| !is_epilogue(next));
+    end.is_some_and(|end| end.control == Control::Return)
+        && block.instructions[index + 1..]
+            .iter()
+            .flat_map(|next| next.accesses())
+            .all(|it| it.anchor == Anchor::Stack(0))
+}

@@ -1,0 +1,146 @@
+//! The search for leaks: where its roots are, and what counts as a pointer.
+
+use crate::Memcheck;
+use crate::worker::Worker;
+use std::ops::Range;
+use vakt_engine::{MACHINE, Mapping, Snapshot, Thread};
+use vakt_heap::leak::{self, Class, Heuristic, Inspect, Interior, Leaks, Roots};
+use vakt_options::{LeakCheck, LeakHeuristic, LeakKind, Options};
+use vakt_report::finding::LeakClass;
+use vakt_report::{HeapUsage, LeakRecord, LeakTotals};
+
+/// Whether the output would show what the C library keeps on purpose, so that it is worth having it free that first.
+pub fn shows_what_is_kept(options: &Options) -> bool {
+    let kinds = [options.show_leak_kinds, options.errors_for_leak_kinds];
+    !options.quiet || options.xml || kinds.iter().any(|kinds| kinds.contains(LeakKind::Reachable))
+}
+
+struct Inspector<'a> {
+    checker: &'a Memcheck,
+    /// The parts of the heap that the program has protected, and the parts of its large blocks that it never touched.
+    holes: Vec<Range<u64>>,
+}
+
+impl Inspect for Inspector<'_> {
+    fn readable(&self, mut range: Range<u64>) -> Option<Range<u64>> {
+        for hole in &self.holes[self.holes.partition_point(|hole| hole.end <= range.start)..] {
+            if hole.start > range.start {
+                return Some(range.start..range.end.min(hole.start));
+            }
+            range.start = hole.end.min(range.end);
+        }
+        Some(range)
+    }
+
+    #[inline]
+    fn word(&self, address: u64) -> u64 {
+        self.checker.process.memory().word(address).unwrap_or(0)
+    }
+
+    fn counts(&self, address: u64) -> bool {
+        let state = &self.checker.state;
+        let word = address..address + 8;
+        if self.checker.tracks_values { state.first_not_defined(word) } else { state.first_forbidden(word) }.is_none()
+    }
+
+    fn is_code(&self, address: u64) -> bool {
+        self.checker.process.mapping_at(address).is_some_and(|mapping| mapping.attributes.is_executable())
+    }
+}
+
+fn without(range: Range<u64>, holes: &[Range<u64>]) -> Vec<Range<u64>> {
+    let mut parts = vec![range.clone()];
+    for hole in holes.iter().filter(|hole| hole.start < range.end && range.start < hole.end) {
+        let last = parts.pop().unwrap_or_default();
+        parts.extend([last.start..hole.start, hole.end..last.end].into_iter().filter(|part| !part.is_empty()));
+    }
+    parts
+}
+
+fn stack_pointer(thread: &Snapshot) -> u64 {
+    thread.general[usize::from(MACHINE.stack_pointer / 8)]
+}
+
+impl Memcheck {
+    fn root_ranges(&self, threads: &[Snapshot]) -> Vec<Range<u64>> {
+        let in_own_stack = threads.iter().filter(|thread| thread.stack.contains(&stack_pointer(thread)));
+        let below = |thread: &Snapshot| {
+            // Only a thread that was stopped in the middle of a function can have something in its red zone.
+            let red_zone = if threads.len() > 1 { MACHINE.red_zone.into() } else { 0 };
+            thread.stack.start..stack_pointer(thread).saturating_sub(red_zone)
+        };
+        let mut unused: Vec<_> = in_own_stack.map(below).collect();
+        unused.sort_by_key(|range| range.start);
+        let may_hold_pointers = |Mapping { attributes, .. }: &Mapping| {
+            let is_own_data = !attributes.from_file && !attributes.is_executable();
+            attributes.is_writable() || attributes.is_readable() && is_own_data
+        };
+        let mappings = self.process.mappings().into_iter().filter(may_hold_pointers);
+        let in_use = mappings.flat_map(|mapping| without(mapping.range, &unused));
+        in_use.flat_map(|range| self.process.touched_within(range)).collect()
+    }
+
+    /// Other threads must be stopped. At the end, the registers that `thread` need not keep are left out.
+    pub fn search_for_leaks(&self, thread: &Thread, is_final: bool) -> Leaks {
+        const LARGE_BLOCK: u64 = 1 << 20;
+        let (process, threads) = (self.process, self.process.snapshots());
+        let mut values = Vec::new();
+        for other in &threads {
+            let cells = if is_final && other.number == thread.number() { MACHINE.preserved } else { MACHINE.general };
+            let is_defined = |&cell: &usize| other.slots[8 * cell..][..8] == [0; 8];
+            values.extend(cells.indexes().filter(is_defined).map(|cell| other.general[cell]));
+            values.push(other.thread_pointer);
+        }
+        let large = self.heap.blocks.live_blocks().filter(|block| block.size >= LARGE_BLOCK);
+        let holes = large.flat_map(|block| without(block.range(), &process.touched_within(block.range()))).collect();
+        let heuristics = process.options.leak_check_heuristics.iter().map(|heuristic| match heuristic {
+            LeakHeuristic::StdString => Heuristic::StdString,
+            LeakHeuristic::Length64 => Heuristic::Length64,
+            LeakHeuristic::NewArray => Heuristic::NewArray,
+            LeakHeuristic::MultipleInheritance => Heuristic::MultipleInheritance,
+        });
+        let has_blocks = self.heap.blocks.live_blocks().next().is_some();
+        let roots =
+            Roots { ranges: &if has_blocks { self.root_ranges(&threads) } else { Vec::new() }, values: &values };
+        let interior = Interior::Possible(heuristics.collect());
+        leak::search(self.heap.blocks.live_blocks(), roots, interior, &Inspector { checker: self, holes })
+    }
+
+    pub fn report_leaks(&self, leaks: &Leaks) -> LeakTotals {
+        let stacks = &self.heap.stacks;
+        let records = leaks.records.iter().map(|record| LeakRecord {
+            class: match record.class {
+                Class::Definite => LeakClass::Definite,
+                Class::Indirect => LeakClass::Indirect,
+                Class::Possible => LeakClass::Possible,
+                Class::Reachable => LeakClass::Reachable,
+            },
+            bytes: record.bytes,
+            blocks: record.blocks,
+            indirect_bytes: record.indirect_bytes,
+            stack: stacks.frames(record.stack),
+            owner: record.owner.map_or(&[], |owner| stacks.frames(owner)),
+        });
+        self.process.session.leaks(&records.collect::<Vec<_>>())
+    }
+}
+
+pub fn finish(worker: &mut Worker, thread: &mut Thread) {
+    let (checker, options) = (worker.checker, &thread.process.options);
+    if !checker.heap.functions.has_malloc() {
+        thread.process.session.note("No malloc was found in this program, so its heap was not checked.");
+    }
+    let (totals, blocks) = (worker.allocator.totals(), checker.heap.blocks.live_blocks());
+    let (blocks_in_use, bytes_in_use) = blocks.fold((0, 0), |(count, bytes), block| (count + 1, bytes + block.size));
+    thread.process.session.heap_summary(&HeapUsage {
+        allocations: totals.allocations,
+        frees: totals.frees,
+        bytes_allocated: totals.bytes_allocated,
+        bytes_in_use,
+        blocks_in_use,
+    });
+    let shows_nothing = options.quiet && options.leak_check == LeakCheck::Summary;
+    if options.leak_check != LeakCheck::No && !shows_nothing {
+        checker.report_leaks(&checker.search_for_leaks(thread, true));
+    }
+}

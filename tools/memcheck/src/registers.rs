@@ -1,0 +1,41 @@
+//! A thread's slots: the shadow of its registers, and what translated code keeps beside that.
+
+use crate::origin::Origin;
+use vakt_definedness::UNDEFINED_CELLS;
+use vakt_engine::{MACHINE, Thread};
+use vakt_ir::Cells;
+
+const ORIGINS: u16 = UNDEFINED_CELLS + 8;
+/// The origin of what the current instruction computes.
+pub const CURRENT_ORIGIN: u16 = ORIGINS + 64 * 8;
+/// The lowest address of the thread's stack, or all ones if what lies below the stack pointer may be in use.
+pub const STACK_LOW: u16 = CURRENT_ORIGIN + 8;
+/// The stack pointer of the latest function that used its red zone, until a return has tidied that up; else 0.
+pub const RED_ZONE_TOP: u16 = STACK_LOW + 8;
+/// The stack pointer before an instruction that sets it.
+pub const OLD_SP: u16 = RED_ZONE_TOP + 8;
+
+pub fn origin_slot(cell: usize) -> u16 {
+    ORIGINS + 8 * cell as u16
+}
+
+#[inline]
+pub fn undefined_cells(thread: &Thread) -> Cells {
+    Cells(thread.slot(UNDEFINED_CELLS))
+}
+
+/// The origin of the first of these cells that is undefined.
+pub fn origin_of(thread: &Thread, cells: Cells) -> Origin {
+    let first = (undefined_cells(thread) & cells).indexes().next();
+    first.map_or(Origin::UNKNOWN, |cell| Origin(thread.slot(origin_slot(cell))))
+}
+
+#[inline]
+pub fn define(thread: &mut Thread, cells: Cells) {
+    let undefined = undefined_cells(thread);
+    for cell in (undefined & cells).indexes() {
+        let bytes = &MACHINE.cells[cell];
+        thread.slots()[bytes.start.into()..bytes.end.into()].fill(0);
+    }
+    thread.set_slot(UNDEFINED_CELLS, (undefined & !cells).0);
+}

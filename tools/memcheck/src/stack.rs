@@ -1,0 +1,92 @@
+//! The stack at run time.
+//!
+//! Bytes become undefined when they are released, so all that lies below the stack pointer is undefined. A new frame then
+//! costs nothing, and a pointer into a frame that has returned leads to the slow path.
+
+use crate::Memcheck;
+use crate::registers::STACK_LOW;
+use crate::state::{DEFINED, UNDEFINED};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use vakt_engine::{MACHINE, Thread};
+
+/// How far above the stack pointer a function that switches stacks has its return address.
+const SWITCHER_FRAME: u64 = 256;
+
+/// Whether this byte of the thread's own stack lies below the stack pointer, and has not been written since.
+pub fn is_released(checker: &Memcheck, thread: &Thread, address: u64) -> bool {
+    (thread.slot(STACK_LOW)..thread.sp()).contains(&address)
+        && thread.stack().contains(&thread.sp())
+        && checker.state.shadow.get(address) != DEFINED
+}
+
+pub struct Stack {
+    checker: &'static Memcheck,
+    /// For an instruction and a return address: whether they are in one function.
+    in_one_function: FxHashMap<(u64, u64), bool>,
+}
+
+impl Stack {
+    pub fn new(checker: &'static Memcheck, thread: &mut Thread) -> Self {
+        let unused = thread.stack().start..thread.sp();
+        if thread.stack().contains(&unused.end.wrapping_sub(1)) {
+            checker.state.shadow.fill_lazily(unused.start, unused.end - unused.start, UNDEFINED);
+        }
+        thread.set_slot(STACK_LOW, unused.start);
+        Self { checker, in_one_function: FxHashMap::default() }
+    }
+
+    /// From now on, what lies below the stack pointer may be in use: a part of this stack serves as another.
+    pub fn note_inner_stack(thread: &mut Thread) {
+        thread.set_slot(STACK_LOW, u64::MAX);
+    }
+
+    /// Whether an instruction that reaches this address through a pointer is using a frame that has returned.
+    pub fn is_dangling(&mut self, thread: &Thread, address: u64) -> bool {
+        if !is_released(self.checker, thread, address) {
+            return false;
+        }
+        let (pc, sp, modules) = (thread.pc(), thread.sp(), &thread.process.modules);
+        if sp - address > MACHINE.red_zone.into() {
+            // Generated code probes the stack in ways of its own.
+            return modules.find(pc).is_some();
+        }
+        // Only a function that makes no calls may use the red zone, and a call leaves its return address there.
+        let returned_to = thread.memory().word(sp - 8).unwrap_or(0);
+        let function = |address| Some(modules.find(address)?.function_at(address)?.address);
+        let are_together = || function(pc).is_some_and(|own| function(returned_to.wrapping_sub(1)) == Some(own));
+        let left_by_call = self.checker.state.shadow.get(sp - 8) == UNDEFINED;
+        left_by_call && *self.in_one_function.entry((pc, returned_to)).or_insert_with(are_together)
+    }
+
+    /// The stack pointer has been given a higher value, by a jump out of frames or to another stack.
+    pub fn jumped(&self, thread: &mut Thread, Range { start: old, end: new }: Range<u64>) {
+        let own = thread.stack();
+        let is_own = own.contains(&old) && new <= own.end && thread.slot(STACK_LOW) != u64::MAX;
+        let is_within_function =
+            || new - old <= self.checker.process.options.max_stackframe && !self.has_call(old, new);
+        if is_own && new - old > SWITCHER_FRAME && self.is_unused_below(new) && self.has_call(old, new) {
+            Self::note_inner_stack(thread);
+        } else if is_own || new - old <= SWITCHER_FRAME && is_within_function() && self.is_undefined_below(old) {
+            self.checker.state.fill(old..new, UNDEFINED);
+        }
+    }
+
+    /// Whether the lowest words of the range hold a return address.
+    fn has_call(&self, start: u64, end: u64) -> bool {
+        let process = self.checker.process;
+        let is_code = |word| process.mapping_at(word).is_some_and(|mapping| mapping.attributes.is_executable());
+        let mut words = (start..end.min(start + SWITCHER_FRAME)).step_by(8);
+        words.any(|at| self.checker.state.shadow.word(at) == 0 && process.memory().word(at).is_some_and(is_code))
+    }
+
+    fn is_undefined_below(&self, sp: u64) -> bool {
+        self.checker.state.shadow.first_unlike(sp.saturating_sub(64), 64, UNDEFINED).is_none()
+    }
+
+    /// Frames that are left by a jump reach right up to its target. Below a new fiber's stack pointer lies nothing.
+    fn is_unused_below(&self, sp: u64) -> bool {
+        let words = self.checker.process.memory().words::<8>(sp - 64);
+        self.is_undefined_below(sp) || words.is_ok_and(|words| words.iter().all(|&word| word == words[0]))
+    }
+}

@@ -1,0 +1,247 @@
+//! Stand-ins for the C library's string functions. Its own read past the end of a string by design, and cannot tell a
+//! `memcpy` from a `memmove`. These work out the answer first, and then check exactly the bytes that it took.
+
+mod compute;
+mod table;
+
+use crate::access::Touch;
+use crate::origin::Origin;
+use crate::registers;
+use crate::worker::Worker;
+use compute::{Answer, Examined, Request};
+use std::sync::atomic::Ordering::Relaxed;
+use table::{BOUNDED, FORTIFIED, GIVES_END, IN_LOCALE, Job, MAY_OVERLAP, ROWS, Row, WIDE};
+use vakt_engine::{BadAccess, Fault, MACHINE, Thread};
+use vakt_intercept::{Observer, Outcome, RESUME};
+use vakt_ir::{AccessKind, Piece};
+use vakt_report::Problem;
+use vakt_report::finding::{Op, Use};
+
+/// Where a comparison goes on once the C library has said where its table of lower-case letters is.
+pub const RESUME_WITH_CASES: u64 = RESUME + 1;
+/// Of the pointer to that table in a `locale_t`.
+const TABLE_IN_LOCALE: u64 = 14 * 8;
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ROWS.iter().map(|row| row.0)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct StringFunction(pub u8);
+
+impl StringFunction {
+    pub const RESUMED: Self = Self(u8::MAX);
+
+    /// For a position in [`names`].
+    pub fn at(index: usize, is_default_version: bool) -> Self {
+        // Programs from before glibc 2.14 get a `memcpy` that allows overlap.
+        Self(if !is_default_version && ROWS[index].0 == "memcpy" { 0 } else { index as u8 })
+    }
+
+    fn row(self) -> &'static Row {
+        &ROWS[usize::from(self.0)]
+    }
+
+    pub fn name(self) -> &'static str {
+        self.row().0
+    }
+
+    /// These are written plainly unless there is a choice among versions, and so need no stand-in.
+    pub fn is_replaced_when_plain(self) -> bool {
+        let Row(_, job, flags) = *self.row();
+        job != Job::CompareIgnoringCase && flags & FORTIFIED == 0
+    }
+}
+
+/// A call that is put off during a detour.
+#[derive(Clone, Copy)]
+pub struct Waiting {
+    function: StringFunction,
+    arguments: [u64; 3],
+}
+
+fn overlap(a: u64, b: u64, size: u64) -> bool {
+    // Compilers turn an assignment of a structure to itself into `memcpy`.
+    a != b && a.abs_diff(b) < size
+}
+
+impl Worker {
+    #[inline(never)]
+    pub fn call_string_function(&mut self, thread: &mut Thread, mut function: StringFunction) -> Outcome {
+        if function == StringFunction::RESUMED {
+            let Some(waiting) = self.waiting.take() else { return Outcome::Return };
+            let offset = thread.register(MACHINE.result).wrapping_sub(thread.thread_pointer());
+            self.checker.functions.case_table_offset.store(offset, Relaxed);
+            MACHINE.arguments.iter().zip(waiting.arguments).for_each(|(&at, value)| thread.set_register(at, value));
+            function = waiting.function;
+        }
+        let Row(name, job, flags) = *function.row();
+        let has = |flag: u8| flags & flag != 0;
+        let arguments @ [first, second, third] = [0, 1, 2].map(|index| thread.argument(index));
+        if !(registers::undefined_cells(thread) & MACHINE.general).is_empty() {
+            self.check_arguments(thread, job, flags);
+        }
+        let limit = match job {
+            _ if !has(BOUNDED) => u64::MAX,
+            Job::Length => second,
+            _ => third,
+        };
+        if has(FORTIFIED) && thread.argument(3) < limit {
+            return self.fail_fortified(thread);
+        }
+        let width = if has(WIDE) { 4 } else { 1 };
+        let result = match job {
+            Job::Copy => {
+                if overlap(first, second, limit) && !has(MAY_OVERLAP) {
+                    self.report_overlap(thread, name, [first, second, limit]);
+                }
+                self.copy(thread, first, second, limit).map(|()| if has(GIVES_END) { first + limit } else { first })
+            }
+            Job::Fill => self.fill(thread, first, second, limit.saturating_mul(width), width).map(|()| first),
+            _ => {
+                let Some(lower_case) = self.case_table(thread, Waiting { function, arguments }) else {
+                    return Outcome::Return;
+                };
+                self.examine(
+                    thread,
+                    name,
+                    Request { job, first, second, limit, width, gives_end: has(GIVES_END), lower_case },
+                )
+            }
+        };
+        match result {
+            Ok(result) => {
+                thread.set_register(MACHINE.result, result);
+                Outcome::Return
+            }
+            Err(Fault { address, write }) => {
+                let kind = if write { AccessKind::Write } else { AccessKind::Read };
+                thread.fail_access(BadAccess { address, access: Some((kind, width)) });
+                Outcome::Fault
+            }
+        }
+    }
+
+    #[cold]
+    fn check_arguments(&self, thread: &mut Thread, job: Job, flags: u8) {
+        let is_bounded = flags & BOUNDED != 0;
+        self.check_argument(thread, 0, 8);
+        match job {
+            Job::Length if !is_bounded => {}
+            Job::Fill => {}
+            Job::FindInBytes | Job::FindLastInBytes | Job::FindInText | Job::FindLastInText => {
+                self.check_argument(thread, 1, 1);
+            }
+            _ => self.check_argument(thread, 1, 8),
+        }
+        if is_bounded && job != Job::Length {
+            self.check_argument(thread, 2, 8);
+        }
+    }
+
+    /// The C library ends the program, as it would have.
+    #[cold]
+    fn fail_fortified(&mut self, thread: &mut Thread) -> Outcome {
+        let caller = thread.return_address().unwrap_or(0);
+        if let Some(pushed) = self.checker.functions.fortify_failure().and_then(|it| thread.detour(it, caller)) {
+            self.checker.wrote(thread, pushed);
+        }
+        Outcome::Return
+    }
+
+    /// `None` if the call must wait for a detour.
+    #[inline]
+    fn case_table(&mut self, thread: &mut Thread, call: Waiting) -> Option<u64> {
+        let (Row(_, job, flags), functions) = (call.function.row(), &self.checker.functions);
+        if *job != Job::CompareIgnoringCase {
+            return Some(0);
+        }
+        let pointer = match (functions.case_table_offset.load(Relaxed), functions.case_table_location()) {
+            _ if flags & IN_LOCALE != 0 => {
+                thread.argument(if flags & BOUNDED == 0 { 2 } else { 3 }).wrapping_add(TABLE_IN_LOCALE)
+            }
+            (0, Some(function)) => {
+                let Some(pushed) = thread.detour(function, RESUME_WITH_CASES) else { return Some(0) };
+                self.checker.wrote(thread, pushed);
+                self.waiting = Some(call);
+                return None;
+            }
+            (0, None) => return Some(0),
+            (offset, _) => thread.thread_pointer().wrapping_add(offset),
+        };
+        Some(thread.memory().word(pointer).unwrap_or(0))
+    }
+
+    #[cold]
+    fn report_overlap(&self, thread: &mut Thread, function: &str, [destination, source, length]: [u64; 3]) {
+        let function = function.trim_start_matches("__").trim_end_matches("_chk");
+        let problem = Problem::Overlap { function, destination, source, length: Some(length) };
+        self.checker.report(thread, problem, self.checker.heap.blocks.block_at(destination), Origin::UNKNOWN);
+    }
+
+    #[inline(always)]
+    fn copy(&self, thread: &mut Thread, to: u64, from: u64, size: u64) -> Result<(), Fault> {
+        if to.abs_diff(from) < size {
+            // A handler may mend a fault and have the call made again, which half a move would spoil.
+            thread.memory().attempt(|view| view.probe_write(to..to.saturating_add(size)))?;
+        }
+        self.checker.copy(thread, to, from, size, thread.sp());
+        thread.memory().attempt(|view| view.copy(to, from, size))
+    }
+
+    #[inline(always)]
+    fn fill(&self, thread: &mut Thread, to: u64, value: u64, size: u64, width: u64) -> Result<(), Fault> {
+        let register = MACHINE.arguments[1];
+        match &thread.slot(register).to_le_bytes()[..width as usize] {
+            [0] => self.checker.store_defined(thread, to, size, thread.sp()),
+            bits => {
+                let origin = registers::origin_of(thread, MACHINE.cell_of(register));
+                self.checker.store_pattern(thread, Piece { address: to, size, offset: 0 }, bits, origin);
+            }
+        }
+        thread.memory().attempt(|view| match width {
+            1 => view.fill(to, value as u8, size),
+            _ => (0..size).step_by(4).for_each(|offset| view.write(to + offset, &(value as u32).to_le_bytes())),
+        })
+    }
+
+    #[inline(always)]
+    fn examine(&self, thread: &mut Thread, name: &str, request: Request) -> Result<u64, Fault> {
+        let Answer { result, examined, target, copied, cleared } =
+            thread.memory().attempt(|view| request.answer(view))?;
+        for bytes in examined {
+            if self.checker.state.first_not_defined(bytes.start..bytes.start + bytes.size).is_some() {
+                self.check_examined(thread, bytes);
+            }
+        }
+        if matches!(request.job, Job::CopyText | Job::Append) {
+            let (source, size) = (request.second, copied.saturating_add(cleared));
+            if source != target && source < target.saturating_add(size) && target < source + examined[0].size {
+                self.report_overlap(thread, name, [request.first, source, size]);
+            }
+            self.checker.store_defined(thread, target, size, thread.sp());
+            thread.memory().attempt(|view| {
+                view.copy(target, source, copied);
+                view.fill(target + copied, 0, cleared);
+            })?;
+        }
+        Ok(result)
+    }
+
+    #[cold]
+    fn check_examined(&self, thread: &mut Thread, Examined { start, size, sought }: Examined) {
+        let checker = self.checker;
+        if !checker.check_range(thread, Touch::new(Op::Read, start, size), thread.sp()) || !checker.tracks_values {
+            return;
+        }
+        let next = |from: u64| checker.state.first_not_defined(from..start + size);
+        let is_open = |&address: &u64| {
+            let (bits, value) =
+                (checker.state.bits(address).unwrap_or(0), thread.memory().attempt(|it| it.byte(address)));
+            sought.is_none_or(|sought| sought.iter().any(|byte| (value.unwrap_or(0) ^ byte) & !bits == 0))
+        };
+        if let Some(address) = std::iter::successors(next(start), |address| next(address + 1)).find(is_open) {
+            checker.check_defined(thread, address..address + 1, Use::Branch, None);
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! One thread's part of the tool, and the calls that translated code makes to it.
+
+use crate::evaluation::Part;
+use crate::origin::Origin;
+use crate::registers::{self, CURRENT_ORIGIN, OLD_SP, RED_ZONE_TOP, STACK_LOW};
+use crate::stack::Stack;
+use crate::state::{DEFINED, UNDEFINED};
+use crate::strings::{StringFunction, Waiting};
+use crate::{Memcheck, leaks};
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use vakt_engine::{BadAccess, Effect, MACHINE, Name, Thread, ToolThread};
+use vakt_intercept::{Allocator, AllocatorFunction, Outcome};
+use vakt_ir::{Cells, HelperId, Piece};
+use vakt_report::finding::Use;
+
+pub mod helper {
+    use vakt_ir::HelperId;
+
+    pub const LOAD: HelperId = HelperId(0);
+    pub const ENCODE: HelperId = HelperId(1);
+    pub const STORE: HelperId = HelperId(2);
+    pub const DECIDE: HelperId = HelperId(3);
+    pub const UNDEFINED_ADDRESS: HelperId = HelperId(4);
+    pub const EVALUATE: HelperId = HelperId(5);
+    pub const REPEAT: HelperId = HelperId(6);
+    pub const RELEASE: HelperId = HelperId(7);
+    pub const STACK_JUMP: HelperId = HelperId(8);
+    pub const ALLOCATOR: HelperId = HelperId(9);
+    pub const STRING: HelperId = HelperId(10);
+    pub const RESOLVER: HelperId = HelperId(11);
+    pub const EXIT: HelperId = HelperId(12);
+}
+
+/// A handler that jumps away never returns, so the oldest of more than this many are dropped.
+const MOST_NESTED_HANDLERS: usize = 64;
+
+/// What a signal handler has interrupted.
+struct Interrupted {
+    frame: Range<u64>,
+    /// The slots before `STACK_LOW`, if any register was undefined.
+    registers: Option<Vec<u8>>,
+    red_zone_top: u64,
+}
+
+pub struct Worker {
+    pub checker: &'static Memcheck,
+    pub allocator: Allocator,
+    pub stack: Stack,
+    pub pieces: Vec<Piece>,
+    pub waiting: Option<Waiting>,
+    interrupted: Vec<Interrupted>,
+}
+
+impl Worker {
+    pub fn new(checker: &'static Memcheck, thread: &mut Thread) -> Self {
+        Self {
+            checker,
+            allocator: Allocator::new(&checker.heap, thread.process.session.stack_depth()),
+            stack: Stack::new(checker, thread),
+            pieces: Vec::new(),
+            waiting: None,
+            interrupted: Vec::new(),
+        }
+    }
+
+    /// Reports an argument whose low `size` bytes are not all defined.
+    #[inline]
+    pub fn check_argument(&self, thread: &mut Thread, index: usize, size: u32) {
+        let register = MACHINE.arguments[index];
+        if thread.slot(register) << (64 - 8 * size) != 0 {
+            let cell = MACHINE.cell_of(register);
+            self.report_use(thread, Use::Branch, registers::origin_of(thread, cell));
+            registers::define(thread, cell);
+        }
+    }
+
+    #[inline]
+    fn leave_stand_in(thread: &mut Thread, outcome: Outcome) -> u64 {
+        if outcome == Outcome::Return && !(registers::undefined_cells(thread) & !MACHINE.preserved).is_empty() {
+            registers::define(thread, !MACHINE.preserved);
+        }
+        outcome as u64
+    }
+
+    #[inline(never)]
+    fn call_allocator(&mut self, thread: &mut Thread, function: AllocatorFunction) -> u64 {
+        if !registers::undefined_cells(thread).is_empty() {
+            (0..function.argument_count()).for_each(|index| self.check_argument(thread, index, 4));
+        }
+        let outcome = self.allocator.perform(thread, function, &mut self.checker);
+        Self::leave_stand_in(thread, outcome)
+    }
+}
+
+impl ToolThread for Worker {
+    fn call(&mut self, thread: &mut Thread, helper: HelperId, [first, second, third]: [u64; 3]) -> u64 {
+        match helper {
+            helper::ALLOCATOR => return self.call_allocator(thread, AllocatorFunction(first as u8)),
+            helper::STRING => {
+                let outcome = self.call_string_function(thread, StringFunction(first as u8));
+                return Self::leave_stand_in(thread, outcome);
+            }
+            helper::RESOLVER => {
+                thread.set_register(MACHINE.result, thread.pc() + 1);
+                return Self::leave_stand_in(thread, Outcome::Return);
+            }
+            helper::LOAD => return self.load(thread, first, Part::unpack(second)),
+            helper::ENCODE => return self.encode(thread, first, Part::unpack(second), third),
+            helper::STORE => return self.store(thread, first, Part::unpack(second), third),
+            helper::DECIDE => {
+                let used_as = if first == 0 { Use::Branch } else { Use::Address };
+                self.report_use(thread, used_as, Origin(thread.slot(CURRENT_ORIGIN)));
+            }
+            helper::UNDEFINED_ADDRESS => self.undefined_address(thread, Cells(first)),
+            helper::EVALUATE => self.evaluate(thread),
+            helper::REPEAT => self.repeat(thread),
+            helper::RELEASE if second.wrapping_sub(first) <= thread.process.options.max_stackframe => {
+                self.checker.state.fill(first..second, UNDEFINED);
+            }
+            helper::RELEASE if first < second => self.stack.jumped(thread, first..second),
+            helper::STACK_JUMP => self.stack.jumped(thread, thread.slot(OLD_SP)..thread.sp()),
+            helper::EXIT => self.checker.is_exiting.store(true, Relaxed),
+            _ => {}
+        }
+        0
+    }
+
+    fn kernel_reads_register(&mut self, thread: &mut Thread, name: Name, register: u16, size: usize) {
+        self.checker.check_kernel_register(thread, name, register, size);
+    }
+
+    fn kernel_will_touch(&mut self, thread: &mut Thread, effect: Effect) {
+        self.checker.check_kernel_memory(thread, effect);
+    }
+
+    fn kernel_wrote(&mut self, _: &mut Thread, range: Range<u64>) {
+        self.checker.state.define_if_allowed(range);
+    }
+
+    fn signal_entered(&mut self, thread: &mut Thread, frame: Range<u64>) {
+        if thread.is_on_alternate_stack() && thread.stack().contains(&frame.start) {
+            Stack::note_inner_stack(thread);
+        }
+        self.checker.state.fill_if_allowed(frame.clone(), DEFINED);
+        self.interrupted.retain(|other| other.frame.start != frame.start);
+        if self.interrupted.len() == MOST_NESTED_HANDLERS {
+            self.interrupted.remove(0);
+        }
+        let any_undefined = !registers::undefined_cells(thread).is_empty();
+        let saved = any_undefined.then(|| thread.slots()[..STACK_LOW.into()].to_vec());
+        self.interrupted.push(Interrupted { frame, registers: saved, red_zone_top: thread.slot(RED_ZONE_TOP) });
+        registers::define(thread, !Cells::NONE);
+        thread.set_slot(RED_ZONE_TOP, 0);
+    }
+
+    fn signal_returned(&mut self, thread: &mut Thread, frame: u64) {
+        registers::define(thread, !Cells::NONE);
+        let Some(at) = self.interrupted.iter().rposition(|other| other.frame.start == frame) else { return };
+        let Interrupted { frame, registers, red_zone_top } = self.interrupted.remove(at);
+        // A handler may have sent the thread elsewhere, on a stack that reaches into the frame.
+        let is_left = frame.end <= thread.sp() || thread.sp() < frame.start;
+        if is_left {
+            self.checker.state.fill_if_allowed(frame, UNDEFINED);
+        }
+        if let Some(saved) = registers {
+            thread.slots()[..saved.len()].copy_from_slice(&saved);
+        }
+        thread.set_slot(RED_ZONE_TOP, red_zone_top);
+    }
+
+    fn bad_access(&mut self, thread: &mut Thread, access: BadAccess) {
+        let block = self.checker.heap.blocks.nearest(access.address);
+        self.checker.report(thread, access.problem(thread), block, Origin::UNKNOWN);
+    }
+
+    fn client_request(&mut self, thread: &mut Thread, request: u64, arguments: [u64; 5]) -> Option<u64> {
+        self.answer(thread, request, arguments)
+    }
+
+    fn exit(&mut self, _: &mut Thread) {
+        self.allocator.flush();
+    }
+
+    fn finish(&mut self, thread: &mut Thread) {
+        leaks::finish(self, thread);
+    }
+}
