@@ -1,0 +1,15 @@
+//! Each tool finds the bugs of `tests/cases`, and nothing in the correct programs.
+
+fn check(mode: &str) {
+    vakt_testkit::cases::check(env!("CARGO_BIN_EXE_vakt").as_ref(), mode);
+}
+
+#[test]
+fn memcheck() {
+    check("memcheck");
+}
+
+#[test]
+fn addrcheck() {
+    check("addrcheck");
+}
