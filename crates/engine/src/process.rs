@@ -60,6 +60,13 @@ impl Process {
         lock(&self.maps).at(address)
     }
 
+    /// Whether this is an address in the program's code that a call could return to.
+    pub fn is_return_address(&self, address: u64) -> bool {
+        let before = address.wrapping_sub(8);
+        self.mapping_at(before).is_some_and(|mapping| mapping.attributes.is_executable())
+            && self.memory().word(before).is_some_and(|code| vakt_x86::cpu::ends_with_call(code.to_le_bytes()))
+    }
+
     /// What the program has mapped, apart from the tool's heap.
     pub fn mappings(&self) -> Vec<Mapping> {
         let maps = lock(&self.maps);

@@ -71,12 +71,17 @@ impl Memcheck {
         };
         let mut unused: Vec<_> = in_own_stack.map(below).collect();
         unused.sort_by_key(|range| range.start);
-        let may_hold_pointers = |Mapping { attributes, .. }: &Mapping| {
-            let is_own_data = !attributes.from_file && !attributes.is_executable();
-            attributes.is_writable() || attributes.is_readable() && is_own_data
+        let may_hold_pointers = |Mapping { range, attributes }: Mapping| {
+            if attributes.is_writable() || !attributes.from_file {
+                return attributes.is_readable().then_some(range);
+            }
+            // A module's data is made read-only once it has been relocated.
+            let module = self.process.modules.find(range.end - 1).filter(|_| attributes.is_readable())?;
+            let data = module.writable_ranges().find(|data| data.start < range.end && range.start < data.end)?;
+            Some(range.start.max(data.start)..range.end)
         };
-        let mappings = self.process.mappings().into_iter().filter(may_hold_pointers);
-        let in_use = mappings.flat_map(|mapping| without(mapping.range, &unused));
+        let mappings = self.process.mappings().into_iter().filter_map(may_hold_pointers);
+        let in_use = mappings.flat_map(|range| without(range, &unused));
         in_use.flat_map(|range| self.process.touched_within(range)).collect()
     }
 

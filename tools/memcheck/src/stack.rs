@@ -75,7 +75,7 @@ impl Stack {
     /// Whether the lowest words of the range hold a return address.
     fn has_call(&self, start: u64, end: u64) -> bool {
         let process = self.checker.process;
-        let is_code = |word| process.mapping_at(word).is_some_and(|mapping| mapping.attributes.is_executable());
+        let is_code = |word| process.is_return_address(word);
         let mut words = (start..end.min(start + SWITCHER_FRAME)).step_by(8);
         words.any(|at| self.checker.state.shadow.word(at) == 0 && process.memory().word(at).is_some_and(is_code))
     }

@@ -44,6 +44,7 @@ pub fn use_stack(stack: Range<u64>) {
 }
 
 pub extern "C" fn handle(signal: i32, info: &[u64; 16], at: &mut Interrupted) {
+    vakt_x86::cpu::allow_unaligned_accesses();
     let (Some(block), info) = (threads::current(), Info(*info)) else { return };
     let is_raised = bit(signal) & FAULT_MASK != 0 && info.code() > 0;
     let pc = at[REG_RIP];

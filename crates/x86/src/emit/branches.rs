@@ -169,13 +169,16 @@ impl Emitter<'_> {
         let place = Place::Memory(Pointer::Value(Value::Const(pc)), 0);
         let memory: Memory = self.place(place);
         self.may_fault(place);
-        let size = 1 << bytes.len().ilog2().min(2);
-        for offset in (0..bytes.len()).step_by(size).map(|offset| offset.min(bytes.len() - size)) {
+        // Aligned pieces only, because a program may have turned the processor's alignment check on.
+        let mut offset = 0;
+        while offset < bytes.len() {
+            let size = 1 << (bytes.len() - offset).ilog2().min((pc + offset as u64).trailing_zeros()).min(2);
             let expected =
                 bytes[offset..offset + size].iter().rev().fold(0, |value, &byte| value << 8 | i32::from(byte));
             let expected = expected << (32 - 8 * size) >> (32 - 8 * size);
             self.code().alu_memory_immediate(Alu::Cmp, size as u8, memory.plus(offset as u16), expected);
             self.jump_to_body(Some(Condition::NOT_EQUAL));
+            offset += size;
         }
         self.open_body();
         self.leave(ExitKind::Stale);
