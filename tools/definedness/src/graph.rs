@@ -71,6 +71,11 @@ impl Graph {
         self.0.borrow()[usize::from(index)].0
     }
 
+    /// A full graph has made different terms look alike, so nothing in it can be trusted.
+    pub fn is_full(&self) -> bool {
+        self.0.borrow().is_full()
+    }
+
     pub fn unavailable(&self) -> Expression<'_> {
         Expression::Term(self, 0)
     }

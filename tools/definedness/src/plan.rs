@@ -101,7 +101,7 @@ impl Plan {
         plan.arithmetic = plan.order.iter().filter(|&&term| graph.term(term).operands().next().is_some()).count();
         plan.find_cells(graph, machine, instruction, &puts);
         plan.schedule(graph, plan.undefined_cells, &mut seen)?;
-        (plan.arithmetic <= MAX_ARITHMETIC && plan.fits(graph, instruction)).then_some(plan)
+        (!graph.is_full() && plan.arithmetic <= MAX_ARITHMETIC && plan.fits(graph, instruction)).then_some(plan)
     }
 
     fn results(&self) -> impl Iterator<Item = Operand> {
