@@ -92,6 +92,11 @@ impl Runner {
         self.enter(entry.map(|entry| entry.address));
         let record = self.thread.context().exit;
         let exit = (record > switch::EXIT_MISSED).then(|| process.cache.exit_record(record));
+        if record == switch::EXIT_INTERRUPTED
+            && let Some((start, begun)) = block.mailbox.take_stop()
+        {
+            self.tool.cut_short(&mut self.thread, start, begun);
+        }
         block.inside.store(false, Ordering::Release);
         match exit {
             Some(exit) => self.take_exit(exit, Arrival::Link { record, generation }),

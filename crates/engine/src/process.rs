@@ -56,6 +56,11 @@ impl Process {
         Shadow::below(if self.layout.has_shadow { self.layout.program_end } else { 0 })
     }
 
+    /// Whether all of the range has a shadow, mapped or not. A tool with no other use for that may keep tables there.
+    pub fn has_shadow_for(&self, range: &Range<u64>) -> bool {
+        self.layout.has_shadow && !self.layout.is_reserved(range)
+    }
+
     pub fn mapping_at(&self, address: u64) -> Option<Mapping> {
         lock(&self.maps).at(address)
     }

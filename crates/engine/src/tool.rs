@@ -18,6 +18,12 @@ pub struct Needs {
     pub adds_code: bool,
     /// It wants to hear what the kernel reads and writes.
     pub kernel_accesses: bool,
+    /// A large [table](Thread::table) for each thread.
+    pub table: bool,
+}
+
+impl Needs {
+    pub const NOTHING: Self = Self { shadow: false, adds_code: false, kernel_accesses: false, table: false };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +121,17 @@ pub trait ToolThread {
     fn kernel_will_touch(&mut self, _thread: &mut Thread, _effect: Effect) {}
 
     fn kernel_wrote(&mut self, _thread: &mut Thread, _range: Range<u64>) {}
+
+    /// A call that is made again after a signal begins again. One that never returns does not end.
+    fn system_call_begins(&mut self, _thread: &mut Thread, _name: &'static str) {}
+
+    /// The result is negative for a failure.
+    fn system_call_ended(&mut self, _thread: &mut Thread, _name: &'static str, _arguments: [u64; 6], _result: i64) {}
+
+    /// A signal, a fault or the engine has stopped the thread inside the block that starts at `block`, and the rest of
+    /// it will not run. If `begun`, the tool's code before the instruction at the thread's `pc` has run, or some of it.
+    /// Like a call from translated code, this must not wait for the engine.
+    fn cut_short(&mut self, _thread: &mut Thread, _block: u64, _begun: bool) {}
 
     /// This thread is about to start the one with this number.
     fn spawning(&mut self, _thread: &mut Thread, _child: u32) {}

@@ -59,14 +59,19 @@ pub enum Place {
     Shadow(Pointer, i32),
     /// The tool's storage for this thread.
     Slot(u16),
+    /// More of the same, for a tool that has asked for a table: [`Place::TABLE_SIZE`] bytes, which cost when touched.
+    Table(u32),
 }
 
 impl Place {
+    pub const TABLE_SIZE: usize = 64 << 20;
+
     pub fn plus(self, bytes: u16) -> Self {
         match self {
             Self::Memory(pointer, offset) => Self::Memory(pointer, offset + i32::from(bytes)),
             Self::Shadow(pointer, offset) => Self::Shadow(pointer, offset + i32::from(bytes)),
             Self::Slot(offset) => Self::Slot(offset + bytes),
+            Self::Table(offset) => Self::Table(offset + u32::from(bytes)),
         }
     }
 }

@@ -31,6 +31,12 @@ choices! {
 
     TrackFds { No = "no", Yes = "yes", All = "all", Bad = "bad" }
 
+    TimeUnit { Instructions = "i", Milliseconds = "ms", Bytes = "B" }
+
+    DhatMode { Heap = "heap", Copy = "copy", AdHoc = "ad-hoc" }
+
+    SystemTime { No = "no", Milliseconds = "msec" | "yes", Microseconds = "usec", Nanoseconds = "nsec" }
+
     LeakCheck { No = "no", Summary = "summary", Full = "full" | "yes" }
 
     LeakResolution { Low = "low", Med = "med", High = "high" }

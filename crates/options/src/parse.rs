@@ -94,6 +94,12 @@ impl Parser<'_> {
         if word.prefix.is_some_and(|prefix| Tool::from_name(prefix) != Some(tool)) {
             return Ok(());
         }
+        let stem = word.name.trim_end_matches(|c: char| c.is_ascii_digit());
+        if let ("separate-callers" | "separate-recs", true, Some(function)) = (stem, stem != word.name, word.value) {
+            let mut value = OsString::from(format!("{},", &word.name[stem.len()..]));
+            value.push(function);
+            return self.apply(&Word { prefix: None, name: &format!("{stem}-of"), value: Some(&value) }, tool);
+        }
         let Some((_, row)) = rows().find(|(tools, row)| row.name == word.name && tools.contains(&tool)) else {
             return check_without_row(word, tool);
         };

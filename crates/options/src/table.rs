@@ -6,10 +6,19 @@ use std::path::PathBuf;
 
 use crate::choices::*;
 use crate::row::options;
-use crate::{AddressRanges, Choice, Distances, ErrorMarkers, FilePattern, Patterns, Set, SonameSynonyms};
+use crate::{
+    AddressRanges, CacheShape, Choice, Depth, Distances, ErrorMarkers, FilePattern, Patterns, Set, SonameSynonyms,
+};
 
 const EVERY_TOOL: &[Tool] = Tool::ALL;
 const HEAP_CHECKERS: &[Tool] = &[Tool::Memcheck, Tool::Addrcheck, Tool::Sgcheck];
+
+const CACHE_SIMULATORS: &[Tool] = &[Tool::Cachegrind, Tool::Callgrind];
+const MASSIF: &[Tool] = &[Tool::Massif];
+const DHAT: &[Tool] = &[Tool::Dhat];
+const CACHEGRIND: &[Tool] = &[Tool::Cachegrind];
+const CALLGRIND: &[Tool] = &[Tool::Callgrind];
+const BBV: &[Tool] = &[Tool::Bbv];
 
 /// Short spellings, and the words that they stand for.
 pub(crate) const SHORTHANDS: &[(&str, &str)] = &[
@@ -138,6 +147,120 @@ options! {
         "run-cxx-freeres" run_cxx_freeres: bool = "yes";
     }
 
+    "Heap over time" for MASSIF {
+        /// Write the profile to this file.
+        "massif-out-file" massif_out_file: FilePattern = "massif.out.%p";
+        /// Measure heap blocks.
+        "heap" heap: bool = "yes";
+        /// The bytes that an allocator is taken to need for each block.
+        "heap-admin" heap_admin: u64 = "8", in 0..=1024;
+        /// Measure the stacks too.
+        "stacks" stacks: bool = "no";
+        /// Measure mapped pages in place of heap blocks.
+        "pages-as-heap" pages_as_heap: bool = "no";
+        /// The most levels of an allocation tree.
+        "depth" depth: usize = "30", in 1..=500;
+        /// Treat this function as part of the allocator. May be repeated.
+        "alloc-fn" alloc_fn: Vec<String> = "";
+        /// Leave out what this function allocates directly. May be repeated.
+        "ignore-fn" ignore_fn: Vec<String> = "";
+        /// Merge the places that hold less than this percentage of a snapshot.
+        "threshold" threshold: f64 = "1.0", in 0..=100;
+        /// Instructions, milliseconds, or bytes allocated and freed.
+        "time-unit" time_unit: TimeUnit = "i";
+        /// One snapshot in this many has an allocation tree.
+        "detailed-freq" detailed_freq: u64 = "10", in 1..=1000000;
+        /// The most snapshots to keep.
+        "max-snapshots" max_snapshots: usize = "100", in 10..=1000;
+    }
+
+    "Use of heap blocks" for DHAT {
+        /// Write the profile to this file.
+        "dhat-out-file" dhat_out_file: FilePattern = "dhat.out.%p";
+        /// Profile heap blocks, copies by `memcpy` and its kin, or the program's own `DHAT_AD_HOC_EVENT`s.
+        "mode" mode: DhatMode = "heap";
+    }
+
+    "Instruction counts" for CACHEGRIND {
+        /// Write the profile to this file.
+        "cachegrind-out-file" cachegrind_out_file: FilePattern = "cachegrind.out.%p";
+        /// With `no`, count nothing until `CACHEGRIND_START_INSTRUMENTATION`.
+        "instr-at-start" instr_at_start: bool = "yes";
+    }
+
+    "Call graph" for CALLGRIND {
+        /// Write the profile to this file. Dumps before the last add `.PART` to the name.
+        "callgrind-out-file" callgrind_out_file: FilePattern = "callgrind.out.%p";
+        /// Give costs by source line.
+        "dump-line" dump_line: bool = "yes";
+        /// Give costs by instruction.
+        "dump-instr" dump_instr: bool = "no";
+        /// Write each name once, and its number after that.
+        "compress-strings" compress_strings: bool = "yes";
+        /// Write a position as its distance from the one before.
+        "compress-pos" compress_pos: bool = "yes";
+        /// Put all dumps into one file.
+        "combine-dumps" combine_dumps: bool = "no";
+        /// Dump whenever a thread has run this many more basic blocks. 0 is never.
+        "dump-every-bb" dump_every_bb: u64 = "0";
+        /// Dump on entering a function. Here and below, `*` and `?` are wildcards, and the option may be repeated.
+        "dump-before" dump_before: Vec<String> = "";
+        /// Forget the costs so far on entering a function.
+        "zero-before" zero_before: Vec<String> = "";
+        /// Dump on leaving a function.
+        "dump-after" dump_after: Vec<String> = "";
+        /// With `no`, follow nothing until `CALLGRIND_START_INSTRUMENTATION`.
+        "instr-atstart" instr_atstart: bool = "yes";
+        /// Whether a thread's costs count from its start.
+        "collect-atstart" collect_atstart: bool = "yes";
+        /// Turn counting on or off on entering and on leaving a function. Implies `--collect-atstart=no`.
+        "toggle-collect" toggle_collect: Vec<String> = "", then |o| o.collect_atstart = false;
+        /// Count the jumps within functions.
+        "collect-jumps" collect_jumps: bool = "no";
+        /// Count atomic instructions, as `Ge`.
+        "collect-bus" collect_bus: bool = "no";
+        /// Count system calls and their time in this unit; with `nsec`, their processor time too.
+        "collect-systime" collect_systime: SystemTime = "no";
+        /// Write a file for each thread, with `-NN` added to the name.
+        "separate-threads" separate_threads: bool = "no";
+        /// Tell a function's calls apart by this many callers.
+        "separate-callers" separate_callers: u32 = "0", in 0..=500;
+        /// The same for one function. Valgrind's spelling, `--separate-callersN=FUNCTION`, works too.
+        "separate-callers-of" separate_callers_of: Vec<Depth> = "";
+        /// Tell this many levels of a recursion apart.
+        "separate-recs" separate_recs: u32 = "2", in 1..=100000;
+        /// The same for one function; also `--separate-recsN=FUNCTION`.
+        "separate-recs-of" separate_recs_of: Vec<Depth> = "";
+        /// Count the stubs that lead into shared libraries as part of their callers.
+        "skip-plt" skip_plt: bool = "yes";
+        /// Count a function as part of its callers.
+        "fn-skip" fn_skip: Vec<String> = "";
+    }
+
+    "Simulation" for CACHE_SIMULATORS {
+        /// Simulate the caches.
+        "cache-sim" cache_sim: bool = "no";
+        /// Simulate branch prediction.
+        "branch-sim" branch_sim: bool = "no";
+        /// The first-level instruction cache. The three defaults are the same on every machine.
+        "I1" i1: CacheShape = "32768,8,64";
+        /// The first-level data cache.
+        "D1" d1: CacheShape = "32768,8,64";
+        /// The last-level cache.
+        "LL" ll: CacheShape = "8388608,16,64";
+    }
+
+    "Basic-block vectors" for BBV {
+        /// Write the vectors to this file. Each thread but the first adds `.NUMBER` to the name.
+        "bb-out-file" bb_out_file: FilePattern = "bb.out.%p";
+        /// Write each block's address and function to this file.
+        "pc-out-file" pc_out_file: FilePattern = "pc.out.%p";
+        /// The instructions in one interval.
+        "interval-size" interval_size: u64 = "100000000", in 1..=0x1000_0000_0000_0000;
+        /// Only count instructions, and write no file.
+        "instr-count-only" instr_count_only: bool = "no";
+    }
+
     "Memory checks" for HEAP_CHECKERS {
         /// Search for leaks at exit. `summary` only counts them, and is the default under the name `valgrind`.
         "leak-check" leak_check: LeakCheck = "full";
@@ -211,6 +334,8 @@ impl Options {
             Err("--xml=yes needs a place to write: add --xml-file, --xml-fd or --xml-socket")
         } else if self.exit_on_first_error && self.error_exitcode == 0 {
             Err("--exit-on-first-error=yes needs a status to exit with: add --error-exitcode=1")
+        } else if self.pages_as_heap && self.stacks {
+            Err("--pages-as-heap=yes counts the stacks' pages already: drop --stacks=yes")
         } else if self.track_origins && !self.undef_value_errors {
             Err("--track-origins=yes has nothing to track with --undef-value-errors=no: drop one of them")
         } else {

@@ -22,7 +22,7 @@ pub use evidence::{
 pub use explain::{Explainer, Severity, Style, picture, severity, summary};
 pub use program::add_types;
 pub use session::{Amount, Destination, ForkGuard, LeakTotals, Open, Outcome, Reported, Session, Setup};
-pub use text::printable;
+pub use text::{clip, count, grouped, printable};
 pub use vakt_finding as finding;
 
 /// Why reporting cannot start. The text is one line that names the cause.

@@ -45,7 +45,7 @@ pub(crate) fn wrap(text: &str, room: usize) -> Vec<String> {
 }
 
 /// The start of `text`, with `...` in place of what does not fit.
-pub(crate) fn clip(text: &str, room: usize) -> String {
+pub fn clip(text: &str, room: usize) -> String {
     if width(text) <= room {
         return text.to_owned();
     }
@@ -58,7 +58,7 @@ pub(crate) fn clip(text: &str, room: usize) -> String {
 }
 
 /// `1,234,567`
-pub(crate) fn grouped(number: u64) -> String {
+pub fn grouped(number: u64) -> String {
     let digits = number.to_string();
     let mut text = String::new();
     for (at, digit) in digits.char_indices() {
@@ -71,7 +71,7 @@ pub(crate) fn grouped(number: u64) -> String {
 }
 
 /// `1 byte`, `2,048 bytes`
-pub(crate) fn count(number: u64, noun: &str) -> String {
+pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 

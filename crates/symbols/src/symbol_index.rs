@@ -34,9 +34,9 @@ impl SymbolIndex {
     pub fn aliases<'a>(&self, tables: &Tables<'a>, bias: u64, address: u64) -> Vec<Symbol<'a>> {
         let before = &self.0[..self.rank(address.wrapping_sub(bias))];
         for group in before.chunk_by(|a, b| a.offset == b.offset).rev().take(MAX_NESTED) {
-            let mut symbols: Vec<_> = group.iter().filter_map(|entry| entry.symbol(tables, bias)).collect();
+            let symbols = group.iter().filter_map(|entry| entry.symbol(tables, bias));
             // Assembly code often declares no size; such a symbol names only its first byte.
-            symbols.retain(|symbol| address.wrapping_sub(symbol.address) < symbol.size.max(1));
+            let mut symbols: Vec<_> = symbols.filter(|it| address.wrapping_sub(it.address) < it.size.max(1)).collect();
             if !symbols.is_empty() {
                 symbols.sort_by_key(obscurity);
                 return symbols;

@@ -1,6 +1,8 @@
 //! From an address to functions and source lines.
 
+use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::demangle::{demangle, without_clone_suffix};
 use crate::{Module, Modules, Symbol};
@@ -54,6 +56,31 @@ impl Module {
         frames.iter_mut().for_each(|frame| frame.inlined = true);
         frames.push(outermost);
         frames.into_iter().map(|frame| Frame { module: Some(self.path().to_owned()), offset, ..frame }).collect()
+    }
+
+    /// The file and line of each address: those of the innermost frame, at much less cost. Best in order of address.
+    pub fn source_lines(&self, addresses: &[u64]) -> Vec<Option<(Arc<str>, u32)>> {
+        let lines = self.with_debug_info(|info| {
+            let mut latest = ("", Arc::<str>::from(""));
+            let line_at = |&address| {
+                let (file, line) = info.line(self.offset_of(address))?;
+                if file != latest.0 {
+                    latest = (file, crate::dwarf::without_dots(file.as_ref()).into());
+                }
+                Some((latest.1.clone(), line))
+            };
+            Some(addresses.iter().map(line_at).collect())
+        });
+        lines.unwrap_or_else(|| vec![None; addresses.len()])
+    }
+
+    /// The stubs through which the module calls others.
+    pub fn linkage_stubs(&self) -> Vec<Range<u64>> {
+        use object::{Object, ObjectSection};
+        let Some(file) = self.is_loaded().then(|| self.image.object()).flatten() else { return Vec::new() };
+        let tables = file.sections().filter(|it| matches!(it.name(), Ok(".plt" | ".plt.got" | ".plt.sec" | ".iplt")));
+        let starts = tables.map(|table| (table.address().wrapping_add(self.bias()), table.size()));
+        starts.map(|(start, size)| start..start.saturating_add(size)).collect()
     }
 
     /// See [`Modules::symbolize_name`].

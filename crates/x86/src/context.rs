@@ -8,6 +8,8 @@ use vakt_ir::RegisterFile;
 
 /// Where the context lies from the engine's thread pointer, clear of the C library's own block.
 pub const CONTEXT_OFFSET: usize = 0x1000;
+/// Where the tool's table lies, if it has one.
+pub const TOOL_TABLE_OFFSET: usize = 0x1_0000;
 pub const SLOTS_SIZE: usize = 4096;
 /// Room for the standard layout of every state component that is saved.
 pub const XSAVE_SIZE: usize = 2816;

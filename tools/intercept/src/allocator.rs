@@ -18,6 +18,9 @@ const BETWEEN_LIMIT_CHECKS: u64 = 256 << 10;
 
 /// What a tool hears of the heap.
 pub trait Observer {
+    /// Whether `free` is worth a stack.
+    const KEEPS_RELEASE_STACKS: bool = true;
+
     /// The block holds zeros for the program if `cleared`.
     fn allocated(&mut self, _thread: &mut Thread, _allocation: &Allocation, _request: &Request, _cleared: bool) {}
 
@@ -43,8 +46,18 @@ pub struct ProgramHeap {
 impl ProgramHeap {
     /// With `forbidden`, that is the shadow of all that lies between blocks. The tool needs a shadow either way.
     pub fn new(process: &'static Process, quarantine_bytes: u64, forbidden: Option<u8>) -> Result<Self, String> {
+        Self::at_most(u64::MAX, process, quarantine_bytes, forbidden)
+    }
+
+    /// The same, in only the first `bytes` of the range that the engine offers.
+    pub fn at_most(
+        bytes: u64,
+        process: &'static Process,
+        quarantine_bytes: u64,
+        forbidden: Option<u8>,
+    ) -> Result<Self, String> {
         let config = Config { quarantine_bytes, min_guard: process.options.redzone_size };
-        let blocks = Arena::new(process, forbidden).and_then(|arena| Heap::new(arena, config));
+        let blocks = Arena::new(process, bytes, forbidden).and_then(|arena| Heap::new(arena, config));
         let (blocks, stacks) = blocks.zip(Stacks::new::<Arena>()).ok_or("cannot reserve address space for the heap")?;
         Ok(Self { functions: AllocatorFunctions::new(process), blocks, stacks })
     }
@@ -113,12 +126,12 @@ impl Allocator {
 
     /// Stands in for the function whose entry the thread has reached.
     #[inline]
-    pub fn perform(&mut self, thread: &mut Thread, function: AllocatorFunction, tool: &mut impl Observer) -> Outcome {
+    pub fn perform<O: Observer>(&mut self, thread: &mut Thread, function: AllocatorFunction, tool: &mut O) -> Outcome {
         let mut call = function.call(thread);
         let result = match call.action {
             Action::Release => {
                 if call.block != 0 {
-                    let event = self.event(thread);
+                    let event = if O::KEEPS_RELEASE_STACKS { self.event(thread) } else { Event::default() };
                     self.release(thread, &call, event, tool);
                 }
                 return Outcome::Return;

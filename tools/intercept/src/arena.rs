@@ -18,8 +18,8 @@ pub struct Arena {
 }
 
 impl Arena {
-    pub fn new(process: &'static Process, forbidden: Option<u8>) -> Option<Self> {
-        let range = process.tool_heap()?;
+    pub fn new(process: &'static Process, bytes: u64, forbidden: Option<u8>) -> Option<Self> {
+        let range = process.tool_heap().map(|all| all.start..all.end.min(all.start.saturating_add(bytes)))?;
         Some(Self { process, open_ends: [range.start, small_area(&range).end].map(AtomicU64::new), range, forbidden })
     }
 

@@ -30,7 +30,7 @@ use vakt_ir::{Block, Code, Version};
 use vakt_symbols::Module;
 use worker::Worker;
 
-pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, kernel_accesses: true };
+pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, kernel_accesses: true, ..Needs::NOTHING };
 
 pub struct Memcheck {
     process: &'static Process,

@@ -6,6 +6,8 @@ use vakt_x86::emit::Mark;
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
     pub pc: u64,
+    /// Where the instruction's block starts.
+    pub block: u64,
     pub borrowed: Borrowed,
     /// The thread can be stopped here, and go on later from `pc`.
     pub is_boundary: bool,
@@ -45,6 +47,7 @@ impl Places {
         let mark = part.marks[index];
         Some(Place {
             pc: part.blocks[block].1 + mark.distance(),
+            block: part.blocks[block].1,
             borrowed: mark.borrowed(),
             is_boundary: mark.is_boundary() && mark.offset == offset,
         })

@@ -19,6 +19,8 @@ pub const HUGE_PAGE: u64 = 2 << 20;
 const USER_END: u64 = (1 << 47) - sys::PAGE;
 /// What the kernel maps for the engine lies above this, apart from its break.
 const HIGH: u64 = 0x6000_0000_0000;
+/// Clear of the engine wherever the kernel has put that, so that the program gets the same addresses in every run.
+const PROGRAM_END: u64 = 0x2c00_0000_0000;
 
 /// For a tool's heap, and then for the main stack to grow down into.
 const TOOL_HEAP: Range<u64> = 0x0800_0000_0000..0x0a00_0000_0000;
@@ -69,7 +71,7 @@ impl Layout {
         let engine: Vec<_> = host_mappings()?.into_iter().filter(|range| range.start < USER_END).collect();
         let lowest_high = engine.iter().map(|range| range.start).filter(|&start| start >= HIGH).min()?;
         let arena_start = (lowest_high - ARENA_SIZE) / HUGE_PAGE * HUGE_PAGE - HUGE_PAGE;
-        let mut program_end = (arena_start - SHADOW_OFFSET) / HUGE_PAGE * HUGE_PAGE;
+        let mut program_end = ((arena_start - SHADOW_OFFSET) / HUGE_PAGE * HUGE_PAGE).min(PROGRAM_END);
         let mut reserved = vec![program_end..u64::MAX, TOOL_HEAP];
         for gap in gaps(program_end..USER_END, &engine) {
             sys::map_fresh(Some(gap.start), gap.end - gap.start, libc::PROT_NONE, 0)?;

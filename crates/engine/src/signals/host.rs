@@ -115,6 +115,7 @@ fn leave(block: &Block, at: &mut Interrupted, place: Place) {
     }
     at[REG_EFL] = context.true_flags(at[REG_EFL], place.borrowed);
     at[REG_RIP] = switch::leave_address();
+    block.mailbox.stopped_in.store(place.block << 1 | u64::from(!place.is_boundary), SeqCst);
     (context.registers.pc, context.exit) = (place.pc, switch::EXIT_INTERRUPTED);
 }
 

@@ -40,6 +40,8 @@ pub struct Mailbox {
     pub(super) last_step: AtomicU64,
     /// A signal that the program is not to see may have cut a system call short.
     pub(super) disturbed: AtomicBool,
+    /// Twice the address of the block in which the thread was stopped, plus 1 if that was past a boundary; or 0.
+    pub(super) stopped_in: AtomicU64,
 }
 
 impl Mailbox {
@@ -59,6 +61,11 @@ impl Mailbox {
     #[inline]
     pub fn is_stepping(&self) -> bool {
         self.stepping.load(SeqCst) != 0
+    }
+
+    /// The block that was cut short, and whether within an instruction.
+    pub fn take_stop(&self) -> Option<(u64, bool)> {
+        Some(self.stopped_in.swap(0, SeqCst)).filter(|&word| word != 0).map(|word| (word >> 1, word & 1 != 0))
     }
 
     pub fn was_disturbed(&self) -> bool {

@@ -49,6 +49,7 @@ impl Runner {
         if number == libc::SYS_rt_sigreturn {
             return self.return_from_handler();
         }
+        self.tool.system_call_begins(&mut self.thread, call.name());
         let saved = process.needs.kernel_accesses.then(|| self.before_call(number, call, &args));
         self.thread.block.mailbox.was_disturbed();
         let result = self.perform(number, call, args, next_pc).unwrap_or_else(failure);
@@ -61,6 +62,7 @@ impl Runner {
         if let Some(saved) = saved {
             self.after_call(number, call, &args, result, &saved);
         }
+        self.tool.system_call_ended(&mut self.thread, call.name(), args, result);
         if process.options.trace_syscalls {
             process.session.print(&call.trace(&args, Some(result), &memory));
         }

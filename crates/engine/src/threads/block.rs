@@ -2,7 +2,7 @@
 //!
 //! The program's `clone` is made raw, so no C library sets the new thread up for Rust. From the bottom, this makes: a
 //! stack, a stack for signal handlers, a copy of the engine's thread-local variables, the C library's control block
-//! (where `fs` points), and the [`Block`].
+//! (where `fs` points), the [`Block`], and the tool's table.
 
 use crate::dispatch::{self, Runner};
 use crate::memory::arena;
@@ -13,8 +13,9 @@ use std::arch::asm;
 use std::cell::UnsafeCell;
 use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
-use vakt_x86::context::{CONTEXT_OFFSET, Context, Registers};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
+use vakt_ir::Place;
+use vakt_x86::context::{CONTEXT_OFFSET, Context, Registers, TOOL_TABLE_OFFSET};
 
 const STACK_SIZE: u64 = 1 << 20;
 const SIGNAL_STACK_SIZE: u64 = 64 << 10;
@@ -79,9 +80,15 @@ impl Block {
     pub(super) fn create(process: &'static Process, reused: Option<&'static Self>) -> Option<&'static Self> {
         let (image, locals_size) = thread_locals();
         let below = STACK_SIZE + SIGNAL_STACK_SIZE + page_ceil(locals_size);
+        const { assert!(CONTEXT_OFFSET + size_of::<Self>() <= TOOL_TABLE_OFFSET) };
+        let above = TOOL_TABLE_OFFSET + if process.needs.table { Place::TABLE_SIZE } else { 0 };
+        if let Some(table) = reused.map(|block| block.table().as_ptr_range()).filter(|table| !table.is_empty()) {
+            // SAFETY: the pages are the table's alone, and its thread has gone.
+            unsafe { sys::change_pages(libc::SYS_madvise, table.start as u64..table.end as u64, libc::MADV_DONTNEED) };
+        }
         let pointer = match reused {
             Some(block) => block.thread_pointer(),
-            None => arena::reserve(below as usize + CONTEXT_OFFSET + size_of::<Self>())?.as_ptr() as u64 + below,
+            None => arena::reserve(below as usize + above)?.as_ptr() as u64 + below,
         };
         let block = Self {
             context: UnsafeCell::new(Context::new(Registers::default(), dispatch::handle_call)),
@@ -109,6 +116,12 @@ impl Block {
 
     pub fn thread_pointer(&self) -> u64 {
         std::ptr::from_ref(self) as u64 - CONTEXT_OFFSET as u64
+    }
+
+    pub fn table(&self) -> &'static [AtomicU64] {
+        let words = if self.process.needs.table { Place::TABLE_SIZE / 8 } else { 0 };
+        // SAFETY: `create` reserved that many, they are never unmapped, and Rust reaches them through atomics alone.
+        unsafe { std::slice::from_raw_parts((self.thread_pointer() as usize + TOOL_TABLE_OFFSET) as *const _, words) }
     }
 
     pub fn signal_stack(&self) -> Range<u64> {

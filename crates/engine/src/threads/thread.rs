@@ -171,6 +171,12 @@ impl Thread {
         self.slots()[offset.into()..][..8].copy_from_slice(&value.to_le_bytes());
     }
 
+    /// What [`Place::Table`](vakt_ir::Place::Table) names. It starts as zeros, and passes to a later thread once this
+    /// one's [`ToolThread`](crate::ToolThread) has been dropped or left behind by a `fork`.
+    pub fn table(&self) -> &'static [std::sync::atomic::AtomicU64] {
+        self.block.table()
+    }
+
     pub fn instruction_at(&mut self, pc: u64) -> Option<Rc<Described>> {
         self.descriptions.get(self.process, pc)
     }

@@ -110,7 +110,7 @@ impl Explainer {
         }
     }
 
-    pub(crate) fn source_line(&mut self, path: &str, line: u32) -> Option<String> {
+    pub fn source_line(&mut self, path: &str, line: u32) -> Option<String> {
         self.sources.line(path, line).map(str::to_owned)
     }
 

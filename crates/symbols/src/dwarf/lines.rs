@@ -29,6 +29,12 @@ impl DebugInfo<'_> {
         frames
     }
 
+    /// The file, as the line table spells it, and the line. Cheaper than `frames`.
+    pub fn line(&self, offset: u64) -> Option<(&str, u32)> {
+        let location = self.lines.find_location(offset).ok()??;
+        Some((location.file?, location.line.unwrap_or(0)))
+    }
+
     fn qualified_name(&self, offset: u64, entry: Option<gimli::UnitOffset>) -> Option<String> {
         let unit = self.lines.find_dwarf_and_unit(offset).skip_all_loads()?;
         names::qualified(&self.units().entry_in(&unit, entry?)?)
@@ -36,7 +42,7 @@ impl DebugInfo<'_> {
 }
 
 /// Drops `.` but not `..`, which only the file system can resolve.
-pub(super) fn without_dots(path: &Path) -> String {
+pub(crate) fn without_dots(path: &Path) -> String {
     path.components().collect::<PathBuf>().to_string_lossy().into_owned()
 }
 

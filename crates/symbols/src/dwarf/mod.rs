@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 use self::catalog::Catalog;
 pub(crate) use self::entry::Key;
 use self::entry::Units;
+pub(crate) use self::lines::without_dots;
 use crate::Type;
 use crate::image::{Image, section_contents};
 

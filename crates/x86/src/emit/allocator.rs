@@ -80,7 +80,7 @@ fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
     let in_pointer = |pointer: Pointer| if let Pointer::Value(value) = pointer { value } else { Value::ZERO };
     let in_place = |place: Place| match place {
         Place::Memory(pointer, _) | Place::Shadow(pointer, _) => in_pointer(pointer),
-        Place::Slot(_) => Value::ZERO,
+        Place::Slot(_) | Place::Table(_) => Value::ZERO,
     };
     let mut all = |values: &[Value]| {
         values.iter().for_each(|value| {
@@ -317,6 +317,7 @@ impl Emitter<'_> {
     pub(super) fn place(&mut self, place: Place) -> Memory {
         match place {
             Place::Slot(offset) => Memory::thread(SLOTS + usize::from(offset)),
+            Place::Table(offset) => Memory::thread(context::TOOL_TABLE_OFFSET + offset as usize % Place::TABLE_SIZE),
             Place::Memory(pointer, offset) => self.pointer(pointer, offset),
             Place::Shadow(pointer, offset) => Memory { segment: GS, ..self.pointer(pointer, offset) },
         }
@@ -324,7 +325,7 @@ impl Emitter<'_> {
 
     /// Comes straight before a host instruction that touches `place`.
     pub(super) fn may_fault(&mut self, place: Place) {
-        if !matches!(place, Place::Slot(_)) {
+        if !matches!(place, Place::Slot(_) | Place::Table(_)) {
             self.mark(false);
         }
     }
