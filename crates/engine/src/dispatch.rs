@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use vakt_ir::{HelperId, Version};
 use vakt_x86::context::{CallFrame, TRAP_FLAG};
 use vakt_x86::emit::{Exit, ExitKind};
-use vakt_x86::{cpu, switch};
+use vakt_x86::{cpu, lookup, switch};
 
 pub struct Runner {
     pub thread: Thread,
@@ -69,6 +69,12 @@ impl Runner {
 
     fn step(&mut self, way: Way) -> Way {
         let (process, block, pc) = (self.thread.process, self.thread.block, self.thread.pc());
+        // Only a branch knows better than the tool which version the thread may run.
+        let way = match (way, self.tool.version(&self.thread)) {
+            (Way::Table, version) if version != Version::default() => Way::Cache(version, Arrival::Direct),
+            (Way::Cache(_, Arrival::Direct), version) => Way::Cache(version, Arrival::Direct),
+            _ => way,
+        };
         let entry = match way {
             Way::Table => None,
             Way::Cache(version, arrival) => match process.cache.entry(process, pc, version, arrival) {
@@ -100,11 +106,21 @@ impl Runner {
         block.inside.store(false, Ordering::Release);
         match exit {
             Some(exit) => self.take_exit(exit, Arrival::Link { record, generation }),
-            None if record == switch::EXIT_MISSED => Way::Cache(Version::default(), Arrival::Indirect),
+            None if record == switch::EXIT_MISSED => self.take_miss(),
             // A thread that never got in must keep its version; one that did may have stopped anywhere.
-            None if self.thread.pc() == pc && matches!(way, Way::Cache(_, Arrival::Link { .. })) => way,
+            None if self.thread.pc() == pc && matches!(way, Way::Cache(Version(1..), Arrival::Link { .. })) => way,
             None => Way::Cache(Version::default(), Arrival::Direct),
         }
+    }
+
+    /// An indirect branch found no translation for the key that is in place of the thread's `pc`.
+    fn take_miss(&mut self) -> Way {
+        let (pc, version) = lookup::split_key(self.thread.pc());
+        if pc >= 1 << 47 || !self.thread.process.tool().is_successor(version) {
+            return Way::Cache(Version::default(), Arrival::Indirect);
+        }
+        self.thread.context_mut().registers.pc = pc;
+        Way::Cache(version, Arrival::Indirect)
     }
 
     fn enter(&mut self, code: Option<u64>) {

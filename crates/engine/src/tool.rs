@@ -47,6 +47,11 @@ pub trait Tool: Sync {
         code.copy(block);
     }
 
+    /// Whether the tool ever names this version in an [`Op::Successor`](vakt_ir::Op::Successor).
+    fn is_successor(&self, _version: Version) -> bool {
+        false
+    }
+
     /// Called in the new thread, before its first instruction.
     fn start_thread(&'static self, _thread: &mut Thread) -> Box<dyn ToolThread> {
         Box::new(NoTool)
@@ -112,6 +117,11 @@ pub trait ToolThread {
     /// The target of [`Code::call`].
     fn call(&mut self, _thread: &mut Thread, _helper: HelperId, _arguments: [u64; 3]) -> u64 {
         0
+    }
+
+    /// The version in which the thread goes on after a system call, a signal or any other stop.
+    fn version(&self, _thread: &Thread) -> Version {
+        Version::default()
     }
 
     /// The kernel is about to use the low `size` bytes of this register.

@@ -6,7 +6,8 @@
 
 use crate::Block;
 
-/// A key that the tool owns, for translating one address in several ways. Every branch goes to the default version.
+/// A key that the tool owns, for translating one address in several ways. Branches go to the default version,
+/// unless [`Op::Successor`] says otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Version(pub u8);
 
@@ -174,6 +175,11 @@ pub enum Test {
         place: Place,
         mask: u32,
     },
+    /// The opposite of `AnyBits`.
+    NoBits {
+        place: Place,
+        mask: u32,
+    },
 }
 
 /// Sizes of single loads and stores are 1, 2, 4 or 8; loads extend with zeros.
@@ -185,6 +191,8 @@ pub enum Op {
     Execute,
     /// Hands the thread to the engine before the current instruction, for what a call has left it to do.
     Yield,
+    /// The program's branches from here on, and the end of the block, go to this version.
+    Successor(Version),
     Assign {
         to: Temp,
         value: Value,

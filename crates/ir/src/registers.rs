@@ -62,6 +62,8 @@ pub struct Machine {
     pub cells: [Range<u16>; 64],
     /// The cells of the general registers.
     pub general: Cells,
+    /// Those and the conditions: the cells that nearly every block touches.
+    pub scalar: Cells,
     /// The cells that a function must leave as it found them.
     pub preserved: Cells,
     pub stack_pointer: u16,

@@ -1,6 +1,16 @@
 //! Encodes the few instruction forms that the back end writes itself.
 
+use crate::cpu;
 use crate::registers::{RBP, RSP};
+
+const NOPS: [&[u8]; 6] = [
+    &[0x90],
+    &[0x66, 0x90],
+    &[0x0f, 0x1f, 0],
+    &[0x0f, 0x1f, 0x40, 0],
+    &[0x0f, 0x1f, 0x44, 0, 0],
+    &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+];
 
 pub const FS: u8 = 0x64;
 pub const GS: u8 = 0x65;
@@ -262,7 +272,12 @@ impl Assembler {
 
     /// A jump whose displacement lies within one cache line, so that it can be changed while other threads run it.
     pub fn patchable_jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
-        let site = self.here() + if condition.is_some() { 2 } else { 1 };
+        let opcode = if condition.is_some() { 2 } else { 1 };
+        let room = 32 - self.here() % 32;
+        if room <= opcode + 4 && cpu::features().slow_straddling_jumps {
+            self.raw(NOPS[room as usize - 1]);
+        }
+        let site = self.here() + opcode;
         // Segment prefixes, which a jump ignores, keep it next to its comparison.
         for _ in 0..if site % 64 > 60 { 64 - site % 64 } else { 0 } {
             self.byte(0x2e);

@@ -151,10 +151,12 @@ impl CallFrame {
         u32::from(helper) | u32::from(borrowed.flags) << 14 | u32::from(borrowed.general | 1 << RSP) << 15
     }
 
+    #[inline]
     pub fn helper(&self) -> u16 {
         self.info as u16 & 0x3fff
     }
 
+    #[inline]
     fn borrowed(&self) -> Borrowed {
         Borrowed { general: (self.info >> 15) as u16, flags: self.info & 1 << 14 != 0 }
     }

@@ -13,11 +13,15 @@ pub const XSAVE_EXTENDED: usize = 576;
 /// x87, SSE, AVX and AVX-512. The engine's own code never touches the other state components.
 pub const SAVED_COMPONENTS: u64 = 0xe7;
 
+const SKYLAKE_MODELS: [u32; 7] = [0x4e, 0x55, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6];
+
 pub struct Features {
     pub xsave: bool,
     pub avx: bool,
     /// Whether `loop` is as quick as any other branch.
     pub quick_loop: bool,
+    /// Whether a jump that reaches a multiple of 32 keeps its code out of the cache of decoded instructions.
+    pub slow_straddling_jumps: bool,
     /// The saved components that the kernel has turned on.
     pub components: u64,
     /// Where each starts in the standard layout; 0 for the two legacy ones.
@@ -38,7 +42,18 @@ pub fn features() -> &'static Features {
             xsave_size = xsave_size.max((layout.ebx + layout.eax) as usize);
         }
         let quick_loop = __cpuid(0).ebx == u32::from_le_bytes(*b"Auth");
-        Features { xsave, avx: components & 4 != 0, quick_loop, components, component_offsets, xsave_size }
+        let signature = __cpuid(1).eax;
+        let (family, model) = (signature >> 8 & 15, signature >> 4 & 15 | signature >> 12 & 0xf0);
+        let slow_straddling_jumps = family == 6 && SKYLAKE_MODELS.contains(&model);
+        Features {
+            xsave,
+            avx: components & 4 != 0,
+            quick_loop,
+            slow_straddling_jumps,
+            components,
+            component_offsets,
+            xsave_size,
+        }
     })
 }
 

@@ -2,12 +2,13 @@
 //!
 //! The branch puts its target in `rax` and jumps through a table, indexed by the target's low 16 bits, to a chain of
 //! *entrances*. Each knows one target: it gives `rax` and `rcx` back and runs that block, or passes the branch on.
-//! None of this touches the flags.
+//! None of this touches the flags. A branch to another version than the default looks for a [`key`] instead.
 
 use crate::assembler::{Assembler, GS, Memory, fits_i32};
 use crate::context::GENERAL;
 use crate::cpu;
 use crate::registers::{RAX, RCX};
+use vakt_ir::Version;
 
 /// Where the table lies from the base of `gs`.
 pub const TABLE_OFFSET: i64 = -0x20_0800;
@@ -15,8 +16,21 @@ pub const TABLE_ENTRIES: usize = 1 << 16;
 /// How far before an entrance lies the displacement of the jump that passes a branch on.
 pub const NEXT_SITE_DISTANCE: u64 = 4;
 
-pub fn table_index(pc: u64) -> usize {
-    pc as usize % TABLE_ENTRIES
+/// Keeps the versions of a block apart, in the table too, and makes each key an address that no program can have.
+const VERSION_STEP: u64 = 1 << 56 | 0x3040;
+
+pub fn key(pc: u64, version: Version) -> u64 {
+    pc.wrapping_add(VERSION_STEP.wrapping_mul(version.0.into()))
+}
+
+/// The address and version that a key would stand for.
+pub fn split_key(key: u64) -> (u64, Version) {
+    let version = Version((key >> 56) as u8);
+    (key.wrapping_sub(self::key(0, version)), version)
+}
+
+pub fn table_index(key: u64) -> usize {
+    key as usize % TABLE_ENTRIES
 }
 
 pub(crate) fn home(register: u8) -> Memory {
@@ -24,14 +38,18 @@ pub(crate) fn home(register: u8) -> Memory {
 }
 
 /// The target is in `rax`, and both it and `rcx` are in their homes.
-pub(crate) fn dispatch(code: &mut Assembler) {
+pub(crate) fn dispatch(code: &mut Assembler, version: Version) {
+    if version != Version::default() {
+        code.constant(RCX, key(0, version));
+        code.lea(RAX, Memory::sum(RAX, RCX));
+    }
     code.zero_extend(2, RCX, RAX);
     let entry = Memory { segment: GS, index: Some(RCX), scale: 8, displacement: TABLE_OFFSET, ..Memory::default() };
     code.with_memory(4, &[0xff], 4, entry, 0);
 }
 
-/// Adds an entrance for `pc`, which falls through to what is added next, and returns its address.
-pub(crate) fn entrance(code: &mut Assembler, pc: u64) -> u64 {
+/// Adds an entrance for a key, which falls through to what is added next, and returns its address.
+pub(crate) fn entrance(code: &mut Assembler, key: u64) -> u64 {
     // The first instruction lies at a multiple of 16, and so the displacement before it within one cache line.
     let padding = (code.here() + 5).wrapping_neg() % 16;
     code.bytes.resize(code.bytes.len() + padding as usize, 0xcc);
@@ -39,7 +57,7 @@ pub(crate) fn entrance(code: &mut Assembler, pc: u64) -> u64 {
     code.jump(None, pass_on);
     let start = code.here();
     let quick_loop = cpu::features().quick_loop;
-    let addend = u64::from(quick_loop).wrapping_sub(pc);
+    let addend = u64::from(quick_loop).wrapping_sub(key);
     if fits_i32(addend as i64) {
         code.lea(RCX, Memory::at(RAX, addend as i64));
     } else {

@@ -78,6 +78,7 @@ pub static MACHINE: Machine = Machine {
     file_size: FS_BASE,
     cells: cells(),
     general: Cells(0xffff),
+    scalar: Cells(0xffff | CONDITION_CELL.0),
     preserved: Cells(1 << RBX | 1 << RSP | 1 << RBP | 0xf000),
     stack_pointer: general(RSP),
     frame_pointer: general(RBP),

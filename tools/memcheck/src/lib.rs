@@ -69,6 +69,10 @@ impl Tool for Memcheck {
         instrument::block(self, block, code);
     }
 
+    fn is_successor(&self, version: Version) -> bool {
+        instrument::is_successor(version)
+    }
+
     fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {
         Box::new(Worker::new(self, thread))
     }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{BadAccess, Effect, MACHINE, Name, Thread, ToolThread};
 use vakt_intercept::{Allocator, AllocatorFunction, Outcome};
-use vakt_ir::{Cells, HelperId, Piece};
+use vakt_ir::{Cells, HelperId, Piece, Version};
 use vakt_report::finding::Use;
 
 pub mod helper {
@@ -124,6 +124,10 @@ impl ToolThread for Worker {
             _ => {}
         }
         0
+    }
+
+    fn version(&self, thread: &Thread) -> Version {
+        crate::instrument::version_for(thread)
     }
 
     fn kernel_reads_register(&mut self, thread: &mut Thread, name: Name, register: u16, size: usize) {

@@ -22,6 +22,7 @@ use translate::Workshop;
 use vakt_ir::Version;
 use vakt_x86::block::MAX_BLOCK_BYTES;
 use vakt_x86::emit::Exit;
+use vakt_x86::lookup::key;
 
 const NONE: u32 = u32::MAX;
 
@@ -88,10 +89,6 @@ pub struct Cache {
     /// Changes whenever a translation is dropped.
     pub epoch: AtomicU64,
     exact_flags: AtomicBool,
-}
-
-fn key(pc: u64, version: Version) -> u64 {
-    pc ^ u64::from(version.0) << 56
 }
 
 impl Cache {
@@ -222,10 +219,11 @@ impl Index {
 
     fn open_entrance(&mut self, block: u32) {
         let block = &mut self.blocks[block as usize];
+        let key = key(block.pc, block.version);
         if block.entrance == 0 {
-            block.entrance = self.workshop.add_entrance(&mut self.store, block.pc, block.entry);
+            block.entrance = self.workshop.add_entrance(&mut self.store, key, block.entry);
         }
-        self.store.add_to_chain(block.pc, block.entrance);
+        self.store.add_to_chain(key, block.entrance);
     }
 
     fn discard_in_page(&mut self, page: u64, range: &Range<u64>) {
@@ -239,7 +237,7 @@ impl Index {
             self.by_key.remove(&key(block.pc, block.version));
             self.store.unlink_all(block.first_linked);
             if block.entrance != 0 {
-                self.store.drop_chain(block.pc);
+                self.store.drop_chain(key(block.pc, block.version));
             }
             self.statistics.discarded += 1;
         }

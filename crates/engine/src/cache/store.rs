@@ -126,8 +126,8 @@ impl Store {
         }
     }
 
-    pub fn add_to_chain(&mut self, pc: u64, entrance: u32) {
-        let (head, entrance) = (&self.table[table_index(pc)], self.address(entrance));
+    pub fn add_to_chain(&mut self, key: u64, entrance: u32) {
+        let (head, entrance) = (&self.table[table_index(key)], self.address(entrance));
         let first = head.load(Ordering::Relaxed);
         let next = |&link: &u64| (link != self.missed()).then(|| self.target_of(link - NEXT_SITE_DISTANCE));
         if !std::iter::successors(Some(first), next).any(|link| link == entrance) {
@@ -137,7 +137,7 @@ impl Store {
     }
 
     /// The other entrances of the chain come back as they are missed.
-    pub fn drop_chain(&mut self, pc: u64) {
-        self.table[table_index(pc)].store(self.missed(), Ordering::Release);
+    pub fn drop_chain(&mut self, key: u64) {
+        self.table[table_index(key)].store(self.missed(), Ordering::Release);
     }
 }

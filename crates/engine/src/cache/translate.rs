@@ -28,9 +28,9 @@ pub struct Workshop {
 }
 
 impl Workshop {
-    pub fn add_entrance(&mut self, store: &mut Store, pc: u64, entry: u32) -> u32 {
+    pub fn add_entrance(&mut self, store: &mut Store, key: u64, entry: u32) -> u32 {
         let placement = Placement { entrance: true, ..store.placement() };
-        self.translation.emit_entrance(&placement, pc, placement.cache.start + u64::from(entry));
+        self.translation.emit_entrance(&placement, key, placement.cache.start + u64::from(entry));
         store.install(&self.translation);
         self.translation.entrance.map_or(0, |entrance| store.offset(entrance))
     }
@@ -93,7 +93,7 @@ impl Cache {
         tool.instrument(&Block { version, instructions: &block.instructions, flow: block }, code);
         let exact_flags = self.exact_flags.load(Ordering::Relaxed) || !process.needs.adds_code;
         let placement = Placement { entrance, verify, exact_flags, ..index.store.placement() };
-        translation.emit(block, code, &placement);
+        translation.emit(block, version, code, &placement);
         crate::lock(&self.places).add(pc, [translation.hot().1, translation.cold().1]);
 
         let statistics = &mut index.statistics;
@@ -116,7 +116,8 @@ impl Cache {
         let number = index.insert(translated);
         for link in 0..index.workshop.translation.links.len() {
             let record = index.store.offset(index.workshop.translation.links[link]);
-            if let Some(&target) = index.by_key.get(&key(read_exit(&self.range, record).pc, Version::default())) {
+            let exit = read_exit(&self.range, record);
+            if let Some(&target) = index.by_key.get(&key(exit.pc, Version(exit.version))) {
                 index.link(record, target);
             }
         }

@@ -1,6 +1,7 @@
 //! Reads and writes the program's memory, which may not be there.
 
 use crate::sys::{PAGE, page_floor};
+use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_setzero_si128};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering};
 pub use vakt_x86::switch::Fault;
@@ -167,27 +168,37 @@ impl View {
     /// The offset of the first byte that differs, or that is 0 if `ends_at_zero`; else `limit`. Reads no later page.
     #[inline]
     pub fn mismatch(self, a: u64, b: u64, limit: u64, ends_at_zero: bool) -> u64 {
-        const ONES: u64 = u64::MAX / 0xff;
         let mut offset = 0;
         while offset < limit {
             let (a, b) = (a.wrapping_add(offset), b.wrapping_add(offset));
-            let in_page = (PAGE - (a % PAGE).max(b % PAGE)).min((limit - offset).saturating_add(7));
-            if in_page < 8 {
+            if (a % PAGE).max(b % PAGE) > PAGE - 16 {
                 if self.byte(a) != self.byte(b) || ends_at_zero && self.byte(a) == 0 {
                     return offset;
                 }
                 offset += 1;
+                continue;
             }
-            for within in (0..in_page & !7).step_by(8) {
-                let word = self.word(a + within);
-                let zeros = if ends_at_zero { word.wrapping_sub(ONES) & !word & ONES << 7 } else { 0 };
-                let stops = word ^ self.word(b + within) | zeros;
-                if stops != 0 {
-                    return limit.min(offset + within + u64::from(stops.trailing_zeros() / 8));
-                }
+            // SAFETY: every x86-64 processor has SSE2.
+            let stops = unsafe {
+                let (a, b) = (self.vector(a), self.vector(b));
+                let zeros = if ends_at_zero { _mm_movemask_epi8(_mm_cmpeq_epi8(a, _mm_setzero_si128())) } else { 0 };
+                (zeros | !_mm_movemask_epi8(_mm_cmpeq_epi8(a, b))) as u16
+            };
+            if stops != 0 {
+                return limit.min(offset + u64::from(stops.trailing_zeros()));
             }
-            offset += in_page & !7;
+            offset += 16;
         }
         limit
+    }
+
+    #[inline]
+    fn vector(self, address: u64) -> __m128i {
+        let vector;
+        // SAFETY: as in `word`.
+        unsafe {
+            std::arch::asm!("movdqu {}, [{}]", out(xmm_reg) vector, in(reg) self.pointer(address, 16), options(nostack))
+        };
+        vector
     }
 }

@@ -3,6 +3,7 @@
 use super::layout::SHADOW_OFFSET;
 use crate::descriptors::Hidden;
 use crate::sys::{self, READ_WRITE, page_ceil, page_floor};
+use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8};
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::FromRawFd;
@@ -88,34 +89,37 @@ impl Shadow {
     /// The address of the first shadow byte of the range that is not `byte`.
     #[inline]
     pub fn first_unlike(self, address: u64, length: u64, byte: u8) -> Option<u64> {
-        let (bytes, length) = self.span(address, length);
-        let expected = u64::from_le_bytes([byte; 8]);
-        // SAFETY: as in `get`; the mapping goes on for half a page after the last span.
-        let difference = |offset: usize| unsafe { bytes.add(offset).cast::<u64>().read_unaligned() } ^ expected;
-        let mut offset = 0;
-        while offset + 64 <= length && (0..8).fold(0, |any, word| any | difference(offset + 8 * word)) == 0 {
-            offset += 64;
-        }
-        while offset < length {
-            let bits = difference(offset);
-            if bits != 0 {
-                let found = offset + bits.trailing_zeros() as usize / 8;
-                return (found < length).then(|| address + found as u64);
-            }
-            offset += 8;
-        }
-        None
+        // SAFETY: every x86-64 processor has SSE2.
+        self.find(address, length, |bytes| unsafe {
+            !_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8)))
+        })
     }
 
     /// The address of the first shadow byte of the range that is `one` or `other`.
     #[inline]
     pub fn find_either(self, address: u64, length: u64, one: u8, other: u8) -> Option<u64> {
+        // SAFETY: as in `first_unlike`.
+        self.find(address, length, |bytes| unsafe {
+            let [one, other] = [one, other].map(|byte| _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8)));
+            _mm_movemask_epi8(_mm_or_si128(one, other))
+        })
+    }
+
+    /// `matches` has a bit for each of sixteen bytes. Most ranges are short, and take one round with no branch on size.
+    #[inline(always)]
+    fn find(self, address: u64, length: u64, matches: impl Fn(__m128i) -> i32) -> Option<u64> {
         let (bytes, length) = self.span(address, length);
-        // SAFETY: as in `get`. The search only reads, and stays within the span whatever it finds.
-        let found = unsafe {
-            memchr::arch::x86_64::sse2::memchr::Two::new_unchecked(one, other).find_raw(bytes, bytes.add(length))
-        };
-        found.map(|found| found as u64 - SHADOW_OFFSET)
+        // SAFETY: as in `get`; the mapping goes on for half a page after the last span.
+        let at = |offset: usize| u32::from(matches(unsafe { _mm_loadu_si128(bytes.add(offset).cast()) }) as u16);
+        let mut offset = 0;
+        loop {
+            let found = at(offset) | at(offset + 16) << 16;
+            if found != 0 || offset + 32 >= length {
+                let found = offset + found.trailing_zeros() as usize;
+                return (found < length).then(|| address + found as u64);
+            }
+            offset += 32;
+        }
     }
 
     #[inline]

@@ -90,7 +90,7 @@ fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
         });
     };
     match *op {
-        Op::Begin(_) | Op::Execute | Op::Yield | Op::End | Op::Break | Op::Exit(_) => {}
+        Op::Begin(_) | Op::Execute | Op::Yield | Op::End | Op::Break | Op::Exit(_) | Op::Successor(_) => {}
         Op::Assign { to, value: a } | Op::Unary { to, a, .. } => all(&[to.into(), a]),
         Op::Load { to, place, .. } => all(&[to.into(), in_place(place)]),
         Op::Store { place, value, .. }
@@ -98,7 +98,8 @@ fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
         | Op::If(Test::CompareWith(_, value, place)) => {
             all(&[in_place(place), value]);
         }
-        Op::Fill { place, .. } | Op::If(Test::Differs { place, .. } | Test::AnyBits { place, .. }) => {
+        Op::Fill { place, .. }
+        | Op::If(Test::Differs { place, .. } | Test::AnyBits { place, .. } | Test::NoBits { place, .. }) => {
             all(&[in_place(place)]);
         }
         Op::Register { to, .. } => all(&[to.into()]),
@@ -163,6 +164,12 @@ impl Emitter<'_> {
     /// A register for the rest of this operation.
     pub(super) fn scratch(&mut self) -> u8 {
         self.borrow_among(ALL)
+    }
+
+    /// Whether a [`scratch`](Self::scratch) register would cost nothing to save or to give back.
+    pub(super) fn has_free_scratch(&self) -> bool {
+        let Allocator { state, busy, pinned, .. } = self.registers;
+        state.clobbered & !busy & !pinned & !self.decoded().general_read != 0
     }
 
     /// One that an instruction can name with no prefix.

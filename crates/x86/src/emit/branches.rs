@@ -53,6 +53,15 @@ impl Emitter<'_> {
                 self.code().with_memory(8, &[0x3b], register, memory, 0);
                 self.jump_to_body(Some(condition_of(comparison)));
             }
+            Test::Differs { place, size, byte: 0 }
+                if size % 8 == 0 && size >= if self.has_free_scratch() { 16 } else { 32 } =>
+            {
+                let (memory, any) = (self.place(place), self.scratch());
+                self.may_fault(place);
+                self.code().load(8, any, memory);
+                (8..size).step_by(8).for_each(|at| self.code().with_memory(8, &[0x0b], any, memory.plus(at), 0));
+                self.jump_to_body(Some(Condition::NOT_EQUAL));
+            }
             Test::Differs { place, size, byte } => {
                 let memory = self.place(place);
                 self.may_fault(place);
@@ -61,12 +70,19 @@ impl Emitter<'_> {
                     self.jump_to_body(Some(Condition::NOT_EQUAL));
                 }
             }
-            Test::AnyBits { place, mask } => {
+            Test::AnyBits { place, mask } | Test::NoBits { place, mask } => {
                 let memory = self.place(place);
                 self.may_fault(place);
-                self.code().with_memory(4, &[0xf7], 0, memory, 4);
-                self.code().dword(mask);
-                self.jump_to_body(Some(Condition::NOT_EQUAL));
+                let byte = mask.trailing_zeros().min(24) / 8;
+                if let Ok(mask) = u8::try_from(mask >> (8 * byte)) {
+                    self.code().with_memory(4, &[0xf6], 0, memory.plus(byte as u16), 1);
+                    self.code().byte(mask);
+                } else {
+                    self.code().with_memory(4, &[0xf7], 0, memory, 4);
+                    self.code().dword(mask);
+                }
+                let wants_any = matches!(test, Test::AnyBits { .. });
+                self.jump_to_body(Some(if wants_any { Condition::NOT_EQUAL } else { Condition::EQUAL }));
             }
         }
     }

@@ -63,13 +63,16 @@ impl Emitter<'_> {
         self.link_site(site, pc, version);
     }
 
+    /// Follows one of the program's branches.
+    pub(super) fn go_on(&mut self, condition: Option<Condition>, pc: u64) {
+        self.link(condition, pc, self.successor);
+        self.out.links.push(self.out.parts[1].code.here() - size_of::<Exit>() as u64);
+    }
+
     /// Makes an exit of a jump that has been added.
     pub(super) fn link_site(&mut self, site: u64, pc: u64, version: Version) {
         let record = self.stub(site, ExitKind::Link, pc, version);
         self.code().aim(site, record - Exit::STUB_SIZE);
-        if version == Version::default() {
-            self.out.links.push(record);
-        }
     }
 
     /// Hands the current instruction to the engine.

@@ -7,7 +7,7 @@ use crate::decode::{Operand, Segment};
 use crate::lookup;
 use crate::registers::{CONDITION_CELL, RAX, RBP, RCX, RSP, general_number};
 use iced_x86::{Code, Encoder, Mnemonic, OpKind, Register};
-use vakt_ir::{Control, Shape, Version};
+use vakt_ir::{Control, Shape};
 
 const UD2: [u8; 2] = [0x0f, 0x0b];
 
@@ -45,7 +45,7 @@ impl<'a> Emitter<'a> {
                     // A transaction may always abort, and one that held translated code soon would.
                     self.code().constant(RAX, 0);
                 }
-                self.link(None, target, Version::default());
+                self.go_on(None, target);
             }
             Control::Jump(None) | Control::Call(None) => self.indirect(),
             Control::Return => self.return_to_caller(instruction.stack_pointer_increment() - 8),
@@ -193,7 +193,7 @@ impl<'a> Emitter<'a> {
         self.code().raw(opcode);
         self.code().raw(&[2, 0xeb, 0]);
         let after = self.code().bytes.len();
-        self.link(None, target, Version::default());
+        self.go_on(None, target);
         self.code().bytes[after - 1] = (self.code().bytes.len() - after) as u8;
     }
 
@@ -202,13 +202,13 @@ impl<'a> Emitter<'a> {
         let (instruction, bytes) = (&self.decoded().instruction, self.bytes());
         if instruction.is_jcc_short_or_near() {
             let opcode = bytes[bytes.len() - if instruction.is_jcc_short() { 2 } else { 5 }];
-            self.link(Some(Condition(opcode & 15)), target, Version::default());
+            self.go_on(Some(Condition(opcode & 15)), target);
         } else if self.decoded().is_stepped_repeat() {
             self.mark(false);
             bytes.iter().filter(|byte| !matches!(byte, 0xf2 | 0xf3)).for_each(|&byte| self.code().byte(byte));
             self.code().lea(RCX, Memory::at(RCX, -1));
             let goes_on = if instruction.has_repne_prefix() { Condition::EQUAL.inverse() } else { Condition::EQUAL };
-            self.link((instruction.rflags_modified() != 0).then_some(goes_on), target, Version::default());
+            self.go_on((instruction.rflags_modified() != 0).then_some(goes_on), target);
         } else {
             self.short_branch(&bytes[..bytes.len() - 1], target);
         }
@@ -247,7 +247,8 @@ impl<'a> Emitter<'a> {
     fn dispatch(&mut self) {
         self.borrow(RCX);
         self.give_back(!(1 << RAX | 1 << RCX));
-        lookup::dispatch(self.code());
+        let version = self.successor;
+        lookup::dispatch(self.code(), version);
     }
 }
 

@@ -107,25 +107,25 @@ impl Translation {
         (&self.parts[1].code.bytes, &self.parts[1].marks)
     }
 
-    fn restart(&mut self, placement: &Placement, pc: u64) {
+    fn restart(&mut self, placement: &Placement, key: u64) {
         for (part, base) in self.parts.iter_mut().zip([placement.hot, placement.cold]) {
             part.code.restart(base);
             part.marks.clear();
         }
         self.literals.clear();
         self.links.clear();
-        self.entrance = placement.entrance.then(|| lookup::entrance(&mut self.parts[0].code, pc));
+        self.entrance = placement.entrance.then(|| lookup::entrance(&mut self.parts[0].code, key));
         self.entry = self.parts[0].code.here();
     }
 
     /// Makes only an entrance, for a block that is already at `entry`.
-    pub fn emit_entrance(&mut self, placement: &Placement, pc: u64, entry: u64) {
-        self.restart(placement, pc);
+    pub fn emit_entrance(&mut self, placement: &Placement, key: u64, entry: u64) {
+        self.restart(placement, key);
         self.parts[0].code.jump(None, entry);
     }
 
-    pub fn emit(&mut self, block: &DecodedBlock, code: &Code, placement: &Placement) {
-        self.restart(placement, block.instructions[0].pc);
+    pub fn emit(&mut self, block: &DecodedBlock, version: Version, code: &Code, placement: &Placement) {
+        self.restart(placement, lookup::key(block.instructions[0].pc, version));
         let mut emitter = Emitter {
             out: self,
             block,
@@ -137,6 +137,7 @@ impl Translation {
             executed: false,
             ended: false,
             verified: 0,
+            successor: Version::default(),
             registers: Allocator::new(block),
         };
         while let Some(&op) = emitter.ops.get(emitter.position) {
@@ -149,7 +150,7 @@ impl Translation {
         if !emitter.ended {
             let next = if emitter.executed { emitter.summary().next_pc() } else { emitter.summary().pc };
             emitter.give_back_all();
-            emitter.link(None, next, Version::default());
+            emitter.go_on(None, next);
         }
     }
 }
@@ -169,6 +170,7 @@ struct Emitter<'a> {
     ended: bool,
     /// The instructions before this index have had their bytes compared.
     verified: usize,
+    successor: Version,
     registers: Allocator,
 }
 

@@ -6,7 +6,7 @@ use crate::assembler::{Alu, Condition, GS, Memory};
 use crate::context::{BORROWED_VECTOR, CALL_RESULT, CallFrame, ENGINE_SP, GATES};
 use crate::lookup::home;
 use crate::registers::{CONDITIONS, RCX, RSP};
-use vakt_ir::{BinaryOp, Comparison, HelperId, Op, Place, Temp, UnaryOp, Value};
+use vakt_ir::{BinaryOp, Comparison, Control, HelperId, Op, Place, Temp, UnaryOp, Value};
 
 /// From this size, a fill is worth borrowing a vector register for.
 const VECTOR_FILL: u16 = 80;
@@ -57,6 +57,7 @@ impl Emitter<'_> {
                 self.leave(ExitKind::Yield);
                 self.ended = true;
             }
+            Op::Successor(version) => self.successor = version,
             Op::If(test) => self.begin_if(test),
             Op::End => self.end_if(),
             Op::Break => self.break_out(),
@@ -117,7 +118,16 @@ impl Emitter<'_> {
     }
 
     fn fill(&mut self, place: Place, size: u16, byte: u8) {
+        if self.summary().control == Control::Return && self.out.open.is_empty() && size > 8 {
+            // The return needs it anyway.
+            self.borrow(RCX);
+        }
         let memory = self.place(place);
+        if (16..VECTOR_FILL).contains(&size) && self.has_free_scratch() {
+            let register = self.in_register(Value::Const(i64::from(byte as i8) as u64));
+            self.may_fault(place);
+            return chunks(size).for_each(|(offset, size)| self.code().store(size, memory.plus(offset), register));
+        }
         self.may_fault(place);
         let code = self.code();
         if size < VECTOR_FILL {

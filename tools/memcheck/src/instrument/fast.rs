@@ -1,18 +1,20 @@
 //! The version that runs while nothing is undefined or forbidden, and leaves for the full one as soon as something is.
 
-use super::{FULL, NO_ARGUMENTS, any_undefined, frames};
+use super::{CLEAN, FULL, GUARDED, IN_LEAF, NO_ARGUMENTS, any_undefined, frames};
 use crate::Memcheck;
 use crate::state::{DEFINED, UNDEFINED};
 use crate::worker::helper;
-use vakt_engine::MACHINE;
+use vakt_definedness::UNDEFINED_CELLS;
+use vakt_engine::{MACHINE, Mapping};
 use vakt_ir::{
     Access, AccessKind, Anchor, Block, Cells, Code, Control, HelperId, Instruction, Op, Place, Pointer, Shape,
-    StackChange, Test,
+    StackChange, Test, Version,
 };
 
 /// Larger accesses save or restore the processor's whole state.
 const LARGEST_CHECK: u16 = 64;
 const MOST_REMEMBERED: usize = 16;
+const LONGEST_RUN: usize = 8;
 
 /// Bytes that this block has already found defined, or made so. It stores nothing else.
 #[derive(Default)]
@@ -67,12 +69,16 @@ impl Known {
 
 /// `first` is called on entry.
 pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, first: Option<HelperId>) {
-    let (mut known, mut guarded) = (Known::default(), Cells::NONE);
+    let version = block.version;
+    let mut fast =
+        Fast { checker, block, version, known: Known::default(), pushed_until: 0, popped_until: 0, released: 0 };
+    let mut guarded = if version == GUARDED { Cells::NONE } else { MACHINE.scalar };
     let mut starts_run = true;
+    code.push(Op::Successor(version));
     for (index, instruction) in block.instructions.iter().enumerate() {
         code.begin(index);
-        if let Some(helper) = first.filter(|_| index == 0) {
-            code.call(helper, NO_ARGUMENTS);
+        if index == 0 {
+            enter(code, version, first);
         }
         if starts_run && checker.tracks_values {
             let mut runs = block.instructions[index..].split_inclusive(|it| it.control != Control::Next);
@@ -85,40 +91,139 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, first: Opt
         if accesses.iter().any(|access| access.shape == Shape::Scattered || access.size > LARGEST_CHECK) {
             return code.push(Op::Exit(FULL));
         }
-        if accesses.first().is_some_and(|access| access.shape == Shape::Repeated) {
+        fast.instruction(code, index);
+    }
+}
+
+fn enter(code: &mut Code, version: Version, helper: Option<HelperId>) {
+    if let Some(helper) = helper {
+        code.call(helper, NO_ARGUMENTS);
+    }
+    if version == GUARDED {
+        code.when(Test::NoBits { place: Place::Slot(UNDEFINED_CELLS), mask: MACHINE.scalar.0 as u32 }, |code| {
+            code.exit_when(frames::has_used_red_zone(), IN_LEAF);
+            code.push(Op::Exit(CLEAN));
+        });
+    }
+}
+
+struct Fast<'a> {
+    checker: &'a Memcheck,
+    block: &'a Block<'a>,
+    version: Version,
+    known: Known,
+    /// The pushes and the pops before these indexes were dealt with along with the first of their run.
+    pushed_until: usize,
+    popped_until: usize,
+    /// Bytes below the stack pointer that are still to be marked.
+    released: i32,
+}
+
+/// A push or a pop of one word, with no other access.
+fn moves_word(instruction: &Instruction, bytes: i32) -> bool {
+    instruction.stack == StackChange::By(bytes) && instruction.accesses().len() == 1
+}
+
+fn touches_stack_only_to_release(instruction: &Instruction) -> bool {
+    match instruction.stack {
+        StackChange::By(8) => instruction.accesses().len() <= 1,
+        StackChange::None => instruction.accesses().is_empty() && instruction.control == Control::Next,
+        _ => false,
+    }
+}
+
+impl Fast<'_> {
+    /// How many pushes or pops follow from `index` with only work on registers between them, and where they end.
+    fn run_of(&self, index: usize, bytes: i32) -> (u16, usize) {
+        let is_member = |it: &Instruction| moves_word(it, bytes) && it.control != Control::Return;
+        let is_between = |it: &Instruction| touches_stack_only_to_release(it) && it.stack == StackChange::None;
+        let run =
+            self.block.instructions[index..].iter().take(LONGEST_RUN).take_while(|it| is_member(it) || is_between(it));
+        run.fold((0, index), |(count, end), it| (count + u16::from(is_member(it)), end + 1))
+    }
+
+    fn instruction(&mut self, code: &mut Code, index: usize) {
+        let (checker, instruction) = (self.checker, &self.block.instructions[index]);
+        let accesses = instruction.accesses();
+        if instruction.control == Control::Return {
+            if self.version != CLEAN {
+                frames::release_red_zone(code);
+            }
+        } else if accesses.first().is_some_and(|access| access.shape == Shape::Repeated) {
             code.call(helper::REPEAT, NO_ARGUMENTS);
+        } else if checker.tracks_values && moves_word(instruction, -8) {
+            if index >= self.pushed_until {
+                let (count, end) = self.run_of(index, -8);
+                code.fill(frames::at_sp(-8 * i32::from(count)), 8 * count, DEFINED);
+                self.pushed_until = end;
+            }
+        } else if checker.tracks_values && moves_word(instruction, 8) {
+            if index >= self.popped_until {
+                let (count, end) = self.run_of(index, 8);
+                code.exit_when(Test::Differs { place: frames::at_sp(0), size: 8 * count, byte: DEFINED }, FULL);
+                self.popped_until = end;
+            }
         } else {
             // Every way out comes before the first change, since the full version starts the instruction afresh.
             for reads in [true, false] {
                 for (number, access) in (0..).zip(accesses).filter(|it| (it.1.kind != AccessKind::Write) == reads) {
-                    if instruction.control != Control::Return && !known.learn(access) {
-                        check(checker, code, instruction, number, access);
+                    if !self.known.learn(access) && !self.is_constant(access) {
+                        self.check(code, instruction, number, access);
                     }
                 }
             }
         }
-        frames::execute(checker, block, index, code);
-        known.forget_after(instruction);
-    }
-}
-
-fn check(checker: &Memcheck, code: &mut Code, instruction: &Instruction, number: u8, access: &Access) {
-    let (place, size) = (Place::Shadow(Pointer::Access(number), 0), access.size);
-    let differs = |byte: u8| Test::Differs { place, size, byte };
-    if frames::is_in_frame(instruction, access) && (!checker.tracks_values || access.kind == AccessKind::Write) {
-        if checker.tracks_values {
-            code.fill(place, size, DEFINED);
+        if self.version == IN_LEAF && matches!(instruction.control, Control::Return | Control::Call(_)) {
+            code.push(Op::Successor(CLEAN));
         }
-    } else if access.shape == Shape::Masked || checker.tracks_values && access.kind != AccessKind::Write {
-        code.exit_when(differs(DEFINED), FULL);
-    } else {
-        code.when(differs(DEFINED), |code| {
-            code.exit_when(differs(UNDEFINED), FULL);
-            frames::when_below_stack(code, number, access, |code, _, sp| match frames::is_red_zone(access) {
-                true => frames::note_red_zone(code, sp),
-                false => code.push(Op::Exit(FULL)),
+        self.execute(code, index);
+        self.known.forget_after(instruction);
+    }
+
+    /// Marks a run of pops all at once, with the last.
+    fn execute(&mut self, code: &mut Code, index: usize) {
+        let instructions = &self.block.instructions[index..];
+        if !self.checker.tracks_values || !moves_word(&instructions[0], 8) {
+            return frames::execute(self.checker, self.block, index, code);
+        }
+        let mut rest = instructions[1..].iter().take_while(|next| touches_stack_only_to_release(next));
+        let next_release = rest.find(|next| next.stack != StackChange::None);
+        if next_release.is_some_and(|next| moves_word(next, 8)) && self.released < 8 * LONGEST_RUN as i32 {
+            self.released += 8;
+        } else {
+            let released = std::mem::take(&mut self.released);
+            code.fill(frames::at_sp(-released), released as u16 + 8, UNDEFINED);
+        }
+        code.execute();
+    }
+
+    /// Whether the access reads what a file gave, and the program cannot change.
+    fn is_constant(&self, access: &Access) -> bool {
+        let (Anchor::Fixed(address), AccessKind::Read) = (access.anchor, access.kind) else { return false };
+        self.checker.process.mapping_at(address).is_some_and(|Mapping { range, attributes }| {
+            attributes.from_file && !attributes.is_volatile() && address + u64::from(access.size) <= range.end
+        })
+    }
+
+    fn check(&self, code: &mut Code, instruction: &Instruction, number: u8, access: &Access) {
+        let (place, size) = (Place::Shadow(Pointer::Access(number), 0), access.size);
+        let (tracks_values, differs) = (self.checker.tracks_values, |byte: u8| Test::Differs { place, size, byte });
+        if frames::is_in_frame(instruction, access) && (!tracks_values || access.kind == AccessKind::Write) {
+            if tracks_values {
+                code.fill(place, size, DEFINED);
+            }
+        } else if access.shape == Shape::Masked || tracks_values && access.kind != AccessKind::Write {
+            code.exit_when(differs(DEFINED), FULL);
+        } else {
+            code.when(differs(DEFINED), |code| {
+                code.exit_when(differs(UNDEFINED), FULL);
+                frames::when_below_stack(code, number, access, |code, _, sp| match frames::is_red_zone(access) {
+                    true if self.version == CLEAN => code.push(Op::Exit(IN_LEAF)),
+                    true => frames::note_red_zone(code, sp),
+                    false => code.push(Op::Exit(FULL)),
+                });
+                code.fill(place, size, DEFINED);
             });
-            code.fill(place, size, DEFINED);
-        });
+        }
     }
 }

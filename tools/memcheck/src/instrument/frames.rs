@@ -16,7 +16,7 @@ const LONGEST_LOOP: u64 = 768;
 /// A function that uses its red zone has no more of a frame than this, or it goes unmarked.
 const LARGEST_LEAF: u64 = 16 << 10;
 
-fn below_sp(offset: i32) -> Place {
+pub fn at_sp(offset: i32) -> Place {
     Place::Shadow(Pointer::Register(MACHINE.stack_pointer), offset)
 }
 
@@ -47,8 +47,12 @@ pub fn note_red_zone(code: &mut Code, sp: Value) {
     code.store(Place::Slot(RED_ZONE_TOP), 8, sp);
 }
 
-fn release_red_zone(code: &mut Code) {
-    code.when(Test::Differs { place: Place::Slot(RED_ZONE_TOP), size: 8, byte: 0 }, |code| {
+pub fn has_used_red_zone() -> Test {
+    Test::Differs { place: Place::Slot(RED_ZONE_TOP), size: 8, byte: 0 }
+}
+
+pub fn release_red_zone(code: &mut Code) {
+    code.when(has_used_red_zone(), |code| {
         let (top, sp) = (Value::from(code.load(Place::Slot(RED_ZONE_TOP), 8)), code.register(MACHINE.stack_pointer, 8));
         code.store(Place::Slot(RED_ZONE_TOP), 8, 0);
         let frame = code.binary(BinaryOp::Sub, sp, top);
@@ -61,7 +65,7 @@ fn release_red_zone(code: &mut Code) {
 
 pub fn release_return_address(checker: &Memcheck, code: &mut Code) {
     if checker.tracks_values {
-        code.fill(below_sp(0), 8, UNDEFINED);
+        code.fill(at_sp(0), 8, UNDEFINED);
     }
 }
 
@@ -84,15 +88,12 @@ fn release_up_to(code: &mut Code, end: Value) {
 /// Runs the instruction, with what must come just before and after it.
 pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code) {
     let instruction = &block.instructions[index];
-    if instruction.control == Control::Return {
-        release_red_zone(code);
-    }
     match instruction.stack {
         // Without values to track, only a pointer to a local can have changed the shadow.
         StackChange::By(_) if !checker.tracks_values && !instruction.accesses().is_empty() => {}
         // Assembly within a leaf steps over the red zone, which is in use again afterwards.
         StackChange::By(bytes) if bytes == i32::from(MACHINE.red_zone) && !returns_soon(block, index) => {}
-        StackChange::By(bytes @ 1..=LONGEST_FILL) => code.fill(below_sp(0), bytes as u16, UNDEFINED),
+        StackChange::By(bytes @ 1..=LONGEST_FILL) => code.fill(at_sp(0), bytes as u16, UNDEFINED),
         StackChange::By(bytes @ 1..) => {
             let start = code.register(MACHINE.stack_pointer, 8);
             let end = code.address(Pointer::Register(MACHINE.stack_pointer), bytes);

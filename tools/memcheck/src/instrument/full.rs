@@ -43,6 +43,9 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
                 pass_origin_on(code, instruction);
             }
         }
+        if instruction.control == Control::Return {
+            frames::release_red_zone(code);
+        }
         frames::execute(checker, block, index, code);
     }
 }

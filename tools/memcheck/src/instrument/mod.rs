@@ -6,19 +6,38 @@ mod full;
 
 use crate::Memcheck;
 use crate::hooks::Hook;
+use crate::registers::{self, RED_ZONE_TOP};
 use crate::worker::helper;
 use vakt_definedness::UNDEFINED_CELLS;
-use vakt_engine::Extent;
+use vakt_engine::{Extent, MACHINE, Thread};
 use vakt_intercept::{ORIGINAL, call_stand_in};
-use vakt_ir::{Block, Cells, Code, Comparison, Control, HelperId, Instruction, Place, Test, Value, Version};
+use vakt_ir::{Block, Cells, Code, Comparison, Control, HelperId, Instruction, Op, Place, Test, Value, Version};
 use vakt_report::finding::Use;
 
+/// No general register or condition is undefined, and the function has not used its red zone.
+const CLEAN: Version = Version(0);
 const FULL: Version = Version(1);
+/// Like `CLEAN`, but some register may be undefined, so it looks at those that it touches.
+const GUARDED: Version = Version(2);
+/// Like `CLEAN`, but the return must tidy up the red zone.
+const IN_LEAF: Version = Version(3);
 const NO_ARGUMENTS: [Value; 3] = [Value::ZERO; 3];
+
+pub fn is_successor(version: Version) -> bool {
+    [GUARDED, IN_LEAF].contains(&version)
+}
+
+pub fn version_for(thread: &Thread) -> Version {
+    match (registers::undefined_cells(thread) & MACHINE.scalar).is_empty() {
+        true if thread.slot(RED_ZONE_TOP) == 0 => CLEAN,
+        true => IN_LEAF,
+        false => GUARDED,
+    }
+}
 
 /// The helper that stands in for the function at `pc`, and its argument.
 fn stand_in(checker: &Memcheck, pc: u64, version: Version) -> Option<(HelperId, u64)> {
-    if version != Version::default() {
+    if [FULL, ORIGINAL].contains(&version) {
         return None;
     }
     match (checker.heap.functions.at(pc), checker.functions.hooks.at(pc)) {
@@ -41,16 +60,17 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
     let first = &block.instructions[0];
     let may_be_stand_in = first.control == Control::Return;
     if let Some((helper, argument)) = may_be_stand_in.then(|| stand_in(checker, first.pc, block.version)).flatten() {
+        code.push(Op::Successor(if block.version == GUARDED { GUARDED } else { CLEAN }));
         code.begin(0);
         call_stand_in(code, helper, argument);
         frames::release_return_address(checker, code);
-        return code.execute();
-    }
-    if block.version == Version::default() {
+        code.execute();
+    } else if [FULL, ORIGINAL].contains(&block.version) {
+        code.push(Op::Successor(if checker.tracks_values { GUARDED } else { IN_LEAF }));
+        full::instrument(checker, block, code);
+    } else {
         let is_exit = matches!(checker.functions.hooks.at(first.pc), Some(Hook::Exit));
         fast::instrument(checker, block, code, is_exit.then_some(helper::EXIT));
-    } else {
-        full::instrument(checker, block, code);
     }
 }
 

@@ -2,6 +2,7 @@
 //! `memcpy` from a `memmove`. These work out the answer first, and then check exactly the bytes that it took.
 
 mod compute;
+mod quick;
 mod table;
 
 use crate::access::Touch;
@@ -66,8 +67,24 @@ fn overlap(a: u64, b: u64, size: u64) -> bool {
 }
 
 impl Worker {
+    #[inline]
+    pub fn call_string_function(&mut self, thread: &mut Thread, function: StringFunction) -> Outcome {
+        if let Some(row) = ROWS.get(usize::from(function.0))
+            && (registers::undefined_cells(thread) & MACHINE.general & !MACHINE.preserved).is_empty()
+        {
+            let (sp, arguments) = (thread.sp(), [thread.argument(0), thread.argument(1), thread.argument(2)]);
+            let below_sp = sp.saturating_sub(thread.slot(registers::STACK_LOW));
+            let (quick, arguments) = (&quick::Quick { shadow: self.checker.state.shadow, sp, below_sp }, &arguments);
+            if let Ok(Some(result)) = thread.memory().attempt(move |view| quick.call(view, row, *arguments)) {
+                thread.set_register(MACHINE.result, result);
+                return Outcome::Return;
+            }
+        }
+        self.call_in_general(thread, function)
+    }
+
     #[inline(never)]
-    pub fn call_string_function(&mut self, thread: &mut Thread, mut function: StringFunction) -> Outcome {
+    fn call_in_general(&mut self, thread: &mut Thread, mut function: StringFunction) -> Outcome {
         if function == StringFunction::RESUMED {
             let Some(waiting) = self.waiting.take() else { return Outcome::Return };
             let offset = thread.register(MACHINE.result).wrapping_sub(thread.thread_pointer());
