@@ -34,6 +34,10 @@ fn evaluate_within<const N: usize>(
     let mut loaded = [[[0; N]; 2]; 2];
     for (index, access) in accesses().filter(|(_, access)| access.kind != AccessKind::Write) {
         let [value, shadow] = &mut loaded[usize::from(index)];
+        // If the mask is undefined, so is all that it might have let through.
+        if access.shape != Shape::Plain {
+            shadow.fill(u8::MAX);
+        }
         thread.load(index, &mut value[..extent(access)], &mut shadow[..extent(access)]);
     }
     let mut results = Interpreter::new(flow);
@@ -92,7 +96,7 @@ fn word_at(bytes: &[u8], offset: usize, size: u8) -> u64 {
 }
 
 #[inline(always)]
-fn push_words(values: &[u8], shadows: &[u8], size: u8, into: &mut Words<u64>) {
+pub fn push_words(values: &[u8], shadows: &[u8], size: u8, into: &mut Words<u64>) {
     for (at, size) in words_of(size) {
         into.push(Bits { value: word_at(values, at.into(), size), shadow: word_at(shadows, at.into(), size) });
     }

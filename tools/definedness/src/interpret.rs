@@ -71,7 +71,15 @@ impl<'a, W: Word> Interpreter<'a, W> {
     }
 
     pub fn run(&mut self, inputs: &mut impl Inputs<W>) -> Result<(), NeedsNumbers> {
-        let valued = valued_nodes(self.flow);
+        self.run_valuing(valued_nodes(self.flow), inputs)
+    }
+
+    /// Also works out the value of every computable node.
+    pub fn run_with_values(&mut self, inputs: &mut impl Inputs<W>) -> Result<(), NeedsNumbers> {
+        self.run_valuing(u64::MAX, inputs)
+    }
+
+    fn run_valuing(&mut self, valued: u64, inputs: &mut impl Inputs<W>) -> Result<(), NeedsNumbers> {
         for (index, node) in self.flow.nodes().iter().enumerate() {
             self.starts[index] = self.words.len() as u8;
             self.node(node, valued >> index & 1 != 0, inputs)?;

@@ -7,12 +7,14 @@
 mod evaluate;
 mod graph;
 mod interpret;
+mod lookahead;
 mod plan;
 mod propagate;
 mod rules;
 mod word;
 
 pub use evaluate::evaluate;
+pub use lookahead::{Surroundings, is_harmless_branch};
 pub use propagate::propagate;
 
 use std::ops::Range;
@@ -38,7 +40,7 @@ pub trait Stopped {
     fn registers(&self) -> &dyn RegisterFile;
     /// The tool's slots, from the shadow of the register file up to and including [`UNDEFINED_CELLS`].
     fn slots(&mut self) -> &mut [u8];
-    /// The value and shadow of an access. Bytes that it does not touch are left as they are. The buffers have the
+    /// The value and shadow of the bytes that an access touches; the others are left as they are. The buffers have the
     /// access's size, or 64 bytes if it is scattered.
     fn load(&mut self, access: u8, value: &mut [u8], shadow: &mut [u8]);
     /// Sets the shadow of the bytes that the access touches.

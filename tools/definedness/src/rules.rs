@@ -54,8 +54,9 @@ pub fn compare<W: Word>(relation: Relation, size: u8, a: Bits<W>, b: Bits<W>) ->
     };
     let sign = sign_bit(size);
     match relation {
-        Relation::Equal => {
-            let undefined = a.shadow | b.shadow;
+        Relation::Equal | Relation::Unchanged => {
+            // Bits that are undefined both in a value and in its earlier copy, such as padding, are the same bits.
+            let undefined = if relation == Relation::Equal { a.shadow | b.shadow } else { a.shadow ^ b.shadow };
             let may_be_equal = ((a.value ^ b.value) & !undefined).is(Equal, 0.into());
             Bits { value: a.value.is(Equal, b.value), shadow: undefined.any() & may_be_equal }
         }

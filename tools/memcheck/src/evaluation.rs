@@ -234,6 +234,7 @@ impl Stopped for Evaluation<'_> {
         let is_trusted = self.worker.checker.functions.reads_past_strings(&self.described.instruction);
         self.for_each_piece(access, !is_trusted, |this, piece, verdict| {
             let bytes = usize::from(piece.offset)..usize::from(piece.offset) + piece.size as usize;
+            shadow[bytes.clone()].fill(DEFINED);
             // If this faults, so will the instruction.
             if this.thread.memory().read(piece.address, &mut value[bytes.clone()]).is_ok() && !is_trusted {
                 this.worker.load_bits(this.thread, piece.address, &mut shadow[bytes], verdict);
@@ -253,7 +254,6 @@ impl Stopped for Evaluation<'_> {
     }
 
     fn decide(&mut self) {
-        let used_as = crate::instrument::use_in(&self.described.instruction);
-        self.worker.report_use(self.thread, used_as, Origin(self.thread.slot(CURRENT_ORIGIN)));
+        self.worker.decide(self.thread, crate::instrument::use_in(&self.described.instruction));
     }
 }

@@ -6,6 +6,7 @@
 
 mod access;
 mod allocation;
+mod branches;
 mod evaluation;
 mod hooks;
 mod instrument;

@@ -2,7 +2,7 @@
 
 use crate::evaluation::Part;
 use crate::origin::Origin;
-use crate::registers::{self, CURRENT_ORIGIN, OLD_SP, RED_ZONE_TOP, STACK_LOW};
+use crate::registers::{self, OLD_SP, RED_ZONE_TOP, STACK_LOW};
 use crate::stack::Stack;
 use crate::state::{DEFINED, UNDEFINED};
 use crate::strings::{StringFunction, Waiting};
@@ -108,10 +108,7 @@ impl ToolThread for Worker {
             helper::LOAD => return self.load(thread, first, Part::unpack(second)),
             helper::ENCODE => return self.encode(thread, first, Part::unpack(second), third),
             helper::STORE => return self.store(thread, first, Part::unpack(second), third),
-            helper::DECIDE => {
-                let used_as = if first == 0 { Use::Branch } else { Use::Address };
-                self.report_use(thread, used_as, Origin(thread.slot(CURRENT_ORIGIN)));
-            }
+            helper::DECIDE => self.decide(thread, if first == 0 { Use::Branch } else { Use::Address }),
             helper::UNDEFINED_ADDRESS => self.undefined_address(thread, Cells(first)),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),

@@ -22,7 +22,8 @@ pub enum Effect {
     Put { offset: u16, value: Id },
     /// Writes part of an access, from an offset that is a multiple of eight. Every byte of it is written once.
     Store { access: u8, offset: u16, value: Id },
-    /// The value decides where the program goes next, or which bytes an access touches.
+    /// The value decides where the program goes next, or which bytes an access touches. A branch on a condition is
+    /// taken if it is not 0.
     Decide(Id),
 }
 

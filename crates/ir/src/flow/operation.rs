@@ -14,6 +14,8 @@ impl Id {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relation {
     Equal,
+    /// Equal, where one side is meant to be an earlier copy of the other.
+    Unchanged,
     Below,
     BelowOrEqual,
     Less,

@@ -89,6 +89,12 @@ impl<'a> Describer<'a> {
         (self.condition(condition), opposite)
     }
 
+    /// Whether the instruction's test succeeds.
+    pub(super) fn holds(&mut self) -> Id {
+        let (condition, opposite) = self.tested();
+        if opposite { self.opposite(condition) } else { condition }
+    }
+
     pub(super) fn set_conditions(&mut self, rule: impl ConditionRule<'a>) {
         self.set_conditions_unless(None, rule);
     }

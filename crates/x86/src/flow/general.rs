@@ -29,7 +29,8 @@ impl Describer<'_> {
         let any = self.flow.opaque(1, &inputs, 1);
 
         for written in used().filter(|it| !matches!(it.access(), OpAccess::Read | OpAccess::CondRead)) {
-            let register = self.as_named(written.register());
+            let is_certain = matches!(written.access(), OpAccess::Write | OpAccess::ReadWrite);
+            let register = if is_certain { self.as_named(written.register()) } else { written.register() };
             if general_number(register) != Some(RSP) {
                 let value = self.flow.opaque(1, &[any], register.size() as u8);
                 self.write_register(register, value);

@@ -242,10 +242,7 @@ impl Describer<'_> {
                 let sum = self.flow.fit(a, 4);
                 self.flow.opaque(1, &[sum, b], 4)
             }
-            Rule::Set => {
-                let (condition, opposite) = self.tested();
-                if opposite { self.opposite(condition) } else { condition }
-            }
+            Rule::Set => self.holds(),
             Rule::MoveIf => {
                 let (condition, opposite) = self.tested();
                 if opposite { self.flow.select(condition, a, b) } else { self.flow.select(condition, b, a) }
@@ -380,8 +377,9 @@ impl Describer<'_> {
     fn compare_exchange(&mut self) {
         let [old, new] = [0, 1].map(|operand| self.read(operand));
         let expected = self.general_register(RAX, self.size_of(0));
-        self.subtract(expected, old, None);
-        let equal = self.flow.compare(Relation::Equal, expected, old);
+        let equal = self.flow.compare(Relation::Unchanged, expected, old);
+        let others = self.some_condition(&[expected, old]);
+        self.set_conditions(|_, condition| Some(if condition == Condition::Zero { equal } else { others }));
         let differs = self.opposite(equal);
         self.write_general_if(RAX, differs, old);
         let target = self.instruction.op0_register();
@@ -399,8 +397,9 @@ impl Describer<'_> {
             let [low, high] = pair.map(|number| self.general_register(number, half));
             self.flow.concat(low, high)
         });
-        let difference = self.flow.binary(Binary::Xor, expected, old);
-        let equal = self.flow.equals_zero(difference);
+        let (halves, both) =
+            (self.flow.compare_lanes(Relation::Unchanged, half, expected, old), self.flow.constant(3, 1));
+        let equal = self.flow.compare(Relation::Equal, halves, both);
         let (result, differs) = (self.flow.select(equal, new, old), self.opposite(equal));
         self.write(0, result);
         for (number, offset) in [(RAX, 0), (RDX, half)] {
@@ -412,7 +411,7 @@ impl Describer<'_> {
 
     fn control(&mut self, rule: Rule) {
         let decisive = match rule {
-            Rule::Branch => self.tested().0,
+            Rule::Branch => self.holds(),
             Rule::BranchOnCount(size) => {
                 let count = self.general_register(RCX, size);
                 self.flow.equals_zero(count)
@@ -433,16 +432,14 @@ impl Describer<'_> {
 
     /// Takes one from the count register, and returns whether a loop goes on.
     fn count_down(&mut self) -> Id {
-        let count = self.general_register(RCX, 8);
-        let left = self.flow.binary_with(Binary::Sub, count, 1);
+        use iced_x86::Code::{Loop_rel8_64_ECX, Loope_rel8_64_ECX, Loopne_rel8_64_ECX};
+        let is_narrow = matches!(self.instruction.code(), Loop_rel8_64_ECX | Loope_rel8_64_ECX | Loopne_rel8_64_ECX);
+        let size = if is_narrow { 4 } else { 8 };
+        let (count, one) = (self.general_register(RCX, size), self.flow.constant(1, size));
+        let (left, done) = (self.flow.binary(Binary::Sub, count, one), self.flow.compare(Relation::Equal, count, one));
         self.write_general(RCX, left);
-        let done = self.flow.equals_zero(left);
-        if !self.instruction.is_loopcc() {
-            return done;
-        }
-        let (zero, opposite) = self.tested();
-        let stops = if opposite { zero } else { self.opposite(zero) };
-        self.flow.binary(Binary::Or, done, stops)
+        let (more, holds) = (self.opposite(done), if self.instruction.is_loopcc() { Some(self.holds()) } else { None });
+        holds.map_or(more, |holds| self.flow.binary(Binary::And, more, holds))
     }
 
     /// The low bytes of the flags register.

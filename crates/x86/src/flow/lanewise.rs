@@ -4,7 +4,7 @@ use super::Describer;
 use super::operands::operand_type;
 use iced_x86::{CpuidFeature, Instruction, InstructionInfoFactory, MemorySize, OpAccess};
 use vakt_ir::flow::Binary::{self, And, RotateLeft, ShiftLeft, ShiftRight, ShiftRightSigned};
-use vakt_ir::flow::{Id, Relation, Unary};
+use vakt_ir::flow::{Flow, Id, Relation, Unary};
 
 /// Unless a rule gives the size of a lane, it is that of the elements of the operand that may be in memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,13 @@ pub enum Rule {
     Count(Unary),
     /// Multiplies the low halves of eight-byte lanes, which this shift extends.
     MultiplyHalves(Binary),
+    /// Adds the products of neighbouring halves of each lane of this size. Compilers leave junk opposite a zero.
+    SumOfProducts(u8),
     SumOfDifferences,
+    /// The immediate picks the lanes that count, and those that get the sum.
+    DotProduct(u8),
+    /// The immediate picks one half of each block of each source.
+    CarrylessProduct,
     Equal,
     Greater,
     /// The immediate names the relation; whether it is signed.
@@ -78,6 +84,11 @@ rows! {
     Vpopcntb Vpopcntw Vpopcntd Vpopcntq => Count(Unary::CountOnes);
     Pmuludq Vpmuludq => MultiplyHalves(ShiftRight);
     Pmuldq Vpmuldq => MultiplyHalves(ShiftRightSigned);
+    Pmaddubsw Vpmaddubsw => SumOfProducts(2);
+    Pmaddwd Vpmaddwd => SumOfProducts(4);
+    Dpps Vdpps => DotProduct(4);
+    Dppd Vdppd => DotProduct(8);
+    Pclmulqdq Vpclmulqdq => CarrylessProduct;
     Psadbw Vpsadbw => SumOfDifferences;
     Pcmpeqb Pcmpeqw Pcmpeqd Pcmpeqq Vpcmpeqb Vpcmpeqw Vpcmpeqd Vpcmpeqq => Equal;
     Pcmpgtb Pcmpgtw Pcmpgtd Pcmpgtq Vpcmpgtb Vpcmpgtw Vpcmpgtd Vpcmpgtq => Greater;
@@ -95,12 +106,10 @@ rows! {
     Paddsb Paddsw Paddusb Paddusw Vpaddsb Vpaddsw Vpaddusb Vpaddusw Pavgb Pavgw Vpavgb Vpavgw => Opaque(0, 2);
     Pmulhw Pmulhuw Pmulhrsw Vpmulhw Vpmulhuw Vpmulhrsw Gf2p8mulb Vgf2p8mulb => Opaque(0, 2);
     Psignb Psignw Psignd Vpsignb Vpsignw Vpsignd => Opaque(0, 2);
-    Pmaddubsw Vpmaddubsw => Opaque(2, 2);
-    Pmaddwd Vpmaddwd => Opaque(4, 2);
     Vpdpbusd Vpdpbusds Vpdpwssd Vpdpwssds Vdpbf16ps => Opaque(4, 3);
     Vpmadd52luq Vpmadd52huq => Opaque(8, 3);
     Aesenc Aesenclast Aesdec Aesdeclast Vaesenc Vaesenclast Vaesdec Vaesdeclast => Opaque(16, 2);
-    Dpps Dppd Vdpps Vdppd Mpsadbw Vmpsadbw => Opaque(16, 2);
+    Mpsadbw Vmpsadbw => Opaque(16, 2);
 
     Addps Addpd Subps Subpd Mulps Mulpd Divps Divpd Minps Minpd Maxps Maxpd Addsubps Addsubpd => Opaque(0, 2);
     Vaddps Vaddpd Vsubps Vsubpd Vmulps Vmulpd Vdivps Vdivpd Vminps Vminpd Vmaxps Vmaxpd => Opaque(0, 2);
@@ -155,6 +164,7 @@ pub fn rule_for(instruction: &Instruction) -> Option<Rule> {
 pub fn memory_lane(instruction: &Instruction) -> Option<u8> {
     match rule_for(instruction)? {
         Rule::Shift(..) if instruction.try_immediate(2).is_err() => None,
+        Rule::SumOfProducts(_) => None,
         Rule::Opaque(lane @ 1.., _) => Some(lane),
         Rule::MultiplyHalves(_) => Some(8),
         _ => Some(operand_type(instruction).element_size() as u8),
@@ -195,6 +205,20 @@ impl Describer<'_> {
                     self.flow.lanes_with(extension, 8, raised, 32)
                 });
                 (8, self.flow.lanes(Binary::Mul, 8, a, b))
+            }
+            Rule::SumOfProducts(lane) => (lane, self.sum_of_products(lane, a, b)),
+            Rule::DotProduct(lane) => {
+                let (control, lanes) = (self.instruction.immediate8(), 16 / lane);
+                let pick = |bits: u8| move |at: u8| if bits >> (at % lanes) & 1 == 1 { at } else { Flow::ZERO_LANE };
+                let inputs = [a, b].map(|source| self.flow.shuffle(lane, source, size, pick(control >> 4)));
+                let sums = self.flow.opaque(size / 16, &inputs, size);
+                (lane, self.flow.shuffle(lane, sums, size, pick(control)))
+            }
+            Rule::CarrylessProduct => {
+                let control = self.instruction.immediate8();
+                let inputs = [(a, control & 1), (b, control >> 4 & 1)]
+                    .map(|(source, half)| self.flow.shuffle(8, source, size / 2, |block| 2 * block + half));
+                (16, self.flow.opaque(size / 16, &inputs, size))
             }
             Rule::SumOfDifferences => {
                 let sums = self.flow.opaque(size / 8, &[a, b], size);
@@ -247,6 +271,24 @@ impl Describer<'_> {
             Rule::Mixed => return self.general(),
         };
         self.write_lanes(lane, value);
+    }
+
+    fn sum_of_products(&mut self, lane: u8, a: Id, b: Id) -> Id {
+        let (half, size) = (4 * u64::from(lane), self.flow.size(a));
+        let first_extension = if lane == 2 { ShiftRight } else { ShiftRightSigned };
+        let [low, high] = [half, 0].map(|rise| {
+            let [a, b] = [(a, first_extension), (b, ShiftRightSigned)].map(|(source, extension)| {
+                let raised = self.flow.lanes_with(ShiftLeft, lane, source, rise);
+                self.flow.lanes_with(extension, lane, raised, half)
+            });
+            self.flow.lanes(Binary::Mul, lane, a, b)
+        });
+        // A sum of two products of bytes saturates.
+        if lane == 2 {
+            self.flow.opaque(size / 2, &[low, high], size)
+        } else {
+            self.flow.lanes(Binary::Add, 4, low, high)
+        }
     }
 
     fn immediate_lanes(&mut self, lane: u8) -> Option<Id> {

@@ -60,8 +60,7 @@ impl Describer<'_> {
 
     /// The last operands that are registers or memory. With an old encoding the first of them is also the destination.
     pub(super) fn sources<const N: usize>(&mut self) -> [Id; N] {
-        let first = self.places() - N as u32;
-        std::array::from_fn(|index| self.read(first + index as u32))
+        std::array::from_fn(|index| self.read((self.places() + index as u32).saturating_sub(N as u32)))
     }
 
     /// A number takes the size of the first operand.

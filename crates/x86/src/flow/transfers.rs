@@ -1,7 +1,7 @@
 //! Vector moves: whole, partial, widening, masked, gathered and packed.
 
 use super::operands::{offset_of, operand_type};
-use super::{Describer, lanewise};
+use super::{Describer, lanewise, shuffles};
 use crate::registers::vector;
 use iced_x86::{Instruction, OpKind};
 use vakt_ir::flow::{Binary, Id, Operation};
@@ -140,6 +140,7 @@ pub fn masked_memory(instruction: &Instruction) -> MaskedMemory {
         Some(Rule::Broadcast(_)) => lanes(element, instruction.op0_register().size() as u8),
         Some(Rule::Insert(_)) => MaskedMemory::Whole,
         Some(_) => lanes(element, size),
+        None if shuffles::rule(instruction.mnemonic()).is_some() => MaskedMemory::Whole,
         None => lanewise::memory_lane(instruction).map_or(MaskedMemory::Whole, |element| lanes(element, size)),
     }
 }

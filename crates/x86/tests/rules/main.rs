@@ -1,0 +1,10 @@
+//! Every form of instruction is translated, and what the rules say of it is compared with the real processor.
+
+mod differential;
+mod exactness;
+mod forms;
+mod model;
+mod native;
+mod random;
+mod scene;
+mod translation;
