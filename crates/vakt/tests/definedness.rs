@@ -1,0 +1,53 @@
+//! Undefined values in code that optimisers and AVX-512 make. `crates/x86/tests/rules` tests each instruction alone.
+
+use std::collections::BTreeSet;
+use vakt_testkit::{Run, bench, repository};
+
+/// Runs a program of `tests/definedness` natively and checked. Exactly its lines marked `BUG` must be reported.
+fn check(name: &str, compiler: &str, options: &str) -> (Run, Run) {
+    let (bench, source) = (bench!(), repository("tests/definedness").join(name));
+    let program = bench.compile(compiler, &source);
+    let (native, checked) = (bench.native(&program), bench.vakt(options, &program));
+    assert_eq!((checked.status, &checked.stdout), (native.status, &native.stdout), "{}", checked.stderr);
+    if native.status == 0 {
+        let text = std::fs::read_to_string(&source).unwrap();
+        let marked = (1..).zip(text.lines()).filter(|(_, line)| line.ends_with("// BUG")).map(|(number, _)| number);
+        let reported = checked.findings.iter().map(|finding| {
+            let own = finding["stack"].as_array()?.iter().find(|frame| frame["file"] == source.to_str().unwrap());
+            own?["line"].as_u64()
+        });
+        assert_eq!(BTreeSet::from_iter(reported), BTreeSet::from_iter(marked.map(Some)), "{}", checked.stderr);
+    }
+    (native, checked)
+}
+
+#[test]
+fn a_branch_is_reported_unless_it_changes_nothing() {
+    for options in ["", "--track-origins=yes"] {
+        assert_eq!(check("branches.c", "gcc -g -O1 -w", options).0.stdout, "done\n");
+    }
+}
+
+/// Without the extension, the program must be stopped in the same way as natively.
+#[test]
+fn avx512_is_checked_lane_by_lane() {
+    let offered = is_x86_feature_detected!("avx512vl") && is_x86_feature_detected!("avx512bw");
+    for compiler in ["gcc -O0", "gcc -O2", "clang -O2"] {
+        let (native, checked) =
+            check("avx512.c", &format!("{compiler} -g -w -march=skylake-avx512"), "--show-avx512=yes");
+        if offered {
+            assert!(native.stdout.ends_with(" 1\n"));
+        } else {
+            assert_eq!(checked.kinds(), ["fatal-signal"]);
+        }
+    }
+}
+
+#[test]
+fn avx512_is_hidden_from_a_checked_program_unless_asked_for() {
+    let bench = bench!();
+    let program = bench.build("gcc", "asks.c", "int main(void) { return !!__builtin_cpu_supports(\"avx512f\"); }");
+    let offered = i32::from(is_x86_feature_detected!("avx512f"));
+    let statuses = ["", "--show-avx512=yes", "--tool=none"].map(|options| bench.vakt(options, &program).status);
+    assert_eq!(statuses, [0, offered, offered]);
+}
