@@ -36,7 +36,8 @@ fn changes(processor: &mut Processor, scene: &Scene, every_choice: bool, random:
                 _ if every_choice => bits * (choice >> index & 1) as u8,
                 1 => bits & state.0[at],
                 2 => bits & !state.0[at],
-                _ => bits & random.word() as u8 * u8::from(random.one_in(density)),
+                _ if random.one_in(density) => bits & random.word() as u8,
+                _ => 0,
             };
         }
         let other = run(&state)?;
