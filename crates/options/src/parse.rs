@@ -116,6 +116,17 @@ impl Parser<'_> {
         Ok(())
     }
 
+    /// A profile with no name of the user's goes into the folder where the run began, like one with a name.
+    fn anchor_default_files(&mut self) -> Result<(), String> {
+        let tool = self.options.tool;
+        for (_, row) in rows().filter(|(tools, row)| row.name.ends_with("-out-file") && tools.contains(&tool)) {
+            if !self.given.contains(&row.name) {
+                self.apply(&Word { prefix: None, name: row.name, value: Some(row.default.as_ref()) }, tool)?;
+            }
+        }
+        Ok(())
+    }
+
     fn apply_all(&mut self, sources: &[Source], wanted: impl Fn(&str) -> bool) -> Result<(), Error> {
         let tool = self.options.tool;
         for source in sources {
@@ -136,10 +147,11 @@ impl Parser<'_> {
 pub(crate) fn parse(sources: &[Source], environment: &Environment) -> Result<Options, Error> {
     // These two decide what the other words mean, wherever they stand.
     let comes_first = |name: &str| matches!(name, "tool" | "personality");
-    let mut parser = Parser { options: Options::initial(environment), given: Vec::new(), environment };
+    let mut parser = Parser { options: Options::initial(&Environment::default()), given: Vec::new(), environment };
     parser.apply_all(sources, comes_first)?;
     parser.options.adopt(parser.options.personality);
     parser.apply_all(sources, |name| !comes_first(name))?;
+    parser.anchor_default_files().map_err(Error)?;
     let Parser { mut options, given, .. } = parser;
     options.settle(|name| given.contains(&name)).map_err(|why| Error(why.into()))?;
     Ok(options)

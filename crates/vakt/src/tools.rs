@@ -8,6 +8,11 @@ pub fn choose(options: &Options) -> Option<(Needs, MakeTool)> {
     Some(match options.tool {
         Tool::None => (Needs::default(), |_| Ok(Box::new(NoTool))),
         Tool::Memcheck | Tool::Addrcheck => (vakt_memcheck::NEEDS, vakt_memcheck::make),
+        Tool::Massif => (vakt_massif::NEEDS, vakt_massif::make),
+        Tool::Dhat => (vakt_dhat::NEEDS, vakt_dhat::make),
+        Tool::Cachegrind => (vakt_cachegrind::NEEDS, vakt_cachegrind::make),
+        Tool::Callgrind => (vakt_callgrind::NEEDS, vakt_callgrind::make),
+        Tool::Bbv => (vakt_bbv::NEEDS, vakt_bbv::make),
         _ => return None,
     })
 }

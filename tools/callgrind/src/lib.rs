@@ -1,0 +1,85 @@
+//! Callgrind: costs along the call graph.
+//!
+//! Translated code only writes a trace. A [`Recorder`] follows it with a stack of its own, which goes by the stack
+//! pointer and not by pairs of calls and returns, so that `longjmp`, exceptions and tail calls leave it right.
+
+mod dump;
+mod graph;
+mod harvest;
+mod recorder;
+mod rules;
+mod worker;
+
+use recorder::Recorder;
+use std::sync::Mutex;
+use vakt_engine::{Process, Thread, Tool, ToolThread};
+use vakt_ir::{Block, Code};
+use vakt_options::{Options, SystemTime};
+use vakt_profiling::Event::{self, *};
+use vakt_profiling::{EVENTS, Machine, Pool, Segments, Switch, Trace, check_writable};
+
+pub use vakt_profiling::NEEDS;
+
+/// It keeps the first `WIDTH` events of a [`Tally`](vakt_profiling::Tally): one, or all.
+struct Callgrind<const WIDTH: usize> {
+    process: &'static Process,
+    segments: &'static Segments,
+    machine: Machine,
+    switch: Switch,
+    events: Vec<Event>,
+    recorders: Pool<Recorder<WIDTH>>,
+    /// Taken before any recorder's lock.
+    dumps: Mutex<dump::Dumps>,
+}
+
+fn events(options: &Options) -> Vec<Event> {
+    let groups: [(bool, &[Event]); 6] = [
+        (true, &[Ir]),
+        (options.cache_sim, &[Dr, Dw, I1mr, D1mr, D1mw, ILmr, DLmr, DLmw]),
+        (options.branch_sim, &[Bc, Bcm, Bi, Bim]),
+        (options.collect_bus, &[Ge]),
+        (options.collect_systime != SystemTime::No, &[SysCount, SysTime]),
+        (options.collect_systime == SystemTime::Nanoseconds, &[SysCpuTime]),
+    ];
+    groups.into_iter().filter(|group| group.0).flat_map(|group| group.1).copied().collect()
+}
+
+pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
+    check_writable(&process.options.callgrind_out_file)?;
+    let segments = Box::leak(Box::new(Segments::new(process)?));
+    segments.modifying_writes = true;
+    Ok(match events(&process.options)[..] {
+        [Ir] => Box::new(Callgrind::<1>::new(process, segments)),
+        _ => Box::new(Callgrind::<EVENTS>::new(process, segments)),
+    })
+}
+
+impl<const WIDTH: usize> Callgrind<WIDTH> {
+    fn new(process: &'static Process, segments: &'static Segments) -> Self {
+        let options = &process.options;
+        Self {
+            process,
+            segments,
+            machine: Machine::new(options),
+            switch: Switch::new(options.instr_atstart),
+            events: events(options),
+            recorders: Pool::default(),
+            dumps: Mutex::default(),
+        }
+    }
+}
+
+impl<const WIDTH: usize> Tool for Callgrind<WIDTH> {
+    fn instrument(&self, block: &Block, code: &mut Code) {
+        if self.switch.is_on() { Trace::instrument(self.segments, block, code, true) } else { code.copy(block) }
+    }
+
+    fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {
+        Box::new(worker::Worker::new(self, thread))
+    }
+
+    fn with_locks_held(&self, fork: &mut dyn FnMut()) {
+        let _dumps = vakt_engine::lock(&self.dumps);
+        self.recorders.with_locks_held(fork);
+    }
+}

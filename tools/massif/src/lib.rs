@@ -1,0 +1,78 @@
+//! Massif: how much memory the program holds over time, and who allocated it.
+#![forbid(unsafe_code)]
+
+mod history;
+mod pages;
+mod profile;
+mod stacks;
+mod worker;
+
+use history::History;
+use std::sync::{Arc, Mutex};
+use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread, lock};
+use vakt_ir::{Block, Code, Version};
+use vakt_options::TimeUnit;
+use vakt_profiling::check_writable;
+use vakt_profiling::heap::{Clock, Heap};
+use vakt_symbols::Module;
+
+pub const NEEDS: Needs = Needs { table: false, ..vakt_profiling::NEEDS };
+
+struct Massif {
+    process: &'static Process,
+    /// With pages as the heap it is told of no module, so the program keeps its own `malloc`.
+    heap: Heap,
+    history: Mutex<History>,
+}
+
+pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
+    check_writable(&process.options.massif_out_file)?;
+    Ok(Box::new(Massif { process, heap: Heap::new(process, u64::MAX)?, history: Mutex::new(History::new(process)) }))
+}
+
+impl Massif {
+    fn measures_blocks(&self) -> bool {
+        self.process.options.heap && !self.process.options.pages_as_heap
+    }
+}
+
+impl Tool for Massif {
+    fn extent(&self, pc: u64, version: Version) -> Extent {
+        self.heap.extent(pc, version)
+    }
+
+    fn instrument(&self, block: &Block, code: &mut Code) {
+        let options = &self.process.options;
+        self.heap.instrument(block, code, |code, index| {
+            if options.time_unit == TimeUnit::Instructions {
+                Clock::instrument(block, code, index);
+            }
+            if options.stacks {
+                stacks::instrument(block, code, index);
+            }
+        });
+    }
+
+    fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {
+        Box::new(worker::Worker::new(self, thread))
+    }
+
+    fn module_loaded(&self, module: &Arc<Module>) {
+        if self.measures_blocks() {
+            self.heap.module_loaded(module);
+        }
+    }
+
+    fn module_unloaded(&self, module: &Arc<Module>) {
+        self.heap.module_unloaded(module);
+    }
+
+    fn with_locks_held(&self, fork: &mut dyn FnMut()) {
+        let _locks = (lock(&self.history), self.heap.program.lock_for_fork());
+        fork();
+    }
+
+    fn cleanup_functions(&self) -> Vec<u64> {
+        self.heap.cleanup_functions()
+    }
+}

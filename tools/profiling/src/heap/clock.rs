@@ -1,0 +1,52 @@
+//! Time as instructions. A repeated instruction counts once, and a stand-in as one.
+
+use vakt_engine::Thread;
+use vakt_ir::{BinaryOp, Block, Code, Control, Place};
+
+/// An addition to memory waits for the one before it to the same place, so neighbours add to different ones.
+const LANES: u16 = 8;
+const FIRST_LANE: u16 = 8;
+const TOLD: u16 = FIRST_LANE + 8 * LANES;
+pub(super) const SLOTS_END: u16 = TOLD + 8;
+
+pub struct Clock;
+
+impl Clock {
+    /// Adds what the instruction with this index needs.
+    pub fn instrument(block: &Block, code: &mut Code, index: usize) {
+        if index == 0 || block.instructions[index - 1].control != Control::Next {
+            let rest = &block.instructions[index..];
+            let length = rest.iter().position(|it| it.control != Control::Next).map_or(rest.len(), |last| last + 1);
+            let lane = (rest[0].pc.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16 % LANES;
+            code.update(Place::Slot(FIRST_LANE + 8 * lane), 8, BinaryOp::Add, length as u64);
+        }
+    }
+
+    #[inline]
+    fn read(slots: &[u8]) -> (u64, u64) {
+        let (words, _) = slots[FIRST_LANE.into()..SLOTS_END.into()].as_chunks();
+        (
+            words[..LANES.into()].iter().map(|word| u64::from_le_bytes(*word)).sum(),
+            u64::from_le_bytes(words[LANES as usize]),
+        )
+    }
+
+    /// The thread's instructions since it last asked.
+    #[inline]
+    pub fn elapsed(thread: &mut Thread) -> u64 {
+        let (now, told) = Self::read(thread.slots());
+        thread.set_slot(TOLD, now);
+        now - told
+    }
+
+    /// The same for all threads, at the end.
+    pub fn elapsed_in_all(thread: &Thread) -> u64 {
+        thread
+            .process
+            .snapshots()
+            .iter()
+            .map(|snapshot| Self::read(&*snapshot.slots))
+            .map(|(now, told)| now - told)
+            .sum()
+    }
+}

@@ -1,0 +1,298 @@
+//! What each segment has cost one thread, in each context that the tool tells apart.
+
+use crate::segments::Probe;
+use crate::simulate::Core;
+use crate::{End, Irregular, Machine, Segment, Segments};
+use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Each count of accesses is followed by its misses at the first level and at the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[rustfmt::skip]
+pub enum Event { Ir, I1mr, ILmr, Dr, D1mr, DLmr, Dw, D1mw, DLmw, Bc, Bcm, Bi, Bim, Ge, SysCount, SysTime, SysCpuTime }
+use Event::{Bc, Bcm, Bi, Bim, Dr, Dw, Ge, Ir};
+
+pub const EVENTS: usize = Event::SysCpuTime as usize + 1;
+pub type Tally = [u64; EVENTS];
+
+impl Event {
+    pub fn name(self) -> String {
+        format!("{self:?}").replace("Sys", "sys")
+    }
+}
+
+/// The counters of one segment in one context. The default is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cell(pub u32);
+
+/// The words of a cell. Only a detailed one goes on from `MISPREDICTED`, with two for each probe after that.
+const KEY: usize = 0;
+const RUNS: usize = 1;
+const NOTE: usize = 2;
+const MISPREDICTED: usize = 3;
+const MISSES: usize = 4;
+
+const RECENT: usize = 1 << 14;
+
+/// A branch whose way shows only when the next segment does.
+#[derive(Clone, Copy, Default)]
+struct Undecided {
+    end: End,
+    pc: u64,
+    next_pc: u64,
+    cell: Cell,
+}
+
+pub struct Ledger {
+    /// The sums of all that was counted. A tool may set it back.
+    pub clock: Tally,
+    /// Otherwise the simulation goes on, but nothing is counted.
+    pub collecting: bool,
+    segments: &'static Segments,
+    is_detailed: bool,
+    core: Core,
+    undecided: Undecided,
+    cells: Vec<u64>,
+    by_key: FxHashMap<u64, Cell>,
+    recent: Box<[(u64, Cell); RECENT]>,
+    /// Rare costs, which belong to a segment's last instruction.
+    extras: FxHashMap<Cell, Tally>,
+}
+
+impl Ledger {
+    /// Unless `is_detailed` it counts only instructions. The methods' `DETAILED` must be the same.
+    pub fn new(segments: &'static Segments, machine: &Machine, is_detailed: bool) -> Self {
+        let recent = vec![(u64::MAX, Cell(0)); RECENT].try_into().expect("that is the length");
+        Self {
+            clock: [0; EVENTS],
+            collecting: true,
+            segments,
+            is_detailed,
+            core: machine.core(),
+            undecided: Undecided::default(),
+            cells: vec![0; MISSES],
+            by_key: FxHashMap::default(),
+            recent,
+            extras: FxHashMap::default(),
+        }
+    }
+
+    /// The next segment does not follow from the last.
+    pub fn forget_branch(&mut self) {
+        self.undecided = Undecided::default();
+    }
+
+    pub fn empty_caches(&mut self) {
+        self.core.clear();
+        self.forget_branch();
+    }
+
+    #[inline(always)]
+    pub fn cell(&mut self, context: u32, number: u32) -> Cell {
+        let key = u64::from(context) << 32 | u64::from(number);
+        let place = number.wrapping_add(context.wrapping_mul(0x9e37_79b1) >> 18) as usize % RECENT;
+        if self.recent[place].0 != key {
+            self.recent[place] = (key, self.find(key));
+        }
+        self.recent[place].1
+    }
+
+    #[inline(never)]
+    fn find(&mut self, key: u64) -> Cell {
+        let segment = &self.segments.all()[key as u32 as usize];
+        *self.by_key.entry(key).or_insert_with(|| {
+            let start = self.cells.len();
+            self.cells.resize(start + size(segment, self.is_detailed), 0);
+            self.cells[start + KEY] = key;
+            Cell(start as u32)
+        })
+    }
+
+    /// The cell's context and the number of its segment.
+    pub fn key(&self, cell: Cell) -> (u32, u32) {
+        let key = self.cells[cell.0 as usize + KEY];
+        ((key >> 32) as u32, key as u32)
+    }
+
+    pub fn runs(&self, cell: Cell) -> u64 {
+        self.cells[cell.0 as usize + RUNS]
+    }
+
+    /// A word for the tool's own use.
+    #[inline(always)]
+    pub fn note(&mut self, cell: Cell) -> &mut u64 {
+        &mut self.cells[cell.0 as usize + NOTE]
+    }
+
+    /// Settles the branch that led to this segment. Comes before [`run`](Self::run), and may be repeated.
+    #[inline(always)]
+    pub fn arrive(&mut self, segment: &Segment) {
+        let Some(predictor) = &mut self.core.predictor else { return };
+        let Undecided { end, pc, next_pc, cell } = self.undecided;
+        let (missed, event) = match end {
+            End::Branch => (predictor.misses_direction(pc, segment.pc != next_pc), Bc),
+            End::IndirectJump | End::IndirectCall => (predictor.misses_target(pc, segment.pc), Bi),
+            _ => return,
+        };
+        let missed = u64::from(missed & self.collecting);
+        self.undecided.end = End::Next;
+        self.cells[cell.0 as usize + MISPREDICTED] += missed;
+        self.clock[event as usize] += u64::from(self.collecting);
+        self.clock[event as usize + 1] += missed;
+    }
+
+    #[inline(always)]
+    pub fn run<const DETAILED: bool>(&mut self, cell: Cell, segment: &Segment, addresses: &[AtomicU64]) {
+        if self.collecting {
+            self.cells[cell.0 as usize + RUNS] += 1;
+            self.clock[Ir as usize] += u64::from(segment.length);
+            if DETAILED {
+                self.clock[Dr as usize] += addresses.len() as u64 - u64::from(segment.writes);
+                self.clock[Dw as usize] += u64::from(segment.writes);
+                self.clock[Ge as usize] += u64::from(segment.atomics);
+            }
+        }
+        if !DETAILED {
+            return;
+        }
+        self.fetch(cell, segment);
+        for (index, (probe, address)) in segment.accesses().iter().zip(addresses).enumerate() {
+            let address = address.load(Relaxed);
+            if self.core.data.misses(address, probe.size.into()) {
+                self.missed(cell, usize::from(segment.fetches) + index, self.event_of(probe), address, probe.size);
+            }
+        }
+        let pc = segment.next_pc() - u64::from(segment.last_size);
+        self.undecided = Undecided { end: segment.end, pc, next_pc: segment.next_pc(), cell };
+    }
+
+    #[inline(always)]
+    fn fetch(&mut self, cell: Cell, segment: &Segment) {
+        for (index, probe) in segment.probes[..segment.fetches.into()].iter().enumerate() {
+            let address = segment.pc + u64::from(probe.offset);
+            if self.core.code.misses(address, probe.size.into()) {
+                self.missed(cell, index, Ir, address, probe.size);
+            }
+        }
+    }
+
+    fn event_of(&self, access: &Probe) -> Event {
+        if self.segments.writes(access.kind) { Dw } else { Dr }
+    }
+
+    #[inline(never)]
+    fn missed(&mut self, cell: Cell, probe: usize, event: Event, address: u64, size: u8) {
+        let again = u64::from(self.core.last_level.misses(address, size.into()));
+        if self.collecting {
+            let at = cell.0 as usize + MISSES + 2 * probe;
+            self.cells[at] += 1;
+            self.cells[at + 1] += again;
+            self.clock[event as usize + 1] += 1;
+            self.clock[event as usize + 2] += again;
+        }
+    }
+
+    /// Takes the place of [`run`](Self::run).
+    pub fn run_irregular(&mut self, cell: Cell, segment: &Segment, irregular: &Irregular) {
+        /// Within this many rounds the predictor has learnt a loop.
+        const LEARNING: u64 = 12;
+        if !self.is_detailed {
+            let instructions = if self.collecting { irregular.instructions() } else { 0 };
+            self.cells[cell.0 as usize + RUNS] += instructions;
+            return self.clock[Ir as usize] += instructions;
+        }
+        let mut costs = [0; EVENTS];
+        costs[Ir as usize] = irregular.instructions();
+        self.fetch(cell, segment);
+        let mut touch = |this: &Self, index: usize, address: u64, times: u64| {
+            let Some(probe) = segment.accesses().get(index) else { return };
+            let (event, size) = (this.event_of(probe) as usize, probe.size.into());
+            costs[event] += times;
+            if this.core.data.misses(address, size) {
+                costs[event + 1] += 1;
+                costs[event + 2] += u64::from(this.core.last_level.misses(address, size));
+            }
+        };
+        if let Some((rounds, probe)) = irregular.rounds.zip(segment.accesses().first()) {
+            // Further elements in a line that has just been used cannot miss.
+            let (size, line, mut round) = (u64::from(probe.size), self.core.data.line_size(), 0);
+            while round < rounds {
+                let places = irregular.pieces.iter().map(|(index, it)| (*index, it.address.wrapping_add(round * size)));
+                let in_line = places.clone().map(|(_, address)| (line - address % line) / size).min().unwrap_or(1);
+                let times = in_line.clamp(1, rounds - round);
+                places.for_each(|(index, address)| touch(self, index, address, times));
+                round += times;
+            }
+        } else {
+            irregular.pieces.iter().for_each(|(index, piece)| touch(self, *index, piece.address, 1));
+        }
+        if let Some((rounds, predictor)) = irregular.rounds.zip(self.core.predictor.as_mut()) {
+            let ways = (0..rounds.min(LEARNING)).map(|_| false).chain([true]);
+            costs[Bcm as usize] = ways.filter(|&taken| predictor.misses_direction(segment.pc, taken)).count() as u64;
+            costs[Bc as usize] = rounds + 1;
+        }
+        costs[Ge as usize] = segment.atomics.into();
+        self.add_extra(cell, &costs);
+    }
+
+    pub fn add_extra(&mut self, cell: Cell, costs: &Tally) {
+        if self.collecting {
+            for sums in [self.extras.entry(cell).or_insert([0; EVENTS]), &mut self.clock] {
+                sums.iter_mut().zip(costs).for_each(|(sum, cost)| *sum += cost);
+            }
+        }
+    }
+
+    /// Visits each cell that has costs, with those of each of its instructions.
+    pub fn for_each(&self, mut visit: impl FnMut(Cell, &[Tally])) {
+        let (mut start, mut costs) = (MISSES, Vec::new());
+        while start < self.cells.len() {
+            let cell = Cell(start as u32);
+            let segment = &self.segments.all()[self.key(cell).1 as usize];
+            let words = &self.cells[start..][..size(segment, self.is_detailed)];
+            start += words.len();
+            let (runs, extra) = (words[RUNS], self.extras.get(&cell));
+            if runs == 0 && extra.is_none() {
+                continue;
+            }
+            costs.clear();
+            costs.extend(segment.parts.iter().map(|part| {
+                let mut own = [0; EVENTS];
+                (own[Ir as usize], own[Ge as usize]) = (runs, if part.is_atomic { runs } else { 0 });
+                own
+            }));
+            for (index, probe) in segment.probes.iter().enumerate() {
+                let is_fetch = index < segment.fetches.into();
+                let event = if is_fetch { Ir } else { self.event_of(probe) } as usize;
+                let own = &mut costs[usize::from(probe.instruction)];
+                own[event] += if is_fetch { 0 } else { runs };
+                own[event + 1] += words[MISSES + 2 * index];
+                own[event + 2] += words[MISSES + 2 * index + 1];
+            }
+            let last = costs.last_mut().expect("a segment has an instruction");
+            let missed = words.get(MISPREDICTED).copied().unwrap_or(0);
+            match segment.end {
+                End::Branch => (last[Bc as usize], last[Bcm as usize]) = (runs, missed),
+                End::IndirectJump | End::IndirectCall => (last[Bi as usize], last[Bim as usize]) = (runs, missed),
+                _ => {}
+            }
+            last.iter_mut().zip(extra.into_iter().flatten()).for_each(|(sum, cost)| *sum += cost);
+            visit(cell, &costs);
+        }
+    }
+
+    /// Sets the cells' costs to zero. Their keys and notes stay, and so does the clock.
+    pub fn zero(&mut self) {
+        for (&key, cell) in &self.by_key {
+            let size = size(&self.segments.all()[key as u32 as usize], self.is_detailed);
+            let words = &mut self.cells[cell.0 as usize..][..size];
+            words[RUNS] = 0;
+            words[MISPREDICTED..].fill(0);
+        }
+        self.extras.clear();
+    }
+}
+
+fn size(segment: &Segment, is_detailed: bool) -> usize {
+    if is_detailed { MISSES + 2 * segment.probes.len() } else { MISPREDICTED }
+}

@@ -1,0 +1,322 @@
+//! Runs of instructions with one way in and one way out, numbered as they are translated.
+
+use crate::append_only::AppendOnly;
+use rustc_hash::{FxHashMap, FxHasher};
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use vakt_engine::{Process, lock};
+use vakt_ir::{AccessKind, Block, Control, Instruction, Shape};
+use vakt_symbols::Module;
+
+/// Marks the number of a zone, which is otherwise twice that of the module, plus 1 among its linkage stubs.
+const ZONE: u32 = 1 << 31;
+
+/// How a segment ends. From `IndirectJump` on, a trace may hold the stack pointer too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    #[default]
+    Next,
+    Branch,
+    Jump,
+    IndirectJump,
+    IndirectCall,
+    Call,
+    Return,
+}
+
+/// One instruction.
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    /// From the start of the segment.
+    pub offset: u16,
+    pub is_atomic: bool,
+}
+
+/// An access to a simulated cache.
+#[derive(Clone, Copy)]
+pub(crate) struct Probe {
+    /// Of a fetch, from the start of the segment.
+    pub offset: u16,
+    pub size: u8,
+    pub instruction: u8,
+    pub kind: AccessKind,
+}
+
+#[derive(Clone)]
+#[repr(C, align(64))]
+pub struct Segment {
+    pub pc: u64,
+    /// Stands for its function, or with no symbol for the one that would start here: the first segment seen of that.
+    pub function: u32,
+    /// The function if a symbol names it, and otherwise the zone.
+    pub owner: u32,
+    /// The same for all of a module's stubs, and for all its other code.
+    pub zone: u32,
+    /// Of its function's start, before `pc`: three bytes, so that all this fills one line of the cache.
+    distance: [u8; 3],
+    pub(crate) last_size: u8,
+    pub bytes: u16,
+    pub length: u8,
+    pub end: End,
+    /// It is one instruction whose accesses are known only when it runs.
+    pub is_irregular: bool,
+    /// How many of the probes, from the first, are fetches. Each of the others has an address in the trace.
+    pub(crate) fetches: u8,
+    pub(crate) writes: u8,
+    pub(crate) atomics: u8,
+    pub(crate) parts: Box<[Part]>,
+    pub(crate) probes: Box<[Probe]>,
+}
+
+impl Segment {
+    pub fn is_named(&self) -> bool {
+        self.owner != self.zone
+    }
+
+    pub fn is_stub(&self) -> bool {
+        self.zone & 1 != 0
+    }
+
+    /// Where its function starts.
+    pub fn entry(&self) -> u64 {
+        let [low, middle, high] = self.distance;
+        self.pc - u64::from(u32::from_le_bytes([low, middle, high, 0]))
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = u64> {
+        self.parts.iter().map(|part| self.pc + u64::from(part.offset))
+    }
+
+    #[inline]
+    pub fn next_pc(&self) -> u64 {
+        self.pc + u64::from(self.bytes)
+    }
+
+    #[inline]
+    pub(crate) fn accesses(&self) -> &[Probe] {
+        &self.probes[self.fetches.into()..]
+    }
+
+    /// The words that it has in a trace after its number, apart from the stack pointer.
+    #[inline]
+    pub fn traced_addresses(&self) -> usize {
+        if self.is_irregular { 0 } else { self.probes.len() - usize::from(self.fetches) }
+    }
+
+    fn counted(mut self, writes: impl Fn(AccessKind) -> bool) -> Self {
+        self.writes = self.accesses().iter().filter(|probe| writes(probe.kind)).count() as u8;
+        self.atomics = self.parts.iter().filter(|part| part.is_atomic).count() as u8;
+        Self { length: self.parts.len() as u8, ..self }
+    }
+}
+
+struct Known {
+    module: Arc<Module>,
+    stubs: Vec<Range<u64>>,
+}
+
+#[derive(Default)]
+struct Index {
+    /// For each block, a hash of its shape and the numbers of its segments.
+    blocks: FxHashMap<u64, (u64, Range<u32>)>,
+    functions: FxHashMap<(u32, u64), u32>,
+    /// The first so many instructions of a segment.
+    beginnings: FxHashMap<(u32, usize), u32>,
+    /// Module 0 is no module.
+    modules: Vec<Known>,
+    by_identity: FxHashMap<usize, u32>,
+}
+
+/// Only translation and [`Segments::stopped`] take its lock, and the engine does neither across a `fork`.
+pub struct Segments {
+    process: &'static Process,
+    all: AppendOnly<Segment>,
+    index: Mutex<Index>,
+    /// Whether each round of a repeated instruction counts.
+    pub counts_rounds: bool,
+    /// The sizes of a line of the instruction cache and of the data cache, if they are simulated.
+    pub(crate) lines: Option<[u64; 2]>,
+    /// Whether an instruction that changes memory in place counts as a write, or as a read.
+    pub modifying_writes: bool,
+}
+
+impl Segments {
+    pub const MOST: usize = 8_000_000;
+
+    pub fn new(process: &'static Process) -> Result<Self, String> {
+        let all = AppendOnly::new(Self::MOST).ok_or("cannot reserve address space for the profile")?;
+        let lines = process.options.cache_sim.then_some([process.options.i1.line, process.options.d1.line]);
+        Ok(Self { process, all, index: Mutex::default(), counts_rounds: true, lines, modifying_writes: false })
+    }
+
+    #[inline]
+    pub fn all(&self) -> &[Segment] {
+        self.all.all()
+    }
+
+    /// Whether some code may have run uncounted.
+    pub fn is_full(&self) -> bool {
+        self.all().len() > Self::MOST - 1000
+    }
+
+    pub fn module(&self, segment: &Segment) -> Option<Arc<Module>> {
+        let number = ((segment.zone & !ZONE) as usize / 2).checked_sub(1)?;
+        Some(lock(&self.index).modules[number].module.clone())
+    }
+
+    pub(crate) fn writes(&self, kind: AccessKind) -> bool {
+        kind == AccessKind::Write || kind == AccessKind::Modify && self.modifying_writes
+    }
+
+    fn is_irregular(&self, instruction: &Instruction) -> bool {
+        instruction.accesses().iter().any(|access| match access.shape {
+            Shape::Repeated => self.counts_rounds,
+            Shape::Scattered => self.lines.is_some(),
+            Shape::Plain | Shape::Masked => false,
+        })
+    }
+
+    /// The block's segments, each with its number and the indexes of its instructions. `None` if there is no room.
+    pub fn divide(&self, block: &Block) -> Option<impl Iterator<Item = (u32, &Segment, Range<usize>)>> {
+        let (mut index, pc) = (lock(&self.index), block.instructions[0].pc);
+        let module = self.process.modules.find(pc).filter(|module| module.is_loaded());
+        let zone = module.as_ref().map_or(ZONE, |module| index.zone(module, pc));
+        let mut shape = FxHasher::default();
+        for instruction in block.instructions {
+            (zone, instruction.length, end_of(instruction) as u8, instruction.atomic).hash(&mut shape);
+            instruction.accesses().iter().for_each(|it| (it.kind as u8, it.shape as u8, it.size).hash(&mut shape));
+        }
+        let numbers = match index.blocks.get(&pc) {
+            Some((known, numbers)) if *known == shape.finish() => numbers.clone(),
+            _ if self.is_full() => return index.blocks.remove(&pc).and(None),
+            _ => {
+                let numbers = self.add(&mut index, block.instructions, module.as_deref(), zone);
+                index.blocks.insert(pc, (shape.finish(), numbers.clone()));
+                numbers
+            }
+        };
+        Some(numbers.scan(0, |next, number| {
+            let segment = &self.all()[number as usize];
+            *next += usize::from(segment.length);
+            Some((number, segment, *next - usize::from(segment.length)..*next))
+        }))
+    }
+
+    fn add(&self, index: &mut Index, instructions: &[Instruction], module: Option<&Module>, zone: u32) -> Range<u32> {
+        // An instruction that branches to itself may also be passed over before any added code has run.
+        let stands_alone = |it: &Instruction| self.is_irregular(it) || it.control == Control::Branch(it.pc);
+        let runs = instructions.chunk_by(|a, b| a.control == Control::Next && !stands_alone(a) && !stands_alone(b));
+        let symbol_at = |pc| module?.function_at(pc).filter(|symbol| !is_cold_part(symbol.name()));
+        let (first, mut symbol) = (self.all().len() as u32, symbol_at(instructions[0].pc));
+        for run in runs {
+            let (number, pc) = (self.all().len() as u32, run[0].pc);
+            if symbol.is_some_and(|symbol| pc - symbol.address >= symbol.size) {
+                symbol = symbol_at(pc);
+            }
+            let entry = symbol.map_or(pc, |symbol| symbol.address);
+            let function = *index.functions.entry((zone, entry)).or_insert(number);
+            let (last, (probes, fetches)) = (&run[run.len() - 1], self.probes(run));
+            let part = |it: &Instruction| Part {
+                offset: (it.pc - pc) as u16,
+                is_atomic: it.atomic && !it.accesses().is_empty(),
+            };
+            let segment = Segment {
+                pc,
+                function,
+                owner: if symbol.is_some() { function } else { zone },
+                zone,
+                distance: [0, 8, 16].map(|shift| ((pc - entry) >> shift) as u8),
+                last_size: last.length,
+                bytes: (last.next_pc() - pc) as u16,
+                length: 0,
+                end: end_of(last),
+                is_irregular: self.is_irregular(last),
+                fetches,
+                writes: 0,
+                atomics: 0,
+                parts: run.iter().map(part).collect(),
+                probes,
+            };
+            self.all.push(segment.counted(|kind| self.writes(kind)));
+        }
+        first..self.all().len() as u32
+    }
+
+    fn probes(&self, run: &[Instruction]) -> (Box<[Probe]>, u8) {
+        let Some([code_line, data_line]) = self.lines else { return Default::default() };
+        let (mut probes, mut fetched) = (Vec::new(), None);
+        for (instruction, one) in (0..).zip(run) {
+            // An instruction in the line of the one before it cannot miss.
+            let line = Some((one.next_pc() - 1) / code_line);
+            if std::mem::replace(&mut fetched, line) != line {
+                let offset = (one.pc - run[0].pc) as u16;
+                probes.push(Probe { offset, size: one.length, instruction, kind: AccessKind::Read });
+            }
+        }
+        let fetches = probes.len() as u8;
+        for (instruction, one) in (0..).zip(run) {
+            let size = |size: u16| u64::from(size).min(data_line).min(128) as u8;
+            probes.extend(one.accesses().iter().map(|it| Probe {
+                offset: 0,
+                size: size(it.size),
+                instruction,
+                kind: it.kind,
+            }));
+        }
+        (probes.into(), fetches)
+    }
+
+    /// For [`cut_short`](vakt_engine::ToolThread::cut_short): the segment that was counted though it did not run
+    /// whole, and the one that stands for as much as did.
+    pub fn stopped(&self, block: u64, pc: u64, begun: bool) -> Option<(u32, Option<u32>)> {
+        let mut index = lock(&self.index);
+        let number = index.blocks.get(&block)?.1.clone().find(|&number| pc < self.all()[number as usize].next_pc())?;
+        let whole = &self.all()[number as usize];
+        let done = whole.addresses().position(|address| address == pc)?;
+        if whole.is_irregular || done == 0 || self.is_full() {
+            return (begun && !whole.is_irregular).then_some((number, None));
+        }
+        let beginning = *index.beginnings.entry((number, done)).or_insert_with(|| {
+            let has_run = |probe: &&Probe| usize::from(probe.instruction) < done;
+            let beginning = Segment {
+                bytes: (pc - whole.pc) as u16,
+                end: End::Next,
+                fetches: whole.probes[..whole.fetches.into()].iter().filter(has_run).count() as u8,
+                parts: whole.parts[..done].into(),
+                probes: whole.probes.iter().filter(has_run).copied().collect(),
+                ..*whole
+            };
+            self.all.push(beginning.counted(|kind| self.writes(kind)));
+            self.all().len() as u32 - 1
+        });
+        Some((number, Some(beginning)))
+    }
+}
+
+impl Index {
+    fn zone(&mut self, module: &Arc<Module>, pc: u64) -> u32 {
+        let number = *self.by_identity.entry(Arc::as_ptr(module) as usize).or_insert_with(|| {
+            self.modules.push(Known { module: module.clone(), stubs: module.linkage_stubs() });
+            self.modules.len() as u32
+        });
+        ZONE | number << 1 | u32::from(self.modules[number as usize - 1].stubs.iter().any(|stubs| stubs.contains(&pc)))
+    }
+}
+
+/// Compilers move a function's rare paths out, under a symbol of their own. A jump there is no call.
+fn is_cold_part(name: &[u8]) -> bool {
+    name.split(|&byte| byte == b'.').skip(1).any(|word| word == b"cold")
+}
+
+fn end_of(instruction: &Instruction) -> End {
+    match instruction.control {
+        Control::Branch(_) => End::Branch,
+        Control::Jump(Some(_)) => End::Jump,
+        Control::Jump(None) => End::IndirectJump,
+        Control::Call(Some(_)) => End::Call,
+        Control::Call(None) => End::IndirectCall,
+        Control::Return => End::Return,
+        _ => End::Next,
+    }
+}

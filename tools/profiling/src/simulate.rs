@@ -1,0 +1,158 @@
+//! The caches and branch predictors of Cachegrind's manual.
+//!
+//! Each thread has first-level caches and predictors of its own, as on a core of its own. All share the last level,
+//! with no lock: a race there can only change which line is evicted.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use vakt_options::{CacheShape, Options};
+
+/// Evicts the line that was least recently used.
+pub(crate) struct Cache {
+    /// Each set's lines, the latest first.
+    lines: Box<[AtomicU64]>,
+    ways: usize,
+    set_mask: u64,
+    shift: u32,
+}
+
+impl Cache {
+    fn new(shape: CacheShape) -> Self {
+        let lines = (0..shape.size / shape.line).map(|_| AtomicU64::new(u64::MAX)).collect();
+        Self { lines, ways: shape.ways as usize, set_mask: shape.sets() - 1, shift: shape.line.ilog2() }
+    }
+
+    fn clear(&self) {
+        self.lines.iter().for_each(|line| line.store(u64::MAX, Relaxed));
+    }
+
+    pub fn line_size(&self) -> u64 {
+        1 << self.shift
+    }
+
+    #[inline(always)]
+    fn misses_line(&self, line: u64) -> bool {
+        let set = (line & self.set_mask) as usize * self.ways;
+        let mut evicted = self.lines[set].load(Relaxed);
+        if evicted == line {
+            return false;
+        }
+        self.lines[set].store(line, Relaxed);
+        for way in &self.lines[set + 1..set + self.ways] {
+            let held = way.load(Relaxed);
+            way.store(evicted, Relaxed);
+            if held == line {
+                return false;
+            }
+            evicted = held;
+        }
+        true
+    }
+
+    /// An access to two lines misses once at most.
+    #[inline(always)]
+    pub fn misses(&self, address: u64, size: u64) -> bool {
+        let (first, last) = (address >> self.shift, address.wrapping_add(size - 1) >> self.shift);
+        let missed = self.misses_line(first);
+        if first == last { missed } else { self.misses_second(last) | missed }
+    }
+
+    #[inline(never)]
+    fn misses_second(&self, line: u64) -> bool {
+        self.misses_line(line)
+    }
+}
+
+const HISTORY_BITS: u32 = 7;
+const COUNTERS: usize = 1 << 14;
+const TARGETS: usize = 512;
+
+pub(crate) struct Predictor {
+    counters: [u8; COUNTERS],
+    targets: [u64; TARGETS],
+    history: usize,
+}
+
+impl Predictor {
+    fn new() -> Box<Self> {
+        Box::new(Self { counters: [0; COUNTERS], targets: [0; TARGETS], history: 0 })
+    }
+
+    #[inline(always)]
+    pub fn misses_direction(&mut self, pc: u64, taken: bool) -> bool {
+        /// The next state of a two-bit counter, by whether the branch is taken.
+        const NEXT: [[u8; 4]; 2] = [[0, 0, 1, 2], [1, 2, 3, 3]];
+        let index = ((pc as usize) << HISTORY_BITS | self.history & ((1 << HISTORY_BITS) - 1)) % COUNTERS;
+        let counter = self.counters[index];
+        self.counters[index] = NEXT[usize::from(taken)][usize::from(counter & 3)];
+        self.history = self.history << 1 | usize::from(taken);
+        (counter >= 2) != taken
+    }
+
+    #[inline(always)]
+    pub fn misses_target(&mut self, pc: u64, target: u64) -> bool {
+        std::mem::replace(&mut self.targets[pc as usize % TARGETS], target) != target
+    }
+}
+
+/// What is simulated, and the part of it that threads share.
+pub struct Machine {
+    options: &'static Options,
+    last_level: Arc<Cache>,
+}
+
+pub(crate) struct Core {
+    pub code: Cache,
+    pub data: Cache,
+    pub last_level: Arc<Cache>,
+    pub predictor: Option<Box<Predictor>>,
+}
+
+impl Core {
+    pub fn clear(&self) {
+        [&self.code, &self.data, &*self.last_level].into_iter().for_each(Cache::clear);
+    }
+}
+
+impl Machine {
+    pub fn new(options: &'static Options) -> Self {
+        Self { options, last_level: Arc::new(Self::cache(options, options.ll)) }
+    }
+
+    fn cache(options: &Options, shape: CacheShape) -> Cache {
+        Cache::new(if options.cache_sim { shape } else { CacheShape { size: shape.line, ways: 1, ..shape } })
+    }
+
+    pub(crate) fn core(&self) -> Core {
+        let [code, data] = [self.options.i1, self.options.d1].map(|shape| Self::cache(self.options, shape));
+        Core {
+            code,
+            data,
+            last_level: self.last_level.clone(),
+            predictor: self.options.branch_sim.then(Predictor::new),
+        }
+    }
+
+    /// The lines that a profile has for the caches.
+    pub fn describe(&self) -> Vec<String> {
+        let caches = [("I1", self.options.i1), ("D1", self.options.d1), ("LL", self.options.ll)];
+        let line = |(name, CacheShape { size, ways, line }): (&str, _)| match ways {
+            1 => format!("{name} cache: {size} B, {line} B, direct-mapped"),
+            _ => format!("{name} cache: {size} B, {line} B, {ways}-way associative"),
+        };
+        caches.into_iter().filter(|_| self.options.cache_sim).map(line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_recent_line_of_a_set_goes() {
+        let cache = Cache::new(CacheShape { size: 256, ways: 2, line: 64 });
+        let misses = [0, 128, 0, 64, 256, 0, 128].map(|address| cache.misses(address, 8));
+        assert_eq!(misses, [true, true, false, true, true, false, true]);
+        assert!(cache.misses(188, 8) && !cache.misses(192, 1));
+    }
+}

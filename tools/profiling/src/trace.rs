@@ -1,0 +1,135 @@
+//! A thread's record of what it ran, written by translated code and read in batches.
+//!
+//! Each segment adds its number, then the address of each access if caches are simulated, then perhaps the stack
+//! pointer. Following thousands of these in one loop costs far less than a call to Rust for each.
+
+use crate::{End, Irregular, Segment, Segments};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use vakt_engine::{MACHINE, Thread};
+use vakt_ir::{BinaryOp, Block, Code, Comparison, Place, Pointer, StackChange, Test, Value};
+
+/// Words of the thread's table: the address of the next free word, and of the one from which the trace is full.
+const CURSOR: usize = 0;
+const LIMIT: usize = 1;
+const RECORDS: usize = 8;
+/// Small enough to stay in the first-level cache.
+const CAPACITY: usize = 1024;
+/// Far more than one block adds past the limit.
+const END: usize = 2048;
+
+const fn word(index: usize) -> Place {
+    Place::Table(8 * index as u32)
+}
+
+/// The default is that of no thread, and is always empty.
+#[derive(Default)]
+pub struct Trace {
+    table: &'static [AtomicU64],
+    read: usize,
+}
+
+impl Trace {
+    /// With `stack`, a segment that may enter or leave a function records the stack pointer: as it is before a call,
+    /// and after a return.
+    pub fn instrument(segments: &Segments, block: &Block, code: &mut Code, stack: bool) {
+        let Some(divided) = segments.divide(block) else { return code.copy(block) };
+        let mut has_room = false;
+        for (number, segment, indexes) in divided {
+            if segment.is_irregular {
+                Irregular::instrument(code, number, indexes.start);
+                continue;
+            }
+            let mut left = words(segment, stack) as i32;
+            for index in indexes.clone() {
+                let instruction = &block.instructions[index];
+                let accesses = if segment.traced_addresses() > 0 { instruction.accesses().len() } else { 0 };
+                let has_stack = stack && segment.end >= End::IndirectJump && index == indexes.end - 1;
+                code.begin(index);
+                let mut cursor = None;
+                if index == indexes.start {
+                    cursor = Some(open_record(code, number, left, !std::mem::replace(&mut has_room, true)));
+                    left -= 1;
+                }
+                let mut record = |code: &mut Code, pointer: Pointer, offset: i32| {
+                    let cursor = *cursor.get_or_insert_with(|| code.load(word(CURSOR), 8).into());
+                    let address = code.address(pointer, offset);
+                    code.store(Place::Memory(Pointer::Value(cursor), -8 * left), 8, address);
+                    left -= 1;
+                };
+                (0..accesses).for_each(|access| record(code, Pointer::Access(access as u8), 0));
+                if has_stack {
+                    let popped = if let StackChange::By(bytes @ 1..) = instruction.stack { bytes } else { 0 };
+                    record(code, Pointer::Register(MACHINE.stack_pointer), popped);
+                }
+                code.execute();
+            }
+        }
+    }
+
+    pub fn new(thread: &Thread) -> Self {
+        let mut trace = Self { table: thread.table(), read: 0 };
+        trace.table[LIMIT].store(trace.address_of(RECORDS + CAPACITY), Relaxed);
+        trace.rewind();
+        trace
+    }
+
+    /// The rest of the table, which is the tool's. It has a word for each segment.
+    pub fn spare(&self) -> &'static [AtomicU64] {
+        self.table.get(END..).unwrap_or_default()
+    }
+
+    fn address_of(&self, index: usize) -> u64 {
+        self.table.as_ptr() as u64 + 8 * index as u64
+    }
+
+    fn written(&self) -> usize {
+        self.table.get(CURSOR).map_or(0, |cursor| (cursor.load(Relaxed) - self.address_of(0)) as usize / 8)
+    }
+
+    /// Only for the thread itself, or while it is stopped.
+    pub fn unread(&self) -> &'static [AtomicU64] {
+        &self.table[self.read..self.written()]
+    }
+
+    pub fn consume(&mut self, words: usize) {
+        self.read += words;
+    }
+
+    /// Empties the trace, and gives the new cursor.
+    pub fn rewind(&mut self) -> u64 {
+        if let Some(cursor) = self.table.get(CURSOR) {
+            self.read = RECORDS;
+            cursor.store(self.address_of(RECORDS), Relaxed);
+        }
+        self.address_of(RECORDS)
+    }
+
+    /// Corrects the last record by what [`Segments::stopped`] says.
+    pub fn cut_short(&mut self, segments: &Segments, (whole, beginning): (u32, Option<u32>), stack: bool) {
+        let size = |number: u32| words(&segments.all()[number as usize], stack);
+        let start = self.written().checked_sub(size(whole)).filter(|&start| start >= self.read);
+        // The block may have been translated before instrumentation was turned on.
+        let Some(start) = start.filter(|&start| self.table[start].load(Relaxed) == u64::from(whole)) else { return };
+        self.table[start].store(beginning.unwrap_or(0).into(), Relaxed);
+        self.table[CURSOR].store(self.address_of(start + beginning.map_or(0, size)), Relaxed);
+    }
+}
+
+fn words(segment: &Segment, stack: bool) -> usize {
+    1 + segment.traced_addresses() + usize::from(stack && segment.end >= End::IndirectJump)
+}
+
+/// Gives the cursor, which is then past the record.
+fn open_record(code: &mut Code, number: u32, words: i32, makes_room: bool) -> Value {
+    let start = code.load(word(CURSOR), 8);
+    if makes_room {
+        code.when(Test::CompareWith(Comparison::NotBelow, start.into(), word(LIMIT)), |code| {
+            let rewound = code.call(crate::FULL, [Value::ZERO; 3]);
+            code.assign(start, rewound);
+        });
+    }
+    code.store(Place::Memory(Pointer::Value(start.into()), 0), 8, u64::from(number));
+    let end = code.binary(BinaryOp::Add, start, 8 * words as u64);
+    code.store(word(CURSOR), 8, end);
+    end
+}
