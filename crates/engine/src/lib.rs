@@ -20,7 +20,7 @@ mod threads;
 mod tool;
 
 pub use launch::{Handover, Launch, LaunchError, MakeTool};
-pub use memory::arena::{Arena, reserve};
+pub use memory::arena::{Arena, reserve, reserve_words};
 pub use memory::maps::{Attributes, Mapping};
 pub use memory::program::{Fault, Memory, View};
 pub use memory::shadow::Shadow;

@@ -69,7 +69,7 @@ impl Process {
     pub fn is_return_address(&self, address: u64) -> bool {
         let before = address.wrapping_sub(8);
         self.mapping_at(before).is_some_and(|mapping| mapping.attributes.is_executable())
-            && self.memory().word(before).is_some_and(|code| vakt_x86::cpu::ends_with_call(code.to_le_bytes()))
+            && self.memory().word(before).is_some_and(|code| vakt_symbols::ends_with_call(&code.to_le_bytes()[1..]))
     }
 
     /// What the program has mapped, apart from the tool's heap.

@@ -52,6 +52,10 @@ pub struct Access {
     pub anchor: Anchor,
     /// The general registers that decide which bytes are touched, apart from the stack pointer.
     pub address_cells: Cells,
+    /// Those of them that are multiplied.
+    pub scaled_cells: Cells,
+    /// The constant part of the address.
+    pub displacement: i64,
 }
 
 /// A run of bytes that an access really touches.

@@ -279,6 +279,9 @@ options! {
             then |o| o.show_leak_kinds.set(LeakKind::Possible, o.show_possibly_lost);
         /// Report uses of undefined values (Memcheck).
         "undef-value-errors" undef_value_errors: bool = "yes";
+        /// Check the bounds and lifetimes of locals and globals, in code compiled with `-g -O0` (Memcheck). It is off
+        /// under the name `valgrind`, and always on with `--tool=sgcheck`.
+        "check-variables" check_variables: bool = "yes";
         /// Say where each undefined value came from (Memcheck).
         "track-origins" track_origins: bool = "no";
         /// Allow an aligned load that is only partly addressable; the other bytes are undefined.
@@ -315,6 +318,7 @@ impl Options {
         if personality == Personality::Valgrind {
             self.leak_check = LeakCheck::Summary;
             self.show_realloc_size_zero = true;
+            self.check_variables = false;
         }
     }
 
@@ -328,6 +332,7 @@ impl Options {
         if self.xml && self.leak_check == LeakCheck::Summary {
             self.leak_check = LeakCheck::Full;
         }
+        let is_contradicted = self.tool != Tool::Memcheck && self.check_variables != (self.tool == Tool::Sgcheck);
         if self.help || self.version {
             Ok(())
         } else if self.xml && self.xml_file.is_none() && self.xml_fd.is_none() && self.xml_socket.is_none() {
@@ -336,6 +341,10 @@ impl Options {
             Err("--exit-on-first-error=yes needs a status to exit with: add --error-exitcode=1")
         } else if self.pages_as_heap && self.stacks {
             Err("--pages-as-heap=yes counts the stacks' pages already: drop --stacks=yes")
+        } else if is_contradicted && was_given("check-variables") {
+            Err(
+                "--check-variables goes with --tool=memcheck: sgcheck always checks variables, and addrcheck never does",
+            )
         } else if self.track_origins && !self.undef_value_errors {
             Err("--track-origins=yes has nothing to track with --undef-value-errors=no: drop one of them")
         } else {

@@ -23,6 +23,7 @@ mod unwind;
 mod variable;
 
 pub use demangle::demangle;
+pub use dwarf::{ABOVE_FRAME_POINTER, DynamicArray, Local, PlainFunction};
 pub use elf::{Binding, Symbol};
 pub use heap::{Allocator, Block, BlockType};
 pub use module::Module;
@@ -32,7 +33,7 @@ pub use pointers::{Pointer, pointers};
 pub use position::{Position, Step};
 pub use symbolize::{Frame, code_addresses};
 pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
-pub use unwind::{CallFrame, Registers, Unwinder};
+pub use unwind::{CallFrame, Registers, Unwinder, ends_with_call};
 pub use variable::{Function, Part, Place, Variable};
 
 /// Why a file could not be registered as a module.

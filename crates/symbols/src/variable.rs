@@ -123,9 +123,12 @@ impl Module {
 
     /// Whether its variables are worth opening its DWARF for: those of the system's libraries explain nothing.
     pub fn has_own_variables(&self) -> bool {
-        let is_system =
-            ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().any(|folder| self.path().starts_with(folder));
-        if is_system && self.soname().is_some() { self.has_own_debug_info() } else { self.has_debug_info() }
+        if self.is_system_library() { self.has_own_debug_info() } else { self.has_debug_info() }
+    }
+
+    pub fn is_system_library(&self) -> bool {
+        let folders = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"];
+        self.soname().is_some() && folders.iter().any(|folder| self.path().starts_with(folder))
     }
 }
 

@@ -7,7 +7,7 @@ use vakt_options::{Options, Tool};
 pub fn choose(options: &Options) -> Option<(Needs, MakeTool)> {
     Some(match options.tool {
         Tool::None => (Needs::default(), |_| Ok(Box::new(NoTool))),
-        Tool::Memcheck | Tool::Addrcheck => (vakt_memcheck::NEEDS, vakt_memcheck::make),
+        Tool::Memcheck | Tool::Addrcheck | Tool::Sgcheck => (vakt_memcheck::NEEDS, vakt_memcheck::make),
         Tool::Massif => (vakt_massif::NEEDS, vakt_massif::make),
         Tool::Dhat => (vakt_dhat::NEEDS, vakt_dhat::make),
         Tool::Cachegrind => (vakt_cachegrind::NEEDS, vakt_cachegrind::make),

@@ -13,3 +13,8 @@ fn memcheck() {
 fn addrcheck() {
     check("addrcheck");
 }
+
+#[test]
+fn sgcheck() {
+    check("sgcheck");
+}

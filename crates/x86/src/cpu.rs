@@ -106,17 +106,3 @@ pub fn allow_unaligned_accesses() {
     // SAFETY: it changes one flag, which the kernel puts back when the handler returns.
     unsafe { asm!("pushfq", "btr qword ptr [rsp], 18", "popfq") };
 }
-
-/// Whether code that ends with these bytes may end with a call.
-pub fn ends_with_call(bytes: [u8; 8]) -> bool {
-    let is_indirect = |length: usize| {
-        let (modrm, has_index) = (bytes[9 - length], bytes[9 - length] & 7 == 4);
-        let expected = match modrm >> 6 {
-            0 if modrm & 7 == 5 => 6,
-            3 => 2,
-            mode => 2 + usize::from(has_index) + [0, 1, 4][usize::from(mode)],
-        };
-        bytes[8 - length] == 0xff && modrm >> 3 & 7 == 2 && length == expected
-    };
-    bytes[3] == 0xe8 || (2..=7).any(is_indirect)
-}

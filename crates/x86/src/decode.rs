@@ -305,7 +305,9 @@ fn add_accesses(decoded: &mut Decoded, summary: &mut Instruction, explicit: Opti
         let address_cells = Cells(registers.filter(|&number| number != RSP).fold(0, |set, number| set | 1 << number));
         let anchor = if matches!(shape, Shape::Plain | Shape::Masked) { operand.anchor() } else { Anchor::Unknown };
         decoded.operands[summary.accesses().len()] = operand;
-        summary.add_access(Access { kind, shape, size, anchor, address_cells });
+        let scaled_cells = operand.index.filter(|_| operand.scale > 1).map_or(Cells::NONE, |it| Cells::one(it.into()));
+        let displacement = operand.displacement;
+        summary.add_access(Access { kind, shape, size, anchor, address_cells, scaled_cells, displacement });
     };
     let size = instruction.memory_size().size() as u16;
     let step = instruction.stack_pointer_increment();

@@ -108,6 +108,13 @@ impl AllocatorFunction {
         ROWS[usize::from(self.0)].3.len()
     }
 
+    /// Whether its result is a new block, or a null pointer.
+    #[inline]
+    pub fn gives_block(self) -> bool {
+        let Row(_, action, _, parameters) = ROWS[usize::from(self.0)];
+        matches!(action, Allocate | AllocatePages(_) | Reallocate) && parameters[0] != Destination
+    }
+
     /// At the function's entry.
     #[inline]
     pub fn call(self, thread: &Thread) -> Call {

@@ -3,6 +3,7 @@
 use crate::Memcheck;
 use crate::access::Touch;
 use crate::registers;
+use crate::worker::Worker;
 use std::ops::Range;
 use vakt_engine::{Effect, KernelAccess, MACHINE, Name, Thread};
 use vakt_report::finding::{Op, Use};
@@ -25,21 +26,6 @@ impl Memcheck {
         }
     }
 
-    pub fn check_kernel_memory(&self, thread: &mut Thread, Effect { access, range, name }: Effect) {
-        let op = if access == KernelAccess::MayWrite { Op::Write } else { Op::Read };
-        let touch = Touch::new(op, range.start, range.end - range.start);
-        if self.state.first_not_defined(self.range_of(touch)).is_none() {
-            return;
-        }
-        let live_from = thread.sp().wrapping_sub(MACHINE.red_zone.into());
-        with_parameter(name, |parameter| {
-            let touch = Touch { parameter: Some(parameter), ..touch };
-            if self.check_range(thread, touch, live_from) && access == KernelAccess::Read {
-                self.check_defined(thread, self.range_of(touch), Use::SyscallBuffer, Some(parameter));
-            }
-        });
-    }
-
     /// Reports the first undefined byte, and answers with its address.
     pub fn check_defined(
         &self,
@@ -53,5 +39,23 @@ impl Memcheck {
         let (block, origin) = (self.heap.blocks.block_at(address), self.origin_at(thread, address));
         self.report(thread, Problem::Undefined { used_as, size, address: Some(address), parameter }, block, origin);
         Some(address)
+    }
+}
+
+impl Worker {
+    pub fn check_kernel_memory(&self, thread: &mut Thread, Effect { access, range, name }: Effect) {
+        let (checker, op) = (self.checker, if access == KernelAccess::MayWrite { Op::Write } else { Op::Read });
+        let touch = Touch::new(op, range.start, range.end - range.start);
+        if !self.has_tagged_arguments(thread) && checker.state.first_not_defined(checker.range_of(touch)).is_none() {
+            return;
+        }
+        let live_from = thread.sp().wrapping_sub(MACHINE.red_zone.into());
+        with_parameter(name, |parameter| {
+            let touch = Touch { parameter: Some(parameter), ..touch };
+            let is_allowed = self.check_lent(thread, None, touch) && checker.check_range(thread, touch, live_from);
+            if is_allowed && access == KernelAccess::Read {
+                checker.check_defined(thread, checker.range_of(touch), Use::SyscallBuffer, Some(parameter));
+            }
+        });
     }
 }

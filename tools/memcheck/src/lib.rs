@@ -18,6 +18,7 @@ mod requests;
 mod stack;
 mod state;
 mod strings;
+mod variables;
 mod worker;
 
 use hooks::Functions;
@@ -25,6 +26,7 @@ use state::{FORBIDDEN, State};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use vakt_bounds::Bounds;
 use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread};
 use vakt_intercept::ProgramHeap;
 use vakt_ir::{Block, Code, Version};
@@ -40,6 +42,7 @@ pub struct Memcheck {
     state: State,
     heap: ProgramHeap,
     functions: Functions,
+    bounds: Option<Bounds>,
     /// The program has called `exit`, so its C library expects to be wound up.
     is_exiting: AtomicBool,
 }
@@ -50,7 +53,12 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     if options.track_origins && !tracks_values {
         return Err("--track-origins=yes has nothing to track with --tool=addrcheck".into());
     }
+    let checks_variables = match options.tool {
+        vakt_options::Tool::Memcheck => options.check_variables,
+        tool => tool == vakt_options::Tool::Sgcheck,
+    };
     Ok(Box::new(Memcheck {
+        bounds: checks_variables.then(|| Bounds::new(process)),
         process,
         tracks_values,
         tracks_origins: options.track_origins,
@@ -81,6 +89,7 @@ impl Tool for Memcheck {
     fn module_loaded(&self, module: &Arc<Module>) {
         let is_c_library = self.heap.functions.module_loaded(module);
         self.functions.module_loaded(self.process, module, is_c_library);
+        self.bounds.iter().for_each(|bounds| bounds.module_loaded(module));
     }
 
     fn module_unloaded(&self, module: &Arc<Module>) {
@@ -104,6 +113,7 @@ impl Tool for Memcheck {
 
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {
         let _locks = (self.heap.lock_for_fork(), self.state.lock_for_fork());
+        let _bounds = self.bounds.as_ref().map(Bounds::lock_for_fork);
         fork();
     }
 

@@ -9,9 +9,11 @@ use crate::strings::{StringFunction, Waiting};
 use crate::{Memcheck, leaks};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
+use vakt_bounds::ThreadTags;
 use vakt_engine::{BadAccess, Effect, MACHINE, Name, Thread, ToolThread};
 use vakt_intercept::{Allocator, AllocatorFunction, Outcome};
 use vakt_ir::{Cells, HelperId, Piece, Version};
+use vakt_options::Tool;
 use vakt_report::finding::Use;
 
 pub mod helper {
@@ -30,6 +32,7 @@ pub mod helper {
     pub const STRING: HelperId = HelperId(10);
     pub const RESOLVER: HelperId = HelperId(11);
     pub const EXIT: HelperId = HelperId(12);
+    pub const CHECK_TAG: HelperId = HelperId(13);
 }
 
 /// A handler that jumps away never returns, so the oldest of more than this many are dropped.
@@ -47,6 +50,7 @@ pub struct Worker {
     pub checker: &'static Memcheck,
     pub allocator: Allocator,
     pub stack: Stack,
+    pub tags: Option<ThreadTags>,
     pub pieces: Vec<Piece>,
     pub waiting: Option<Waiting>,
     interrupted: Vec<Interrupted>,
@@ -58,6 +62,7 @@ impl Worker {
             checker,
             allocator: Allocator::new(&checker.heap, thread.process.session.stack_depth()),
             stack: Stack::new(checker, thread),
+            tags: checker.bounds.as_ref().map(|bounds| ThreadTags::new(bounds, thread)),
             pieces: Vec::new(),
             waiting: None,
             interrupted: Vec::new(),
@@ -89,6 +94,9 @@ impl Worker {
             (0..function.argument_count()).for_each(|index| self.check_argument(thread, index, 4));
         }
         let outcome = self.allocator.perform(thread, function, &mut self.checker);
+        if let Some(tags) = self.tags.as_ref().filter(|_| function.gives_block()) {
+            tags.returning_block(thread);
+        }
         Self::leave_stand_in(thread, outcome)
     }
 }
@@ -110,6 +118,7 @@ impl ToolThread for Worker {
             helper::STORE => return self.store(thread, first, Part::unpack(second), third),
             helper::DECIDE => self.decide(thread, if first == 0 { Use::Branch } else { Use::Address }),
             helper::UNDEFINED_ADDRESS => self.undefined_address(thread, Cells(first)),
+            helper::CHECK_TAG => self.check_tag(thread, first, second, third),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),
             helper::RELEASE if second.wrapping_sub(first) <= thread.process.options.max_stackframe => {
@@ -132,7 +141,7 @@ impl ToolThread for Worker {
     }
 
     fn kernel_will_touch(&mut self, thread: &mut Thread, effect: Effect) {
-        self.checker.check_kernel_memory(thread, effect);
+        self.check_kernel_memory(thread, effect);
     }
 
     fn kernel_wrote(&mut self, _: &mut Thread, range: Range<u64>) {
@@ -156,6 +165,7 @@ impl ToolThread for Worker {
     }
 
     fn signal_returned(&mut self, thread: &mut Thread, frame: u64) {
+        vakt_bounds::clear_registers(thread);
         registers::define(thread, !Cells::NONE);
         let Some(at) = self.interrupted.iter().rposition(|other| other.frame.start == frame) else { return };
         let Interrupted { frame, registers, red_zone_top } = self.interrupted.remove(at);
@@ -184,6 +194,9 @@ impl ToolThread for Worker {
     }
 
     fn finish(&mut self, thread: &mut Thread) {
+        if let Some(bounds) = self.checker.bounds.as_ref().filter(|_| thread.process.options.tool == Tool::Sgcheck) {
+            bounds.coverage().iter().for_each(|line| thread.process.session.note(line));
+        }
         leaks::finish(self, thread);
     }
 }

@@ -30,6 +30,12 @@ pub fn reserve(length: usize) -> Option<NonNull<u8>> {
     NonNull::new(start as *mut u8)
 }
 
+/// The same, as words.
+pub fn reserve_words(count: usize) -> Option<&'static [AtomicU64]> {
+    // SAFETY: the pages are aligned, zeroed, and nobody else's for good.
+    reserve(count * 8).map(|start| unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), count) })
+}
+
 pub(crate) struct Pages;
 
 // SAFETY: `reserve` hands out each zeroed page once, and nothing is ever said to have been released.

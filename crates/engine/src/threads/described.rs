@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use vakt_ir::flow::Flow;
 use vakt_ir::{Instruction, Piece, RegisterFile};
-use vakt_x86::decode::{Decoded, Decoder};
+use vakt_x86::decode::{Decoded, Decoder, reader};
 
 /// Past this many, a thread starts afresh.
 const MOST_KEPT: usize = 1 << 14;
@@ -52,5 +52,19 @@ impl Descriptions {
         let mut flow = Flow::default();
         vakt_x86::flow::describe(&decoded, &instruction, &mut flow);
         Some(self.by_address.entry(pc).or_insert(Rc::new(Described { instruction, flow, decoded })).clone())
+    }
+}
+
+impl Process {
+    /// Visits the instructions of a function, up to the first that cannot be read.
+    pub fn describe_code(&self, range: std::ops::Range<u64>, visit: &mut dyn FnMut(&Instruction, &Flow)) {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        let Ok(()) = self.memory().read(range.start, &mut bytes) else { return };
+        let (mut decoder, mut reader, mut flow) = (Decoder::default(), reader(&bytes, range.start), Flow::default());
+        while let Ok((decoded, instruction)) = decoder.next(&mut reader, &bytes) {
+            flow.clear();
+            vakt_x86::flow::describe(&decoded, &instruction, &mut flow);
+            visit(&instruction, &flow);
+        }
     }
 }

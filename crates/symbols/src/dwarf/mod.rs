@@ -5,8 +5,11 @@ mod entry;
 mod lines;
 mod names;
 mod outline;
+mod plain;
 mod types;
 mod variables;
+
+pub use plain::{ABOVE_FRAME_POINTER, DynamicArray, Local, PlainFunction};
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};

@@ -1,5 +1,6 @@
 //! Finds variables, and where they are in a frame.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{DwAt, Expression, Location, Piece};
@@ -66,6 +67,36 @@ impl<'a> DebugInfo<'a> {
         functions.retain(|function| function.is_active || !function.variables.is_empty());
         functions.sort_by_key(|function| !function.is_active);
         Some(functions)
+    }
+
+    /// All of a function's variables, each with the code of its block, or none if that is the whole function.
+    pub(super) fn variables_with_scopes(
+        &self,
+        module: &Arc<Module>,
+        root: &Entry<'_, 'a>,
+        frame: &CallFrame,
+    ) -> Vec<(Variable, Vec<Range<u64>>)> {
+        let mut locator = Locator { module, frame, read: &mut |_| None, frame_base: None };
+        locator.frame_base = locator.value(root, gimli::DW_AT_frame_base);
+        let mut found = Vec::new();
+        let mut pending: Vec<_> = root.children().map(|entry| (entry, Vec::new())).collect();
+        while let Some((entry, scope)) = pending.pop() {
+            match entry.tag() {
+                gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => {
+                    found.extend(self.variable(&entry, None, true, &mut locator).map(|variable| (variable, scope)));
+                }
+                gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => {
+                    let mut ranges = entry.unit.die_ranges(&entry.raw).ok();
+                    let ranges = std::iter::from_fn(|| ranges.as_mut()?.next().ok()?);
+                    let placed = |offset: u64| offset.wrapping_add(module.bias());
+                    let own: Vec<_> = ranges.map(|range| placed(range.begin)..placed(range.end)).collect();
+                    let scope = if own.is_empty() { scope } else { own };
+                    pending.extend(entry.children().map(|child| (child, scope.clone())));
+                }
+                _ => {}
+            }
+        }
+        found
     }
 
     fn function(&self, entry: &Entry<'_, 'a>, is_active: bool) -> Function {

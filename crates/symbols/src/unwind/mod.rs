@@ -11,7 +11,7 @@ mod x86_64;
 pub(crate) use cfi::FrameIndexes;
 pub use fast::Unwinder;
 pub use full::CallFrame;
-pub use x86_64::Registers;
+pub use x86_64::{Registers, ends_with_call, sets_frame_pointer};
 
 /// No code lies in the first page, so a smaller return address ends the stack.
 const LOWEST_CODE: u64 = 4096;

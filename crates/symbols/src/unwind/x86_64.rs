@@ -74,7 +74,7 @@ pub(super) fn is_signal_return(code: &[u8]) -> bool {
 pub(super) const LONGEST_CALL: usize = 7;
 
 /// Whether `code` could end with a call instruction.
-pub(super) fn ends_with_call(code: &[u8]) -> bool {
+pub fn ends_with_call(code: &[u8]) -> bool {
     (0..code.len()).any(|start| match code[start..] {
         [0xe8, _, _, _, _] => true,
         [0xff, modrm, ref rest @ ..] if modrm >> 3 & 7 == 2 => {
@@ -89,4 +89,10 @@ pub(super) fn ends_with_call(code: &[u8]) -> bool {
         }
         _ => false,
     })
+}
+
+/// Whether a function with this code begins by saving the frame pointer and setting its own.
+pub fn sets_frame_pointer(code: &[u8]) -> bool {
+    const BRANCH_TARGET: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+    code.strip_prefix(BRANCH_TARGET).unwrap_or(code).starts_with(&[0x55, 0x48, 0x89, 0xe5])
 }

@@ -4,6 +4,7 @@ use super::{CLEAN, FULL, GUARDED, IN_LEAF, NO_ARGUMENTS, any_undefined, frames};
 use crate::Memcheck;
 use crate::state::{DEFINED, UNDEFINED};
 use crate::worker::helper;
+use vakt_bounds::Tracker;
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{MACHINE, Mapping};
 use vakt_ir::{
@@ -70,8 +71,17 @@ impl Known {
 /// `first` is called on entry.
 pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, first: Option<HelperId>) {
     let version = block.version;
-    let mut fast =
-        Fast { checker, block, version, known: Known::default(), pushed_until: 0, popped_until: 0, released: 0 };
+    let tracker = super::tracker(checker, block);
+    let mut fast = Fast {
+        checker,
+        block,
+        tracker,
+        version,
+        known: Known::default(),
+        pushed_until: 0,
+        popped_until: 0,
+        released: 0,
+    };
     let mut guarded = if version == GUARDED { Cells::NONE } else { MACHINE.scalar };
     let mut starts_run = true;
     code.push(Op::Successor(version));
@@ -111,6 +121,7 @@ struct Fast<'a> {
     checker: &'a Memcheck,
     block: &'a Block<'a>,
     version: Version,
+    tracker: Option<Tracker<'a>>,
     known: Known,
     /// The pushes and the pops before these indexes were dealt with along with the first of their run.
     pushed_until: usize,
@@ -176,6 +187,7 @@ impl Fast<'_> {
         if self.version == IN_LEAF && matches!(instruction.control, Control::Return | Control::Call(_)) {
             code.push(Op::Successor(CLEAN));
         }
+        self.tracker.iter_mut().for_each(|tracker| tracker.instruction(code, index));
         self.execute(code, index);
         self.known.forget_after(instruction);
     }

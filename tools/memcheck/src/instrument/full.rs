@@ -19,9 +19,10 @@ use vakt_report::finding::Use;
 const NEARBY: u64 = 2048;
 
 pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
-    let mut flow = Flow::default();
+    let (mut flow, mut tracker) = (Flow::default(), super::tracker(checker, block));
     for (index, instruction) in block.instructions.iter().enumerate() {
         code.begin(index);
+        tracker.iter_mut().for_each(|tracker| tracker.instruction(code, index));
         let accesses = instruction.accesses();
         let address_cells = accesses.iter().fold(Cells::NONE, |cells, access| cells | access.address_cells);
         for test in any_undefined(address_cells).filter(|_| checker.tracks_values) {

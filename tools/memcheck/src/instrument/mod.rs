@@ -74,6 +74,10 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
     }
 }
 
+fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<vakt_bounds::Tracker<'a>> {
+    checker.bounds.as_ref()?.tracker(block, helper::CHECK_TAG)
+}
+
 /// How an instruction uses a value that decides something.
 pub fn use_in(instruction: &Instruction) -> Use {
     if matches!(instruction.control, Control::Branch(_)) { Use::Branch } else { Use::Address }

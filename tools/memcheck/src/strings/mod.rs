@@ -71,6 +71,7 @@ impl Worker {
     pub fn call_string_function(&mut self, thread: &mut Thread, function: StringFunction) -> Outcome {
         if let Some(row) = ROWS.get(usize::from(function.0))
             && (registers::undefined_cells(thread) & MACHINE.general & !MACHINE.preserved).is_empty()
+            && !self.has_tagged_arguments(thread)
         {
             let (sp, arguments) = (thread.sp(), [thread.argument(0), thread.argument(1), thread.argument(2)]);
             let below_sp = sp.saturating_sub(thread.slot(registers::STACK_LOW));
@@ -202,6 +203,8 @@ impl Worker {
             // A handler may mend a fault and have the call made again, which half a move would spoil.
             thread.memory().attempt(|view| view.probe_write(to..to.saturating_add(size)))?;
         }
+        _ = self.check_lent(thread, Some(1), Touch::new(Op::Read, from, size))
+            && self.check_lent(thread, Some(0), Touch::new(Op::Write, to, size));
         self.checker.copy(thread, to, from, size, thread.sp());
         thread.memory().attempt(|view| view.copy(to, from, size))
     }
@@ -209,6 +212,7 @@ impl Worker {
     #[inline(always)]
     fn fill(&self, thread: &mut Thread, to: u64, value: u64, size: u64, width: u64) -> Result<(), Fault> {
         let register = MACHINE.arguments[1];
+        self.check_lent(thread, Some(0), Touch::new(Op::Write, to, size));
         match &thread.slot(register).to_le_bytes()[..width as usize] {
             [0] => self.checker.store_defined(thread, to, size, thread.sp()),
             bits => {
@@ -227,7 +231,10 @@ impl Worker {
         let Answer { result, examined, target, copied, cleared } =
             thread.memory().attempt(|view| request.answer(view))?;
         for bytes in examined {
-            if self.checker.state.first_not_defined(bytes.start..bytes.start + bytes.size).is_some() {
+            let argument = usize::from(bytes.start == request.second && bytes.start != request.first);
+            if self.check_lent(thread, Some(argument), Touch::new(Op::Read, bytes.start, bytes.size))
+                && self.checker.state.first_not_defined(bytes.start..bytes.start + bytes.size).is_some()
+            {
                 self.check_examined(thread, bytes);
             }
         }
@@ -236,6 +243,7 @@ impl Worker {
             if source != target && source < target.saturating_add(size) && target < source + examined[0].size {
                 self.report_overlap(thread, name, [request.first, source, size]);
             }
+            self.check_lent(thread, Some(0), Touch::new(Op::Write, target, size));
             self.checker.store_defined(thread, target, size, thread.sp());
             thread.memory().attempt(|view| {
                 view.copy(target, source, copied);

@@ -1,0 +1,108 @@
+//! The frames of functions that were compiled without optimisation, where each variable keeps one place.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::DebugInfo;
+use super::entry::Entry;
+use crate::{CallFrame, Module, Place, Registers, Type};
+
+/// The made-up frame pointer against which locations are worked out.
+const FRAME: u64 = 1 << 40;
+const LARGEST_FRAME: u64 = 1 << 31;
+/// The saved frame pointer and the return address.
+pub const ABOVE_FRAME_POINTER: u64 = 16;
+
+#[derive(Clone, Debug)]
+pub struct Local {
+    pub name: String,
+    pub ty: Arc<Type>,
+    /// From the frame pointer.
+    pub offset: i64,
+    pub size: u64,
+    pub line: Option<u32>,
+    /// The code of its block; empty if that is the whole function.
+    pub scope: Vec<Range<u64>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PlainFunction {
+    pub locals: Vec<Local>,
+    /// Some variable's place or size is known only at run time.
+    pub has_dynamic_locals: bool,
+    /// The compiler adds constants of the source's to a local's offset, so an offset may lie outside its variable.
+    pub folds_offsets: bool,
+}
+
+/// A variable-length array, whose address and length are kept in the frame.
+#[derive(Clone, Debug)]
+pub struct DynamicArray {
+    pub name: String,
+    /// The offset of the word that holds the number of elements, less `count_bias`.
+    pub count_offset: i64,
+    pub count_bias: u64,
+    pub element_size: u64,
+}
+
+fn made_up_frame(address: u64) -> CallFrame {
+    let registers = Registers::from_sp_fp(0, FRAME);
+    CallFrame { cfa: Some(FRAME + ABOVE_FRAME_POINTER), registers, ..CallFrame::at(address) }
+}
+
+/// GCC records its options. Clang marks the functions that it has optimised as having all their calls described.
+fn is_unoptimised(function: &Entry, producer: &str) -> bool {
+    if producer.starts_with("GNU C") {
+        let level = producer.split(' ').rfind(|word| word.starts_with("-O"));
+        return producer.contains(" -") && level.is_none_or(|level| level == "-O0");
+    }
+    let marks = [gimli::DW_AT_call_all_calls, gimli::DW_AT_GNU_all_call_sites];
+    producer.contains("clang version") && !marks.into_iter().any(|mark| function.flag(mark))
+}
+
+impl DebugInfo<'_> {
+    fn plain_function(&self, module: &Arc<Module>, address: u64) -> Option<PlainFunction> {
+        let root = self.function_at(module.offset_of(address))?;
+        let producer = root.root()?.text(gimli::DW_AT_producer)?;
+        is_unoptimised(&root, &producer).then_some(())?;
+        let mut function = PlainFunction { folds_offsets: !producer.starts_with("GNU"), ..PlainFunction::default() };
+        let frame = made_up_frame(address);
+        for (variable, scope) in self.variables_with_scopes(module, &root, &frame) {
+            match (&variable.place, variable.ty.size) {
+                _ if variable.is_static => {}
+                (&Place::Memory(start), Some(size)) if start.abs_diff(FRAME) < LARGEST_FRAME => {
+                    let (offset, line) = (start.wrapping_sub(FRAME) as i64, variable.declared.line);
+                    function.locals.push(Local { name: variable.name, ty: variable.ty, offset, size, line, scope });
+                }
+                _ => function.has_dynamic_locals |= variable.ty.element().is_some(),
+            }
+        }
+        Some(function)
+    }
+}
+
+impl Module {
+    /// The function that starts at `address`, if it is C or C++ that was not optimised and has a frame pointer.
+    pub fn plain_function(self: &Arc<Self>, address: u64) -> Option<PlainFunction> {
+        crate::unwind::sets_frame_pointer(self.file_bytes_at(address)?).then_some(())?;
+        self.with_debug_info(|info| info.plain_function(self, address))
+    }
+
+    /// The one-dimensional array whose address the code at `address` finds at this offset from its frame pointer.
+    pub fn dynamic_array(self: &Arc<Self>, address: u64, offset: i64) -> Option<DynamicArray> {
+        // Each word of a made-up frame holds a number that tells which word it is.
+        const SCALE: u64 = 1 << 20;
+        let code_of = |word: u64| FRAME.checked_sub(word).filter(|&depth| depth < SCALE).map(|depth| depth * SCALE);
+        let place = Place::Memory(code_of(FRAME.wrapping_add_signed(offset))?);
+        let mut variables = self.functions_in(&made_up_frame(address), code_of).into_iter().flat_map(|it| it.variables);
+        let array = variables.find(|variable| variable.place == place && variable.in_scope)?;
+        let element_size = array.ty.element()?.size.filter(|size| (1..SCALE).contains(size))?;
+        let count = array.ty.size? / element_size;
+        let (count_offset, count_bias) = (-((count / SCALE) as i64), count % SCALE);
+        (count_offset != 0 && count_bias <= 1).then_some(DynamicArray {
+            name: array.name,
+            count_offset,
+            count_bias,
+            element_size,
+        })
+    }
+}
