@@ -40,6 +40,11 @@ pub fn header<'a>(source: &'a str, key: &str) -> Option<&'a str> {
     source.lines().find_map(|line| line.strip_prefix("// ")?.strip_prefix(key)?.strip_prefix(": "))
 }
 
+/// Says that a test was left out, past the harness's capture of output.
+pub fn say_skipped(reason: &str) {
+    _ = std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {reason}\n").as_bytes());
+}
+
 /// Judges the items on all processors, and fails with every complaint.
 pub fn judge_all<T: Sync>(items: &[T], complaint: impl Fn(&T) -> Option<String> + Sync) {
     assert!(!items.is_empty(), "there is nothing to judge");
