@@ -23,7 +23,7 @@ pub fn text(size: usize) -> String {
     let mut text = String::new();
     for count in 1..=size / 7 {
         let rank = 5.0 * 4000_f64.powf(random.below(1 << 20) as f64 / f64::from(1 << 20)) - 5.0;
-        text.extend([&words[rank as usize], if count % 12 == 0 { "\n" } else { " " }]);
+        text.extend([words[rank as usize].as_str(), if count % 12 == 0 { "\n" } else { " " }]);
     }
     text
 }

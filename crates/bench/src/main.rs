@@ -40,7 +40,11 @@ fn arguments() -> ArgMatches {
         .about("Times Vakt and its peer side by side; `compiled` sets vakt-cc against AddressSanitizer")
         .arg(option("tool", "The tools to time").value_delimiter(',').value_parser(tools).default_value("memcheck"))
         .arg(option("only", "These workloads alone, or `startup`").value_delimiter(','))
-        .arg(option("runs", "Runs of each; the fastest counts").value_parser(value_parser!(u32).range(1..)).default_value("3"))
+        .arg(
+            option("runs", "Runs of each; the fastest counts")
+                .value_parser(value_parser!(u32).range(1..))
+                .default_value("3"),
+        )
         .arg(option("scale", "Multiplies the inputs' size").value_parser(value_parser!(f64)).default_value("1"))
         .arg(option("chart", "Draws the first table into this SVG file"))
         .arg(option("vakt", "The program to time").required(true))
@@ -54,7 +58,8 @@ fn measure(workshop: &Workshop, name: &str, jobs: &[Job; 3], runs: u32) -> Resul
     for (at, job) in (0..runs).flat_map(|_| jobs.iter().enumerate()) {
         let Measurement { status, output, errors, cpu_seconds, peak_kib } = workshop.run(job)?;
         // The compiler reads memory that it never set, on purpose.
-        if status != 0 && (name, status) != ("cc1", FOUND) || *expected.get_or_insert_with(|| output.clone()) != output {
+        if status != 0 && (name, status) != ("cc1", FOUND) || *expected.get_or_insert_with(|| output.clone()) != output
+        {
             return Err(format!("{} gave status {status} or other output\n{errors}", job.words.join(" ")).into());
         }
         (time[at], memory[at]) = (time[at].min(cpu_seconds), memory[at].max(peak_kib));
@@ -88,7 +93,8 @@ fn compare(arguments: &ArgMatches, workshop: &Workshop, name: &str) -> Result<Ta
     let is_wanted = |&(name, size): &(&str, usize)| {
         only.contains(&name) || if size == 0 { only.contains(&"startup") } else { only.is_empty() }
     };
-    let mut table = Table { title: tool.into(), peer: if tool == "compiled" { "ASan" } else { "Valgrind" }, rows: Vec::new() };
+    let mut table =
+        Table { title: tool.into(), peer: if tool == "compiled" { "ASan" } else { "Valgrind" }, rows: Vec::new() };
     let runners = [(path("valgrind"), theirs.unwrap_or(ours)), (path("vakt"), ours)];
     let [peer, vakt] = runners.map(|(program, options)| runner(workshop, program, tool, options, mistakes));
     let (peer, vakt) = (peer?, vakt?);

@@ -26,10 +26,15 @@ impl Table {
 
     pub fn markdown(&self) -> String {
         let Self { title, peer, .. } = self;
-        let mut text = format!("| {title} | {peer} | Vakt | speed-up | {peer}'s memory | Vakt's memory |\n|---|--:|--:|--:|--:|--:|\n");
+        let mut text = format!(
+            "| {title} | {peer} | Vakt | speed-up | {peer}'s memory | Vakt's memory |\n|---|--:|--:|--:|--:|--:|\n"
+        );
         for Row { name, time: [theirs, ours], memory: [their_memory, our_memory] } in &self.rows {
             let speedup = theirs / ours;
-            _ = writeln!(text, "| {name} | {theirs:.1} | {ours:.1} | {speedup:.1} | {their_memory:.1} | {our_memory:.1} |");
+            _ = writeln!(
+                text,
+                "| {name} | {theirs:.1} | {ours:.1} | {speedup:.1} | {their_memory:.1} | {our_memory:.1} |"
+            );
         }
         text
     }

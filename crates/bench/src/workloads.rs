@@ -89,7 +89,8 @@ impl Workshop {
             "jq" => fed(&["jq", "-c", GROUPING], inputs::records(size)),
             "python" => Ok(Job::new(&["python3", "-S", &source("interpret.py"), &count])),
             "sqlite" => {
-                let words = ["sqlite3", "-bail", "-cmd", &format!("CREATE TABLE size AS SELECT {size} AS n"), ":memory:"];
+                let words =
+                    ["sqlite3", "-bail", "-cmd", &format!("CREATE TABLE size AS SELECT {size} AS n"), ":memory:"];
                 Ok(Job { input: source("orders.sql").into(), ..Job::new(&words) })
             }
             "cc1" => {
@@ -116,6 +117,12 @@ impl Workshop {
             return Err("the run could not be measured".into());
         };
         let errors = String::from_utf8_lossy(&output.stderr).into_owned();
-        Ok(Measurement { status: status.parse()?, output: output.stdout, errors, cpu_seconds: cpu.parse()?, peak_kib: peak.parse()? })
+        Ok(Measurement {
+            status: status.parse()?,
+            output: output.stdout,
+            errors,
+            cpu_seconds: cpu.parse()?,
+            peak_kib: peak.parse()?,
+        })
     }
 }

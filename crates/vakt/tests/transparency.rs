@@ -47,7 +47,8 @@ fn small_programs() {
             return None;
         }
         // The shadow lies where this one maps its memory.
-        let tools = if source.ends_with("memory-fixed-high.c") { &["none"][..] } else { &["none", "memcheck", "addrcheck"] };
+        let tools =
+            if source.ends_with("memory-fixed-high.c") { &["none"][..] } else { &["none", "memcheck", "addrcheck"] };
         tools.iter().find_map(|tool| {
             let options = [&format!("--tool={tool}"), "--trace-children=yes", "-q", &bench.json_option()];
             let checked = bench.run(bench.command(&bench.vakt).args(options).arg(&program).args(arguments));
@@ -61,7 +62,8 @@ fn programs_written_elsewhere() {
     judge_all(&files_in("tests/real"), |script| {
         let run = |is_checked: bool| {
             let bench = bench!();
-            let checker = format!("{} -q --trace-children=yes --leak-check=no {}", bench.vakt.display(), bench.json_option());
+            let checker =
+                format!("{} -q --trace-children=yes --leak-check=no {}", bench.vakt.display(), bench.json_option());
             let mut command = bench.command("bash");
             command.env("RUN", if is_checked { &checker } else { "" }).env("HOME", bench.path(""));
             bench.run(command.args(["-e", "-o", "pipefail"]).arg(script))

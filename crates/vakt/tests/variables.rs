@@ -24,7 +24,8 @@ fn program(seed: u64, is_wrong: bool) -> String {
         (state >> 33) as usize % limit
     };
     let (ty, array, access) = (TYPES[below(5)], ARRAYS[below(5)], ACCESSES[below(8)]);
-    let (length, is_high) = (2 + below(30) as i64, below(3) != 0 || array.contains("global") || array.contains("static"));
+    let (length, is_high) =
+        (2 + below(30) as i64, below(3) != 0 || array.contains("global") || array.contains("static"));
     let off = i64::from(is_wrong) * (1 + below(2) as i64);
     let index = if is_high { length - 1 + off } else { -off };
     format!(

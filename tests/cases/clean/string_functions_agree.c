@@ -13,8 +13,8 @@
 
 static unsigned long total;
 #define NOTE(value) (total = total * 31 + (value))
-#define SIGN(value) NOTE(((value) > 0) - ((value) < 0))
-#define PLACE(found, start) NOTE((found) ? (char *)(found) - (char *)(start) : -1)
+static void SIGN(int value) { NOTE((value > 0) - (value < 0)); }
+static void PLACE(const void *found, const void *start) { NOTE(found ? (char *)found - (char *)start : -1); }
 
 int main(void) {
     setlocale(LC_ALL, "C.UTF-8");

@@ -1,6 +1,7 @@
 //! The functions of the C and C++ libraries that Memcheck needs to know, apart from the allocator's.
 
 use crate::strings::{self, RESUME_WITH_CASES, StringFunction};
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::Process;
@@ -37,7 +38,8 @@ pub struct Functions {
     names: NameSet,
     pub hooks: Hooks<Hook>,
     landmarks: [AtomicU64; LANDMARKS.len()],
-    linker: OnceLock<std::ops::Range<u64>>,
+    linker: OnceLock<Range<u64>>,
+    go: OnceLock<Range<u64>>,
     /// From the thread pointer to the pointer to the locale's table of lower-case letters, or 0 if not known yet.
     pub case_table_offset: AtomicU64,
 }
@@ -47,12 +49,22 @@ impl Default for Functions {
         let hooks = Hooks::default();
         hooks.add(RESUME_WITH_CASES, Hook::String(StringFunction::RESUMED));
         let names = NameSet::new(LANDMARKS.into_iter().chain(strings::names()));
-        Self { names, hooks, landmarks: Default::default(), linker: OnceLock::new(), case_table_offset: 0.into() }
+        Self {
+            names,
+            hooks,
+            landmarks: Default::default(),
+            linker: OnceLock::new(),
+            go: OnceLock::new(),
+            case_table_offset: 0.into(),
+        }
     }
 }
 
 impl Functions {
     pub fn module_loaded(&self, process: &Process, module: &Module, is_c_library: bool) {
+        if module.soname().is_none() && !module.sections_named(&[".go.buildinfo"]).is_empty() {
+            self.go.get_or_init(|| module.range());
+        }
         let mut found: Vec<_> = module.functions_named(&self.names).collect();
         found.sort_by_key(|entry| entry.0);
         for (index, symbol) in found {
@@ -108,6 +120,15 @@ impl Functions {
 
     /// The dynamic linker has string functions with no symbols, whose vector loads go past a string's end by design.
     pub fn reads_past_strings(&self, instruction: &Instruction) -> bool {
-        instruction.vector && self.linker.get().is_some_and(|linker| linker.contains(&instruction.pc))
+        instruction.vector && self.is_in_linker(instruction.pc)
+    }
+
+    pub fn is_in_linker(&self, pc: u64) -> bool {
+        self.linker.get().is_some_and(|linker| linker.contains(&pc))
+    }
+
+    /// Go sets every variable, and its collector may look at the whole of a frame; so its frames are left defined.
+    pub fn is_go(&self, pc: u64) -> bool {
+        self.go.get().is_some_and(|go| go.contains(&pc))
     }
 }

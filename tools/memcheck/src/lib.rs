@@ -25,7 +25,7 @@ use hooks::Functions;
 use state::{FORBIDDEN, State};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use vakt_bounds::Bounds;
 use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread};
 use vakt_intercept::ProgramHeap;
@@ -45,6 +45,8 @@ pub struct Memcheck {
     bounds: Option<Bounds>,
     /// The program has called `exit`, so its C library expects to be wound up.
     is_exiting: AtomicBool,
+    /// Of each helper, by the threads that have ended.
+    calls: [AtomicU64; worker::helper::NAMES.len()],
 }
 
 pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
@@ -66,6 +68,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         heap: ProgramHeap::new(process, options.freelist_vol, Some(FORBIDDEN))?,
         functions: Functions::default(),
         is_exiting: false.into(),
+        calls: Default::default(),
     }))
 }
 

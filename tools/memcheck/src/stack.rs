@@ -63,11 +63,12 @@ impl Stack {
     pub fn jumped(&self, thread: &mut Thread, Range { start: old, end: new }: Range<u64>) {
         let own = thread.stack();
         let is_own = own.contains(&old) && new <= own.end && thread.slot(STACK_LOW) != u64::MAX;
-        let is_within_function =
-            || new - old <= self.checker.process.options.max_stackframe && !self.has_call(old, new);
-        if is_own && new - old > SWITCHER_FRAME && self.is_unused_below(new) && self.has_call(old, new) {
+        // The dynamic linker saves the processor's state, whose unwritten parts may hold anything.
+        let leaves_function = || !self.checker.functions.is_in_linker(thread.pc()) && self.has_call(old, new);
+        let is_short = new - old <= SWITCHER_FRAME;
+        if is_own && !is_short && self.is_unused_below(new) && leaves_function() {
             Self::note_inner_stack(thread);
-        } else if is_own || new - old <= SWITCHER_FRAME && is_within_function() && self.is_undefined_below(old) {
+        } else if is_own || is_short && !leaves_function() && self.is_undefined_below(old) {
             self.checker.state.fill(old..new, UNDEFINED);
         }
     }

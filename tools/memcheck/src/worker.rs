@@ -33,6 +33,26 @@ pub mod helper {
     pub const RESOLVER: HelperId = HelperId(11);
     pub const EXIT: HelperId = HelperId(12);
     pub const CHECK_TAG: HelperId = HelperId(13);
+
+    /// For the statistics, by number.
+    pub const NAMES: [&str; 16] = [
+        "loads",
+        "escaped stores",
+        "checked stores",
+        "undefined branches",
+        "undefined addresses",
+        "rules in Rust",
+        "block instructions",
+        "large frames",
+        "jumps of the stack",
+        "allocator",
+        "string functions",
+        "resolvers",
+        "exit",
+        "tags",
+        "other",
+        "other",
+    ];
 }
 
 /// A handler that jumps away never returns, so the oldest of more than this many are dropped.
@@ -54,6 +74,7 @@ pub struct Worker {
     pub pieces: Vec<Piece>,
     pub waiting: Option<Waiting>,
     interrupted: Vec<Interrupted>,
+    calls: [u64; helper::NAMES.len()],
 }
 
 impl Worker {
@@ -66,7 +87,13 @@ impl Worker {
             pieces: Vec::new(),
             waiting: None,
             interrupted: Vec::new(),
+            calls: Default::default(),
         }
+    }
+
+    fn hand_in_counts(&mut self) {
+        let counts = self.checker.calls.iter().zip(std::mem::take(&mut self.calls));
+        counts.for_each(|(total, count)| _ = total.fetch_add(count, Relaxed));
     }
 
     /// Reports an argument whose low `size` bytes are not all defined.
@@ -103,6 +130,7 @@ impl Worker {
 
 impl ToolThread for Worker {
     fn call(&mut self, thread: &mut Thread, helper: HelperId, [first, second, third]: [u64; 3]) -> u64 {
+        self.calls[usize::from(helper.0) % helper::NAMES.len()] += 1;
         match helper {
             helper::ALLOCATOR => return self.call_allocator(thread, AllocatorFunction(first as u8)),
             helper::STRING => {
@@ -191,12 +219,21 @@ impl ToolThread for Worker {
 
     fn exit(&mut self, _: &mut Thread) {
         self.allocator.flush();
+        self.hand_in_counts();
     }
 
     fn finish(&mut self, thread: &mut Thread) {
         if let Some(bounds) = self.checker.bounds.as_ref().filter(|_| thread.process.options.tool == Tool::Sgcheck) {
             bounds.coverage().iter().for_each(|line| thread.process.session.note(line));
         }
+        let started = std::time::Instant::now();
         leaks::finish(self, thread);
+        if thread.process.options.stats {
+            self.hand_in_counts();
+            let counts = helper::NAMES.iter().zip(self.checker.calls.each_ref().map(|count| count.load(Relaxed)));
+            let counts: Vec<_> = counts.filter(|it| it.1 > 0).map(|(name, count)| format!("{name} {count}")).collect();
+            let (counts, time) = (counts.join(", "), started.elapsed().as_millis());
+            thread.process.session.print(&format!("stats: calls into Rust: {counts}\nstats: leak search: {time} ms"));
+        }
     }
 }

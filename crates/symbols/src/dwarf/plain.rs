@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::DebugInfo;
-use super::entry::Entry;
 use crate::{CallFrame, Module, Place, Registers, Type};
 
 /// The made-up frame pointer against which locations are worked out.
@@ -49,21 +48,23 @@ fn made_up_frame(address: u64) -> CallFrame {
     CallFrame { cfa: Some(FRAME + ABOVE_FRAME_POINTER), registers, ..CallFrame::at(address) }
 }
 
-/// GCC records its options. Clang marks the functions that it has optimised as having all their calls described.
-fn is_unoptimised(function: &Entry, producer: &str) -> bool {
-    if producer.starts_with("GNU C") {
-        let level = producer.split(' ').rfind(|word| word.starts_with("-O"));
-        return producer.contains(" -") && level.is_none_or(|level| level == "-O0");
-    }
-    let marks = [gimli::DW_AT_call_all_calls, gimli::DW_AT_GNU_all_call_sites];
-    producer.contains("clang version") && !marks.into_iter().any(|mark| function.flag(mark))
+/// GCC records its options there.
+fn may_be_unoptimised(producer: &str) -> bool {
+    let level = producer.split(' ').rfind(|word| word.starts_with("-O"));
+    let is_plain_gcc = producer.starts_with("GNU C") && producer.contains(" -") && level.is_none_or(|it| it == "-O0");
+    is_plain_gcc || producer.contains("clang version")
 }
 
 impl DebugInfo<'_> {
     fn plain_function(&self, module: &Arc<Module>, address: u64) -> Option<PlainFunction> {
+        // The unit comes first, because finding a function means reading all of them.
+        let unit = self.lines.find_dwarf_and_unit(module.offset_of(address)).skip_all_loads()?;
+        let producer = self.units().entry_in(&unit, unit.header.root_offset())?.text(gimli::DW_AT_producer)?;
+        may_be_unoptimised(&producer).then_some(())?;
         let root = self.function_at(module.offset_of(address))?;
-        let producer = root.root()?.text(gimli::DW_AT_producer)?;
-        is_unoptimised(&root, &producer).then_some(())?;
+        // Clang marks the functions that it has optimised as having all their calls described.
+        let marks = [gimli::DW_AT_call_all_calls, gimli::DW_AT_GNU_all_call_sites];
+        (producer.starts_with("GNU") || !marks.into_iter().any(|mark| root.flag(mark))).then_some(())?;
         let mut function = PlainFunction { folds_offsets: !producer.starts_with("GNU"), ..PlainFunction::default() };
         let frame = made_up_frame(address);
         for (variable, scope) in self.variables_with_scopes(module, &root, &frame) {

@@ -88,6 +88,9 @@ fn release_up_to(code: &mut Code, end: Value) {
 /// Runs the instruction, with what must come just before and after it.
 pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code) {
     let instruction = &block.instructions[index];
+    if checker.functions.is_go(instruction.pc) {
+        return code.execute();
+    }
     match instruction.stack {
         // Without values to track, only a pointer to a local can have changed the shadow.
         StackChange::By(_) if !checker.tracks_values && !instruction.accesses().is_empty() => {}
