@@ -68,6 +68,7 @@ const LIBRARY_MODULES: &[&str] = &[
     "libclang_rt",
     "clang_rt.",
     "vgpreload_",
+    "vakt-runtime",
     "libsystem_",
     "libdyld",
     "libstd-",

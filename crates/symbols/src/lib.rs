@@ -33,7 +33,7 @@ pub use pointers::{Pointer, pointers};
 pub use position::{Position, Step};
 pub use symbolize::{Frame, code_addresses};
 pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
-pub use unwind::{CallFrame, Registers, Unwinder, ends_with_call};
+pub use unwind::{Basis, CallFrame, Registers, Unwinder, ends_with_call};
 pub use variable::{Function, Part, Place, Variable};
 
 /// Why a file could not be registered as a module.

@@ -18,3 +18,8 @@ fn addrcheck() {
 fn sgcheck() {
     check("sgcheck");
 }
+
+#[test]
+fn compiled() {
+    check("compiled");
+}

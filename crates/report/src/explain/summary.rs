@@ -316,6 +316,15 @@ fn other(s: &Subject) -> String {
         Some("container-overflow") => {
             format!("{} {} a container's spare room, past its last element", s.actor(), touched(s))
         }
+        Some("initialization-order-fiasco") => {
+            format!("{} {} {} before the constructors of its file had run", s.actor(), touched(s), part(s))
+        }
+        Some("negative-size-param") => {
+            let size = s.access.size.map_or(String::new(), |size| format!(", {}", size as i64));
+            format!("{} gave {} a negative size{size}", s.who(), s.site.callee().as_deref().unwrap_or("a function"))
+        }
+        Some("invalid-pointer-pair") => format!("{} compared or subtracted pointers to different objects", s.who()),
+        Some("odr-violation") if s.finding.message.is_some() => format!("a global is defined twice{}", message(s)),
         Some("use-after-poison") => {
             format!("{} {} memory that the program had marked as off limits", s.actor(), touched(s))
         }

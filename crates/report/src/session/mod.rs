@@ -20,10 +20,13 @@ use names::Names;
 use printer::Printer;
 use rustc_hash::FxHashMap;
 use std::ffi::OsString;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use vakt_finding::RequestProblem;
+use vakt_finding::{Finding, RequestProblem};
 use vakt_options::{Environment, Options};
 use vakt_symbols::Modules;
+
+pub type Surround = fn(&Finding) -> [String; 2];
 
 pub struct Setup<'a> {
     pub options: &'a Options,
@@ -122,6 +125,16 @@ impl Session {
     /// Names the frame at exactly this address, for code that stands in for a function and has no symbol of its own.
     pub fn name_code(&self, address: u64, linkage_name: &str) {
         self.lock().names.stand_ins.insert(address, linkage_name.to_owned());
+    }
+
+    /// Says that this code is a runtime of Vakt's inside the program's own module, and so not the program's.
+    pub fn set_runtime_code(&self, code: Range<u64>) {
+        self.lock().names.runtime_code = code;
+    }
+
+    /// Has `surround` see each finding that is shown, and write the text before and after it in the log.
+    pub fn surround_reports(&self, surround: Surround) {
+        self.lock().printer.surround = Some(surround);
     }
 
     /// If this error has been reported before, counts it and says so. Otherwise the caller gathers the rest of the

@@ -2,6 +2,7 @@
 
 use crate::suppress::Call;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use vakt_finding::{Address, Frame};
 use vakt_symbols::{Modules, code_addresses};
@@ -18,6 +19,7 @@ pub(super) struct Names {
     pub modules: Arc<Modules>,
     /// Code that stands in for a function, by its address.
     pub stand_ins: FxHashMap<u64, String>,
+    pub runtime_code: Range<u64>,
     known: FxHashMap<(u64, Detail), Arc<[Call]>>,
     generation: u64,
     most_frames: usize,
@@ -43,6 +45,7 @@ impl Names {
         Self {
             modules,
             stand_ins: FxHashMap::default(),
+            runtime_code: 0..0,
             known: FxHashMap::default(),
             generation: 0,
             most_frames,
@@ -78,6 +81,7 @@ impl Names {
     fn look_up(&self, address: u64, detail: Detail) -> Vec<Call> {
         let module = self.modules.find(address);
         let path = module.as_ref().map(|module| module.path().to_string_lossy().into_owned());
+        let path = if self.runtime_code.contains(&address) { Some("vakt-runtime".to_owned()) } else { path };
         let bare = Frame { address: Some(Address(address)), module: path, ..Frame::default() };
         if let Some(name) = self.stand_ins.get(&address) {
             let function = vakt_symbols::demangle(name).into_owned();

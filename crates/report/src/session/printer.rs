@@ -1,7 +1,7 @@
 //! Writes each event to the log, the JSON and the XML, in the form that each one takes.
 
-use super::Setup;
 use super::outputs::{Outputs, Stream};
+use super::{Setup, Surround};
 use crate::classic::{self, Rank, Report};
 use crate::suppress::Generated;
 use crate::text::printable;
@@ -15,6 +15,7 @@ use vakt_options::{Choice, Color, GenSuppressions, Options, ReportStyle};
 pub(super) struct Printer {
     pub pid: u32,
     pub explainer: Explainer,
+    pub surround: Option<Surround>,
     options: Arc<Options>,
     outputs: Outputs,
     command: Vec<String>,
@@ -46,6 +47,7 @@ impl Printer {
         Ok(Self {
             pid,
             explainer: Explainer::new(Style { colour, verbose: options.verbose, from_log: false, folder }),
+            surround: None,
             options,
             outputs,
             command: setup.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -188,7 +190,11 @@ impl Printer {
         let heading = (changed && self.is_classic()).then(|| format!("Thread {thread}:"));
         let markers = &self.options.error_markers;
         let text = self.prefixed(markers.begin.iter().chain(&heading).chain(&lines).chain(&markers.end));
-        self.outputs.write(Stream::Log, &(text + &suppression.map(|entry| entry.text()).unwrap_or_default()));
+        let [before, after] = self.surround.map(|surround| surround(finding)).unwrap_or_default();
+        self.outputs.write(
+            Stream::Log,
+            &(before + &text + &after + &suppression.map(|entry| entry.text()).unwrap_or_default()),
+        );
         lines
     }
 

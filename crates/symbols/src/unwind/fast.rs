@@ -101,6 +101,19 @@ struct Slot {
 /// True of the one key that it could match: no module lies at the last address.
 const EMPTY: Slot = Slot { key: 0, rule: Rule::plain(Kind::Undescribed) };
 
+/// Something that a stack trace depended on. From the same `pc` and `sp`, the same values give the same trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// The word of the stack at this address.
+    Word(u64),
+    /// The frame pointer that the walk started with.
+    FramePointer,
+    /// That no module describes the code at this address.
+    Undescribed(u64),
+    /// More than can be listed.
+    Other,
+}
+
 /// One thread's means of taking stack traces. It belongs with one [`Modules`], and starts at 8 KB.
 pub struct Unwinder {
     slots: Box<[Slot; SLOTS]>,
@@ -133,7 +146,20 @@ impl Unwinder {
         read: impl FnMut(u64) -> Option<u64>,
         stack: &mut [u64],
     ) -> usize {
-        self.walk(modules, start, read, stack, |_| false)
+        self.walk(modules, start, read, stack, |_| false, |_| {})
+    }
+
+    /// Like [`unwind`](Self::unwind), and tells `note` all that the outcome depended on, so that it can be remembered.
+    #[inline]
+    pub fn unwind_noting(
+        &mut self,
+        modules: &Modules,
+        start: (u64, u64, u64),
+        read: impl FnMut(u64) -> Option<u64>,
+        stack: &mut [u64],
+        note: impl FnMut(Basis),
+    ) -> usize {
+        self.walk(modules, start, read, stack, |_| false, note)
     }
 
     /// An instruction of the function whose frame holds `address`, and that frame's canonical frame address.
@@ -145,10 +171,11 @@ impl Unwinder {
         address: u64,
     ) -> Option<(u64, u64)> {
         let (mut stack, mut last) = ([0; 32], 0);
-        let depth = self.walk(modules, start, read, &mut stack, |cfa| {
+        let is_last = |cfa| {
             last = cfa;
             address < cfa
-        });
+        };
+        let depth = self.walk(modules, start, read, &mut stack, is_last, |_| {});
         (address < last).then(|| (stack[depth - 1] - u64::from(depth > 1), last))
     }
 
@@ -161,6 +188,7 @@ impl Unwinder {
         mut read: impl FnMut(u64) -> Option<u64>,
         stack: &mut [u64],
         mut is_last: impl FnMut(u64) -> bool,
+        mut note: impl FnMut(Basis),
     ) -> usize {
         if self.generation != modules.generation() {
             self.forget(modules);
@@ -170,9 +198,20 @@ impl Unwinder {
         let mut key = pc.wrapping_add(1);
         // The depth of the latest frame that was stopped by something other than a call.
         let mut stopped = 0;
+        let mut fp_source = Basis::FramePointer;
         for depth in 1..stack.len() {
             let rule = self.rule(modules, key);
             let offset = i64::from(rule.offset);
+            match rule.kind {
+                Kind::FromSp | Kind::Outermost | Kind::SignalReturn | Kind::Other => {}
+                Kind::FromFp => note(fp_source),
+                Kind::Realigned => {
+                    [fp_source, Basis::Word(fp.wrapping_add_signed(offset))].into_iter().for_each(&mut note)
+                }
+                Kind::Undescribed => {
+                    [fp_source, Basis::Undescribed(key.wrapping_sub(1))].into_iter().for_each(&mut note)
+                }
+            }
             let (cfa, saved_fp) = if rule.kind == Kind::FromSp || rule.kind == Kind::FromFp {
                 let cfa = if rule.kind == Kind::FromSp { sp } else { fp }.wrapping_add_signed(offset);
                 (cfa, (rule.saved_fp != 0).then_some(cfa.wrapping_add_signed(rule.saved_fp.into())))
@@ -184,6 +223,7 @@ impl Unwinder {
                         (if is_frame_pointer(fp, sp) { fp.wrapping_add(16) } else { 0 }, Some(fp))
                     }
                     _ => {
+                        note(Basis::Other);
                         let is_call = stopped + 1 != depth;
                         let Some(caller) = slow_step(modules, (key, sp, fp), is_call, &mut read) else { return depth };
                         if rule.kind == Kind::SignalReturn && is_call {
@@ -203,9 +243,10 @@ impl Unwinder {
             if cfa <= sp || is_last(cfa) {
                 return depth;
             }
+            note(Basis::Word(cfa.wrapping_sub(8)));
             let Some(return_address @ LOWEST_CODE..) = read(cfa.wrapping_sub(8)) else { return depth };
             if let Some(address) = saved_fp {
-                fp = read(address).unwrap_or(0);
+                (fp, fp_source) = (read(address).unwrap_or(0), Basis::Word(address));
             }
             (key, sp) = (return_address, cfa);
             stack[depth] = key;

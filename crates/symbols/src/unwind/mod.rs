@@ -9,7 +9,7 @@ mod full;
 mod x86_64;
 
 pub(crate) use cfi::FrameIndexes;
-pub use fast::Unwinder;
+pub use fast::{Basis, Unwinder};
 pub use full::CallFrame;
 pub use x86_64::{Registers, ends_with_call, sets_frame_pointer};
 

@@ -1,0 +1,98 @@
+//! The embedded runtime, as files that the linker can read.
+//!
+//! Their folder is named after their contents and is never removed, because CMake and libtool remember the paths that
+//! they see in one link and use them in later ones.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{fs, io, process};
+
+use crate::Error;
+use crate::compiler::ASAN_STATIC;
+
+pub(crate) const RUNTIME: &str = "runtime.o";
+pub(crate) const START: &str = "start.o";
+pub(crate) const EXPORTS: &str = "exports.list";
+
+/// Linkers go by content, so this serves for an object file too.
+const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
+/// The files of GCC's own runtimes.
+const STAND_INS: [&str; 5] = ["libasan.a", "libubsan.a", "liblsan.a", "libasan_preinit.o", "liblsan_preinit.o"];
+
+pub(crate) struct Cache {
+    folder: PathBuf,
+}
+
+impl Cache {
+    /// A development build makes the runtime when it is first needed, so that work on other crates never waits for it.
+    #[cfg(not(embedded))]
+    pub fn open() -> Result<Self, Error> {
+        let folder = crate::runtime_build::update(env!("CARGO").as_ref(), env!("RUNTIME_TARGET_FOLDER").as_ref());
+        let folder = folder.map_err(Error::NoRuntime)?.0;
+        Self::with_stand_ins(&folder).map_err(|error| Error::NoCache { folder, error })
+    }
+
+    /// In the user's cache folder, or in the temporary one if that cannot be written, as in package builds.
+    #[cfg(embedded)]
+    pub fn open() -> Result<Self, Error> {
+        use std::env;
+        let absolute = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+        if let Some(cache) = home.and_then(|home| Self::fill(&home.join("vakt")).ok()) {
+            return Ok(cache);
+        }
+        let folder = env::temp_dir().join(format!("vakt-{}", rustix::process::geteuid().as_raw()));
+        Self::fill(&folder).map_err(|error| Error::NoCache { folder, error })
+    }
+
+    #[cfg(embedded)]
+    fn fill(parent: &Path) -> io::Result<Self> {
+        use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+        // What is here ends up in the user's programs.
+        let (owner, user) = (fs::symlink_metadata(parent)?.uid(), rustix::process::geteuid().as_raw());
+        if owner != user || fs::metadata(parent)?.mode() & 0o022 != 0 {
+            return Err(io::Error::other("another user could change it"));
+        }
+        let folder = parent.join(concat!("runtime-", env!("RUNTIME_HASH")));
+        fs::create_dir_all(&folder)?;
+        ensure_file(&folder.join(RUNTIME), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/runtime.o")))?;
+        ensure_file(&folder.join(START), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/start.o")))?;
+        ensure_file(&folder.join(EXPORTS), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/exports.list")))?;
+        Self::with_stand_ins(&folder)
+    }
+
+    fn with_stand_ins(folder: &Path) -> io::Result<Self> {
+        STAND_INS.iter().try_for_each(|name| ensure_file(&folder.join(name), EMPTY_ARCHIVE))?;
+        Ok(Self { folder: folder.into() })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// A stand-in for clang's resource folder, with its headers and an empty `asan_static`.
+    pub fn complete_resources(&self, real: &Path) -> Result<PathBuf, Error> {
+        let folder = self.folder.join(real.to_string_lossy().replace('/', "_"));
+        let complete = || {
+            fs::create_dir_all(folder.join("lib/linux"))?;
+            ensure_file(&folder.join(ASAN_STATIC), EMPTY_ARCHIVE)?;
+            match symlink(real.join("include"), folder.join("include")) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+                _ => Ok(()),
+            }
+        };
+        complete().map(|()| folder.clone()).map_err(|error| Error::NoCache { folder, error })
+    }
+}
+
+/// Parallel links see the whole file or none.
+fn ensure_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|file| file.len() == contents.len() as u64) {
+        return Ok(());
+    }
+    let partial = path.with_added_extension(process::id().to_string());
+    fs::write(&partial, contents).and_then(|()| fs::rename(&partial, path)).inspect_err(|_| {
+        let _ = fs::remove_file(&partial);
+    })
+}

@@ -1,0 +1,120 @@
+//! Builds `crates/runtime` into one object file. The build script runs this; a development build's driver does too.
+//!
+//! The runtime shares a program with code that may bring its own Rust standard library, and it replaces C library
+//! functions that it also needs. So the object hides every symbol but its interface, and its own calls to a replaced
+//! function `f` go through the slot `__vakt_next_f`, which it fills with the C library's at the start.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+const CRATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../runtime");
+/// Besides the Rust sources, which cargo lists.
+const INPUTS: [&str; 5] =
+    ["link/start.s", "link/runtime.ld", "Cargo.toml", "../../Cargo.toml", "../cc/src/runtime_build.rs"];
+/// The runtime defines `f` under this prefix; see `crates/runtime/src/export.rs`.
+const EXPORT: &str = "__vakt_export_";
+const NEXT: &str = "__vakt_next_";
+/// Its own calls to these must reach the replacements, since it frees what the C library allocated.
+const ALLOCATOR: [&str; 5] = ["malloc", "calloc", "realloc", "free", "posix_memalign"];
+
+/// Returns the folder with the pieces, and the files that they were made from.
+pub fn update(cargo: &Path, target_folder: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
+    let (folder, archive) = (target_folder.join("link"), target_folder.join(TARGET).join("runtime/libvakt_runtime.a"));
+    fs::create_dir_all(&folder)?;
+    let lock = File::create(folder.join("lock"))?;
+    lock.lock()?;
+
+    let time = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+    let is_older = |source: &PathBuf| time(source).is_some_and(|source| Some(source) < time(&folder.join("done")));
+    if !sources(&archive).is_ok_and(|sources| sources.iter().all(is_older)) {
+        fs::write(folder.join("begun"), "\n")?;
+        compile(cargo, target_folder)?;
+        package(&archive, &folder)?;
+        fs::rename(folder.join("begun"), folder.join("done"))?;
+    }
+    Ok((folder, sources(&archive)?))
+}
+
+/// Cargo lists them in Make's syntax, in which a backslash escapes a space.
+fn sources(archive: &Path) -> Result<Vec<PathBuf>> {
+    let rule = fs::read_to_string(archive.with_extension("d"))?.replace("\\ ", "\0");
+    let listed = rule.split_whitespace().skip(1).map(|source| source.replace('\0', " ").into());
+    Ok(listed.chain(INPUTS.map(|input| Path::new(CRATE).join(input))).collect())
+}
+
+fn compile(cargo: &Path, target_folder: &Path) -> Result {
+    run(Command::new(cargo)
+        .current_dir(CRATE)
+        .args(["rustc", "--quiet", "--profile=runtime", "--crate-type=staticlib", "--target", TARGET, "--target-dir"])
+        .arg(target_folder)
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Cforce-unwind-tables=yes\x1f-Crelocation-model=pie")
+        .env("CARGO_BUILD_BUILD_DIR", target_folder)
+        .env_remove("RUSTC_WORKSPACE_WRAPPER"))?;
+    Ok(())
+}
+
+fn package(archive: &Path, out: &Path) -> Result {
+    let table = run(Command::new("readelf").args(["--symbols", "--wide"]).arg(archive))?;
+    let undefined: BTreeSet<_> = table.lines().filter_map(|line| Some(line.split_once(" UND ")?.1)).collect();
+    let exports: BTreeSet<_> = table.lines().filter_map(|line| line.rsplit(' ').next()?.strip_prefix(EXPORT)).collect();
+    let wrapped: BTreeSet<_> = exports.intersection(&undefined).copied().collect();
+    let forwarded = undefined.iter().filter_map(|name| name.strip_prefix(NEXT)).chain(wrapped.iter().copied());
+    let forwarded = forwarded.filter(|name| !ALLOCATOR.contains(name)).collect();
+    fs::write(out.join("next.s"), slots_and_wrappers(&forwarded, &wrapped))?;
+
+    let tool = |name| {
+        let mut command = Command::new(name);
+        command.current_dir(out);
+        command
+    };
+    run(tool("as").args(["next.s", "-o", "next.o"]))?;
+    run(tool("as").args([&format!("{CRATE}/link/start.s"), "-o", "start.o"]))?;
+    run(tool("ld")
+        .args(["-r", "--gc-sections", "--force-group-allocation", "--strip-debug", "-o", "joined.o", "next.o"])
+        .arg(format!("--script={CRATE}/link/runtime.ld"))
+        .args(exports.iter().map(|name| format!("--undefined={EXPORT}{name}")))
+        .args(wrapped.iter().map(|name| format!("--wrap={name}")))
+        .arg(archive))?;
+    run(tool("objcopy")
+        .args(exports.iter().map(|name| format!("--redefine-sym={EXPORT}{name}={name}")))
+        .args(exports.iter().map(|name| format!("--keep-global-symbol={name}")))
+        .arg("joined.o"))?;
+    // Weak, so that a program's own `operator new` or `strdup` wins.
+    run(tool("objcopy").args(exports.iter().map(|name| format!("--weaken-symbol={name}"))).args([
+        "--strip-unneeded",
+        "joined.o",
+        "runtime.o",
+    ]))?;
+
+    let list: String = exports.iter().map(|name| format!("  {name};\n")).collect();
+    Ok(fs::write(out.join("exports.list"), format!("{{\n{list}}};\n"))?)
+}
+
+/// Each slot is followed by the address of its function's name.
+fn slots_and_wrappers(forwarded: &BTreeSet<&str>, wrapped: &BTreeSet<&str>) -> String {
+    let mut text = ".data\n.balign 16\n.globl __vakt_slots_start, __vakt_slots_end\n__vakt_slots_start:\n".to_owned();
+    for name in forwarded {
+        text += &format!(".globl {NEXT}{name}\n{NEXT}{name}: .quad 0, 1f\n");
+        text += &format!(".section .rodata\n1: .asciz \"{name}\"\n.data\n");
+    }
+    text += "__vakt_slots_end:\n.text\n";
+    for name in wrapped {
+        let target = if forwarded.contains(name) { format!("*{NEXT}{name}(%rip)") } else { format!("{EXPORT}{name}") };
+        text += &format!(".globl __wrap_{name}\n__wrap_{name}: jmp {target}\n");
+    }
+    text + ".section .note.GNU-stack, \"\", @progbits\n"
+}
+
+fn run(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output = command.stderr(Stdio::inherit()).output().map_err(|error| format!("cannot run {name}: {error}"))?;
+    if !output.status.success() {
+        return Err(format!("{name} failed on the vakt-cc runtime").into());
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -1,0 +1,278 @@
+//! The families of `printf` and `scanf`.
+
+use super::wide::reads_wide_string;
+use super::{after_int, reads_string, reads_string_within};
+use crate::checks::writes;
+use crate::program::{bytes, load, string_length};
+use crate::{report, shadow, sys};
+
+/// Formats that number more arguments than this are checked up to here.
+const MOST_NUMBERED: usize = 64;
+
+/// A `va_list`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Arguments {
+    next_integer: u32,
+    next_float: u32,
+    on_stack: u64,
+    registers: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Integer,
+    Double,
+    LongDouble,
+}
+
+impl Arguments {
+    /// Only an integer's or a pointer's value is of use.
+    fn take(&mut self, class: Class) -> u64 {
+        match class {
+            Class::Integer if self.next_integer < 48 => {
+                self.next_integer += 8;
+                return load(self.registers + u64::from(self.next_integer) - 8);
+            }
+            Class::Double if self.next_float < 176 => self.next_float += 16,
+            Class::Double => self.on_stack += 8,
+            Class::LongDouble => self.on_stack = self.on_stack.next_multiple_of(16) + 16,
+            Class::Integer => {
+                self.on_stack += 8;
+                return load(self.on_stack - 8);
+            }
+        }
+        0
+    }
+}
+
+/// What is left of a format.
+struct Format(&'static [u8]);
+
+impl Format {
+    /// Moves past the next `%`.
+    fn find_conversion(&mut self) -> Option<()> {
+        self.0 = &self.0[self.0.iter().position(|&byte| byte == b'%')? + 1..];
+        Some(())
+    }
+
+    fn take_if(&mut self, is_wanted: impl Fn(u8) -> bool) -> Option<u8> {
+        let (&first, rest) = self.0.split_first().filter(|(first, _)| is_wanted(**first))?;
+        self.0 = rest;
+        Some(first)
+    }
+
+    fn skip(&mut self, wanted: u8) -> bool {
+        self.take_if(|byte| byte == wanted).is_some()
+    }
+
+    fn number(&mut self) -> Option<u64> {
+        let digits = std::iter::from_fn(|| self.take_if(|byte| byte.is_ascii_digit()));
+        digits.map(|digit| u64::from(digit - b'0')).reduce(|all, digit| all.saturating_mul(10).saturating_add(digit))
+    }
+
+    /// The argument that `N$` names, from 0.
+    fn position(&mut self) -> Option<usize> {
+        let mut ahead = Self(self.0);
+        let number = ahead.number().filter(|_| ahead.skip(b'$'))?.checked_sub(1)?;
+        *self = ahead;
+        Some(number as usize)
+    }
+
+    /// The size of the integer that the length modifier stands for; 16 for those that make a `long double`.
+    fn length(&mut self) -> u64 {
+        match self.take_if(|byte| matches!(byte, b'h' | b'l' | b'L' | b'q' | b'j' | b'z' | b'Z' | b't')) {
+            None => 4,
+            Some(b'h') => 2 - u64::from(self.skip(b'h')),
+            Some(b'l') if self.skip(b'l') => 16,
+            Some(b'L' | b'q') => 16,
+            Some(_) => 8,
+        }
+    }
+}
+
+/// Goes through a `printf` format, up to a conversion that it does not know. `argument` gives each one's value, or
+/// `None` to have it go unchecked.
+fn walk_output(mut format: Format, mut argument: impl FnMut(Option<usize>, Class) -> Option<u64>) -> Option<()> {
+    loop {
+        format.find_conversion()?;
+        let position = format.position();
+        while format.take_if(|byte| matches!(byte, b'-' | b'+' | b' ' | b'#' | b'0' | b'\'' | b'I')).is_some() {}
+        let mut amount = |format: &mut Format| match format.skip(b'*') {
+            true => argument(format.position(), Class::Integer).and_then(|value| u64::try_from(value as i32).ok()),
+            false => format.number().or(Some(0)),
+        };
+        amount(&mut format);
+        let precision = format.skip(b'.').then(|| amount(&mut format)).flatten();
+        let (length, conversion) = (format.length(), format.take_if(|_| true)?);
+        let class = match conversion {
+            b'%' | b'm' => continue,
+            b'a' | b'A' | b'e'..=b'g' | b'E'..=b'G' if length == 16 => Class::LongDouble,
+            b'a' | b'A' | b'e'..=b'g' | b'E'..=b'G' => Class::Double,
+            b'b' | b'B' | b'c' | b'C' | b'd' | b'i' | b'o' | b'u' | b'x' | b'X' | b'p' | b's' | b'S' | b'n' => {
+                Class::Integer
+            }
+            _ => return None,
+        };
+        match (conversion, argument(position, class), precision) {
+            // The library prints "(null)".
+            (_, None | Some(0), _) => {}
+            (b'n', Some(count), _) => writes(count, length.min(8)),
+            (b's', Some(string), None) if length <= 4 => _ = reads_string(string),
+            (b's', Some(string), Some(limit)) if length <= 4 => _ = reads_string_within(string, limit),
+            // A precision counts the bytes written, of which a wide character makes several.
+            (b's' | b'S', Some(string), _) => _ = reads_wide_string(string, precision.map_or(u64::MAX, |it| it / 6)),
+            _ => {}
+        }
+    }
+}
+
+fn prints(format: u64, list: u64) {
+    report::flush_postponed();
+    if format == 0 {
+        return;
+    }
+    reads_string(format);
+    let (text, mut arguments) = (bytes(format), load::<Arguments>(list));
+    let mut classes = [None; MOST_NUMBERED];
+    walk_output(Format(text), |position, class| match position {
+        Some(position) => {
+            classes.get_mut(position)?.replace(class);
+            None
+        }
+        None => Some(arguments.take(class)),
+    });
+    // Where a numbered argument lies depends on the classes of all before it.
+    if classes[0].is_some() {
+        walk_output(Format(text), |position, _| {
+            let mut arguments = load::<Arguments>(list);
+            classes.get(..=position?)?.iter().try_fold(0, |_, class| Some(arguments.take((*class)?)))
+        });
+    }
+}
+
+/// An overflow is found before it happens, since it could ruin the stack that the report needs.
+fn prints_into(buffer: u64, room: u64, format: u64, list: u64) {
+    prints(format, list);
+    if room <= 1 << 16 && shadow::is_allowed(buffer, room) {
+        return;
+    }
+    let mut copy = load::<Arguments>(list);
+    let length = sys::keeping_errno(|| next!(vsnprintf(0, 0, format, &raw mut copy as u64)));
+    after_int(length, |length| writes(buffer, room.min(length + 1)));
+}
+
+/// Checks the places that the first `assigned` conversions of a `scanf` format stored to.
+fn scanned(format: u64, list: Arguments, mut assigned: u64) -> Option<()> {
+    let (mut format, mut arguments) = (Format(bytes(format)), list);
+    loop {
+        format.find_conversion()?;
+        let position = format.position();
+        let mut is_discarded = false;
+        while let Some(flag) = format.take_if(|byte| matches!(byte, b'*' | b'\'' | b'I')) {
+            is_discarded |= flag == b'*';
+        }
+        let (width, allocates) = (format.number(), format.skip(b'm'));
+        let (length, conversion) = (format.length(), format.take_if(|_| true)?);
+        if conversion == b'[' {
+            _ = (format.skip(b'^'), format.skip(b']'));
+            while format.take_if(|_| true)? != b']' {}
+        }
+        if is_discarded || conversion == b'%' {
+            continue;
+        }
+        // A `%n` is not counted, so whether one after the last assignment was reached is not known.
+        assigned = assigned.checked_sub(1)? + u64::from(conversion == b'n');
+        let place = match position {
+            Some(position) => (0..=position).scan(list, |list, _| Some(list.take(Class::Integer))).last()?,
+            None => arguments.take(Class::Integer),
+        };
+        let is_wide = length > 4 || matches!(conversion, b'C' | b'S');
+        let size = match conversion {
+            _ if allocates => 8,
+            b'p' => 8,
+            b'b' | b'd' | b'i' | b'n' | b'o' | b'u' | b'x' | b'X' => length.min(8),
+            // Before C99, `%as` allocated a string.
+            b'a' if matches!(format.0.first(), Some(b's' | b'S' | b'[')) => return None,
+            b'a' | b'A' | b'e'..=b'g' | b'E'..=b'G' => length.min(10),
+            b'c' | b'C' => width.unwrap_or(1) * if is_wide { 4 } else { 1 },
+            b's' | b'S' | b'[' if is_wide => 4 * (next!(wcslen(place)) + 1),
+            b's' | b'[' => string_length(place) + 1,
+            _ => return None,
+        };
+        writes(place, size);
+    }
+}
+
+fn scans(format: u64, list: u64, real: impl FnOnce() -> u64) -> u64 {
+    reads_string(format);
+    let arguments = load(list);
+    after_int(real(), |assigned| _ = scanned(format, arguments, assigned))
+}
+
+/// Defines a function that takes a `va_list` and, from it, its twin that takes `...`. The register is the one that
+/// follows the fixed arguments.
+macro_rules! formatters {
+    ($($($name:ident / $with_list:ident($($argument:ident),+) $register:ident),+ => |$list:ident, $real:ident| $body:expr;)+) => {$($(
+        const _: () = {
+            #[inline(always)]
+            extern "C" fn checked($($argument: u64,)+ $list: u64) -> u64 {
+                let $real = || next!($with_list($($argument,)+ $list));
+                $body
+            }
+            export! {
+                fn $with_list($($argument: u64,)+ $list: u64) -> u64 {
+                    checked($($argument,)+ $list)
+                }
+            }
+            export_assembly!($name, [
+                "sub rsp, 216",
+                ".cfi_adjust_cfa_offset 216",
+                "mov [rsp + 32], rdi; mov [rsp + 40], rsi; mov [rsp + 48], rdx",
+                "mov [rsp + 56], rcx; mov [rsp + 64], r8; mov [rsp + 72], r9",
+                "movups [rsp + 80], xmm0; movups [rsp + 96], xmm1; movups [rsp + 112], xmm2; movups [rsp + 128], xmm3",
+                "movups [rsp + 144], xmm4; movups [rsp + 160], xmm5; movups [rsp + 176], xmm6; movups [rsp + 192], xmm7",
+                "mov dword ptr [rsp], {fixed_bytes}; mov dword ptr [rsp + 4], 48",
+                "lea rax, [rsp + 224]; mov [rsp + 8], rax",
+                "lea rax, [rsp + 32]; mov [rsp + 16], rax",
+                concat!("mov ", stringify!($register), ", rsp"),
+                "call {checked}",
+                "add rsp, 216",
+                ".cfi_adjust_cfa_offset -216",
+                "ret",
+            ], fixed_bytes = const 8 * [$(stringify!($argument)),+].len(), checked = sym checked);
+        };
+    )+)+};
+}
+
+formatters! {
+    printf / vprintf(format) rsi, __printf_chk / __vprintf_chk(level, format) rdx,
+    fprintf / vfprintf(stream, format) rdx, __fprintf_chk / __vfprintf_chk(stream, level, format) rcx,
+    dprintf / vdprintf(file, format) rdx, __dprintf_chk / __vdprintf_chk(file, level, format) rcx,
+    syslog / vsyslog(priority, format) rdx, __syslog_chk / __vsyslog_chk(priority, level, format) rcx => |list, real| {
+        prints(format, list);
+        real()
+    };
+    asprintf / vasprintf(result, format) rdx, __asprintf_chk / __vasprintf_chk(result, level, format) rcx => |list, real| {
+        prints(format, list);
+        writes(result, 8);
+        real()
+    };
+    sprintf / vsprintf(to, format) rdx, __sprintf_chk / __vsprintf_chk(to, level, size, format) r8 => |list, real| {
+        prints_into(to, u64::MAX, format, list);
+        real()
+    };
+    snprintf / vsnprintf(to, room, format) rcx,
+    __snprintf_chk / __vsnprintf_chk(to, room, level, size, format) r9 => |list, real| {
+        prints_into(to, room, format, list);
+        real()
+    };
+    scanf / vscanf(format) rsi, __isoc99_scanf / __isoc99_vscanf(format) rsi, __isoc23_scanf / __isoc23_vscanf(format) rsi,
+    fscanf / vfscanf(stream, format) rdx, __isoc99_fscanf / __isoc99_vfscanf(stream, format) rdx,
+    __isoc23_fscanf / __isoc23_vfscanf(stream, format) rdx => |list, real| scans(format, list, real);
+    sscanf / vsscanf(text, format) rdx, __isoc99_sscanf / __isoc99_vsscanf(text, format) rdx,
+    __isoc23_sscanf / __isoc23_vsscanf(text, format) rdx => |list, real| {
+        reads_string(text);
+        scans(format, list, real)
+    };
+}
