@@ -62,7 +62,7 @@ int main(int argc, char **argv) {
     BUG(negate) sink = -(-most - 1); // signed-integer-overflow
     BUG(divide) sink = nine / zero; // integer-divide-by-zero
     BUG(shift) sink = most << nine; // shift-base
-    BUG(vla) sink = sizeof(char[zero]); // vla-bound
+    BUG(vla) { char empty[zero]; sink = (long)empty; } // vla-bound
     BUG(truth) sink = *(bool *)unterminated; // bool
     BUG(builtin) sink = __builtin_ctz(zero); // builtin
     BUG(pointer) sink = (long)(hidden + (LONG_MIN + zero)); // pointer-overflow

@@ -136,7 +136,8 @@ static void library() {
     printf(" %d %.3s %.*s %s %d\n", errno, exact, 2, exact, (char *)nullptr, strncmp(exact, "abc", 3));
     printf("%2$.*3$s %1$.1Lf\n", 1.5L, exact, 3);
     printf("%d %d\n", strcmp("ab", "az") < 0, (int)((char *)memchr(exact, 'b', 99) - exact));
-    printf("%d %d\n", snprintf(word, sizeof word, "%s", "too long"), sscanf("]ab 7", "%3[]a-z] %d", word, &count));
+    printf("%d\n", snprintf(word, sizeof word, "%s", "too long"));
+    printf("%d\n", sscanf("]ab 7", "%3[]a-z] %d", word, &count));
     printf("%ld %s %d\n", strtol("12x", &end, 10), word, count);
     printf("%s %d\n", end, dlerror() == nullptr);
 

@@ -35,6 +35,7 @@ pub(crate) struct CommandLine {
     /// The checks and groups in force: those of `-fsanitize=`, or else the default, less `-fno-sanitize=`.
     pub checks: BTreeSet<String>,
     pub names_checks: bool,
+    pub optimizes: bool,
     pub is_static: bool,
     pub forbids_undefined: bool,
 }
@@ -90,6 +91,7 @@ impl CommandLine {
             product,
             checks: checks.into_iter().map(String::from).collect(),
             names_checks,
+            optimizes: options.iter().rfind(|(word, _)| word.starts_with("-O")).is_some_and(|&(word, _)| word != "-O0"),
             is_static: has_any("-static --static -static-pie"),
             forbids_undefined: linker_words
                 .iter()

@@ -86,6 +86,10 @@ impl Additions {
         let flavor = compiler.flavor();
         if !line.names_checks {
             words.before.extend(["-g".into(), "-fsanitize=address,undefined".into()]);
+            // Clang takes a constant index one past the end of a global for safe. Checking those too costs some speed.
+            if flavor == Flavor::Clang && !line.optimizes {
+                words.before.extend(["-mllvm".into(), "-asan-opt-globals=0".into()]);
+            }
         }
         if line.product != Product::Objects && !line.checks.is_empty() {
             words.link(compiler, flavor, line)?;

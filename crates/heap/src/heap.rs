@@ -266,9 +266,13 @@ impl<M: Memory> Heap<M> {
 
     /// Every live block, in address order.
     pub fn live_blocks(&self) -> impl Iterator<Item = Block> {
+        self.small.blocks().filter(Block::is_live).chain(self.live_large_blocks())
+    }
+
+    /// The live blocks that have a slot of their own, which all from 32 KiB up do. They are quick to list.
+    pub fn live_large_blocks(&self) -> impl Iterator<Item = Block> {
         let mut id = 0;
-        let large = core::iter::from_fn(move || self.large.lock().next_block(&mut id));
-        self.small.blocks().chain(large).filter(Block::is_live)
+        core::iter::from_fn(move || self.large.lock().next_block(&mut id)).filter(Block::is_live)
     }
 
     /// Exact once every cache is flushed; otherwise add [`Cache::pending_totals`].

@@ -141,6 +141,7 @@ impl Small {
         [(0..above).rev().take(REACH).find_map(block), (above..used).take(REACH).find_map(block)]
     }
 
+    #[inline]
     fn block(&self, class: &Class, span: usize, slot: usize) -> Option<Block> {
         let place = self.place(class, span, slot);
         place.record.block(place.start)

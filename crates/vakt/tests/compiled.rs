@@ -68,7 +68,7 @@ fn a_correct_program_behaves_as_it_does_natively() {
     let native = succeed(&bench!(), "gcc", "g++ -w $TESTS/correct.cpp; ./a.out").stdout;
     for (family, level) in [("gcc", "-O0"), ("clang", "-O1")] {
         let script = format!(
-            "vakt-c++ -w {level} $TESTS/correct.cpp; ./a.out; ASAN_OPTIONS=detect_stack_use_after_return=0 ./a.out"
+            "vakt-c++ -w -std=c++17 {level} $TESTS/correct.cpp; ./a.out; ASAN_OPTIONS=detect_stack_use_after_return=0 ./a.out"
         );
         let run = succeed(&bench!(), family, &script);
         assert_eq!((run.stdout, run.stderr), (native.repeat(2), String::new()));

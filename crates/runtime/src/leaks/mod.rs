@@ -6,7 +6,6 @@ mod roots;
 use crate::flags::Sanitizer;
 use crate::heap::{self, heap};
 use crate::linked::LINKED;
-use crate::modules::MODULES;
 use crate::report::{self, Origin, Stop, visible, with_stop};
 use crate::settings::{flags, settings};
 use crate::stack::capture::stacks;
@@ -34,9 +33,6 @@ fn search(is_exiting: bool) -> bool {
         return false;
     }
     let has_leaks = with_stop(Origin::here(), |stop| {
-        if heap().live_blocks().next().is_none() {
-            return false;
-        }
         let records = find(stop, is_exiting);
         !records.is_empty() && tell(stop, &records)
     });
@@ -48,10 +44,9 @@ fn search(is_exiting: bool) -> bool {
 
 /// The C library's frames below `exit` lie where the program's once were, and their unused words hold stale pointers.
 fn innermost_live_frame(frames: &[CallFrame], is_exiting: bool) -> &CallFrame {
-    let is_exit = |frame: &CallFrame| {
-        let module = MODULES.find(frame.code_address());
-        module.is_some_and(|module| module.function_at(frame.code_address()).is_some_and(|it| it.name() == b"exit"))
-    };
+    /// It does nothing but call the function that runs the handlers.
+    const LENGTH_OF_EXIT: u64 = 32;
+    let is_exit = |frame: &CallFrame| frame.pc.wrapping_sub(libc::exit as *const () as u64) <= LENGTH_OF_EXIT;
     let exit = frames.iter().take(if is_exiting { 4 } else { 0 }).position(is_exit);
     exit.and_then(|at| frames.get(at + 1)).unwrap_or(&frames[0])
 }

@@ -77,7 +77,7 @@ impl Memory {
                 roots.extend(without(range, &left_out).into_iter().flat_map(|part| touched(page_map.as_ref(), part)));
             }
         }
-        for block in heap().live_blocks().filter(|block| block.size >= LARGE_BLOCK) {
+        for block in heap().live_large_blocks().filter(|block| block.size >= LARGE_BLOCK) {
             holes.extend(without(block.range(), &touched(page_map.as_ref(), block.range())));
         }
         holes.sort_by_key(|range| range.start);

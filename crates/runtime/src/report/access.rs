@@ -18,6 +18,9 @@ const NEAR_STACK_POINTER: u64 = 64 << 10;
 /// A member of an object at null may lie well past the first page.
 const LARGEST_OBJECT_AT_NULL: u64 = 1 << 20;
 
+/// `SEGV_MAPERR`
+const UNMAPPED: i32 = 1;
+
 /// What an address lies in or beside.
 #[derive(Default)]
 pub struct Target {
@@ -170,6 +173,7 @@ pub fn crash(origin: Origin, mut signal: FatalSignal, is_write: bool) -> ! {
         } else if shadow::GAP.contains(&signal.address) && !is_write {
             // It was the check before the access that faulted.
             (op, signal.address) = (None, (signal.address - shadow::OFFSET) * shadow::GRANULE);
+            signal.code = UNMAPPED;
         }
         let is_near_stack_pointer =
             origin.registers.sp().is_some_and(|sp| sp.abs_diff(signal.address) < NEAR_STACK_POINTER);

@@ -64,7 +64,9 @@ impl Origin {
 /// The thread as the program left it when it called the runtime or crashed.
 pub struct Stop {
     origin: Origin,
-    unwound: OnceCell<(Vec<CallFrame>, Vec<u64>)>,
+    /// With the runtime's outermost frame, if the stack begins in the runtime.
+    frames: OnceCell<(Vec<CallFrame>, Option<CallFrame>)>,
+    stack: OnceCell<Vec<u64>>,
 }
 
 /// The entry and name of the function at this address, if the runtime offers it to the program.
@@ -83,11 +85,17 @@ pub fn visible(stack: &[u64]) -> Vec<u64> {
 }
 
 impl Stop {
-    fn unwind(&self) -> (Vec<CallFrame>, Vec<u64>) {
+    fn unwind(&self) -> (Vec<CallFrame>, Option<CallFrame>) {
         modules::refresh();
         let mut frames = MODULES.call_frames(self.origin.pc, self.origin.registers, program::word, MOST_FRAMES);
         let own = frames.iter().take_while(|frame| own_code().contains(&frame.pc)).count().min(frames.len() - 1);
-        let outermost = frames.drain(..own).next_back().and_then(|frame| offered_function(frame.code_address()));
+        let outermost = frames.drain(..own).next_back();
+        (frames, outermost)
+    }
+
+    fn addresses(&self) -> Vec<u64> {
+        let (frames, outermost) = self.frames.get_or_init(|| self.unwind());
+        let outermost = outermost.and_then(|frame| offered_function(frame.code_address()));
         // A replaced function is part of the story. A check's own function is not.
         let entry = self.origin.entry.or(outermost.and_then(|(entry, name)| {
             if let Some(copy) = name.strip_prefix("__asan_mem") {
@@ -99,16 +107,16 @@ impl Stop {
         let addresses = frames.iter().map(|frame| frame.code_address().wrapping_add(1));
         let mut stack: Vec<_> = entry.into_iter().chain(addresses).collect();
         stack[0] = stack[0].wrapping_sub(u64::from(entry.is_none()));
-        (frames, visible(&stack))
+        visible(&stack)
     }
 
     /// From the program's innermost one outwards.
     pub fn frames(&self) -> &[CallFrame] {
-        &self.unwound.get_or_init(|| self.unwind()).0
+        &self.frames.get_or_init(|| self.unwind()).0
     }
 
     pub fn stack(&self) -> &[u64] {
-        &self.unwound.get_or_init(|| self.unwind()).1
+        self.stack.get_or_init(|| self.addresses())
     }
 
     pub fn is_in_replaced_function(&self) -> bool {
@@ -157,7 +165,9 @@ extern "C" fn call_on_stack(work: &mut &mut dyn FnMut(), run: extern "C" fn(&mut
 #[inline(never)]
 pub fn with_stop<T>(origin: Origin, work: impl FnOnce(&Stop) -> T) -> T {
     let (mut work, mut result) = (Some(work), None);
-    stopped(&mut || result = work.take().map(|work| work(&Stop { origin, unwound: OnceCell::new() })));
+    stopped(&mut || {
+        result = work.take().map(|work| work(&Stop { origin, frames: OnceCell::new(), stack: OnceCell::new() }))
+    });
     result.expect("the work was done")
 }
 
