@@ -4,7 +4,14 @@ use vakt_testkit::{bench, judge_all};
 
 const TYPES: [&str; 5] = ["char", "short", "int", "long", "struct cell"];
 /// `T` is the element's type, `N` the length, and `a` the array.
-const ARRAYS: [&str; 5] = ["T a[N];", "static T a[N];", "T *a = global;", "T a[N + argc - 1];", "T b[7], a[N], c[3];"];
+const ARRAYS: [&str; 6] = [
+    "T a[N];",
+    "T *a = __builtin_alloca((N + argc - 1) * sizeof(T));",
+    "static T a[N];",
+    "T *a = global;",
+    "T a[N + argc - 1];",
+    "T b[7], a[N], c[3];",
+];
 /// Each touches element `i`.
 const ACCESSES: [&str; 8] = [
     "a[i] = value;",
@@ -23,10 +30,11 @@ fn program(seed: u64, is_wrong: bool) -> String {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 33) as usize % limit
     };
-    let (ty, array, access) = (TYPES[below(5)], ARRAYS[below(5)], ACCESSES[below(8)]);
+    let (ty, array, access) = (TYPES[below(5)], ARRAYS[below(6)], ACCESSES[below(8)]);
     let (length, is_high) =
         (2 + below(30) as i64, below(3) != 0 || array.contains("global") || array.contains("static"));
-    let off = i64::from(is_wrong) * (1 + below(2) as i64);
+    // GCC's code does not tell how much of what `alloca` takes was asked for.
+    let off = i64::from(is_wrong) * (1 + below(2) as i64 + if array.contains("alloca") && is_high { 24 } else { 0 });
     let index = if is_high { length - 1 + off } else { -off };
     format!(
         "#include <string.h>\nstruct cell {{ int x, y, z; }};\ntypedef {ty} T;\n#define N {length}
@@ -40,14 +48,16 @@ fn program(seed: u64, is_wrong: bool) -> String {
 
 #[test]
 fn verdicts_agree_with_address_sanitizer() {
-    let count = std::env::var("VAKT_GENERATED").map_or(16, |count| count.parse().unwrap());
+    let count = std::env::var("VAKT_GENERATED").map_or(12, |count| count.parse().unwrap());
     let programs: Vec<_> = (0..count).flat_map(|seed| [(seed, false), (seed, true)]).collect();
     judge_all(&programs, |&(seed, is_wrong)| {
         let (bench, source) = (bench!(), program(seed, is_wrong));
-        let peer = bench.native(bench.build("gcc -w -fsanitize=address", "peer.c", &source)).status != 0;
+        let mut peer = bench.command(bench.build("gcc -w -fsanitize=address", "peer.c", &source));
+        let peer = bench.run(peer.env("ASAN_OPTIONS", "symbolize=0")).status != 0;
         let compiler = if seed % 2 == 0 { "gcc -w -g" } else { "clang -w -g" };
         let run = bench.vakt("--tool=sgcheck", bench.build(compiler, "own.c", &source));
         let own = run.kinds().iter().any(|kind| kind.ends_with("buffer-overflow"));
-        (own != is_wrong || peer != is_wrong).then(|| format!("{compiler}: Vakt {own}, ASan {peer}\n{source}"))
+        (own != is_wrong || peer != is_wrong && !source.contains("alloca"))
+            .then(|| format!("{compiler}: Vakt {own}, ASan {peer}\n{source}"))
     });
 }

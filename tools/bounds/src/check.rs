@@ -111,7 +111,7 @@ fn describe(object: &Object, start: u64, size: u64, address: u64) -> finding::Ob
     let (name, function) = match object {
         Object::Global { .. } => (None, None),
         Object::Local(function, index) => (Some(&function.plain.locals[*index].name), Some(function)),
-        Object::Dynamic(function, name) => (Some(name), Some(function)),
+        Object::Dynamic(function, name) => (name.as_ref(), Some(function)),
     };
     finding::Object {
         name: name.cloned(),

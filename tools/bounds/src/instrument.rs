@@ -1,6 +1,7 @@
 //! The code that carries tags along and checks accesses against them.
 
 use crate::Knowledge;
+use crate::dynamic::Progress;
 use crate::function::{Function, is_in_scope, may_hold_pointer};
 use crate::linear::{self, Linear, frame_cell};
 use crate::objects::Object;
@@ -33,6 +34,7 @@ pub struct Tracker<'a> {
     untagged: Cells,
     /// What the last instruction made of a register: it added this constant, and the frame pointer if true.
     last_sum: Option<(usize, i64, bool)>,
+    room: Progress,
 }
 
 fn word(entry: Value, index: i32) -> Place {
@@ -84,7 +86,16 @@ impl<'a> Tracker<'a> {
         block: &'a Block<'a>,
         helper: HelperId,
     ) -> Self {
-        Self { process, knowledge, function, block, helper, untagged: !tagged_cells(), last_sum: None }
+        Self {
+            process,
+            knowledge,
+            function,
+            block,
+            helper,
+            untagged: !tagged_cells(),
+            last_sum: None,
+            room: Progress::None,
+        }
     }
 
     /// Adds code that must run once, after any way out of the block and before the instruction executes.
@@ -93,13 +104,20 @@ impl<'a> Tracker<'a> {
         if !function.range.contains(&instruction.pc) {
             return;
         }
+        let mut flow = Flow::default();
+        self.block.flow.describe(index, &mut flow);
         self.arrive(code, index);
+        if let Some((cell, start, size)) = self.room.step(code, self.block.instructions, index, &flow) {
+            let object = || Object::Dynamic(function.clone(), None);
+            let number = self.knowledge.objects.number((Arc::as_ptr(&function) as u64, i64::MIN), object);
+            let tag = number.map_or(Value::ZERO, |number| announce(code, number, start, size));
+            code.store(Place::Slot(slot(cell)), 8, tag);
+            self.untagged = self.untagged & !Cells::one(cell);
+        }
         let site = Site { function: &function, pc: instruction.pc, is_indexed: false };
         for (number, access) in (0..).zip(instruction.accesses()).filter(|entry| entry.1.shape == Shape::Plain) {
             self.check(code, site, number, access);
         }
-        let mut flow = Flow::default();
-        self.block.flow.describe(index, &mut flow);
         self.store_tags(code, instruction, &flow);
         self.set_tags(code, site, instruction, &flow);
         self.depart(code, index);
@@ -285,6 +303,10 @@ impl<'a> Tracker<'a> {
             };
             tags.push((cell, tag));
         }
+        if let (Some((condition, one, other)), [(_, tag)]) = (linear::choice(flow), &mut tags[..]) {
+            let (one, other, holds) = (self.tag_of(code, one), self.tag_of(code, other), code.register(condition, 1));
+            *tag = code.select(holds, one, other);
+        }
         for cell in (instruction.writes & tagged_cells()).indexes() {
             let tag = tags.iter().find(|entry| entry.0 == cell).map_or(Value::ZERO, |entry| entry.1);
             if tag != Value::ZERO || (self.untagged & Cells::one(cell)).is_empty() {
@@ -341,7 +363,7 @@ impl<'a> Tracker<'a> {
                 if let Some(array) = function.module.dynamic_array(site.pc, offset.into())
                     && let Some(object) =
                         self.knowledge.objects.number((Arc::as_ptr(function) as u64, offset.into()), || {
-                            Object::Dynamic(function.clone(), array.name.clone())
+                            Object::Dynamic(function.clone(), Some(array.name.clone()))
                         })
                 {
                     let count = Place::Memory(Pointer::Register(MACHINE.frame_pointer), array.count_offset as i32);

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod check;
+mod dynamic;
 mod function;
 mod instrument;
 mod linear;

@@ -82,3 +82,11 @@ pub fn results(flow: &Flow) -> impl Iterator<Item = (usize, Linear)> {
         _ => None,
     })
 }
+
+/// For a choice between two registers: the condition, and the register for when it holds and when it does not.
+pub fn choice(flow: &Flow) -> Option<(u16, Cells, Cells)> {
+    let [Effect::Put { value, .. }] = *flow.effects() else { return None };
+    let Operation::Select { lane: 8, mask, a, b } = flow.node(value).operation else { return None };
+    let Operation::Condition(condition) = flow.node(mask).operation else { return None };
+    Some((condition, Linear::of(flow, a).cells, Linear::of(flow, b).cells))
+}

@@ -12,8 +12,8 @@ pub enum Object {
     },
     /// An index into the function's locals.
     Local(Arc<Function>, usize),
-    /// A variable-length array.
-    Dynamic(Arc<Function>, String),
+    /// A variable-length array, or what `alloca` gave.
+    Dynamic(Arc<Function>, Option<String>),
 }
 
 #[derive(Default)]

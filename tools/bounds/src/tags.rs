@@ -20,7 +20,9 @@ pub const UNINDEXED: u64 = 1 << 63;
 const FIRST_SLOT: u16 = 3584;
 /// A sum of registers, left at a call or a return. If the other side finds the same, no other code came between.
 pub const HANDOVER: u16 = FIRST_SLOT + 128;
-pub const POINTER_TABLE: u16 = HANDOVER + 8;
+/// The size or the end of the room that is being made on the stack.
+pub const NEW_ROOM: u16 = HANDOVER + 8;
+pub const POINTER_TABLE: u16 = NEW_ROOM + 8;
 pub const OBJECT_TABLE: u16 = POINTER_TABLE + 8;
 
 const TABLE_BYTES: u64 = 512 << 10;
