@@ -127,7 +127,6 @@ impl Functions {
         self.linker.get().is_some_and(|linker| linker.contains(&pc))
     }
 
-    /// Go sets every variable, and its collector may look at the whole of a frame; so its frames are left defined.
     pub fn is_go(&self, pc: u64) -> bool {
         self.go.get().is_some_and(|go| go.contains(&pc))
     }

@@ -195,8 +195,10 @@ impl Fast<'_> {
     /// Marks a run of pops all at once, with the last.
     fn execute(&mut self, code: &mut Code, index: usize) {
         let instructions = &self.block.instructions[index..];
-        let is_go = self.checker.functions.is_go(instructions[0].pc);
-        if !self.checker.tracks_values || !moves_word(&instructions[0], 8) || is_go {
+        if !self.checker.tracks_values
+            || !moves_word(&instructions[0], 8)
+            || frames::is_managed(self.checker, &instructions[0])
+        {
             return frames::execute(self.checker, self.block, index, code);
         }
         let mut rest = instructions[1..].iter().take_while(|next| touches_stack_only_to_release(next));

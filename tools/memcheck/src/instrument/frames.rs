@@ -85,10 +85,16 @@ fn release_up_to(code: &mut Code, end: Value) {
     code.push(Op::FillShadow { start: start, end: end.into() });
 }
 
+/// Go and generated code set every variable, and their collectors may look at the whole of a frame or reuse a stack as
+/// heap. So what they release is left as it is.
+pub fn is_managed(checker: &Memcheck, instruction: &Instruction) -> bool {
+    checker.functions.is_go(instruction.pc) || checker.process.modules.find(instruction.pc).is_none()
+}
+
 /// Runs the instruction, with what must come just before and after it.
 pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code) {
     let instruction = &block.instructions[index];
-    if checker.functions.is_go(instruction.pc) {
+    if instruction.stack == StackChange::None || is_managed(checker, instruction) {
         return code.execute();
     }
     match instruction.stack {
