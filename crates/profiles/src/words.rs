@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-pub fn percent(part: u64, whole: u64) -> String {
+pub(crate) fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
@@ -38,4 +38,11 @@ pub(crate) fn short_name(name: &str) -> String {
         }
     }
     vakt_report::clip(&short, ROOM)
+}
+
+/// The largest first, and equals in order of their keys.
+pub(crate) fn ranked<K: Ord>(sums: rustc_hash::FxHashMap<K, u64>) -> Vec<(K, u64)> {
+    let mut rows = Vec::from_iter(sums);
+    rows.sort_by(|a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
+    rows
 }

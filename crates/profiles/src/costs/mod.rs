@@ -1,9 +1,11 @@
 //! Costs by function and line, with calls or without: the files of Cachegrind and Callgrind.
 
+mod read;
 mod summary;
 mod write;
 
 pub use summary::Totals;
+pub(crate) use summary::is_recursive;
 pub use write::Dump;
 
 use rustc_hash::FxHashMap;

@@ -1,7 +1,7 @@
 //! Where the costs went, function by function.
 
 use super::{Costs, Identity, UNKNOWN, add};
-use crate::words::{file_name, percent, short_name};
+use crate::words::{file_name, percent, ranked, short_name};
 use rustc_hash::FxHashMap;
 use vakt_report::grouped;
 
@@ -19,6 +19,10 @@ pub struct Totals {
 fn first_level(name: &str) -> &str {
     let is_level = |level: &str| !level.is_empty() && level.bytes().all(|byte| byte.is_ascii_digit());
     name.rsplit_once('\'').filter(|(_, level)| is_level(level)).map_or(name, |(name, _)| name)
+}
+
+pub(crate) fn is_recursive(name: &str) -> bool {
+    first_level(name) != name
 }
 
 impl Identity {
@@ -93,6 +97,20 @@ impl Costs {
         });
         let heading = (whole > 0).then(|| row(&self.events[event], "own", "inclusive", "calls", "function"));
         heading.into_iter().chain(rows).collect()
+    }
+
+    /// The same for source lines.
+    pub fn top_lines(&self, event: usize, most: usize) -> Vec<String> {
+        let (mut sums, whole) = (FxHashMap::<_, u64>::default(), self.total()[event]);
+        let lines = self.functions.iter().flat_map(|function| &function.lines);
+        for (at, costs) in lines.filter(|(at, costs)| at.line != 0 && costs[event] > 0) {
+            let sum = sums.entry((&*at.file, at.line)).or_default();
+            *sum = sum.saturating_add(costs[event]);
+        }
+        let width = grouped(whole).len().max(self.events[event].len());
+        let heading = (!sums.is_empty()).then(|| format!("{:>width$} {:>6}  line", self.events[event], "own"));
+        let row = |((file, line), sum)| format!("{:>width$} {:>6}  {file}:{line}", grouped(sum), percent(sum, whole));
+        heading.into_iter().chain(ranked(sums).into_iter().take(most).map(row)).collect()
     }
 
     /// The top lists of the first event, and of the misses that cost most time.

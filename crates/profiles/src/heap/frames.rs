@@ -1,6 +1,7 @@
 //! Call stacks as both formats spell them: `0x4005D6: parse (json.c:12)`, or `(in /lib/libc.so.6)`.
 
-use crate::words::{file_name, percent, short_name};
+use crate::costs::{Call, Costs, Identity, Position, UNKNOWN};
+use crate::words::{file_name, percent, ranked, short_name};
 use rustc_hash::FxHashMap;
 use vakt_report::grouped;
 
@@ -46,24 +47,67 @@ impl<'a> Frame<'a> {
             || file_name(self.file).starts_with("stl_")
     }
 
-    fn brief(&self) -> String {
-        let name = if self.function == "???" { self.address.to_owned() } else { short_name(self.function) };
+    fn name(&self) -> &'a str {
+        if self.function == UNKNOWN && self.address != "0x0" { self.address } else { self.function }
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        Identity { object: self.object.into(), file: self.file.into(), name: self.name().into() }
+    }
+
+    fn brief(&self, with_line: bool) -> String {
+        let name = short_name(self.name());
         match (self.file, self.object) {
             ("", "") => name,
             ("", object) => format!("{name} ({})", file_name(object)),
-            (file, _) => format!("{name} ({}:{})", file_name(file), self.line),
+            (file, _) if with_line => format!("{name} ({}:{})", file_name(file), self.line),
+            (file, _) => format!("{name} ({})", file_name(file)),
         }
     }
 }
 
+impl<'a> Stack<'a> {
+    /// Up to the last one that is the program's own.
+    pub(crate) fn frames_from_outside(&self) -> impl Iterator<Item = Frame<'a>> {
+        let plumbing = self.frames.iter().position(|label| !Frame::of(label).is_plumbing()).unwrap_or(0);
+        self.frames[plumbing..].iter().rev().map(|label| Frame::of(label))
+    }
+}
+
+impl Costs {
+    /// The stacks as functions and calls, with recursion marked as Callgrind does.
+    pub(crate) fn from_stacks(measures: &[String], stacks: &[Stack]) -> Self {
+        let mut profile = Self::new(String::new(), measures.into());
+        for stack in stacks {
+            let (mut caller, mut seen) = (None::<(usize, Position)>, rustc_hash::FxHashSet::default());
+            for frame in stack.frames_from_outside() {
+                let mut identity = frame.identity();
+                if !seen.insert(identity.clone()) {
+                    identity.name = format!("{}'2", identity.name).into();
+                }
+                let here = Position { address: 0, file: identity.file.clone(), line: frame.line };
+                let callee = profile.function(identity);
+                if let Some((caller, at)) = caller.replace((callee, here)) {
+                    let call = Call { at, callee, target: Position::default(), count: 0, costs: stack.values.clone() };
+                    profile.functions[caller].calls.push(call);
+                }
+            }
+            let unknown = || (profile.function(Frame::of(UNKNOWN).identity()), Position::default());
+            let (innermost, at) = caller.unwrap_or_else(unknown);
+            profile.functions[innermost].add(&at, &stack.values);
+        }
+        profile
+    }
+}
+
 /// The innermost two frames that tell the programmer something.
-pub(crate) fn place(labels: &[&str]) -> String {
+pub(crate) fn place(labels: &[&str], with_lines: bool) -> String {
     let frames = || labels.iter().map(|label| Frame::of(label));
     let mut telling: Vec<_> = frames().filter(|frame| !frame.is_plumbing()).take(2).collect();
     if telling.is_empty() {
         telling.extend(frames().take(1));
     }
-    let words: Vec<_> = telling.iter().map(Frame::brief).collect();
+    let words: Vec<_> = telling.iter().map(|frame| frame.brief(with_lines)).collect();
     if words.is_empty() { "an unknown place".into() } else { words.join(", from ") }
 }
 
@@ -71,13 +115,11 @@ pub(crate) fn place(labels: &[&str]) -> String {
 pub(crate) fn top(stacks: &[Stack], value: usize, most: usize) -> Vec<String> {
     let mut sums = FxHashMap::<String, u64>::default();
     for stack in stacks.iter().filter(|stack| stack.values[value] > 0) {
-        let sum = sums.entry(place(&stack.frames)).or_default();
+        let sum = sums.entry(place(&stack.frames, true)).or_default();
         *sum = sum.saturating_add(stack.values[value]);
     }
     let whole = sums.values().fold(0_u64, |whole, &sum| whole.saturating_add(sum));
-    let mut rows: Vec<_> = sums.into_iter().collect();
-    rows.sort_by(|a, b| (b.1, &a.0).cmp(&(a.1, &b.0)));
     let width = grouped(whole).len() + 2;
     let row = |(place, sum): &(String, u64)| format!("{:>width$} {:>6}  {place}", grouped(*sum), percent(*sum, whole));
-    rows.iter().take(most).map(row).collect()
+    ranked(sums).iter().take(most).map(row).collect()
 }

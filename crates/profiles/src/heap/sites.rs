@@ -170,7 +170,8 @@ impl Sites {
         sites.sort_by_key(|site| std::cmp::Reverse(site.bytes));
         let mut lines = Vec::new();
         for (heading, describe) in sorts {
-            let line = |site: &&Site| Some(format!("  {}: {}", describe(site)?, frames::place(&self.labels(site))));
+            let line =
+                |site: &&Site| Some(format!("  {}: {}", describe(site)?, frames::place(&self.labels(site), true)));
             let mut found = sites.iter().filter_map(line).take(most).peekable();
             lines.extend(found.peek().map(|_| heading.to_owned()));
             lines.extend(found);

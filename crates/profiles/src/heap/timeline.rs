@@ -2,6 +2,7 @@
 
 use super::frames::{self, Stack};
 use crate::words::{one_line, percent};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use vakt_report::{count, grouped};
 
@@ -111,6 +112,54 @@ impl Timeline {
     /// The peak, or else the largest snapshot that has a tree.
     pub fn peak(&self) -> Option<&Snapshot> {
         self.snapshots.iter().max_by_key(|snapshot| (snapshot.is_peak, snapshot.tree.is_some(), snapshot.total()))
+    }
+
+    pub(crate) fn measure_name(&self, snapshot: usize) -> String {
+        let is_peak = self.snapshots[snapshot].is_peak;
+        if is_peak { "bytes at peak".into() } else { format!("bytes at snapshot {snapshot}") }
+    }
+
+    /// The peak and then some of the other trees, each as one value of the same stacks.
+    pub(crate) fn measures(&self) -> (Vec<String>, Vec<Stack<'_>>) {
+        const MOST: usize = 50;
+        let is_peak = |index: &usize| self.peak().is_some_and(|peak| std::ptr::eq(peak, &self.snapshots[*index]));
+        let (peak, others): (Vec<_>, Vec<_>) = (0..self.snapshots.len()).partition(is_peak);
+        let others: Vec<_> = others.into_iter().filter(|&index| self.snapshots[index].tree.is_some()).collect();
+        let chosen: Vec<_> =
+            peak.iter().chain(others.iter().step_by(others.len().div_ceil(MOST).max(1))).copied().collect();
+        let mut values = BTreeMap::new();
+        for (measure, &index) in chosen.iter().enumerate() {
+            for stack in self.snapshots[index].tree.iter().flat_map(Node::stacks) {
+                let sum = &mut values.entry(stack.frames).or_insert_with(|| vec![0_u64; chosen.len()])[measure];
+                *sum = sum.saturating_add(stack.values[0]);
+            }
+        }
+        let stacks = values.into_iter().map(|(frames, values)| Stack { frames, values }).collect();
+        (chosen.into_iter().map(|index| self.measure_name(index)).collect(), stacks)
+    }
+
+    /// The size over time, in characters.
+    pub(crate) fn chart(&self) -> Vec<String> {
+        const WIDTH: u128 = 72;
+        const HEIGHT: u128 = 8;
+        let most = self.snapshots.iter().map(Snapshot::total).max().unwrap_or(0).max(1);
+        let end = self.snapshots.iter().map(|snapshot| snapshot.time).max().unwrap_or(0).max(1);
+        let (mut columns, mut held, mut rest) = (Vec::new(), 0, self.snapshots.iter().peekable());
+        for column in 1..=WIDTH {
+            let mut highest = held;
+            while let Some(snapshot) = rest.next_if(|it| u128::from(it.time) * WIDTH <= u128::from(end) * column) {
+                held = snapshot.total();
+                highest = highest.max(held);
+            }
+            columns.push((u128::from(highest) * HEIGHT).div_ceil(most.into()));
+        }
+        let top = format!("{} B", grouped(most));
+        let row = |height| {
+            let bars: String = columns.iter().map(|&column| if column >= height { '#' } else { ' ' }).collect();
+            format!("{:>1$} |{2}", if height == HEIGHT { &top } else { "" }, top.len(), bars.trim_end())
+        };
+        let axis = format!("{:>1$} +{2:->72}", 0, top.len(), format!(" {} {}", grouped(end), self.unit));
+        (1..=HEIGHT).rev().map(row).chain([axis]).collect()
     }
 
     pub fn facts(&self) -> Vec<String> {

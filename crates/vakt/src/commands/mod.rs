@@ -2,6 +2,7 @@
 
 mod binary;
 mod explain;
+mod profiles;
 mod report;
 
 use clap::{ArgMatches, Command};

@@ -16,9 +16,9 @@ const MAX_DAMAGE_LISTED: usize = 3;
 pub fn command() -> Command {
     let path = || value_parser!(PathBuf);
     Command::new("vakt report")
-        .about("Merges findings files, so that each bug shows once")
+        .about("Merges findings files, so that each bug shows once; or shows a profile")
         .arg(
-            arg!(<FILE>... "A findings file, a folder of *.json and *.jsonl files, or - for standard input")
+            arg!(<FILE>... "A findings file or a profile, a folder of *.json and *.jsonl files, or - for standard input")
                 .value_parser(path()),
         )
         .arg(
@@ -32,6 +32,7 @@ pub fn command() -> Command {
             arg!(--"error-exitcode" <N> "Exit with N if an error or warning is shown, or a record is damaged")
                 .value_parser(value_parser!(u8)),
         )
+        .args(super::profiles::arguments())
 }
 
 /// What went wrong while reading, beyond which the rest was still read.
@@ -44,11 +45,19 @@ struct Trouble {
 pub fn run(matches: &ArgMatches) -> Result<u8, String> {
     let paths = |name| matches.get_many::<PathBuf>(name).into_iter().flatten();
     let output = matches.get_one::<PathBuf>("output").filter(|path| path.as_os_str() != "-");
-    let (baseline, trouble) = merge(&find_files(paths("baseline"))?);
+    let files = find_files(paths("FILE"))?;
+    // A pipe can be read only once.
+    let first = files.first().map(|path| read(path));
+    if let Some(Ok(bytes)) = &first
+        && super::profiles::is_meant(matches, bytes)
+    {
+        return super::profiles::run(matches, &files, bytes, output);
+    }
+    let (baseline, trouble) = merge(&find_files(paths("baseline"))?, None);
     if trouble.unreadable {
         return Err("nothing was written, because without its baseline every finding would look new".to_owned());
     }
-    let (mut merged, trouble) = merge(&find_files(paths("FILE"))?);
+    let (mut merged, trouble) = merge(&files, first);
     merged.hide(baseline);
 
     let format = match matches.get_one::<String>("format").map(String::as_str) {
@@ -58,21 +67,29 @@ pub fn run(matches: &ArgMatches) -> Result<u8, String> {
         Some("junit") => Format::Junit,
         _ => Format::Text { colour: output.is_none() && stdout_has_colour() },
     };
-    let write = |out: &mut dyn Write| {
-        let mut out = BufWriter::new(out);
-        merged.write(format, &current_folder(), &mut out).and_then(|()| out.flush())
-    };
-    match output {
-        Some(path) => replace(path, write).map_err(|error| format!("cannot write {}: {error}", path.display()))?,
-        None => ignore_closed_pipe(write(&mut io::stdout().lock()))
-            .map_err(|error| format!("cannot write the report: {error}"))?,
-    }
+    deliver(output, |out| merged.write(format, &current_folder(), out))?;
     if output.is_some() {
         warn(merged.tally());
     }
     let fails = trouble.damaged || merged.entries().any(|entry| severity(&entry.finding) != Severity::Note);
     let status = matches.get_one::<u8>("error-exitcode").filter(|_| fails);
     Ok(if trouble.unreadable { FAILED } else { status.copied().unwrap_or(0) })
+}
+
+/// To the file, or with none to standard output.
+pub(super) fn deliver(
+    output: Option<&PathBuf>,
+    write: impl Fn(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), String> {
+    let buffered = |out: &mut dyn Write| {
+        let mut out = BufWriter::new(out);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    match output {
+        Some(path) => replace(path, buffered).map_err(|error| format!("cannot write {}: {error}", path.display())),
+        None => ignore_closed_pipe(buffered(&mut io::stdout().lock()))
+            .map_err(|error| format!("cannot write the report: {error}")),
+    }
 }
 
 /// The paths, with each folder replaced by the findings files in and below it.
@@ -106,7 +123,8 @@ fn add_folder(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     Ok(())
 }
 
-fn merge(files: &[PathBuf]) -> (Merged, Trouble) {
+/// `first` is the first file, if that has been read.
+fn merge(files: &[PathBuf], mut first: Option<io::Result<Vec<u8>>>) -> (Merged, Trouble) {
     let style = ProgressStyle::with_template("merging {wide_bar} {pos}/{len} files").expect("the template is valid");
     let progress =
         if files.len() > 1 { ProgressBar::new(files.len() as u64).with_style(style) } else { ProgressBar::hidden() };
@@ -114,7 +132,11 @@ fn merge(files: &[PathBuf]) -> (Merged, Trouble) {
     let (mut merged, mut trouble) = (Merged::default(), Trouble::default());
     for path in files {
         let name = if path.as_os_str() == "-" { "standard input".into() } else { path.to_string_lossy() };
-        match read(path).map(|bytes| merged.add(&name, &String::from_utf8_lossy(&bytes))) {
+        match first
+            .take()
+            .unwrap_or_else(|| read(path))
+            .map(|bytes| merged.add(&name, &String::from_utf8_lossy(&bytes)))
+        {
             Ok(reading) if reading.records == 0 && reading.damage.first().is_some_and(|damage| !damage.is_torn) => {
                 trouble.unreadable = true;
                 warn(format!(
@@ -144,7 +166,7 @@ fn merge(files: &[PathBuf]) -> (Merged, Trouble) {
     (merged, trouble)
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let input: Box<dyn Read> =
         if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::with_capacity(64 << 10);

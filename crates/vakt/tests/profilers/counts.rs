@@ -1,0 +1,85 @@
+//! Cachegrind and BBV, and the counting that Callgrind shares with them.
+
+use crate::{Program, SIMULATION, assert_has, function, total};
+use vakt_profiles::Profile;
+
+const COUNTERS: [(&str, &str); 4] =
+    [("cachegrind", ""), ("cachegrind", SIMULATION), ("callgrind", ""), ("callgrind", SIMULATION)];
+
+#[test]
+fn counts_are_exact() {
+    let program = Program::new("known.s");
+    for (tool, options) in COUNTERS {
+        let costs = program.costs(tool, options);
+        assert_eq!((total(&costs, "Ir"), function(&costs, "touch").own[0]), (6110, 3000), "{tool} {options}");
+        if !options.is_empty() {
+            let counts = ["I1mr", "Dr", "D1mr", "DLmr", "Dw", "D1mw", "DLmw", "Bc", "Bi"].map(|it| total(&costs, it));
+            assert_eq!(counts, [1, 2000, 1000, 1000, 1100, 14, 1, 1101, 0], "{tool}");
+        }
+    }
+    assert_has(&program.run("cachegrind", "").stderr, &["I refs: 6,110", "3,000 49.1% touch (known.s)"]);
+    assert_has(&program.text("out"), &["known.s fn=_start", "15 101", "fn=touch 24 1000 25 1000 26 1000 summary: 6110"]);
+    assert_eq!(program.run("cachegrind", "-q").stderr, "");
+}
+
+#[test]
+fn signals_and_faults_change_no_count() {
+    let program = Program::new("interrupted.c");
+    for (tool, options) in COUNTERS {
+        let costs = program.costs(tool, options);
+        let counts = ["work", "fill", "stumble"].map(|name| function(&costs, name).own[0]);
+        assert_eq!(counts, [25_000_001, 4 + (64 << 20), 4], "{tool} {options}");
+    }
+}
+
+#[test]
+fn counts_repeat_and_agree_with_valgrind() {
+    let program = Program::built_with("gcc -O2 -static", "sorter.c");
+    // Valgrind otherwise joins some pairs of branches, and counts what lies between them even when it does not run.
+    let options = format!("--tool=cachegrind --vex-guest-chase=no --cachegrind-out-file=peer {SIMULATION} ./sorter");
+    program.other("valgrind", &options);
+    let (own, peer) = (program.costs("cachegrind", SIMULATION), program.costs_in("peer"));
+    for (event, percent) in [("Ir", 1), ("Dr", 1), ("Dw", 1), ("D1mr", 5), ("D1mw", 5), ("DLmw", 5), ("Bcm", 5), ("Bim", 5)] {
+        let (own, peer) = (total(&own, event), total(&peer, event));
+        assert!(own.abs_diff(peer) * 100 <= peer * percent, "{event}: {own}, and {peer} under Valgrind");
+    }
+    assert_eq!(program.costs("cachegrind", SIMULATION).functions, own.functions);
+
+    let dynamic = Program::built_with("gcc -O2", "sorter.c");
+    assert_eq!(dynamic.costs("callgrind", SIMULATION).functions, dynamic.costs("callgrind", SIMULATION).functions);
+}
+
+#[test]
+fn the_program_turns_counting_on_and_off() {
+    let program = Program::new("requests.c");
+    for options in ["", SIMULATION] {
+        let costs = program.costs("cachegrind", &format!("--instr-at-start=no {options}"));
+        assert_eq!(function(&costs, "spin").own[0], 2 * 11110 + 4);
+    }
+}
+
+#[test]
+fn threads_add_up() {
+    let program = Program::new("calls.cpp");
+    for options in ["", "--branch-sim=yes"] {
+        assert_eq!(function(&program.costs("cachegrind", options), "spin").own[0], 30_000_015);
+    }
+    program.run("bbv", "--interval-size=1000000");
+    assert_has(&program.text("out.2"), &["# Thread 2 # Total intervals: 6"]);
+}
+
+#[test]
+fn each_interval_is_exactly_full() {
+    let program = Program::new("known.s");
+    for size in [1, 7, 2000] {
+        let run = program.run("exp-bbv", &format!("--interval-size={size} --pc-out-file=addresses"));
+        assert_has(&run.stderr, &["Total instructions: 6010"]);
+        let Profile::Vectors(vectors) = program.read("out") else { panic!("no vectors") };
+        let sums: Vec<u64> = vectors.intervals.iter().map(|it| it.iter().map(|pair| pair.1).sum()).collect();
+        assert_eq!(sums, vec![size; 6010 / size as usize]);
+    }
+    assert_has(&program.text("addresses"), &["F:1:401000:_start", ":touch"]);
+    std::fs::remove_file(program.bench.path("out")).unwrap();
+    assert_has(&program.run("bbv", "--instr-count-only=yes").stderr, &["Total instructions: 6010"]);
+    assert!(!program.bench.path("out").exists());
+}
