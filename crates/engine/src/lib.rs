@@ -4,6 +4,7 @@
 //! descriptors; the engine has its own of each, and steps in wherever the two would meet.
 
 mod cache;
+pub mod command;
 mod descriptors;
 mod dispatch;
 mod ending;

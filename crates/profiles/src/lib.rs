@@ -68,7 +68,9 @@ impl Profile {
                 own.functions.extend(other.functions);
             }
             _ => {
-                return Err("only Cachegrind's or Callgrind's files add up, and BBV's vectors with their PC file".into());
+                return Err(
+                    "only Cachegrind's or Callgrind's files add up, and BBV's vectors with their PC file".into()
+                );
             }
         }
         Ok(())

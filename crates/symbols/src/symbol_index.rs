@@ -10,6 +10,8 @@ const MAX_NESTED: usize = 16;
 
 struct Entry {
     offset: u64,
+    /// Assembly code often declares no size; such a symbol names only its first byte.
+    size: u64,
     table: u32,
     index: u32,
 }
@@ -23,7 +25,7 @@ impl SymbolIndex {
         for (table, symbols) in (0..).zip(tables) {
             entries.extend((0..symbols.len()).filter_map(|index| {
                 let symbol = symbols.get(index, 0).filter(|symbol| symbol.is_function == functions)?;
-                Some(Entry { offset: symbol.address, table, index: index as u32 })
+                Some(Entry { offset: symbol.address, size: symbol.size.max(1), table, index: index as u32 })
             }));
         }
         entries.sort_unstable_by_key(|entry| entry.offset);
@@ -34,9 +36,8 @@ impl SymbolIndex {
     pub fn aliases<'a>(&self, tables: &Tables<'a>, bias: u64, address: u64) -> Vec<Symbol<'a>> {
         let before = &self.0[..self.rank(address.wrapping_sub(bias))];
         for group in before.chunk_by(|a, b| a.offset == b.offset).rev().take(MAX_NESTED) {
-            let symbols = group.iter().filter_map(|entry| entry.symbol(tables, bias));
-            // Assembly code often declares no size; such a symbol names only its first byte.
-            let mut symbols: Vec<_> = symbols.filter(|it| address.wrapping_sub(it.address) < it.size.max(1)).collect();
+            let covering = group.iter().filter(|entry| address.wrapping_sub(bias) - entry.offset < entry.size);
+            let mut symbols: Vec<_> = covering.filter_map(|entry| entry.symbol(tables, bias)).collect();
             if !symbols.is_empty() {
                 symbols.sort_by_key(obscurity);
                 return symbols;

@@ -1,5 +1,4 @@
 //! What the three programs share.
 
 pub mod commands;
-pub mod run;
-mod tools;
+pub mod tools;

@@ -4,6 +4,7 @@
 mod counting;
 mod simulating;
 
+use rustc_hash::FxHashMap;
 use vakt_engine::{Process, Tool};
 use vakt_profiles::costs::{Costs, Position};
 use vakt_profiling::{Event, Places, Segment, Segments, Switch, check_writable, command, finish_with, write_file};
@@ -41,10 +42,10 @@ impl Run {
 
     fn profile(&self, events: &[Event]) -> Profile {
         let costs = Costs::new(command(self.process), events.iter().map(|event| event.name()).collect());
-        Profile { costs, places: Places::new(self.process, self.segments) }
+        Profile { costs, places: Places::new(self.process, self.segments), functions: FxHashMap::default() }
     }
 
-    fn finish(&self, Profile { costs, places }: Profile) {
+    fn finish(&self, Profile { costs, places, .. }: Profile) {
         places.warn_if_incomplete();
         let path = self.process.options.cachegrind_out_file.expand(std::process::id());
         let is_written = write_file(self.process, &path, false, |out| costs.write_cachegrind(out));
@@ -55,12 +56,20 @@ impl Run {
 struct Profile {
     costs: Costs,
     places: Places,
+    /// By the segments' owner.
+    functions: FxHashMap<u32, usize>,
 }
 
 impl Profile {
     /// `costs` has those of each instruction.
     fn add<'a>(&mut self, segment: &Segment, costs: impl Iterator<Item = &'a [u64]>) {
-        let function = self.costs.function(self.places.identity(segment));
+        let function =
+            *self.functions.entry(segment.owner).or_insert_with(|| self.costs.function(self.places.identity(segment)));
+        if !self.places.has_lines(segment) {
+            let function = &mut self.costs.functions[function];
+            let at = Position { file: function.identity.file.clone(), ..Position::default() };
+            return costs.take(segment.length.into()).for_each(|costs| function.add(&at, costs));
+        }
         for (at, costs) in self.places.positions(segment).into_iter().zip(costs) {
             self.costs.functions[function].add(&Position { address: 0, ..at }, costs);
         }

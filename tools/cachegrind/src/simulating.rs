@@ -2,11 +2,10 @@
 
 use crate::Run;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{Thread, Tool, ToolThread, lock};
 use vakt_ir::{Block, Code, HelperId};
 use vakt_profiling::Event::{Bc, Bcm, Bi, Bim, D1mr, D1mw, DLmr, DLmw, Dr, Dw, I1mr, ILmr, Ir};
-use vakt_profiling::{IRREGULAR, Irregular, Ledger, Machine, Pool, Segments, Trace};
+use vakt_profiling::{IRREGULAR, Irregular, Ledger, Machine, Pool, Stop, Trace};
 
 struct Recorder {
     trace: Trace,
@@ -14,16 +13,10 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn catch_up(&mut self, segments: &Segments) -> u64 {
-        let (mut records, segments) = (self.trace.unread(), segments.all());
-        while let [number, rest @ ..] = records {
-            let number = number.load(Relaxed) as u32;
-            let segment = &segments[number as usize];
-            let addresses;
-            (addresses, records) = rest.split_at(segment.traced_addresses());
-            self.ledger.arrive(segment);
-            let cell = self.ledger.cell(0, number);
-            self.ledger.run::<true>(cell, segment, addresses);
+    fn catch_up(&mut self) -> u64 {
+        let (records, mut at) = (self.trace.unread(), 0);
+        while let Stop::Unknown(record) = self.ledger.run_known::<true>(0, records, &mut at, false) {
+            self.ledger.admit(0, record.number());
         }
         self.trace.rewind()
     }
@@ -42,7 +35,7 @@ impl Simulating {
 
     fn retire(&self, recorder: &Mutex<Recorder>) {
         let mut own = lock(recorder);
-        own.catch_up(self.run.segments);
+        own.catch_up();
         own.trace = Trace::default();
         drop(own);
         self.recorders.give_back(recorder);
@@ -79,19 +72,17 @@ struct Worker {
 impl Worker {
     fn break_off(&self) {
         let mut recorder = lock(self.recorder);
-        recorder.catch_up(self.tool.run.segments);
+        recorder.catch_up();
         recorder.ledger.forget_branch();
     }
 }
 
 impl ToolThread for Worker {
     fn call(&mut self, thread: &mut Thread, helper: HelperId, [number, ..]: [u64; 3]) -> u64 {
-        let (mut recorder, segments) = (lock(self.recorder), self.tool.run.segments);
-        let cursor = recorder.catch_up(segments);
+        let mut recorder = lock(self.recorder);
+        let cursor = recorder.catch_up();
         if helper == IRREGULAR && self.irregular.measure(thread) {
-            let (segment, cell) = (&segments.all()[number as usize], recorder.ledger.cell(0, number as u32));
-            recorder.ledger.arrive(segment);
-            recorder.ledger.run_irregular(cell, segment, &self.irregular);
+            recorder.ledger.run_irregular(0, number as u32, &self.irregular);
         }
         cursor
     }
@@ -129,7 +120,8 @@ impl ToolThread for Worker {
         profile.costs.description = self.tool.machine.describe();
         for recorder in self.tool.recorders.all() {
             let mut recorder = lock(recorder);
-            recorder.catch_up(run.segments);
+            recorder.catch_up();
+            recorder.ledger.settle();
             recorder.ledger.for_each(|cell, costs| {
                 chosen.clear();
                 chosen.extend(costs.iter().flat_map(|tally| events.iter().map(|&event| tally[event as usize])));

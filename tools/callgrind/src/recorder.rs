@@ -5,14 +5,12 @@ use crate::rules::Rules;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::{Process, Thread};
-use vakt_profiling::{Cell, End, Irregular, Ledger, Machine, Segment, Segments, Tally, Trace};
+use vakt_profiling::{Cell, End, Irregular, Leaving, Ledger, Machine, Record, Segment, Segments, Stop, Tally, Trace};
 
 /// The height of a frame that no move of the stack pointer ends.
 const ROOT: u64 = u64::MAX;
 /// Added to the height of what lies on the thread's own stack, so that going to another stack leaves its frames be.
 const OWN_STACK: u64 = 1 << 62;
-/// No segment has this owner.
-const NOBODY: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
 struct Frame<const WIDTH: usize> {
@@ -25,20 +23,13 @@ struct Frame<const WIDTH: usize> {
     edge: u32,
 }
 
-/// How the latest segment ended.
-#[derive(Clone, Copy, Default)]
-struct Departure {
-    end: End,
-    sp: u64,
-    cell: Cell,
-}
-
 /// A signal's handler has a graph of its own, and its costs are not those of the calls that it interrupted.
 struct Handler {
     frame: u64,
     floor: usize,
     clock: Tally,
-    departure: Departure,
+    call: Option<u64>,
+    latest: Cell,
 }
 
 /// What must be done for all threads before this one's trace is followed further.
@@ -62,10 +53,13 @@ pub struct Recorder<const WIDTH: usize> {
     handlers: Vec<Handler>,
     /// Frames below this index were interrupted by a signal.
     floor: usize,
-    departure: Departure,
-    /// A segment with another owner than the latest needs a closer look.
-    owner: u32,
-    /// Every segment does.
+    /// The top frame's.
+    context: u32,
+    /// The height of the call that the latest segment made, whose callee is the next.
+    call: Option<u64>,
+    /// The next segment may be in another function. Otherwise one that has run in this context before is not.
+    must_look: bool,
+    /// Every segment needs a look.
     is_watchful: bool,
     blocks: u64,
 }
@@ -85,8 +79,9 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             frames: Vec::new(),
             handlers: Vec::new(),
             floor: 0,
-            departure: Departure::default(),
-            owner: NOBODY,
+            context: 0,
+            call: None,
+            must_look: true,
             is_watchful: process.options.collect_jumps || process.options.dump_every_bb != 0,
             blocks: 0,
         }
@@ -100,60 +95,53 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
 
     /// Follows the trace to its end, or until there are [`actions`](Self::actions).
     pub fn follow(&mut self) {
-        let (records, segments) = (self.trace.unread(), self.segments.all());
-        let (mut at, mut context) = (0, self.context());
-        while let Some(number) = records.get(at) {
-            let number = number.load(Relaxed) as u32;
-            let segment = &segments[number as usize];
-            if WIDTH > 1 {
-                self.ledger.arrive(segment);
-            }
-            if segment.owner != self.owner {
-                self.arrive(number, segment);
+        let (records, segments, mut at) = (self.trace.unread(), self.segments.all(), 0);
+        while self.actions.is_empty() {
+            if self.must_look {
+                let Some(word) = records.get(at) else { break };
+                let number = Record::read(word).number();
+                self.arrive(number, &segments[number as usize]);
                 if !self.actions.is_empty() {
                     break;
                 }
-                context = self.context();
             }
-            let cell = self.ledger.cell(context, number);
-            at += 1;
-            if WIDTH > 1 {
-                self.ledger.run::<true>(cell, segment, &records[at..at + segment.traced_addresses()]);
-                at += segment.traced_addresses();
-            } else {
-                self.ledger.run::<false>(cell, segment, &[]);
-            }
-            self.departure.cell = cell;
-            if segment.end >= End::IndirectJump {
-                (self.departure.end, self.departure.sp, self.owner) = (segment.end, records[at].load(Relaxed), NOBODY);
-                at += 1;
-            } else if self.is_watchful {
-                self.owner = NOBODY;
+            let stop = match WIDTH {
+                1 => self.ledger.run_known::<false>(self.context, records, &mut at, self.is_watchful),
+                _ => self.ledger.run_known::<true>(self.context, records, &mut at, self.is_watchful),
+            };
+            match stop {
+                Stop::End => break,
+                Stop::After(record) if record.leaving() != Leaving::No => {
+                    let height = self.height(records[at].load(Relaxed));
+                    at += 1;
+                    self.unwind(height);
+                    if record.leaving() == Leaving::Call {
+                        (self.call, self.must_look) = (Some(height), true);
+                    }
+                    self.must_look |= self.is_watchful;
+                }
+                _ => self.must_look = true,
             }
         }
         self.trace.consume(at);
     }
 
     pub fn run_irregular(&mut self, number: u32, irregular: &Irregular) {
-        let segment = &self.segments.all()[number as usize];
-        self.ledger.arrive(segment);
-        if segment.owner != self.owner {
-            self.arrive(number, segment);
-        }
-        self.departure.cell = self.ledger.cell(self.context(), number);
-        self.ledger.run_irregular(self.departure.cell, segment, irregular);
+        self.arrive_seldom(number);
+        self.ledger.run_irregular(self.context, number, irregular);
+        self.must_look = true;
+    }
+
+    #[inline(never)]
+    fn arrive_seldom(&mut self, number: u32) {
+        self.arrive(number, &self.segments.all()[number as usize]);
     }
 
     /// Charges the latest instruction.
     pub fn add_extra(&mut self, costs: &Tally) {
-        if self.departure.cell != Cell::default() {
-            self.ledger.add_extra(self.departure.cell, costs);
+        if self.ledger.latest != Cell::default() {
+            self.ledger.add_extra(self.ledger.latest, costs);
         }
-    }
-
-    #[inline(always)]
-    fn context(&self) -> u32 {
-        self.frames.last().map_or(0, |frame| frame.context)
     }
 
     #[inline(always)]
@@ -166,30 +154,30 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         if sp.wrapping_sub(self.stack.start) <= self.stack.end - self.stack.start { sp | OWN_STACK } else { sp }
     }
 
+    /// Ends the calls that the stack pointer has risen to.
+    #[inline(always)]
+    fn unwind(&mut self, height: u64) {
+        if !self.handlers.is_empty() {
+            self.escape_handlers(height);
+        }
+        while self.frames.last().is_some_and(|top| top.height <= height) {
+            self.leave();
+        }
+    }
+
     #[inline(always)]
     fn arrive(&mut self, number: u32, segment: &Segment) {
-        let (end, site) = (std::mem::take(&mut self.departure.end), self.departure.cell);
-        self.owner = segment.owner;
-        let height = self.height(self.departure.sp);
-        if end != End::Next {
-            if !self.handlers.is_empty() {
-                self.escape_handlers(height);
-            }
-            while self.frames.len() > self.floor && self.frames[self.frames.len() - 1].height <= height {
-                self.leave();
-            }
+        if WIDTH > 1 {
+            self.ledger.arrive(segment);
         }
-        let stays = match self.frames[self.floor..].last() {
-            Some(_) if matches!(end, End::Call | End::IndirectCall) => {
-                self.enter(segment, height, site);
-                false
-            }
-            Some(top) if segment.owner == top.function || segment.owner == top.zone => true,
-            _ => {
-                self.jump_to(segment, end, site);
-                false
-            }
-        };
+        let (site, mut stays) = (self.ledger.latest, false);
+        match (self.call.take(), self.frames[self.floor..].last()) {
+            (Some(height), _) => self.enter(segment, height, site),
+            (_, Some(top)) if segment.owner == top.function || segment.owner == top.zone => stays = true,
+            _ => self.jump_to(segment, site),
+        }
+        self.must_look = false;
+        self.ledger.admit(self.context, number);
         if self.is_watchful {
             self.watch(number, segment, site, stays);
         }
@@ -197,12 +185,21 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
 
     /// The thread has come to another function with no call.
     #[inline(never)]
-    fn jump_to(&mut self, segment: &Segment, end: End, mut site: Cell) {
-        let Some(&top) = self.frames[self.floor..].last() else { return self.enter(segment, ROOT, Cell(0)) };
+    fn jump_to(&mut self, segment: &Segment, site: Cell) {
+        if let Some((height, site)) = self.make_way(segment, site) {
+            self.enter(segment, height, site);
+        }
+    }
+
+    /// Gives the height and the site of the frame that a jump begins, if it begins one.
+    #[inline(always)]
+    fn make_way(&mut self, segment: &Segment, mut site: Cell) -> Option<(u64, Cell)> {
+        let Some(&top) = self.frames[self.floor..].last() else { return Some((ROOT, site)) };
+        let end = self.segments.all()[self.ledger.key(site).1 as usize].end;
         if end == End::Return && top.height == ROOT {
             // It has returned to a function that began before the trace did.
             self.leave_down_to(self.floor);
-            return self.enter(segment, ROOT, Cell(0));
+            return Some((ROOT, site));
         }
         // Functions that jump to one another in a ring must not pile up.
         let chain = self.frames[self.floor..].iter().rev().take_while(|frame| frame.height == top.height);
@@ -213,7 +210,8 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
                 let edge = self.graph.edge(&mut self.ledger, site, callee);
                 self.graph.edges[edge as usize].calls += u64::from(self.ledger.collecting);
             }
-            return self.leave_down_to(again + 1);
+            self.leave_down_to(again + 1);
+            return None;
         }
         // The linker, having found the function that a stub stands for, is not its caller.
         let after_stub = chain.clone().nth(1).is_some_and(|frame| frame.zone & 1 != 0);
@@ -221,14 +219,13 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             site = self.graph.edges[top.edge as usize].site;
             self.leave();
         }
-        self.enter(segment, top.height, site);
+        Some((top.height, site))
     }
 
     /// The call that pays for what a cell of the top frame does.
     #[inline(always)]
     fn charged(&self, cell: Cell) -> Cell {
-        let context = self.context();
-        if context & SKIPPED == 0 { cell } else { Cell(context & !SKIPPED) }
+        if self.context & SKIPPED == 0 { cell } else { Cell(self.context & !SKIPPED) }
     }
 
     /// With the number of the function's active calls.
@@ -264,6 +261,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             edge = self.graph.edge(&mut self.ledger, site, context);
             self.graph.edges[edge as usize].calls += u64::from(self.ledger.collecting);
         }
+        self.context = context;
         self.frames.push(Frame { height, clock: self.now(), context, function, zone: segment.zone, edge });
     }
 
@@ -293,9 +291,10 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     #[inline(always)]
     fn leave(&mut self) {
         let Some(frame) = self.frames.pop() else { return };
-        let inclusive = &mut self.graph.edges[frame.edge as usize].inclusive;
-        for ((sum, now), then) in inclusive.iter_mut().zip(&self.ledger.clock).zip(&frame.clock) {
-            *sum = sum.wrapping_add(now - then);
+        self.context = self.frames.last().map_or(0, |top| top.context);
+        let (inclusive, now) = (&mut self.graph.edges[frame.edge as usize].inclusive, &self.ledger.clock);
+        for event in 0..WIDTH {
+            inclusive[event] = inclusive[event].wrapping_add(now[event] - frame.clock[event]);
         }
         let (rules, active) = self.rules(frame.function);
         self.set_rules(frame.function, rules, active - 1);
@@ -316,7 +315,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     #[cold]
     fn watch(&mut self, number: u32, segment: &Segment, site: Cell, stays: bool) {
         let options = &self.process.options;
-        if options.collect_jumps && stays && self.ledger.collecting && self.context() & SKIPPED == 0 {
+        if options.collect_jumps && stays && self.ledger.collecting && self.context & SKIPPED == 0 {
             let from = &self.segments.all()[self.ledger.key(site).1 as usize];
             if matches!(from.end, End::Jump | End::IndirectJump)
                 || from.end == End::Branch && from.next_pc() != segment.pc
@@ -331,22 +330,24 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     }
 
     pub fn enter_handler(&mut self, frame: u64) {
-        let departure = std::mem::take(&mut self.departure);
-        self.handlers.push(Handler { frame, floor: self.floor, clock: self.ledger.clock, departure });
-        (self.floor, self.owner) = (self.frames.len(), NOBODY);
+        let (clock, latest) = (self.ledger.clock, self.ledger.latest);
+        self.handlers.push(Handler { frame, floor: self.floor, clock, call: self.call.take(), latest });
+        (self.floor, self.must_look) = (self.frames.len(), true);
         self.ledger.forget_branch();
     }
 
-    fn leave_handler(&mut self) -> Option<Departure> {
+    fn leave_handler(&mut self) -> Option<Handler> {
         let handler = self.handlers.pop()?;
         self.leave_down_to(self.floor);
-        (self.floor, self.ledger.clock) = (handler.floor, handler.clock);
-        Some(handler.departure)
+        (self.floor, self.ledger.clock, self.must_look) = (handler.floor, handler.clock, true);
+        Some(handler)
     }
 
     pub fn return_from_handler(&mut self, frame: u64) {
-        while self.handlers.iter().any(|handler| handler.frame == frame) {
-            (self.departure, self.owner) = (self.leave_handler().unwrap_or_default(), NOBODY);
+        while self.handlers.iter().any(|handler| handler.frame == frame)
+            && let Some(handler) = self.leave_handler()
+        {
+            (self.call, self.ledger.latest) = (handler.call, handler.latest);
         }
     }
 
@@ -362,12 +363,13 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     pub fn break_off(&mut self) {
         while self.leave_handler().is_some() {}
         self.leave_down_to(0);
-        (self.departure, self.owner) = (Departure::default(), NOBODY);
+        (self.call, self.must_look, self.ledger.latest) = (None, true, Cell::default());
         self.ledger.forget_branch();
     }
 
     /// Gives the calls in progress what they have cost so far.
     pub fn settle(&mut self) {
+        self.ledger.settle();
         let (mut now, mut floor, mut handlers) = (self.now(), self.floor, self.handlers.iter().rev());
         for (index, frame) in self.frames.iter_mut().enumerate().rev() {
             while index < floor

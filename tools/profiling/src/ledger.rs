@@ -2,7 +2,7 @@
 
 use crate::segments::Probe;
 use crate::simulate::Core;
-use crate::{End, Irregular, Machine, Segment, Segments};
+use crate::{End, Irregular, Machine, Record, Segment, Segments};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -43,7 +43,38 @@ struct Undecided {
     cell: Cell,
 }
 
+/// A cell that has been used lately, with the runs that it has not been told of.
+#[derive(Clone, Copy)]
+struct Recent {
+    key: u64,
+    runs: u64,
+}
+
+/// Why [`Ledger::run_known`] stopped.
+pub enum Stop {
+    /// There are no more records.
+    End,
+    /// The next must be [admitted](Ledger::admit).
+    Unknown(Record),
+    /// It has run this one, all but the stack pointer.
+    After(Record),
+}
+
+#[inline(always)]
+fn key_and_place(context: u32, number: u32) -> (u64, usize) {
+    (
+        u64::from(context) << 32 | u64::from(number),
+        number.wrapping_add(context.wrapping_mul(0x9e37_79b1) >> 18) as usize % RECENT,
+    )
+}
+
+fn boxed<T: Clone>(item: T) -> Box<[T; RECENT]> {
+    vec![item; RECENT].try_into().unwrap_or_else(|_| unreachable!("that is the length"))
+}
+
 pub struct Ledger {
+    /// The cell of the segment that ran last.
+    pub latest: Cell,
     /// The sums of all that was counted. A tool may set it back.
     pub clock: Tally,
     /// Otherwise the simulation goes on, but nothing is counted.
@@ -54,7 +85,8 @@ pub struct Ledger {
     undecided: Undecided,
     cells: Vec<u64>,
     by_key: FxHashMap<u64, Cell>,
-    recent: Box<[(u64, Cell); RECENT]>,
+    recent: Box<[Recent; RECENT]>,
+    recent_cells: Box<[Cell; RECENT]>,
     /// Rare costs, which belong to a segment's last instruction.
     extras: FxHashMap<Cell, Tally>,
 }
@@ -62,7 +94,6 @@ pub struct Ledger {
 impl Ledger {
     /// Unless `is_detailed` it counts only instructions. The methods' `DETAILED` must be the same.
     pub fn new(segments: &'static Segments, machine: &Machine, is_detailed: bool) -> Self {
-        let recent = vec![(u64::MAX, Cell(0)); RECENT].try_into().expect("that is the length");
         Self {
             clock: [0; EVENTS],
             collecting: true,
@@ -72,7 +103,9 @@ impl Ledger {
             undecided: Undecided::default(),
             cells: vec![0; MISSES],
             by_key: FxHashMap::default(),
-            recent,
+            recent: boxed(Recent { key: u64::MAX, runs: 0 }),
+            recent_cells: boxed(Cell::default()),
+            latest: Cell::default(),
             extras: FxHashMap::default(),
         }
     }
@@ -87,25 +120,33 @@ impl Ledger {
         self.forget_branch();
     }
 
+    /// Makes a segment known in a context, until the next is admitted at least.
     #[inline(always)]
-    pub fn cell(&mut self, context: u32, number: u32) -> Cell {
-        let key = u64::from(context) << 32 | u64::from(number);
-        let place = number.wrapping_add(context.wrapping_mul(0x9e37_79b1) >> 18) as usize % RECENT;
-        if self.recent[place].0 != key {
-            self.recent[place] = (key, self.find(key));
+    pub fn admit(&mut self, context: u32, number: u32) -> Cell {
+        let (key, place) = key_and_place(context, number);
+        if self.recent[place].key != key {
+            self.replace(place, key);
         }
-        self.recent[place].1
+        self.recent_cells[place]
     }
 
     #[inline(never)]
-    fn find(&mut self, key: u64) -> Cell {
-        let segment = &self.segments.all()[key as u32 as usize];
-        *self.by_key.entry(key).or_insert_with(|| {
+    fn replace(&mut self, place: usize, key: u64) {
+        self.cells[self.recent_cells[place].0 as usize + RUNS] += self.recent[place].runs;
+        self.recent[place] = Recent { key, runs: 0 };
+        self.recent_cells[place] = *self.by_key.entry(key).or_insert_with(|| {
             let start = self.cells.len();
-            self.cells.resize(start + size(segment, self.is_detailed), 0);
+            self.cells.resize(start + size(&self.segments.all()[key as u32 as usize], self.is_detailed), 0);
             self.cells[start + KEY] = key;
             Cell(start as u32)
-        })
+        });
+    }
+
+    /// Brings the cells up to date, for [`runs`](Self::runs) and [`for_each`](Self::for_each).
+    pub fn settle(&mut self) {
+        for (recent, cell) in self.recent.iter_mut().zip(self.recent_cells.iter()).filter(|entry| entry.0.runs > 0) {
+            self.cells[cell.0 as usize + RUNS] += std::mem::take(&mut recent.runs);
+        }
     }
 
     /// The cell's context and the number of its segment.
@@ -124,7 +165,7 @@ impl Ledger {
         &mut self.cells[cell.0 as usize + NOTE]
     }
 
-    /// Settles the branch that led to this segment. Comes before [`run`](Self::run), and may be repeated.
+    /// Settles the branch that led to this segment. It may be repeated.
     #[inline(always)]
     pub fn arrive(&mut self, segment: &Segment) {
         let Some(predictor) = &mut self.core.predictor else { return };
@@ -141,23 +182,56 @@ impl Ledger {
         self.clock[event as usize + 1] += missed;
     }
 
+    /// Runs the records from `at` on, while they are known in this context and cannot leave their function. With
+    /// `single`, it runs one at most.
     #[inline(always)]
-    pub fn run<const DETAILED: bool>(&mut self, cell: Cell, segment: &Segment, addresses: &[AtomicU64]) {
-        if self.collecting {
-            self.cells[cell.0 as usize + RUNS] += 1;
-            self.clock[Ir as usize] += u64::from(segment.length);
-            if DETAILED {
-                self.clock[Dr as usize] += addresses.len() as u64 - u64::from(segment.writes);
-                self.clock[Dw as usize] += u64::from(segment.writes);
-                self.clock[Ge as usize] += u64::from(segment.atomics);
+    pub fn run_known<const DETAILED: bool>(
+        &mut self,
+        context: u32,
+        records: &[AtomicU64],
+        at: &mut usize,
+        single: bool,
+    ) -> Stop {
+        let (segments, counts) = (if DETAILED { self.segments.all() } else { &[] }, u64::from(self.collecting));
+        let stops = if single { u32::MAX } else { Record::LEAVING };
+        let (mut next, mut instructions, mut latest) = (*at, 0, usize::MAX);
+        let stop = loop {
+            let Some(word) = records.get(next) else { break Stop::End };
+            let record = Record::read(word);
+            let (key, place) = key_and_place(context, record.number());
+            let recent = &mut self.recent[place];
+            if recent.key != key {
+                break Stop::Unknown(record);
             }
-        }
-        if !DETAILED {
-            return;
+            recent.runs += counts;
+            (next, instructions, latest) = (next + 1, instructions + record.length(), place);
+            if DETAILED {
+                let segment = &segments[record.number() as usize];
+                let addresses = &records[next..next + segment.probes.len() - usize::from(segment.fetches)];
+                self.simulate(self.recent_cells[place], segment, addresses);
+                next += addresses.len();
+            }
+            if record.0 & stops != 0 {
+                break Stop::After(record);
+            }
+        };
+        self.clock[Ir as usize] += instructions * counts;
+        self.latest = self.recent_cells.get(latest).copied().unwrap_or(self.latest);
+        *at = next;
+        stop
+    }
+
+    #[inline(always)]
+    fn simulate(&mut self, cell: Cell, segment: &Segment, addresses: &[AtomicU64]) {
+        self.arrive(segment);
+        if self.collecting {
+            self.clock[Dr as usize] += addresses.len() as u64 - u64::from(segment.writes);
+            self.clock[Dw as usize] += u64::from(segment.writes);
+            self.clock[Ge as usize] += u64::from(segment.atomics);
         }
         self.fetch(cell, segment);
-        for (index, (probe, address)) in segment.accesses().iter().zip(addresses).enumerate() {
-            let address = address.load(Relaxed);
+        for (index, probe) in segment.accesses().iter().enumerate() {
+            let address = addresses[index].load(Relaxed);
             if self.core.data.misses(address, probe.size.into()) {
                 self.missed(cell, usize::from(segment.fetches) + index, self.event_of(probe), address, probe.size);
             }
@@ -192,10 +266,12 @@ impl Ledger {
         }
     }
 
-    /// Takes the place of [`run`](Self::run).
-    pub fn run_irregular(&mut self, cell: Cell, segment: &Segment, irregular: &Irregular) {
+    pub fn run_irregular(&mut self, context: u32, number: u32, irregular: &Irregular) {
         /// Within this many rounds the predictor has learnt a loop.
         const LEARNING: u64 = 12;
+        let (cell, segment) = (self.admit(context, number), &self.segments.all()[number as usize]);
+        self.arrive(segment);
+        self.latest = cell;
         if !self.is_detailed {
             let instructions = if self.collecting { irregular.instructions() } else { 0 };
             self.cells[cell.0 as usize + RUNS] += instructions;
@@ -283,6 +359,7 @@ impl Ledger {
 
     /// Sets the cells' costs to zero. Their keys and notes stay, and so does the clock.
     pub fn zero(&mut self) {
+        self.settle();
         for (&key, cell) in &self.by_key {
             let size = size(&self.segments.all()[key as u32 as usize], self.is_detailed);
             let words = &mut self.cells[cell.0 as usize..][..size];

@@ -17,14 +17,14 @@ mod switch;
 mod trace;
 
 pub use irregular::Irregular;
-pub use ledger::{Cell, EVENTS, Event, Ledger, Tally};
+pub use ledger::{Cell, EVENTS, Event, Ledger, Stop, Tally};
 pub use output::{check_writable, command, finish_with, write_file};
 pub use places::Places;
 pub use pool::Pool;
 pub use segments::{End, Segment, Segments};
 pub use simulate::Machine;
 pub use switch::Switch;
-pub use trace::Trace;
+pub use trace::{Leaving, Record, Trace};
 
 use vakt_engine::Needs;
 use vakt_ir::HelperId;

@@ -63,6 +63,10 @@ impl Places {
         addresses.iter().map(position).collect()
     }
 
+    pub fn has_lines(&mut self, segment: &Segment) -> bool {
+        self.module(segment).is_some_and(|module| module.2)
+    }
+
     /// One for each instruction.
     pub fn positions(&mut self, segment: &Segment) -> Vec<Position> {
         self.locate(segment, &Vec::from_iter(segment.addresses()))

@@ -123,6 +123,7 @@ struct Index {
     functions: FxHashMap<(u32, u64), u32>,
     /// The first so many instructions of a segment.
     beginnings: FxHashMap<(u32, usize), u32>,
+    latest_symbol: (u32, Range<u64>),
     /// Module 0 is no module.
     modules: Vec<Known>,
     by_identity: FxHashMap<usize, u32>,
@@ -207,14 +208,13 @@ impl Segments {
         // An instruction that branches to itself may also be passed over before any added code has run.
         let stands_alone = |it: &Instruction| self.is_irregular(it) || it.control == Control::Branch(it.pc);
         let runs = instructions.chunk_by(|a, b| a.control == Control::Next && !stands_alone(a) && !stands_alone(b));
-        let symbol_at = |pc| module?.function_at(pc).filter(|symbol| !is_cold_part(symbol.name()));
-        let (first, mut symbol) = (self.all().len() as u32, symbol_at(instructions[0].pc));
+        let (first, mut symbol) = (self.all().len() as u32, index.symbol_at(module, zone, instructions[0].pc));
         for run in runs {
             let (number, pc) = (self.all().len() as u32, run[0].pc);
-            if symbol.is_some_and(|symbol| pc - symbol.address >= symbol.size) {
-                symbol = symbol_at(pc);
+            if symbol.as_ref().is_some_and(|symbol| !symbol.contains(&pc)) {
+                symbol = index.symbol_at(module, zone, pc);
             }
-            let entry = symbol.map_or(pc, |symbol| symbol.address);
+            let entry = symbol.as_ref().map_or(pc, |symbol| symbol.start);
             let function = *index.functions.entry((zone, entry)).or_insert(number);
             let (last, (probes, fetches)) = (&run[run.len() - 1], self.probes(run));
             let part = |it: &Instruction| Part {
@@ -295,6 +295,15 @@ impl Segments {
 }
 
 impl Index {
+    /// The addresses of the function that a symbol names here.
+    fn symbol_at(&mut self, module: Option<&Module>, zone: u32, pc: u64) -> Option<Range<u64>> {
+        if self.latest_symbol.0 != zone || !self.latest_symbol.1.contains(&pc) {
+            let symbol = module?.function_at(pc).filter(|symbol| !is_cold_part(symbol.name()))?;
+            self.latest_symbol = (zone, symbol.address..symbol.address.saturating_add(symbol.size.max(1)));
+        }
+        Some(self.latest_symbol.1.clone())
+    }
+
     fn zone(&mut self, module: &Arc<Module>, pc: u64) -> u32 {
         let number = *self.by_identity.entry(Arc::as_ptr(module) as usize).or_insert_with(|| {
             self.modules.push(Known { module: module.clone(), stubs: module.linkage_stubs() });

@@ -1,6 +1,6 @@
 //! A thread's record of what it ran, written by translated code and read in batches.
 //!
-//! Each segment adds its number, then the address of each access if caches are simulated, then perhaps the stack
+//! Each segment adds its [`Record`], then the address of each access if caches are simulated, then perhaps the stack
 //! pointer. Following thousands of these in one loop costs far less than a call to Rust for each.
 
 use crate::{End, Irregular, Segment, Segments};
@@ -19,6 +19,57 @@ const END: usize = 2048;
 
 const fn word(index: usize) -> Place {
     Place::Table(8 * index as u32)
+}
+
+/// The first word of a segment's record. It has all that most of them need: the number, the length and the way out.
+#[derive(Clone, Copy)]
+pub struct Record(pub(crate) u32);
+
+/// How a segment may leave its function. If it may, the stack pointer ends its record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Leaving {
+    No,
+    /// By a return, or by a jump to anywhere.
+    Back,
+    Call,
+}
+
+impl Record {
+    pub(crate) const LEAVING: u32 = 3;
+
+    fn new(number: u32, segment: &Segment, stack: bool) -> Self {
+        let leaving = match segment.end {
+            End::IndirectJump | End::Return if stack => Leaving::Back,
+            End::IndirectCall | End::Call if stack => Leaving::Call,
+            _ => Leaving::No,
+        };
+        assert!(segment.length < 1 << 7);
+        Self(number << 9 | u32::from(segment.length) << 2 | leaving as u32)
+    }
+
+    #[inline(always)]
+    pub fn read(word: &AtomicU64) -> Self {
+        Self(word.load(Relaxed) as u32)
+    }
+
+    #[inline(always)]
+    pub fn number(self) -> u32 {
+        self.0 >> 9
+    }
+
+    #[inline(always)]
+    pub(crate) fn length(self) -> u64 {
+        (self.0 >> 2 & 0x7f).into()
+    }
+
+    #[inline(always)]
+    pub fn leaving(self) -> Leaving {
+        match self.0 & Self::LEAVING {
+            0 => Leaving::No,
+            1 => Leaving::Back,
+            _ => Leaving::Call,
+        }
+    }
 }
 
 /// The default is that of no thread, and is always empty.
@@ -47,7 +98,12 @@ impl Trace {
                 code.begin(index);
                 let mut cursor = None;
                 if index == indexes.start {
-                    cursor = Some(open_record(code, number, left, !std::mem::replace(&mut has_room, true)));
+                    cursor = Some(open_record(
+                        code,
+                        Record::new(number, segment, stack),
+                        left,
+                        !std::mem::replace(&mut has_room, true),
+                    ));
                     left -= 1;
                 }
                 let mut record = |code: &mut Code, pointer: Pointer, offset: i32| {
@@ -109,8 +165,9 @@ impl Trace {
         let size = |number: u32| words(&segments.all()[number as usize], stack);
         let start = self.written().checked_sub(size(whole)).filter(|&start| start >= self.read);
         // The block may have been translated before instrumentation was turned on.
-        let Some(start) = start.filter(|&start| self.table[start].load(Relaxed) == u64::from(whole)) else { return };
-        self.table[start].store(beginning.unwrap_or(0).into(), Relaxed);
+        let Some(start) = start.filter(|&start| Record::read(&self.table[start]).number() == whole) else { return };
+        let record = beginning.map_or(0, |number| Record::new(number, &segments.all()[number as usize], stack).0);
+        self.table[start].store(record.into(), Relaxed);
         self.table[CURSOR].store(self.address_of(start + beginning.map_or(0, size)), Relaxed);
     }
 }
@@ -120,7 +177,7 @@ fn words(segment: &Segment, stack: bool) -> usize {
 }
 
 /// Gives the cursor, which is then past the record.
-fn open_record(code: &mut Code, number: u32, words: i32, makes_room: bool) -> Value {
+fn open_record(code: &mut Code, record: Record, words: i32, makes_room: bool) -> Value {
     let start = code.load(word(CURSOR), 8);
     if makes_room {
         code.when(Test::CompareWith(Comparison::NotBelow, start.into(), word(LIMIT)), |code| {
@@ -128,7 +185,7 @@ fn open_record(code: &mut Code, number: u32, words: i32, makes_room: bool) -> Va
             code.assign(start, rewound);
         });
     }
-    code.store(Place::Memory(Pointer::Value(start.into()), 0), 8, u64::from(number));
+    code.store(Place::Memory(Pointer::Value(start.into()), 0), 4, u64::from(record.0));
     let end = code.binary(BinaryOp::Add, start, 8 * words as u64);
     code.store(word(CURSOR), 8, end);
     end

@@ -43,7 +43,8 @@ fn inclusive_costs_survive_every_way_of_leaving() {
 #[test]
 fn options_tell_functions_apart_or_hide_them() {
     let program = Program::new("calls.cpp");
-    let costs = program.costs("callgrind", "--fn-skip=jumped_* --separate-recs4=recurse --separate-callers2=spin --skip-plt=no");
+    let costs = program
+        .costs("callgrind", "--fn-skip=jumped_* --separate-recs4=recurse --separate-callers2=spin --skip-plt=no");
     assert!(callees(&costs, "lands").contains(&("jumper", 1)));
     assert_eq!(callees(&costs, "recurse'4"), [("recurse'4", 1), ("spin'recurse'recurse", 2)]);
     assert_eq!(function(&costs, "spin'jumper'lands").own[0], 2_000_001);
@@ -77,7 +78,8 @@ fn the_program_steers_the_dumps() {
 fn every_spelling_holds_the_same_costs() {
     let program = Program::new("known.s");
     let usual = program.costs("callgrind", "");
-    let spelled_out = program.costs("callgrind", "--dump-instr=yes --collect-jumps=yes --compress-strings=no --compress-pos=no");
+    let spelled_out =
+        program.costs("callgrind", "--dump-instr=yes --collect-jumps=yes --compress-strings=no --compress-pos=no");
     assert_eq!(spelled_out.functions, usual.functions);
     assert_has(&program.text("out"), &["positions: instr line", "jcnd=999/1000 0x40100e 9 0x401015 11", "cfn=touch"]);
     assert_eq!(program.costs("callgrind", "--dump-instr=yes --dump-line=no").total(), [6110]);

@@ -18,7 +18,10 @@ fn counts_are_exact() {
         }
     }
     assert_has(&program.run("cachegrind", "").stderr, &["I refs: 6,110", "3,000 49.1% touch (known.s)"]);
-    assert_has(&program.text("out"), &["known.s fn=_start", "15 101", "fn=touch 24 1000 25 1000 26 1000 summary: 6110"]);
+    assert_has(
+        &program.text("out"),
+        &["known.s fn=_start", "15 101", "fn=touch 24 1000 25 1000 26 1000 summary: 6110"],
+    );
     assert_eq!(program.run("cachegrind", "-q").stderr, "");
 }
 
@@ -39,7 +42,9 @@ fn counts_repeat_and_agree_with_valgrind() {
     let options = format!("--tool=cachegrind --vex-guest-chase=no --cachegrind-out-file=peer {SIMULATION} ./sorter");
     program.other("valgrind", &options);
     let (own, peer) = (program.costs("cachegrind", SIMULATION), program.costs_in("peer"));
-    for (event, percent) in [("Ir", 1), ("Dr", 1), ("Dw", 1), ("D1mr", 5), ("D1mw", 5), ("DLmw", 5), ("Bcm", 5), ("Bim", 5)] {
+    for (event, percent) in
+        [("Ir", 1), ("Dr", 1), ("Dw", 1), ("D1mr", 5), ("D1mw", 5), ("DLmw", 5), ("Bcm", 5), ("Bim", 5)]
+    {
         let (own, peer) = (total(&own, event), total(&peer, event));
         assert!(own.abs_diff(peer) * 100 <= peer * percent, "{event}: {own}, and {peer} under Valgrind");
     }

@@ -99,8 +99,9 @@ fn assert_has(text: &str, parts: &[&str]) {
 #[test]
 fn a_crash_an_interrupt_and_a_fork_leave_whole_profiles() {
     let program = Program::built_with("gcc -g -static", "endings.c");
-    for (tool, (ending, status, files)) in
-        TOOLS.into_iter().flat_map(|tool| [("crash", 139, 1), ("interrupt", 143, 1), ("fork", 0, 2)].map(|it| (tool, it)))
+    for (tool, (ending, status, files)) in TOOLS
+        .into_iter()
+        .flat_map(|tool| [("crash", 139, 1), ("interrupt", 143, 1), ("fork", 0, 2)].map(|it| (tool, it)))
     {
         let (bench, name) = (&program.bench, format!("{tool}-{ending}."));
         let mut command = bench.command(&bench.vakt);

@@ -69,7 +69,10 @@ fn every_byte_of_use_is_counted() {
     assert_eq!(site(&sites, "accounts").accesses, [-8, 400, -8, 200, -4, 400, -4, 0]);
     assert_eq!(figures("grows"), [400, 2, 300, 0, 101, 102]);
     assert_eq!(figures("shared"), [16, 1, 16, 0, 24_000_000, 0]);
-    assert_has(&summary, &["At t-gmax: 1,001,024 bytes in 3 blocks", "At t-end: 0 bytes", "Never used: 1,000,000 bytes"]);
+    assert_has(
+        &summary,
+        &["At t-gmax: 1,001,024 bytes in 3 blocks", "At t-end: 0 bytes", "Never used: 1,000,000 bytes"],
+    );
     assert_has(&summary, &["Short-lived: 200 blocks", "audit, spare of struct account"]);
 }
 
@@ -77,7 +80,10 @@ fn every_byte_of_use_is_counted() {
 fn copies_and_the_programs_own_events_are_counted() {
     let program = Program::new("heap.c");
     let (sites, _) = program.sites("--mode=copy");
-    assert_eq!(["memcpy", "strcpy"].map(|name| (site(&sites, name).bytes, site(&sites, name).blocks)), [(4000, 10), (13, 1)]);
+    assert_eq!(
+        ["memcpy", "strcpy"].map(|name| (site(&sites, name).bytes, site(&sites, name).blocks)),
+        [(4000, 10), (13, 1)]
+    );
     assert_has(&program.sites("--mode=ad-hoc").1, &["Total: 10 units in 4 events", "copies (heap.c:"]);
 }
 

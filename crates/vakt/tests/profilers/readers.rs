@@ -30,20 +30,29 @@ fn the_annotators_read_our_counts() {
 fn ms_print_reads_our_timeline() {
     let program = Program::new("heap.c");
     program.run("massif", "--detailed-freq=2");
-    assert_has(&program.other("ms_print", "out").stdout, &["(peak)", "1,001,024 40 0", "(1,000,000B) 0x", "large (heap.c:11)"]);
+    assert_has(
+        &program.other("ms_print", "out").stdout,
+        &["(peak)", "1,001,024 40 0", "(1,000,000B) 0x", "large (heap.c:11)"],
+    );
 }
 
 #[test]
 fn dhats_viewer_reads_each_mode() {
     let (program, mut page) = (Program::new("heap.c"), String::new());
-    page += "<meta charset=utf-8><script src='file:///usr/libexec/valgrind/dh_view.js'></script><body><script>onLoad();";
+    page +=
+        "<meta charset=utf-8><script src='file:///usr/libexec/valgrind/dh_view.js'></script><body><script>onLoad();";
     for mode in ["heap", "copy", "ad-hoc"] {
         program.run("dhat", &format!("--mode={mode}"));
         page += &format!("gData = {}; gFilename = 'out'; buildTree(); displayTree();", program.text("out"));
         page += "document.body.append(gMainDiv.textContent);";
     }
-    program.bench.write("viewer.html", page + "document.querySelectorAll('script').forEach(it => it.remove())</script>");
-    assert_has(&program.in_browser("viewer.html"), &["1,000,000 bytes", "accounts (heap.c:17)", "4,000 bytes", "10 units"]);
+    program
+        .bench
+        .write("viewer.html", page + "document.querySelectorAll('script').forEach(it => it.remove())</script>");
+    assert_has(
+        &program.in_browser("viewer.html"),
+        &["1,000,000 bytes", "accounts (heap.c:17)", "4,000 bytes", "10 units"],
+    );
 }
 
 #[test]

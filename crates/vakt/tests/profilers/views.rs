@@ -11,7 +11,8 @@ fn lists_sums_and_differences() {
     assert_has(&program.report("out"), &["3,000 49.1% 49.1% 1,000 touch (known.s)", "1,000 16.4%", "known.s:24"]);
     assert_has(&program.report("--event=D1mr --top=1 out out"), &["2,000 100.0% 100.0% 2,000 touch"]);
     program.bench.write("old", "events: Ir\nfl=known.s\nfn=touch\n1 2000\nfn=gone\n2 5\nsummary: 2005\n");
-    let changes = ["2,005 6,110 +4,105 +204.7% in all", "2,000 3,000 +1,000 +50.0% touch", "new _start", "-100.0% gone"];
+    let changes =
+        ["2,005 6,110 +4,105 +204.7% in all", "2,000 3,000 +1,000 +50.0% touch", "new _start", "-100.0% gone"];
     assert_has(&program.report("--diff old out"), &changes);
 
     let refusals = [
@@ -37,7 +38,8 @@ fn phases_get_their_weights() {
     let Profile::Vectors(vectors) = profile else { panic!("no vectors") };
     let found = vectors.phases(10);
     for (name, weight) in [("first", 0.75), ("second", 0.25)] {
-        let (index, phase) = found.phases.iter().enumerate().find(|(_, it)| it.code[0].0 == name && it.intervals > 2).unwrap();
+        let (index, phase) =
+            found.phases.iter().enumerate().find(|(_, it)| it.code[0].0 == name && it.intervals > 2).unwrap();
         assert!((phase.weight - weight).abs() < 0.03 && found.of_interval[phase.representative] == index, "{found:?}");
     }
     assert_has(&program.report("--phases=2 out addresses"), &["in 2 phases", "AAAAB", "BBBBA"]);
@@ -51,7 +53,10 @@ fn the_page_draws_itself_and_keeps_names_as_text() {
     program.report("--format=html -o page.html out");
     let page = program.in_browser("page.html");
     let drawn = page.split("<script id=").next().unwrap();
-    assert_has(drawn, &["<circle", "<h3>Callers</h3>", "&lt;/script&gt;&lt;i&gt;large (heap.c)</button>", "return malloc(size);"]);
+    assert_has(
+        drawn,
+        &["<circle", "<h3>Callers</h3>", "&lt;/script&gt;&lt;i&gt;large (heap.c)</button>", "return malloc(size);"],
+    );
 }
 
 #[test]
@@ -73,9 +78,14 @@ fn damage_is_placed_and_harmless_changes_are_not_damage() {
         assert_has(&run.stderr, &[&format!("broken is damaged: line {}:", middle + 1)]);
         assert!(tool == "bbv" || shown(&text[..text.trim_end().len() - 3]).is_err(), "{tool}");
 
-        for (at, piece) in (0..text.len()).step_by(text.len() / 97 + 1).zip(["18446744073709551615", "", "\n", "é"].iter().cycle()) {
+        for (at, piece) in
+            (0..text.len()).step_by(text.len() / 97 + 1).zip(["18446744073709551615", "", "\n", "é"].iter().cycle())
+        {
             if let Some(Ok(profile)) = Profile::read(&[&text[..at], piece, &text[at + 1..]].concat()) {
-                assert!(profile.text(&choices).is_ok() && profile.data(&choices, &mut Explainer::new(Style::default())).is_object());
+                assert!(
+                    profile.text(&choices).is_ok()
+                        && profile.data(&choices, &mut Explainer::new(Style::default())).is_object()
+                );
             }
         }
     }

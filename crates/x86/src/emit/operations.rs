@@ -73,6 +73,15 @@ impl Emitter<'_> {
                 self.code().load(size, register, memory);
             }
             Op::Store { place, size, value } => self.store(place, size, None, value),
+            Op::Update { place: place @ (Place::Slot(_) | Place::Table(_)), size: 8, op: BinaryOp::Add, value }
+                if self.flags_are_live() && !self.registers.state.flags_saved && immediate(value, 8).is_some() =>
+            {
+                // Borrowing a register is cheaper than borrowing the flags.
+                let (memory, sum) = (self.place(place), self.scratch());
+                self.code().load(8, sum, memory);
+                self.code().lea(sum, Memory::at(sum, immediate(value, 8).unwrap_or(0).into()));
+                self.code().store(8, memory, sum);
+            }
             Op::Update { place, size, op, value } => {
                 self.borrow_flags();
                 self.store(place, size, Some(alu_of(op).expect("a tool updates memory with an odd operation")), value);

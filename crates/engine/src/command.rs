@@ -1,0 +1,104 @@
+//! `vakt [OPTIONS] PROGRAM [ARGS]`, for Vakt itself and for a tool that is a program of its own.
+
+use crate::{Handover, Launch, MakeTool, Needs};
+use std::ffi::{CStr, OsStr, OsString, c_char};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use vakt_options::{Choice, Environment, Invocation, Options, Personality};
+
+/// The release whose options and output Vakt follows. Scripts that ask `valgrind --version` compare this.
+const VALGRIND_VERSION: &str = "3.27.1";
+
+/// The tool that the options ask for, if the program has it.
+pub type Choose = fn(&Options) -> Option<(Needs, MakeTool)>;
+
+/// Makes a `#![no_main]` program of a tool, given its [`Needs`] and a [`MakeTool`]. It must be linked statically.
+///
+/// The `main` is C's, because Rust's own start-up changes what the checked program would inherit: the action for
+/// `SIGPIPE`, closed standard descriptors and the alternate signal stack.
+#[macro_export]
+macro_rules! main {
+    ($needs:expr, $make:expr) => {
+        $crate::main!(|arguments, variables| $crate::command::run(arguments, variables, |_| Some(($needs, $make))));
+    };
+    ($run:expr) => {
+        #[global_allocator]
+        static ARENA: $crate::Arena = $crate::Arena;
+
+        // SAFETY: nothing else defines `main`.
+        #[unsafe(no_mangle)]
+        extern "C" fn main(_: i32, arguments: $crate::command::List, variables: $crate::command::List) -> i32 {
+            let run: fn(Vec<std::ffi::OsString>, Vec<std::ffi::OsString>) -> u8 = $run;
+            // Unlike a return, this flushes Rust's standard output.
+            std::process::exit(run(arguments.strings(), variables.strings()).into())
+        }
+    };
+}
+
+/// One of the kernel's two lists, as the C library passes it to `main`. Nothing else can make one.
+#[repr(transparent)]
+pub struct List(*const *const c_char);
+
+impl List {
+    pub fn strings(self) -> Vec<OsString> {
+        // SAFETY: the list ends with a null pointer, and nothing is read past that.
+        let entries = (0..).map(|index| unsafe { *self.0.add(index) }).take_while(|entry| !entry.is_null());
+        // SAFETY: each entry before it is a C string.
+        entries.map(|entry| OsStr::from_bytes(unsafe { CStr::from_ptr(entry) }.to_bytes()).into()).collect()
+    }
+}
+
+/// Returns, with an exit status, only if no program was started.
+pub fn run(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose) -> u8 {
+    match prepare(arguments, variables, choose) {
+        Ok(Some(launch)) => launch.run(),
+        Ok(None) => 0,
+        Err(problem) => {
+            _ = writeln!(io::stderr(), "vakt: {}", vakt_report::printable(&problem));
+            1
+        }
+    }
+}
+
+/// The options, the path and the arguments that an engine passed on through `exec`.
+fn continuation(words: &[OsString], environment: &Environment) -> Result<(Invocation, OsString), String> {
+    let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    let (options, [_, path, command @ ..]) = words.split_at(end) else { return Err("no program to run".into()) };
+    let options = Options::from_words(options, environment).map_err(|error| error.to_string())?;
+    Ok((Invocation { options, command: command.into(), warnings: Vec::new() }, path.clone()))
+}
+
+fn prepare(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose) -> Result<Option<Launch>, String> {
+    let environment = Environment::current();
+    let handover = arguments.get(1).and_then(|word| Handover::from_word(word));
+    let (Invocation { options, command, warnings }, program) = if handover.is_some() {
+        continuation(&arguments[2..], &environment)?
+    } else {
+        let invocation = Invocation::parse(arguments, &environment).map_err(|error| error.to_string())?;
+        let program = invocation.command.first().cloned().unwrap_or_default();
+        (invocation, program)
+    };
+    if options.help || options.version {
+        let text = match (options.help, options.personality) {
+            (true, _) => vakt_options::help(options.tool),
+            (_, Personality::Valgrind) => format!("valgrind-{VALGRIND_VERSION}\n"),
+            (_, Personality::Vakt) => format!("vakt {}\n", env!("CARGO_PKG_VERSION")),
+        };
+        // A reader that has seen enough, such as `head`, is no failure.
+        _ = io::stdout().write_all(text.as_bytes());
+        return Ok(None);
+    }
+    let (needs, make_tool) =
+        choose(&options).ok_or_else(|| format!("--tool={} is not in this version of Vakt", options.tool.name()))?;
+    Ok(Some(Launch {
+        options,
+        environment,
+        program,
+        arguments: command,
+        variables,
+        handover,
+        warnings,
+        needs,
+        make_tool,
+    }))
+}
