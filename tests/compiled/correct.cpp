@@ -35,6 +35,10 @@ struct Base { virtual ~Base() = default; int base = 1; };
 struct Left : virtual Base { int left = 2; };
 struct Right : virtual Base { int right = 3; };
 struct Both : Left, Right {};
+struct Empty { virtual ~Empty() {} };
+struct First : virtual Empty {};
+struct Second : virtual Empty {};
+struct Shared : First, virtual Second {};
 struct alignas(128) Wide { char bytes[128]; };
 
 static sigjmp_buf back;
@@ -144,6 +148,7 @@ static void library() {
     Right *part = new Both;
     printf("%d\n", part->base + part->right + static_cast<Both *>(part)->left);
     delete part;
+    delete new Shared;
     delete[] new Wide[3];
     // The only pointer to this block is in the program's own mapping.
     *(void **)mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = malloc(11);

@@ -31,6 +31,16 @@ fn replacement(operators: &[u64; 4], family: Family, align: Option<u64>) -> Opti
     candidates.into_iter().find(|operator| !own_code().contains(operator))
 }
 
+/// The C++ library's non-throwing form, which calls the program's operator and catches what that throws.
+fn catching_form(family: Family, align: Option<u64>) -> u64 {
+    match (family, align) {
+        (NewArray, None) => next_address!(_ZnamRKSt9nothrow_t),
+        (NewArray, Some(_)) => next_address!(_ZnamSt11align_val_tRKSt9nothrow_t),
+        (_, None) => next_address!(_ZnwmRKSt9nothrow_t),
+        (_, Some(_)) => next_address!(_ZnwmSt11align_val_tRKSt9nothrow_t),
+    }
+}
+
 fn library_function(name: &CStr) -> u64 {
     // SAFETY: the name is a C string.
     unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as u64 }
@@ -41,6 +51,7 @@ fn new(call: Call, family: Family, size: u64, align: Option<u64>, may_throw: boo
     if are_replaced()
         && let Some(operator) = replacement(&LINKED.new, family, align)
     {
+        let operator = Some(catching_form(family, align)).filter(|&form| !may_throw && form != 0).unwrap_or(operator);
         return program::call(operator, [size, align.unwrap_or(0)]);
     }
     let order = Order { function: if family == New { "operator new" } else { "operator new[]" }, size, align, family };

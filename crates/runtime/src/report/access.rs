@@ -123,9 +123,20 @@ fn with_evidence<T>(stop: &Stop, problem: Problem, target: Target, report: impl 
     report(Evidence { block, object: object.as_ref(), ..stop.evidence(problem) })
 }
 
+/// Returns the postponed check if it is of this kind and from the same call of the same function. Reports any other.
+fn settle_postponed(origin: Origin, kind: Kind) -> Option<super::Postponed> {
+    let mut postponed = Some(super::take_postponed()?);
+    let foreseen = with_stop(origin, |stop| {
+        postponed.take_if(|check| check.finding.kind == kind && check.stack.get(1..) == stop.stack().get(1..))
+    });
+    super::report_postponed(postponed);
+    foreseen
+}
+
 #[cold]
 #[inline(never)]
 pub fn bad_access(op: Op, address: u64, size: u64, may_go_on: bool) {
+    settle_postponed(Origin::here(), Kind::UndefinedBehavior);
     let is_error = with_stop(Origin::here(), |stop| {
         if stop.is_in_replaced_function() && settings().suppressions.hides_call(stop.stack()) {
             return false;
@@ -154,13 +165,8 @@ pub fn bad_release(call: Call, kind: Kind, address: u64, claim: Claim, block: Op
 }
 
 pub fn crash(origin: Origin, mut signal: FatalSignal, is_write: bool) -> ! {
-    let mut postponed = super::take_postponed();
-    let foreseen = with_stop(origin, |stop| {
-        let is_near_null = signal.number == libc::SIGSEGV && signal.address < LARGEST_OBJECT_AT_NULL;
-        postponed.take_if(|check| is_near_null && check.stack.get(1..) == stop.stack().get(1..))
-    });
-    super::report_postponed(postponed);
-
+    let is_near_null = signal.number == libc::SIGSEGV && signal.address < LARGEST_OBJECT_AT_NULL;
+    let foreseen = is_near_null.then(|| settle_postponed(origin, Kind::NullDereference)).flatten();
     with_stop(origin, |stop| {
         log::begin(Sanitizer::Address);
         // A fault has an address, unless that was outside the address space; a signal that was sent has none.
@@ -183,9 +189,11 @@ pub fn crash(origin: Origin, mut signal: FatalSignal, is_write: bool) -> ! {
             _ if is_near_stack_pointer && op != Some(Op::Execute) => Kind::StackOverflow,
             _ => Kind::WildAccess,
         };
-        let type_name = foreseen.and_then(|check| check.finding.access.filter(|access| access.op.is_some())?.type_name);
+        let Finding { access, message, .. } = foreseen.map(|check| check.finding).unwrap_or_default();
+        let type_name = access.and_then(|access| access.op.and(access.type_name));
         let access = Access { op, address: Some(Address(signal.address)), type_name, ..Access::default() };
-        let finding = Finding { access: (signal.code != libc::SI_KERNEL).then_some(access), ..Finding::new(kind) };
+        let finding =
+            Finding { access: (signal.code != libc::SI_KERNEL).then_some(access), message, ..Finding::new(kind) };
         stop.session().fatal(&stop.evidence(Problem::Described(&finding)), signal);
     });
     super::tell_hooks(Sanitizer::Address);

@@ -5,7 +5,7 @@
 use crate::arena::lock;
 use crate::flags::Sanitizer;
 use crate::settings::{flags, settings};
-use crate::sys;
+use crate::{shadow, sys};
 use std::ffi::CString;
 use std::fmt::Write as _;
 use std::fs::File;
@@ -123,6 +123,13 @@ fn description(finding: &Finding) -> &str {
         {
             "new-delete-type-mismatch"
         }
+        (Kind::StackBufferOverflow, _) => match finding.access.as_ref().and_then(|access| access.address) {
+            Some(address) if shadow::reason(address.0) == shadow::FRAME_START => "stack-buffer-underflow",
+            Some(address) if [shadow::BEFORE_ALLOCA, shadow::AFTER_ALLOCA].contains(&shadow::reason(address.0)) => {
+                "dynamic-stack-buffer-overflow"
+            }
+            _ => "stack-buffer-overflow",
+        },
         (Kind::Other, _) => finding.check.as_deref().unwrap_or("unknown-crash"),
         (kind, _) => kind.name(),
     }
@@ -198,6 +205,10 @@ pub fn surround(finding: &Finding) -> [String; 2] {
         let message = printable(finding.message.as_deref().unwrap_or(&finding.summary));
         list(&mut text, &format!("{}: runtime error: {message}\n", source_place(&place)), &finding.stack);
     } else {
+        // The crash that a check foresaw.
+        if let Some(message) = finding.message.as_ref().filter(|_| finding.signal.is_some()) {
+            _ = writeln!(text, "{}: runtime error: {}", source_place(&place), printable(message));
+        }
         address_error(finding, &what, &mut text);
     }
 

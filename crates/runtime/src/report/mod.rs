@@ -100,8 +100,8 @@ pub fn close(has_leaks: bool) -> Option<i32> {
     status
 }
 
-/// A use of a null pointer that the compiler's check has seen coming. If the crash follows, the two are one report,
-/// which knows more than either.
+/// A bad access that one of UBSan's checks has seen coming. If the crash or the address error follows, the two are one
+/// report, which knows more.
 pub struct Postponed {
     pub finding: Finding,
     pub stack: Vec<u64>,

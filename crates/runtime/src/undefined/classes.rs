@@ -31,21 +31,21 @@ fn whole_object(part: u64) -> Option<(u64, u64)> {
 }
 
 /// Whether the object of this type at `object` is, or has a base that is, a `wanted` at `address`.
-fn has_part(type_info: u64, object: u64, wanted: u64, address: u64, depth: u32) -> Option<bool> {
+///
+/// The place of a virtual base is `None`, and fits any address: the table that gives it changes during destruction.
+fn has_part(type_info: u64, object: Option<u64>, wanted: u64, address: u64, depth: u32) -> Option<bool> {
     const IS_VIRTUAL: u64 = 1;
     if is_same_type(type_info, wanted) || depth == DEEPEST_HIERARCHY {
-        return Some(object == address && depth < DEEPEST_HIERARCHY);
+        return Some(object.is_none_or(|object| object == address) && depth < DEEPEST_HIERARCHY);
     }
     match mangled_name(whole_object(type_info)?.0)? {
         b"N10__cxxabiv120__si_class_type_infoE" => has_part(word(type_info + 16)?, object, wanted, address, depth + 1),
         b"N10__cxxabiv121__vmi_class_type_infoE" => {
             for base in (0..(word(type_info + 16)? >> 32).min(MOST_BASES)).map(|index| type_info + 24 + 16 * index) {
                 let placement = word(base + 8)?;
-                let mut offset = placement as i64 >> 8;
-                if placement & IS_VIRTUAL != 0 {
-                    offset = word(word(object)?.wrapping_add_signed(offset))? as i64;
-                }
-                if has_part(word(base)?, object.wrapping_add_signed(offset), wanted, address, depth + 1)? {
+                let fixed = object.filter(|_| placement & IS_VIRTUAL == 0);
+                let place = fixed.map(|object| object.wrapping_add_signed(placement as i64 >> 8));
+                if has_part(word(base)?, place, wanted, address, depth + 1)? {
                     return Some(true);
                 }
             }
@@ -63,7 +63,7 @@ pub fn is_instance(address: u64, wanted: u64, hash: u64) -> bool {
             if type_info == 0 && is_table(address) {
                 Some(true)
             } else {
-                has_part(type_info, object, wanted, address, 0)
+                has_part(type_info, Some(object), wanted, address, 0)
             }
         };
         if whole_object(address).and_then(fits) != Some(true) {

@@ -104,7 +104,7 @@ fn pointer_use(ty: Type, alignment: u64, how: u8, pointer: u64) -> Fault {
         let op = [Op::Read, Op::Write].get(usize::from(how)).copied();
         fault.finding.kind = Kind::NullDereference;
         fault.finding.access = Some(Access { op, type_name: Some(ty.name()), ..Access::default() });
-        fault.foresees_crash = op.is_some() || *used == "member access within";
+        fault.foresees_more = (op.is_some() || *used == "member access within") && crate::signals::catches_faults();
         return fault;
     }
     if !pointer.is_multiple_of(alignment) {
@@ -114,7 +114,8 @@ fn pointer_use(ty: Type, alignment: u64, how: u8, pointer: u64) -> Fault {
         return Fault::new("alignment", message).with(Operands { alignment: Some(alignment), ..typed(ty) });
     }
     let message = format!("{used} address {pointer:#014x} with insufficient space for an object of type {ty}");
-    Fault::new("object-size", message).with(typed(ty))
+    let foresees_more = crate::shadow::first_forbidden(pointer, alignment).is_some();
+    Fault { foresees_more, ..Fault::new("object-size", message).with(typed(ty)) }
 }
 
 fn conversion(from: Type, to: Type, kind: u8, before: u64, after: u64) -> Fault {

@@ -6,9 +6,9 @@ mod value;
 
 use crate::flags::Sanitizer;
 use crate::modules::MODULES;
+use crate::program;
 use crate::report::{self, Origin, with_stop};
 use crate::settings::{flags, settings};
-use crate::{program, signals};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use vakt_finding::{Finding, Kind, Operands};
 use vakt_report::Problem;
@@ -27,8 +27,8 @@ const REPORTED: u32 = u32::MAX;
 /// One failed check.
 struct Fault {
     finding: Finding,
-    /// The program is about to use a null pointer, and will most likely crash.
-    foresees_crash: bool,
+    /// The access that comes next will most likely crash, or fail its address check.
+    foresees_more: bool,
 }
 
 impl Fault {
@@ -36,7 +36,7 @@ impl Fault {
     fn new(check: &str, message: String) -> Self {
         let finding =
             Finding { check: Some(check.into()), message: Some(message), ..Finding::new(Kind::UndefinedBehavior) };
-        Self { finding, foresees_crash: false }
+        Self { finding, foresees_more: false }
     }
 
     fn with(mut self, operands: Operands) -> Self {
@@ -81,7 +81,7 @@ fn tell(place: u64, mut fault: Fault, may_go_on: bool) {
         if location.file != 0 && MODULES.symbolize(stop.stack()[0]).iter().all(|frame| frame.line.is_none()) {
             fault.finding.notes.push(format!("the check is at {location}."));
         }
-        if fault.foresees_crash && !halts && signals::catches_faults() {
+        if fault.foresees_more && !halts {
             report::postpone(fault.finding, stop.stack());
             return false;
         }
