@@ -2,8 +2,8 @@
 
 use crate::records::{self, Damage};
 use serde_json::Value;
-use std::collections::HashSet;
 use std::collections::hash_map::{self, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use vakt_finding::Finding;
 
 pub struct Entry {
@@ -25,6 +25,8 @@ pub struct Reading {
     /// Findings, and records of other types.
     pub records: usize,
     pub damage: Vec<Damage>,
+    /// The commands whose runs began but never ended. A program answers for its own children, so those are left out.
+    pub unfinished: Vec<String>,
 }
 
 #[derive(Default)]
@@ -33,15 +35,29 @@ pub struct Merged {
     by_fingerprint: HashMap<String, usize>,
     hidden: HashSet<String>,
     files: u64,
+    incomplete_files: u64,
 }
 
 impl Merged {
     /// Adds the findings in the text of a file.
     pub fn add(&mut self, file: &str, text: &str) -> Reading {
         self.files += 1;
-        let mut records = 0;
-        let damage = records::for_each(text, |record| self.add_record(file, &record).map(|()| records += 1));
-        Reading { records, damage }
+        let (mut records, mut running) = (0, BTreeMap::<_, Vec<String>>::new());
+        let damage = records::for_each(text, |record| {
+            let pid = record["pid"].as_u64();
+            match record["type"].as_str() {
+                Some("run") if record["child"] == false => {
+                    let words = record["command"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                    running.entry(pid).or_default().push(Vec::from_iter(words).join(" "));
+                }
+                Some("summary" | "exec") => _ = running.get_mut(&pid).and_then(Vec::pop),
+                _ => {}
+            }
+            self.add_record(file, &record).map(|()| records += 1)
+        });
+        let unfinished = Vec::from_iter(running.into_values().flatten());
+        self.incomplete_files += u64::from(!unfinished.is_empty() || !damage.is_empty());
+        Reading { records, damage, unfinished }
     }
 
     fn add_record(&mut self, file: &str, record: &Value) -> Result<(), String> {
@@ -91,7 +107,10 @@ impl Merged {
     pub fn tally(&self) -> String {
         let shown = self.entries().count();
         let findings = if shown == 0 { "No findings".to_owned() } else { crate::count(shown as u64, "finding") };
-        let files = crate::count(self.files, "file");
+        let files = match self.incomplete_files {
+            0 => crate::count(self.files, "file"),
+            incomplete => format!("{} ({incomplete} incomplete)", crate::count(self.files, "file")),
+        };
         match self.entries.len() - shown {
             0 => format!("{findings} in {files}."),
             hidden => format!("{findings} in {files}, apart from {hidden} that the baseline hides."),

@@ -29,10 +29,16 @@ pub(crate) fn width(text: &str) -> usize {
     text.width()
 }
 
-/// Breaks text at spaces into lines of at most `room` columns. A longer word stays whole.
+/// Breaks text at spaces into lines of at most `room` columns. A longer word stays whole, as does short code in backticks.
 pub(crate) fn wrap(text: &str, room: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
+    let mut rest = Some(text);
+    while let Some(text) = rest {
+        let code = text.strip_prefix('`').and_then(|code| code.find('`')).filter(|&length| length < room / 2);
+        let start = code.unwrap_or(0);
+        let end = text.bytes().skip(start).position(|byte| byte == b' ').map(|length| start + length);
+        let word = &text[..end.unwrap_or(text.len())];
+        rest = end.map(|end| &text[end + 1..]);
         match lines.last_mut() {
             Some(line) if width(line) + 1 + width(word) <= room => {
                 line.push(' ');

@@ -22,7 +22,7 @@ const EMPTY_PACKS: &[(&str, &str)] = &[(", , ", ", "), (", >", ">"), (", )", ")"
 
 /// A C++ name with its parameters, or a Rust name without its hash. Any other name comes back unchanged.
 pub fn demangle(name: &str) -> Cow<'_, str> {
-    rust(name).or_else(|| cpp(name)).map_or(Cow::Borrowed(name), Cow::Owned)
+    rust(name).or_else(|| cpp(name)).or_else(|| cpp_without_signature(name)).map_or(Cow::Borrowed(name), Cow::Owned)
 }
 
 /// Drops what optimisers append to a part or a copy of a function: `.cold`, `.isra.0`, `.llvm.123`.
@@ -52,6 +52,12 @@ fn cpp(name: &str) -> Option<String> {
     Symbol::new(name.as_bytes()).ok()?.structured_demangle(&mut text, &Default::default()).ok()?;
     let text = INTEGER_SUFFIXES.iter().fold(text.0, |text, (cast, suffix)| with_suffixes(&text, cast, suffix));
     Some(EMPTY_PACKS.iter().fold(text, |text, (from, to)| text.replace(from, to)))
+}
+
+/// `cpp_demangle` cannot read some expressions in a template's signature, such as that of gcc's `std::make_shared`.
+fn cpp_without_signature(name: &str) -> Option<String> {
+    let ends = name.match_indices('E').map(|(at, _)| at + 1).take_while(|&end| end < name.len().min(1024));
+    ends.filter(|_| name.starts_with("_Z")).find_map(|end| cpp(&name[..end]).filter(|text| text.ends_with('>')))
 }
 
 /// `cpp_demangle` skips the return type of every function template, but a constructor has none and would lose its

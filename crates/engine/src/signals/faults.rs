@@ -6,7 +6,7 @@ use crate::dispatch::Runner;
 use crate::memory::maps::Attributes;
 use crate::tool::BadAccess;
 use vakt_ir::{AccessKind, Piece};
-use vakt_report::Problem;
+use vakt_report::{FatalSignal, Problem};
 
 const NOT_MAPPED: i32 = 1;
 const NOT_ALLOWED: i32 = 2;
@@ -105,6 +105,10 @@ impl Runner {
         let is_compiled = || process.mapping_at(self.thread.pc()).is_none_or(|code| code.attributes.from_file);
         let is_mistake = !is_handled || info.code() != NOT_ALLOWED && is_compiled();
         if let Some(bad) = bad.filter(|_| is_mistake && self.cleanup.is_none()) {
+            if !is_handled {
+                let signal = FatalSignal { number: info.signal(), code: info.code(), address: info.address() };
+                process.session.expect_signal(self.thread.number(), signal);
+            }
             self.tool.bad_access(&mut self.thread, bad);
         }
         if !is_handled {

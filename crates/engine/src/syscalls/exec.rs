@@ -46,6 +46,7 @@ impl Runner {
         // A hard limit cannot be raised again, so it is lowered only for a call that should work.
         if reason.is_some() {
             limits.impose();
+            process.session.leaves_by_exec();
         }
         let result = self.replace_process(number, args);
         Limits::lift();

@@ -55,6 +55,10 @@ pub(super) fn chains(story: &Story) -> Vec<Chain> {
 
 fn fold(mut frames: &[Frame], fold_libraries: bool) -> Vec<Call> {
     let is_shown = |frame: &Frame| if fold_libraries { frame.is_own() } else { !frame.is_start_up() };
+    // Rust's own `main` lies below its runtime.
+    let starts_rust =
+        |frame: &Frame| frame.function.as_ref().is_some_and(|name| name.starts_with("std::rt::lang_start"));
+    frames = &frames[..frames.iter().position(starts_rust).unwrap_or(frames.len())];
     frames = &frames[..frames.iter().rposition(is_shown).map_or(0, |last| last + 1)];
     let mut calls = Vec::new();
     while !frames.is_empty() {

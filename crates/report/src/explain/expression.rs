@@ -12,6 +12,8 @@ use vakt_finding::Frame;
 pub(crate) enum Target {
     Read,
     Write,
+    /// A read or a write.
+    Address,
     /// A call, `new` or `delete`, with the callee's name if it is known.
     Call(Option<String>),
     Test,
@@ -139,7 +141,9 @@ impl<'a> Line<'a> {
 
     fn find(&self, target: &Target) -> Option<(usize, usize)> {
         match target {
-            Target::Read | Target::Write => self.access(target).map(|chain| (chain.first, chain.last)),
+            Target::Read | Target::Write | Target::Address => {
+                self.access(target).map(|chain| (chain.first, chain.last))
+            }
             Target::Call(callee) => self.call(callee.as_deref()),
             Target::Test => self.test(),
             Target::Name(name) => {
@@ -159,6 +163,9 @@ impl<'a> Line<'a> {
                     return self.left_of(cursor);
                 }
                 through_pointers.retain(|chain| chain.first > cursor);
+                if through_pointers.is_empty() && *target == Target::Address {
+                    return self.left_of(cursor);
+                }
             }
             if let Some(chain) = through_pointers.iter().rfind(|chain| chain.contains(cursor)) {
                 return Some(*chain);
@@ -414,6 +421,7 @@ mod tests {
             ("x = a[b[i]@] + 1;", Target::Read, "a[b[i]]"),
             ("x = a[i] + b[i];", Target::Read, "x = a[i] + b[i]"),
             ("q[0] @= *p;", Target::Read, "*p"),
+            ("p->age @= 20;", Target::Address, "p->age"),
             ("int y[2] = {p->x};", Target::Read, "p->x"),
             ("points[count].y @= q[1];", Target::Write, "points[count].y"),
             ("if (n) *p++ @= 7;", Target::Write, "*p++"),

@@ -12,7 +12,8 @@ use vakt_finding::{Kind, LeakClass, Op, Storage, Use};
 pub(super) fn facts(s: &Subject, has_picture: bool) -> Vec<String> {
     let mut facts = Vec::new();
     match s.finding.kind {
-        Kind::NullDereference => facts.extend(near_null(s)),
+        Kind::NullDereference => facts.extend(near_null(s).filter(|_| s.object.container.is_none())),
+        Kind::WildAccess if s.object.literal.is_some() || s.object.name.is_some() => {}
         Kind::WildAccess => facts.extend(s.address().map(|address| format!("The address was {address:#x}."))),
         Kind::Leak => facts.extend(leak(s)),
         Kind::Overlap => facts.extend(overlap(s)),
@@ -101,6 +102,7 @@ fn object(s: &Subject, has_picture: bool) -> Option<String> {
 /// The values that went into a bad index, size or division.
 fn numbers(s: &Subject) -> Option<String> {
     let target = match s.finding.kind {
+        _ if s.finding.syscall.is_some() => return None,
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow | Kind::WildAccess => {
             s.target()
         }
@@ -185,6 +187,8 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
     let mut notes = Vec::new();
     let calls = if from_log { "the calls in this log" } else { "these calls" };
     notes.extend(s.site.frame.and_then(|frame| match (&frame.function, &frame.file, frame.line) {
+        // It is where the program jumped to.
+        (None, None, _) if frame.module.is_none() && s.access.op == Some(Op::Execute) => None,
         _ if frame.is_library() => Some(format!(
             "{calls} are all in libraries. More of the stack{} may reach the program's own code.",
             if from_log { "" } else { " (--num-callers=50)" }
@@ -201,7 +205,8 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
         }
         _ => None,
     }));
-    let is_copy = s.lacks_origin() && s.declaration().is_some_and(|how| how != Declaration::Bare);
+    let is_copy =
+        s.lacks_origin() && (s.declaration().is_some_and(|how| how != Declaration::Bare) || s.is_part_of_variable());
     let has_origin = !s.finding.origin.is_empty() || (s.finding.object.is_some() && !is_copy);
     if s.finding.kind == Kind::UninitializedValue && !has_origin {
         notes.push(match s.finding.tool.as_deref() {

@@ -3,7 +3,7 @@
 use super::expression::{Declaration, Line, Target};
 use super::subject::{Array, Ending, Position, Subject, allocator, releaser};
 use super::summary::recursion;
-use super::{signal, undefined_behavior};
+use super::{pointers, signal, undefined_behavior};
 use crate::text::grouped;
 use vakt_finding::{Creation, Family, Kind, LeakClass, Op, RequestProblem, Storage, Use};
 
@@ -21,11 +21,16 @@ pub(super) fn guess(s: &Subject, context: &Context) -> Option<String> {
     match s.finding.kind {
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => overflow(s, context),
         Kind::HeapUseAfterFree => Some(use_after_free(s)),
-        Kind::StackUseAfterReturn => Some(
-            "a function returned or stored the address of its own local variable. Return the value itself, or let \
-             the caller provide the memory."
-                .into(),
-        ),
+        Kind::StackUseAfterReturn => Some(format!(
+            "a function returned or stored the address of its own local variable{}. Return the value itself, or let \
+             the caller provide the memory.",
+            s.pointer().map_or(String::new(), |name| format!(", and {name} still holds it"))
+        )),
+        Kind::NullDereference | Kind::WildAccess | Kind::UninitializedValue
+            if pointers::wrong_argument(s).is_some() =>
+        {
+            pointers::wrong_argument(s)
+        }
         Kind::StackUseAfterScope => Some(format!(
             "a pointer or reference outlived the {{ }} block or the temporary that it points into. Declare {} further out.",
             s.name().unwrap_or_else(|| "the variable".into())
@@ -34,8 +39,8 @@ pub(super) fn guess(s: &Subject, context: &Context) -> Option<String> {
         Kind::BadFree => bad_free(s),
         Kind::AllocDeallocMismatch => mismatch(s),
         Kind::BadAllocation => bad_allocation(s).map(String::from),
-        Kind::NullDereference => Some(null(s)),
-        Kind::WildAccess => wild(s).map(String::from),
+        Kind::NullDereference => Some(pointers::null(s)),
+        Kind::WildAccess => pointers::wild(s).map(String::from),
         Kind::StackOverflow if recursion(s).is_empty() => (s.finding.stack.len() < 8 && !s.finding.stack.is_empty())
             .then(|| "a local array is too large for the stack. Put it on the heap, or make it static.".into()),
         Kind::StackOverflow => {
@@ -80,6 +85,9 @@ fn overflow(s: &Subject, context: &Context) -> Option<String> {
     }
     match (s.array().filter(|array| !array.is_in_bounds()), s.position()) {
         (Some(array), _) => Some(bad_index(s, array, &name, context)),
+        (None, Position::After(_) | Position::Across(_)) if s.object.member.is_some() && s.is_heap() => {
+            Some(format!("the size that was asked for is less than that of a whole {}.", s.type_name()?))
+        }
         (None, Position::After(0)) => Some(loop_too_long(s, context).unwrap_or_else(|| {
             format!("an index or a loop goes one step too far, or {name} is one element too small.")
         })),
@@ -109,6 +117,8 @@ fn wrong_size(s: &Subject) -> Option<String> {
         Some(format!(
             "sizeof({pointer}) is the size of the pointer, not of what it points to. Write sizeof(*{pointer})."
         ))
+    } else if words.ends_with(&["*", ")", ")"]) && has("sizeof") && s.object.member.is_some() {
+        Some("with its *, the type in sizeof is a pointer, not what it points to. Leave the * out.".into())
     } else if let ["new", element, "(", length, ")"] = words[..]
         && s.line()?.subscript(&s.target()).is_some()
     {
@@ -121,7 +131,7 @@ fn wrong_size(s: &Subject) -> Option<String> {
         && !has_size_name(words[2])
     {
         Some(format!(
-            "malloc counts bytes, not elements. If {} is a count, multiply it by sizeof(*{pointer}).",
+            "malloc counts bytes, not elements. For that many elements, write `malloc({} * sizeof *{pointer})`.",
             words[2]
         ))
     } else {
@@ -182,7 +192,22 @@ fn loop_too_long(s: &Subject, context: &Context) -> Option<String> {
 
 fn use_after_free(s: &Subject) -> String {
     let follows_link = s.line().is_some_and(|line| line.words().windows(2).any(|two| two == ["->", "next"]));
+    let is_range_loop =
+        s.line().is_some_and(|line| line.words().first() == Some(&"for") && line.words().contains(&":"));
     match s.ending() {
+        Ending::Grew(class) if is_range_loop => format!(
+            "the loop adds to the {class} that it goes through, and growing moves the elements. Loop by index, or \
+             collect the new elements elsewhere."
+        ),
+        Ending::Owner(_) if s.freed.callee().is_some_and(|callee| callee.ends_with("::erase")) => {
+            "erase ends the iterator that it is given. Go on with the one that it returns: `it = items.erase(it)`.".into()
+        }
+        Ending::Owner(class) if s.allocated.is_same_line(&s.freed) => format!(
+            "the {class} is a temporary, which is destroyed at the end of its own statement. Keep it in a variable."
+        ),
+        Ending::Freed if !s.freed.calls_allocator() => {
+            format!("{} ends the object, which must not be used after that.", s.freed.callee().unwrap_or_default())
+        }
         Ending::Grew(class) => format!(
             "{} was taken before the {class} grew, and growing moves the elements. Keep an index instead, or take it \
              again afterwards.",
@@ -231,6 +256,9 @@ fn double_free(s: &Subject) -> String {
         _ if s.site.is_same_line(&s.freed) => {
             "this line ran twice for one block, so two pointers to it are each treated as its owner.".into()
         }
+        _ if !s.site.calls_allocator() && s.site.callee() == s.freed.callee() => {
+            format!("one of the two calls to {} should go.", s.site.callee().unwrap_or_default())
+        }
         (_, Ending::Deleted) => "one of the two deletes should go. Each new needs exactly one delete.".into(),
         _ => "one of the two frees should go. Each allocation needs exactly one free.".into(),
     }
@@ -248,6 +276,10 @@ fn bad_free(s: &Subject) -> Option<String> {
         (Some(Storage::Heap), _) => {
             format!("the pointer was moved, as by p++, after the allocation. Keep the original for {releaser}.")
         }
+        _ if s.object.literal.is_some() => format!(
+            "`=` made the pointer point to the literal. To put text in a block, use strcpy or strdup; otherwise this \
+             {releaser} should go."
+        ),
         (Some(_), _) => format!("this {releaser} should go. Only memory from malloc or new is released by hand."),
         (None, _) => "the pointer was never initialized or was overwritten, or its block was freed long ago.".into(),
     })
@@ -289,43 +321,6 @@ fn bad_allocation(s: &Subject) -> Option<&'static str> {
     }
 }
 
-fn null(s: &Subject) -> String {
-    if s.access.op == Some(Op::Execute) {
-        return "the function pointer was never set. Set it, or test it before the call.".into();
-    }
-    let (pointer, it) = match s.pointer() {
-        Some(name) if name == "this" => {
-            return "the method was called through a null pointer. Look at its caller.".into();
-        }
-        Some(name) if s.finding.variables.iter().any(|variable| variable.name == name && variable.parameter) => {
-            return format!(
-                "the caller passed a null pointer as {name}. Pass an object's address, or test {name} first."
-            );
-        }
-        Some(name) => (name.clone(), name),
-        None => ("the pointer".to_owned(), "it".to_owned()),
-    };
-    format!(
-        "{pointer} was never given an object to point to, or it holds the result of a search or an allocation that \
-         failed. Look at where {it} was last set."
-    )
-}
-
-fn wild(s: &Subject) -> Option<&'static str> {
-    let is_text = s.address().is_some_and(|address| {
-        address >> 40 != 0 && address.to_le_bytes()[..6].iter().all(|byte| matches!(byte, b' '..=b'~'))
-    });
-    Some(match (s.access.op, signal::code(s.finding)) {
-        _ if is_text => "the address is made of text, so a string overflowed onto this pointer.",
-        (Some(Op::Execute), _) => "a function pointer or a return address was overwritten, or never set.",
-        (Some(Op::Write), Some("SEGV_ACCERR")) => {
-            "the pointer points to a string literal or another constant. To change text, keep it in an array: char s[] = \"...\";"
-        }
-        (_, Some("SEGV_ACCERR")) => return None,
-        _ => "the pointer was never set or was overwritten, an index is far out of range, or the memory was unmapped.",
-    })
-}
-
 fn uninitialized(s: &Subject) -> Option<String> {
     if s.object.padding {
         return Some(
@@ -354,6 +349,14 @@ fn uninitialized(s: &Subject) -> Option<String> {
         ));
     }
     Some(match (s.path(), created, origin.callee().as_deref()) {
+        (Some(path), None, _) if s.lacks_origin() && s.is_part_of_variable() => {
+            format!("{path} was never set, or was set from something that was not.")
+        }
+        (Some(name), ..) if s.undefined_pointer().as_ref() == Some(&name) => {
+            format!(
+                "declaring a pointer makes no object. Give {name} the address of a variable or of a new block first."
+            )
+        }
         (Some(path), ..) if s.object.member.is_some() || s.object.index.is_some() => {
             let reason = match origin.callee().as_deref() {
                 Some("malloc") => " malloc does not clear memory; calloc does.",
@@ -415,7 +418,9 @@ fn leak(s: &Subject) -> Option<String> {
             format!("what {} returns belongs to the caller, who must release it.", s.site.callee()?)
         }
         LeakClass::Definite => {
-            format!("a {release} is missing before the last pointer is overwritten or goes out of scope.")
+            let owns = leak.indirect_bytes.is_some() && release == "free";
+            let more = if owns { " What it points to must be freed as well." } else { "" };
+            format!("a {release} is missing before the last pointer is overwritten or goes out of scope.{more}")
         }
     })
 }

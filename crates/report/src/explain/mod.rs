@@ -9,6 +9,7 @@ mod facts;
 mod likely;
 mod page;
 mod picture;
+mod pointers;
 mod signal;
 mod site;
 mod story;

@@ -87,7 +87,7 @@ impl Page {
         let place = match (path, frame.line, frame.column) {
             (Some(path), Some(line), Some(column)) => Some(format!("{path}:{line}:{column}")),
             (Some(path), Some(line), None) => Some(format!("{path}:{line}")),
-            _ if frame.function.is_some() => None,
+            _ if frame.function.is_some() || frame.module.is_none() => None,
             _ => position(frame),
         };
         let Some(place) = place else { return };
@@ -113,10 +113,13 @@ impl Page {
         let in_main_file = |frame: &Frame| main.is_some_and(|main| main.file == frame.file);
         let scattered =
             frames().any(|frame| main.is_some_and(|main| frame.function != main.function || frame.file != main.file));
-        let mut previous: Option<&Frame> = None;
+        let (mut previous, mut last_shown): (Option<&Frame>, _) = (None, String::new());
         for (at, step) in story.steps.iter().enumerate() {
             let Some(frame) = step.site.frame else { continue };
             let (Some(text), Some(line_number)) = (&frame.source, frame.line) else {
+                if !story.numbered && step.is_only_a_pointer() {
+                    continue;
+                }
                 self.line(&bar);
                 for line in wrap(&printable(&(number(at) + &step.in_words())), WIDTH - digits - 4) {
                     self.line(&format!("{bar} {line}"));
@@ -144,11 +147,11 @@ impl Page {
                 name(frame).filter(|_| in_passing && main.is_some_and(|main| main.function != frame.function));
             let label = number(at) + &step.under_source(elsewhere);
             let (shown, marks) = excerpt(text, Line::new(text, frame.column).span(&step.target), WIDTH - digits - 4);
-            if distance != Some(0) || width(text) > WIDTH / 2 {
+            if distance != Some(0) || shown != last_shown {
                 self.line(&format!(" {} {shown}", self.paint(Ink::Blue, &format!("{line_number:>digits$} |"))));
             }
             self.underline(&bar, digits + 4, marks, step.primary, &printable(&label));
-            previous = Some(frame);
+            (previous, last_shown) = (Some(frame), shown);
         }
     }
 

@@ -84,7 +84,7 @@ fn caption(s: &Subject) -> String {
 fn title(s: &Subject, with_size: bool) -> String {
     let size = s.object.size.filter(|_| with_size).map(|size| count(size, "byte"));
     let state = (s.finding.kind == Kind::HeapUseAfterFree).then(|| s.ending().verb().to_owned());
-    let parts: Vec<String> = [s.type_name().map(|name| clip(&name, 24)), size, state].into_iter().flatten().collect();
+    let parts: Vec<String> = [s.type_name().map(|name| clip(&name, 32)), size, state].into_iter().flatten().collect();
     printable(&parts.join(", ")).into_owned()
 }
 
@@ -132,8 +132,8 @@ fn elements(s: &Subject, array: Array) -> Option<Drawing> {
 
 fn members(s: &Subject) -> Option<Drawing> {
     let (size, offset) = (s.object.size?, u64::try_from(s.object.offset?).ok()?);
-    let mut parts: Vec<(u64, &str)> = Vec::new();
-    let mut end = 0;
+    let mut end = s.object.header.filter(|_| s.object.element.is_none() && !s.object.members.is_empty()).unwrap_or(0);
+    let mut parts: Vec<(u64, &str)> = Vec::from_iter((end > 0).then_some((0, "(links)")));
     for Member { name, offset, size, .. } in
         s.object.members.iter().filter(|_| s.object.index.is_none_or(|index| index == 0))
     {
@@ -175,7 +175,10 @@ fn bytes(s: &Subject) -> Option<Drawing> {
         {
             drawing.title = title(s, true);
             let end = (offset as u64).saturating_add(s.access.size.unwrap_or(1).max(1));
-            vec![lead, Some(part(offset as u64, 3, true)), (end < size).then(|| part(end, 10, false))]
+            // A pointer has a place, but no length.
+            let heading = if s.finding.kind == Kind::BadFree { String::new() } else { end.to_string() };
+            let rest = (end < size).then(|| Cell::new(Shape::Box, heading, " ".repeat(10), false));
+            vec![lead, Some(part(offset as u64, 3, true)), rest]
         }
         Position::Inside | Position::Unknown => return None,
     };

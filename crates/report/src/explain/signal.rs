@@ -51,6 +51,9 @@ pub(super) fn cause(s: &Subject) -> Option<(&'static str, Option<&'static str>)>
             Some("a try block is missing, or the error that it reports is the bug."),
         ),
         ("SIGABRT", _) if s.site.callee().as_deref() == Some("abort") => ("called abort", None),
+        ("SIGFPE", Some("FPE_INTDIV")) if s.zero_divisor().is_some() => {
+            ("divided by 0", Some("the case of 0, as for an empty list, needs a test before the division."))
+        }
         ("SIGFPE", Some("FPE_INTDIV")) => (
             "made an integer division that has no result",
             Some("the divisor is 0. Test for that first. (Dividing the most negative integer by -1 fails too.)"),
@@ -70,6 +73,9 @@ pub(super) fn cause(s: &Subject) -> Option<(&'static str, Option<&'static str>)>
 }
 
 pub(super) fn sentence(s: &Subject) -> String {
+    if let Some(divisor) = s.zero_divisor().filter(|_| code(s.finding) == Some("FPE_INTDIV")) {
+        return format!("{} divided by {divisor}, which is 0", s.who());
+    }
     match (cause(s), &s.finding.signal) {
         (Some((did, _)), _) => format!("{} {did}", s.who()),
         (None, Some(signal)) => format!("{} was stopped by {}", s.who(), describe(signal)),

@@ -1,5 +1,6 @@
 //! A stack as its reader sees it: a line of their own, the library function that it called, and its callers.
 
+use super::expression::Line;
 use crate::text::clip;
 use vakt_finding::Frame;
 
@@ -22,17 +23,30 @@ const INTERNAL_PREFIXES: &[&str] = &[
     "wrap_",
     "__",
 ];
-const INTERNAL_SUFFIXES: &[&str] = &["_avx", "_evex", "_sse", "_ssse3", "_erms", "_chk"];
+const INTERNAL_SUFFIXES: &[&str] = &["_avx", "_evex", "_sse", "_ssse3", "_erms", "_chk", "_internal"];
 
 const PUBLIC_NAMES: &[(&str, &str)] = &[
     ("std::__cxx11::", "std::"),
     ("std::__1::", "std::"),
     ("std::basic_string", "std::string"),
     ("~basic_string", "~string"),
+    ("std::ostream::_M_insert", "operator<<"),
+    ("std::__ostream_insert", "operator<<"),
+    ("std::istream::_M_extract", "operator>>"),
+    ("std::_Rb_tree_iterator", "iterator"),
+    ("std::_Rb_tree_const_iterator", "iterator"),
+    ("std::_List_iterator", "iterator"),
+    ("std::_List_const_iterator", "iterator"),
+    ("std::__detail::_Node_iterator", "iterator"),
+    ("__gnu_cxx::__normal_iterator", "iterator"),
     ("alloc::vec::Vec", "Vec"),
     ("alloc::string::String", "String"),
     ("alloc::boxed::Box", "Box"),
 ];
+
+/// Compilers call these in place of the functions that follow.
+const SUBSTITUTES: &[&str] = &["puts", "putchar", "fputs", "fputc", "fwrite", "strlen", "strcpy", "stpcpy", "memcpy"];
+const SUBSTITUTED: &[&str] = &["printf", "fprintf", "sprintf", "snprintf", "fputs", "strcat", "strncat", "strcpy"];
 
 const ALLOCATOR: &[&str] = &[
     "malloc",
@@ -81,7 +95,14 @@ impl<'a> Site<'a> {
 
     /// The library function that the program called.
     pub fn callee(&self) -> Option<String> {
-        self.library.iter().rev().find_map(name)
+        let called = self.library.iter().rev().find_map(name)?;
+        let line = self.frame.filter(|_| SUBSTITUTES.contains(&called.as_str())).and_then(Line::of);
+        let words = line.map(|line| line.words()).filter(|words| !words.contains(&called.as_str()));
+        Some(
+            words
+                .and_then(|words| words.into_iter().find(|word| SUBSTITUTED.contains(word)))
+                .map_or(called, str::to_owned),
+        )
     }
 
     /// The class of [`Self::callee`]: `std::vector`.

@@ -7,7 +7,7 @@ use super::summary::{amount, undefined_part};
 use super::undefined_behavior;
 use crate::text::{a, count};
 use std::slice;
-use vakt_finding::{Access, Creation, Family, Kind, LeakClass, Op, Thread, Use};
+use vakt_finding::{Access, Creation, Family, Kind, LeakClass, Op, Owned, Thread, Use};
 
 pub(super) enum Label {
     /// Two halves with "here" between them, or the place's name when its source is not at hand.
@@ -144,6 +144,7 @@ fn overflow(s: &Subject) -> String {
 
 fn null(s: &Subject) -> String {
     match s.access.op {
+        _ if s.object.container.is_some() => format!("{} is empty", s.pointer().unwrap_or_default()),
         Some(Op::Execute) => "this calls a function, but the pointer points to nothing".to_owned(),
         _ if !s.site.library.is_empty() => "a pointer that this call uses points to nothing".to_owned(),
         _ if s.access.size.is_none() && s.access.type_name.is_none() => "the pointer points to nothing".to_owned(),
@@ -188,6 +189,7 @@ fn because(ending: &Ending, site: &Site) -> String {
     match ending {
         Ending::Reallocated => ", when realloc moved it".to_owned(),
         Ending::Grew(class) => format!(", when the {} grew {}", short(class), folded(class)),
+        Ending::Owner(class) if site.class().is_none() => format!(", by the {}", short(class)),
         Ending::Owner(class) if site.callee().is_some_and(|callee| callee.contains('~')) => {
             format!(", when the {} was destroyed {}", short(class), folded(class))
         }
@@ -254,7 +256,7 @@ fn uninitialized<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {
             (s.target(), Label::Pointing(format!("what this call does depends on {it}")))
         }
         (Some(Use::Branch), _) => (Target::Test, Label::Pointing(format!("this test depends on {it}"))),
-        (Some(Use::Address), _) => (Target::Read, Label::Pointing(format!("this address depends on {it}"))),
+        (Some(Use::Address), _) => (Target::Address, Label::Pointing(format!("this address depends on {it}"))),
         _ => (Target::Statement, here("used", "")),
     };
     vec![source, Some(Step { site: s.site, target, label, primary: true })]
@@ -271,7 +273,11 @@ fn leak<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {
         _ => "allocated".to_owned(),
     };
     let owner = call(Site::of(&leak.owner), here("the leaked owner was allocated", ""));
-    let owned = leak.owned.iter().map(|owned| {
+    // The rest of a list or a tree comes from the same call, and is told among the facts.
+    let is_elsewhere = |owned: &&Owned| {
+        Site::of(&owned.stack).frame != s.site.frame || Site::of(&owned.stack).callee() != s.site.callee()
+    };
+    let owned = leak.owned.iter().filter(is_elsewhere).map(|owned| {
         let (site, lead) = (Site::of(&owned.stack), amount(Some(owned.bytes), Some(owned.blocks)) + " allocated");
         Some(call(Site { callers: &[], ..site }, here(lead, inside(&site) + ", leaked with it")))
     });

@@ -138,7 +138,12 @@ impl<'a> Subject<'a> {
     }
 
     pub fn ending(&self) -> Ending {
-        Ending::of(&self.freed)
+        // A destructor that ends by deleting leaves no frame of its own.
+        let is_by_hand = |line: Line| line.words().contains(&"delete");
+        match (Ending::of(&self.freed), self.allocated.class(), self.freed.frame.and_then(Line::of).map(is_by_hand)) {
+            (Ending::Deleted, Some(class), Some(false)) => Ending::Owner(class),
+            (ending, ..) => ending,
+        }
     }
 
     pub fn used_as(&self) -> Option<Use> {
@@ -158,8 +163,30 @@ impl<'a> Subject<'a> {
             .is_some_and(|undefined| undefined.created.is_none() && undefined.holder.is_some())
     }
 
+    /// The undefined pointer that the faulty line goes through.
+    pub fn undefined_pointer(&self) -> Option<String> {
+        let holder = self.holder().filter(|_| self.used_as() == Some(Use::Address) && self.site.library.is_empty())?;
+        (self.line()?.pointer(&Target::Address) == Some(holder.as_str())).then_some(holder)
+    }
+
+    /// The variable on the faulty line that is 0 and is divided by.
+    pub fn zero_divisor(&self) -> Option<&'a str> {
+        let is_zero =
+            |name| self.finding.variables.iter().any(|variable| variable.name == name && variable.value == "0");
+        let words = self.line()?.words();
+        let is_whole = |at: usize| words.get(at + 1).is_none_or(|next| !matches!(*next, "(" | "[" | "." | "->"));
+        let divides =
+            |&at: &usize| matches!(words[at - 1], "/" | "%" | "/=" | "%=") && is_whole(at) && is_zero(words[at]);
+        (1..words.len()).find(divides).map(|at| words[at])
+    }
+
     pub fn declaration(&self) -> Option<Declaration> {
         Line::of(self.object.declared.as_ref()?)?.declaration(self.object.name.as_ref()?)
+    }
+
+    /// An element or a member of a local or global variable.
+    pub fn is_part_of_variable(&self) -> bool {
+        self.object.name.is_some() && (self.object.index.is_some() || self.object.member.is_some())
     }
 
     pub fn is_heap(&self) -> bool {

@@ -174,15 +174,14 @@ fn mismatch(s: &Subject) -> String {
     match (s.families(), release.size, s.object.size) {
         ((Some(made), Some(released)), ..) if made != released => {
             let maker = s.allocated.callee().filter(|_| made == Family::Malloc);
-            format!(
-                "{who} used {} on {thing} that came from {}",
-                s.releaser(),
-                maker.as_deref().unwrap_or(allocator(made))
-            )
+            let thing =
+                s.name().filter(|_| s.object.element.is_some()).map_or(thing + " that", |name| name + ", which");
+            format!("{who} used {} on {thing} came from {}", s.releaser(), maker.as_deref().unwrap_or(allocator(made)))
         }
         (_, Some(claimed), Some(size)) if claimed != size => {
             let (size, claimed, verb) = (count(size, "byte"), grouped(claimed), Ending::of(&s.site).verb());
-            format!("{who} {verb} an object of {size} as if it had {claimed}")
+            let object = s.type_name().filter(|_| s.object.element.is_none()).map_or("an object".into(), |it| a(&it));
+            format!("{who} {verb} {object} of {size} as if it had {claimed}")
         }
         _ if release.alignment.is_some() || release.allocated_alignment.is_some() => {
             format!("{who} released {thing} with another alignment than it was allocated with")
@@ -257,11 +256,14 @@ fn uninitialized(s: &Subject) -> String {
         _ if s.used_as() == Some(Use::SyscallBuffer) => "bytes that were never initialized".to_owned(),
         _ => "a value that was never initialized".to_owned(),
     };
-    let who = s.who();
+    let (who, comma) = (s.who(), if value.contains(", which") { "," } else { "" });
     match (s.used_as(), &s.finding.syscall, s.site.callee()) {
         (Some(Use::ClientCheck), ..) => format!("a check that {who} asked for found {value}"),
-        (_, Some(call), _) => format!("{who} gave the {} system call {value}", call.name),
-        (_, None, Some(callee)) => format!("{who} gave {callee} {value}"),
+        (_, Some(call), _) => format!("{who} passed {value}{comma} to the {} system call", call.name),
+        (_, None, Some(callee)) => format!("{who} passed {value}{comma} to {callee}"),
+        _ if s.undefined_pointer().is_some_and(|name| value.starts_with(&format!("{name},"))) => {
+            format!("{who} followed the pointer {value}")
+        }
         (Some(Use::Branch), ..) => format!("a test in {who} depends on {value}"),
         (Some(Use::Address), ..) => format!("an address in {who} depends on {value}"),
         _ => format!("{who} used {value}"),

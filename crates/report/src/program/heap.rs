@@ -1,11 +1,11 @@
 //! The type of a heap block, and the name by which the program knows it.
 
-use super::evaluate::Path;
+use super::evaluate::{Path, Value};
 use super::layout;
 use super::scene::Scene;
-use crate::{Block, Explainer, LeakRecord};
+use crate::{Block, Evidence, Explainer, LeakRecord};
 use std::sync::Arc;
-use vakt_finding::{Family, Finding, Object, Storage};
+use vakt_finding::{Family, Finding, Kind, Object, Storage};
 use vakt_symbols::{Allocator, BlockType, Modules, Pointer, Type, TypeKind, code_addresses};
 
 pub(super) fn describe(finding: &mut Finding, block: &Block, scene: &Scene, paths: &[Path], explainer: &mut Explainer) {
@@ -33,9 +33,31 @@ pub(super) fn describe(finding: &mut Finding, block: &Block, scene: &Scene, path
     }
     if let Some(found) = found {
         let is_inside = object.offset.is_none_or(|offset| (0..block.size as i64).contains(&offset));
-        let ty = if is_inside && object.container.is_none() { single(found.ty) } else { found.ty };
+        // A library may hand out the first part of something larger, as `fopen` does.
+        let is_a_librarys = finding.allocated.get(1).is_some_and(|frame| frame.is_library());
+        let ty = match found.ty.element().filter(|element| element.record().is_some()) {
+            Some(element) if is_a_librarys && found.ty.size != Some(block.size - found.start) => element.clone(),
+            _ if is_inside && object.container.is_none() => single(found.ty),
+            _ => found.ty,
+        };
         layout::apply(finding, &ty, found.start);
     }
+}
+
+/// An index that is far too high leads beside another block, but the line's own pointer shows which one it left.
+pub(super) fn block_that_was_meant<'a>(
+    finding: &Finding,
+    evidence: &Evidence<'a>,
+    scene: &Scene,
+    paths: &[Path],
+) -> Option<Block<'a>> {
+    let (address, nearest) = (evidence.problem.address()?, evidence.block.filter(|_| evidence.object.is_none())?);
+    if !matches!(finding.kind, Kind::HeapBufferOverflow | Kind::HeapUseAfterFree) {
+        return None;
+    }
+    let path = paths.iter().find(|path| path.values.last().and_then(Value::address) == Some(address))?;
+    let pointer = path.values.iter().rev().skip(1).find_map(|value| scene.pointer(value))?;
+    evidence.definedness?.block_at(pointer).filter(|block| block.start != nearest.start)
 }
 
 /// `int *p = malloc(sizeof *p)` makes an int, not an array of one.

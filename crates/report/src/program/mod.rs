@@ -3,6 +3,7 @@
 mod evaluate;
 mod heap;
 mod layout;
+mod null;
 mod scene;
 mod undefined;
 mod variable;
@@ -10,10 +11,11 @@ mod variable;
 pub(crate) use heap::type_of_leak;
 
 use crate::explain::{Line, Target};
+use crate::session::heap_object;
 use crate::{Block, Evidence, Explainer};
 use evaluate::Path;
 use scene::Scene;
-use vakt_finding::{Family, Finding, Kind, Object, Op, Storage, Variable};
+use vakt_finding::{Family, Finding, Kind, Op, Storage, Variable};
 use vakt_symbols::{Modules, Scalar, TypeKind};
 
 /// The finding must have its stacks, with their source lines. Returns a block that became its object on the way.
@@ -37,9 +39,16 @@ pub(crate) fn describe<'a>(
     let paths = evaluate::paths(&scene, &words);
     finding.variables = variables(&scene, &paths);
 
+    if let Some(block) = heap::block_that_was_meant(finding, evidence, &scene, &paths) {
+        finding.kind = Kind::HeapBufferOverflow;
+        finding.object = Some(heap_object(&block, evidence.problem.address()));
+        (finding.freed, finding.freed_thread) = Default::default();
+        heap::describe(finding, &block, &scene, &paths, explainer);
+        return Some(block);
+    }
     match (evidence.block.filter(|_| evidence.object.is_none()), evidence.problem.address()) {
         (Some(block), _) => heap::describe(finding, &block, &scene, &paths, explainer),
-        _ if finding.kind == Kind::NullDereference => null_pointer(finding, &scene, &paths, is_in_call),
+        _ if finding.kind == Kind::NullDereference => null::describe(finding, &scene, &paths, is_in_call),
         (None, None) if finding.kind == Kind::UninitializedValue => {
             return undefined::describe(finding, evidence, &scene, &paths, is_in_call, explainer);
         }
@@ -94,19 +103,22 @@ fn variables(scene: &Scene, paths: &[Path]) -> Vec<Variable> {
     variables
 }
 
-/// Finds which pointer on the line is the null one, and what it should have pointed to.
-fn null_pointer(finding: &mut Finding, scene: &Scene, paths: &[Path], is_in_call: bool) {
-    let access = finding.access.clone().unwrap_or_default();
-    let is_passed = is_in_call || access.op == Some(Op::Execute);
-    let candidates = paths.iter().flat_map(|path| match is_passed && path.is_read {
-        true => &path.values[..],
-        false => path.followed(),
+/// After a jump to nowhere no stack is left, but a frame that has just returned still shows the last call that it made.
+pub(crate) fn last_call(finding: &Finding, evidence: &Evidence, modules: &Modules) -> Option<u64> {
+    const DEEPEST_FRAME: u64 = 16 << 10;
+    let is_lost = finding.access.as_ref()?.op == Some(Op::Execute) && !finding.stack.iter().any(|frame| frame.is_own());
+    let machine = evidence.machine.filter(|_| is_lost)?;
+    let sp = machine.registers.sp()?;
+    let words = (8..DEEPEST_FRAME).step_by(8).map_while(|depth| {
+        let mut bytes = [0; 8];
+        (machine.read)(sp.checked_sub(depth)?, &mut bytes).then(|| u64::from_le_bytes(bytes))
     });
-    let mut null = candidates.filter(|value| scene.pointer(value) == Some(0));
-    let Some(pointer) = null.next().filter(|first| null.all(|other| other.text == first.text)) else { return };
-    let offset = access.address.filter(|_| !is_passed).map(|address| address.0 as i64);
-    finding.object = Some(Object { pointer: Some(pointer.text.clone()), offset, ..Object::default() });
-    if let Some(target) = pointer.target().filter(|_| !is_passed) {
-        layout::apply(finding, &target, 0);
-    }
+    words.filter_map(|word| word.checked_sub(1)).find(|&call| {
+        let module = modules.find(call).filter(|module| module.has_own_variables());
+        module.is_some_and(|module| {
+            module
+                .function_at(call)
+                .is_some_and(|it| Some(it.address) == module.function_at(call + 1).map(|it| it.address))
+        })
+    })
 }

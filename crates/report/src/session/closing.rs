@@ -8,6 +8,9 @@ use serde_json::json;
 use vakt_finding::{LeakClass, VERSION};
 use vakt_options::{LeakCheck, ShowErrorList, Tool};
 
+/// `EX_IOERR`.
+const OUTPUT_FAILED: i32 = 74;
+
 impl State {
     pub(super) fn heap_summary(&mut self, usage: &HeapUsage) {
         self.printer.program_ended();
@@ -32,6 +35,8 @@ impl State {
         }
         let errors = self.contexts.errors;
         let exit_code = Some(self.options.error_exitcode).filter(|&code| code != 0 && errors > 0);
+        // A job that looks only at the findings file would otherwise pass.
+        let exit_code = exit_code.or(self.printer.lost_findings().then_some(OUTPUT_FAILED));
         Outcome { errors, exit_code, lost_output: self.printer.lost_output() }
     }
 

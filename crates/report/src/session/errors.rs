@@ -5,7 +5,7 @@ use super::names::Detail;
 use super::{Reported, State, resolve};
 use crate::classic::Rank;
 use crate::{Evidence, FatalSignal, Problem, program};
-use vakt_finding::{Finding, Frame, Kind, Signal};
+use vakt_finding::{Finding, Frame, Kind, Related, Signal};
 use vakt_options::{Choice, Personality, ReportStyle, ShowErrorList};
 
 /// Past this many different errors, `--error-limit` only counts.
@@ -16,6 +16,8 @@ pub(super) struct Latest {
     pc: Option<u64>,
     /// A compiled check calls its handler from beside the instruction that then faults, so their lines are compared.
     checked_line: Option<(String, u32)>,
+    /// Its report has told of the signal already.
+    has_signal: bool,
 }
 
 impl State {
@@ -27,7 +29,8 @@ impl State {
             .get(&thread)
             .is_none_or(|latest| latest.context != context || latest.pc != stack.first().copied())
         {
-            self.latest.insert(thread, Latest { context, pc: stack.first().copied(), checked_line: None });
+            self.latest
+                .insert(thread, Latest { context, pc: stack.first().copied(), checked_line: None, has_signal: false });
         }
         Ok(context)
     }
@@ -54,6 +57,12 @@ impl State {
 
     fn first_time(&mut self, evidence: &Evidence, compared: usize) -> usize {
         let mut finding = resolve::facts(evidence);
+        // The classic style has a report of its own for the signal.
+        let dying = self
+            .dying
+            .take_if(|dying| dying.0 == evidence.thread)
+            .filter(|_| !self.printer.is_classic() && !self.options.xml);
+        finding.signal = dying.map(|(_, signal)| resolve::signal(signal)).or(finding.signal);
         let context = match self.suppression_for(&finding, evidence.stack, true) {
             Some(entry) => self.add_suppressed(entry, &mut finding, evidence),
             None if self.options.error_limit && self.contexts.distinct_errors >= ERROR_LIMIT => {
@@ -76,7 +85,11 @@ impl State {
         self.contexts.remember(&evidence.problem, evidence.stack, compared, wanted.unwrap_or(KEY_FRAMES), context);
         let is_check = matches!(finding.kind, Kind::NullDereference | Kind::UndefinedBehavior);
         let checked_line = line_of(&finding).filter(|_| is_check);
-        self.latest.insert(evidence.thread, Latest { context, pc: evidence.stack.first().copied(), checked_line });
+        let (pc, has_signal) = (evidence.stack.first().copied(), dying.is_some());
+        self.latest.insert(evidence.thread, Latest { context, pc, checked_line, has_signal });
+        if let Some(block) = evidence.block.filter(|block| finding.kind == Kind::BadFree && block.freed.is_none()) {
+            self.misreleased.push((block.allocated.to_vec(), context));
+        }
         context
     }
 
@@ -106,6 +119,10 @@ impl State {
         self.printer.explainer.attach_sources(finding);
         if let Some(block) = program::describe(finding, evidence, &self.names.modules, &mut self.printer.explainer) {
             finding.allocated = self.names.frames(block.allocated);
+        }
+        if let Some(call) = program::last_call(finding, evidence, &self.names.modules) {
+            let (label, stack) = ("the last call before the jump".to_owned(), self.names.frames(&[call]));
+            finding.related.push(Related { label, stack, ..Related::default() });
         }
         self.lacked_origin |= finding.kind == Kind::UninitializedValue && finding.origin.is_empty();
         self.complete(finding);
@@ -152,7 +169,11 @@ impl State {
             .place()
             .filter(|frame| frame.line.is_some() && self.options.report_style == ReportStyle::Explained)?
             .column;
-        Some(format!("{:?}", (&finding.fingerprint, column, lines(&finding.stack, 3), lines(&finding.allocated, 1))))
+        // One call to a library may both read and write.
+        let place = finding.place().filter(|_| !finding.stack[0].is_own() && finding.access.is_some());
+        let what =
+            place.map_or(finding.fingerprint.clone(), |place| Some(format!("{} {:?}", finding.kind, place.file)));
+        Some(format!("{:?}", (what, column, lines(&finding.stack, 3), lines(&finding.allocated, 1))))
     }
 
     pub(super) fn fatal(&mut self, evidence: &Evidence, raw: FatalSignal) {
@@ -164,12 +185,16 @@ impl State {
             }
             return self.printer.ended_by(&finding, &signal, raw.code);
         }
+        self.has_crashed = true;
         let mut finding = resolve::facts(evidence);
         resolve::classify_fault(&mut finding, &signal, evidence);
         finding.signal = Some(signal.clone());
         self.resolve(&mut finding, evidence);
         let earlier = self.error_at_same_operation(evidence, &finding, &signal);
-        let is_told = earlier.is_none() && self.add_fatal(&finding, evidence);
+        let is_told = match earlier {
+            Some(_) => self.latest.get(&evidence.thread).is_some_and(|latest| latest.has_signal),
+            None => self.add_fatal(&finding, evidence),
+        };
         let fingerprint = earlier.and_then(|context| self.contexts.all[context].fingerprint.as_deref());
         self.printer.crashed(&finding, &signal, raw.code, is_told, fingerprint);
     }

@@ -65,6 +65,10 @@ impl State {
     }
 
     pub(super) fn leaks(&mut self, records: &[LeakRecord]) -> LeakTotals {
+        // A program that crashed had no chance to free anything.
+        if self.has_crashed && !self.printer.is_classic() && !self.options.xml {
+            return LeakTotals::default();
+        }
         self.suppressions.entries.iter_mut().for_each(|entry| (entry.bytes, entry.blocks) = (0, 0));
         let depth = match self.options.leak_resolution {
             LeakResolution::Low => 2,
@@ -97,6 +101,7 @@ impl State {
             }
         }
         if !self.printer.is_classic() {
+            found.retain(|found| self.options.xml || !self.follows_from_bad_release(&found.record));
             found = self.arrange_for_reading(found);
         }
         for Found { record, rank, finding } in found {
@@ -109,6 +114,13 @@ impl State {
         self.leak_summary(&totals);
         self.leak_totals = Some(totals);
         totals
+    }
+
+    /// A block that was released through a wrong pointer is still there at the end, but that is no second bug.
+    fn follows_from_bad_release(&self, record: &LeakRecord) -> bool {
+        let errors = self.misreleased.iter().filter(|(stack, _)| stack == record.stack);
+        let shown = errors.map(|&(_, context)| &self.contexts.all[context]).filter(|context| context.is_shown);
+        shown.map(|context| context.count).sum::<u64>() >= record.blocks
     }
 
     /// `owned` are the indirect leaks that the record's blocks lead to, largest first.

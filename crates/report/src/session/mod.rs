@@ -54,7 +54,7 @@ pub struct Reported {
 pub struct Outcome {
     /// Repeats included.
     pub errors: u64,
-    /// What `--error-exitcode` puts in place of the program's status.
+    /// What takes the place of the program's status: `--error-exitcode`, or a sign that findings were lost.
     pub exit_code: Option<i32>,
     /// A write failed, which has been said on standard error.
     pub lost_output: bool,
@@ -79,6 +79,11 @@ struct State {
     baseline: Baseline,
     /// Each thread's latest error, to which a fatal signal may belong.
     latest: FxHashMap<u32, errors::Latest>,
+    /// A thread that is about to die, and its signal.
+    dying: Option<(u32, FatalSignal)>,
+    has_crashed: bool,
+    /// For each block that the program failed to release properly: its allocation's stack, and the error.
+    misreleased: Vec<(Vec<u64>, usize)>,
     leak_totals: Option<LeakTotals>,
     lacked_origin: bool,
     has_finished: bool,
@@ -100,6 +105,9 @@ impl Session {
             printer: Printer::new(setup, options.clone())?,
             contexts: Contexts::default(),
             latest: FxHashMap::default(),
+            dying: None,
+            has_crashed: false,
+            misreleased: Vec::new(),
             leak_totals: None,
             lacked_origin: false,
             has_finished: false,
@@ -172,6 +180,16 @@ impl Session {
         self.lock().fatal(evidence, signal);
     }
 
+    /// Says that the thread's next error, if it has one, is what raises the signal that ends the program.
+    pub fn expect_signal(&self, thread: u32, signal: FatalSignal) {
+        self.lock().dying = Some((thread, signal));
+    }
+
+    /// The process is about to become a program that is not checked, so no closing lines will follow.
+    pub fn leaves_by_exec(&self) {
+        self.lock().printer.leaves_by_exec();
+    }
+
     pub fn heap_summary(&self, usage: &HeapUsage) {
         self.lock().heap_summary(usage);
     }
@@ -218,6 +236,7 @@ impl Session {
         let mut state = self.lock();
         state.contexts = Contexts::default();
         state.latest.clear();
+        state.misreleased.clear();
         state.printer.after_fork();
     }
 

@@ -81,11 +81,13 @@ pub(super) struct Outputs {
     streams: [Option<Output>; 3],
     /// Something that should have been written was not.
     pub lost_output: bool,
+    /// It belonged in the findings file.
+    pub lost_findings: bool,
 }
 
 impl Outputs {
     pub fn new(open: Open) -> Self {
-        Self { open, streams: [None, None, None], lost_output: false }
+        Self { open, streams: [None, None, None], lost_output: false, lost_findings: false }
     }
 
     pub fn open(&mut self, stream: Stream, options: &Options, pid: u32, truncate: bool) -> Result<(), Error> {
@@ -113,6 +115,7 @@ impl Outputs {
         // A failed write may have left half a line, which must not spoil this one.
         let record = if output.has_failed { &format!("\n{record}") } else { record };
         let result = output.writer.write_all(record.as_bytes()).and_then(|()| output.writer.flush());
+        self.lost_findings |= stream == Stream::Json && result.is_err();
         let failed_before = std::mem::replace(&mut output.has_failed, result.is_err());
         if let Err(error) = result
             && !failed_before

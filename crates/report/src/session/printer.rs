@@ -24,6 +24,8 @@ pub(super) struct Printer {
     owns_xml: bool,
     errors_in_xml: Vec<usize>,
     has_ended: bool,
+    /// Another checked program forked this process, or became it.
+    is_child: bool,
     /// The classic style says when the thread changes.
     last_thread: u64,
 }
@@ -55,6 +57,7 @@ impl Printer {
             owns_xml: true,
             errors_in_xml: Vec::new(),
             has_ended: false,
+            is_child: setup.continues_log,
             last_thread: 1,
         })
     }
@@ -65,6 +68,17 @@ impl Printer {
 
     pub fn lost_output(&self) -> bool {
         self.outputs.lost_output
+    }
+
+    pub fn lost_findings(&self) -> bool {
+        self.outputs.lost_findings
+    }
+
+    /// A child of `vfork` shares this printer with its parent, and has written no opening.
+    pub fn leaves_by_exec(&mut self) {
+        if self.pid == std::process::id() && !self.is_child {
+            self.json(&json!({"type": "exec", "version": VERSION, "pid": self.pid}));
+        }
     }
 
     pub fn begin(&mut self) {
@@ -89,7 +103,8 @@ impl Printer {
             Stream::Log if self.options.verbose => self.message(&preamble.join("\n")),
             Stream::Json if self.outputs.is_open(stream) => {
                 self.json(
-                    &json!({"type": "run", "version": VERSION, "tool": tool, "pid": self.pid, "command": self.command}),
+                    &json!({"type": "run", "version": VERSION, "tool": tool, "pid": self.pid, "child": self.is_child,
+                        "command": self.command}),
                 );
             }
             Stream::Xml if self.outputs.is_open(stream) => {
@@ -104,6 +119,7 @@ impl Printer {
     pub fn after_fork(&mut self) {
         self.pid = std::process::id();
         self.owns_xml = false;
+        self.is_child = true;
         self.errors_in_xml.clear();
         for stream in Stream::ALL {
             if self.options.child_silent_after_fork && stream != Stream::Json {
@@ -112,7 +128,10 @@ impl Printer {
                 self.owns_xml |= stream == Stream::Xml;
                 match self.outputs.open(stream, &self.options, self.pid, stream != Stream::Json) {
                     Ok(()) => self.begin_stream(stream),
-                    Err(error) => self.outputs.complain(&error.to_string()),
+                    Err(error) => {
+                        self.outputs.lost_findings |= stream == Stream::Json;
+                        self.outputs.complain(&error.to_string());
+                    }
                 }
             }
         }

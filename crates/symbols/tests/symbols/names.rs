@@ -27,6 +27,12 @@ fn cpp_names_are_those_of_cxxfilt() {
 }
 
 #[test]
+fn a_signature_that_cannot_be_read_costs_only_itself() {
+    let name = "_ZSt11make_sharedI4PeerJEESt10shared_ptrINSt9enable_ifIXntsrSt8is_arrayIT_E5valueES4_E4typeEEDpOT0_";
+    assert_eq!(demangle(name), "std::make_shared<Peer>");
+}
+
+#[test]
 fn other_names_stay() {
     for name in ["main", "i", "_Z", "_R", "_ZN3foo", "", "_start"] {
         assert_eq!(demangle(name), name);

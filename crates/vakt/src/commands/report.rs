@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use vakt_formats::{Format, Merged};
-use vakt_report::{Severity, severity};
+use vakt_report::{Severity, clip, severity};
 
 /// A file is read whole. This is some hundred thousand findings.
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -29,7 +29,7 @@ pub fn command() -> Command {
         .arg(arg!(-o --output <OUT> "Write to this file [default: standard output]").value_parser(path()))
         .arg(arg!(--baseline <FILE> ... "Hide the findings that this findings file holds").value_parser(path()))
         .arg(
-            arg!(--"error-exitcode" <N> "Exit with N if an error or warning is shown, or a record is damaged")
+            arg!(--"error-exitcode" <N> "Exit with N if an error or warning is shown, or a file is incomplete")
                 .value_parser(value_parser!(u8)),
         )
         .args(super::profiles::arguments())
@@ -145,7 +145,10 @@ fn merge(files: &[PathBuf], mut first: Option<io::Result<Vec<u8>>>) -> (Merged, 
                 ));
             }
             Ok(reading) => {
-                trouble.damaged |= !reading.damage.is_empty();
+                trouble.damaged |= !reading.damage.is_empty() || !reading.unfinished.is_empty();
+                for command in reading.unfinished.iter().take(MAX_DAMAGE_LISTED) {
+                    warn(format!("{name}: the run of `{}` was killed or is still going", clip(command, 80)));
+                }
                 reading
                     .damage
                     .iter()

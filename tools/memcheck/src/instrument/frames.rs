@@ -82,7 +82,7 @@ fn release_up_to(code: &mut Code, end: Value) {
         let lowest = code.binary(BinaryOp::Sub, lowest, u64::from(MACHINE.red_zone));
         code.assign(end, lowest);
     });
-    code.push(Op::FillShadow { start: start, end: end.into() });
+    code.push(Op::FillShadow { start, end: end.into() });
 }
 
 /// Go and generated code set every variable, and their collectors may look at the whole of a frame or reuse a stack as

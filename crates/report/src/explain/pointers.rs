@@ -1,0 +1,84 @@
+//! Guesses at why a pointer is null or wild.
+
+use super::signal;
+use super::subject::Subject;
+use vakt_finding::{Kind, Op, Use};
+
+/// Slips with `scanf` and `printf`, whose arguments the compiler does not hold to their types.
+pub(super) fn wrong_argument(s: &Subject) -> Option<String> {
+    let callee = s.site.callee()?;
+    let is_number = |type_name: &str| !type_name.contains(['*', '[', '&']);
+    if s.finding.kind == Kind::UninitializedValue {
+        let name = s.holder().filter(|_| s.used_as() == Some(Use::Address) && callee.ends_with("scanf"))?;
+        return is_number(&s.type_name()?).then(|| needs_address(&callee, &name));
+    }
+    let address = s.address()?;
+    let numbers = s.finding.variables.iter().filter(|variable| variable.type_name.as_deref().is_some_and(is_number));
+    let holds_address =
+        |value: &str| value.parse::<i64>().is_ok_and(|it| it as u64 == address || it as u32 as u64 == address);
+    let name = &numbers.into_iter().find(|variable| holds_address(&variable.value))?.name;
+    match s.access.op? {
+        Op::Write if callee.ends_with("scanf") => Some(needs_address(&callee, name)),
+        Op::Read if callee.ends_with("printf") => Some(format!("{name} is a number, but the format has %s for it.")),
+        _ => None,
+    }
+}
+
+fn needs_address(callee: &str, name: &str) -> String {
+    format!("{callee} needs the address of {name}, not its value. Write `&{name}`.")
+}
+
+pub(super) fn null(s: &Subject) -> String {
+    if s.access.op == Some(Op::Execute) {
+        return "the function pointer was never set. Set it, or test it before the call.".into();
+    }
+    let variable = |name: &str| s.finding.variables.iter().find(|variable| variable.name == name);
+    let (pointer, it) = match s.pointer() {
+        Some(name) if s.object.container.as_ref().is_some_and(|class| class.starts_with("std::vector")) => {
+            return format!("[] does not add an element. Use push_back, or give {name} a size first.");
+        }
+        Some(name) if s.object.container.is_some() => {
+            return format!("{name} was never given an object, or lost it to std::move or reset.");
+        }
+        Some(name) if name == "this" => {
+            return "the method was called through a null pointer. Look at its caller.".into();
+        }
+        Some(name) if variable(&name).is_some_and(|variable| variable.parameter) => {
+            return format!(
+                "the caller passed a null pointer as {name}. Pass an object's address, or test {name} first."
+            );
+        }
+        Some(name)
+            if variable(&name).is_some_and(|it| it.type_name.as_ref().is_some_and(|it| it.starts_with("FILE"))) =>
+        {
+            return format!("fopen returns null when it cannot open the file. Test {name} before using it.");
+        }
+        Some(name) if ["next", "prev", "left", "right"].iter().any(|link| name.ends_with(&format!("->{link}"))) => {
+            return format!("{name} is null, as at the end of a list or a tree. Test it before following it.");
+        }
+        Some(name) => (name.clone(), name),
+        None => ("the pointer".to_owned(), "it".to_owned()),
+    };
+    format!(
+        "{pointer} was never given an object to point to, or it holds the result of a search or an allocation that \
+         failed. Look at where {it} was last set."
+    )
+}
+
+pub(super) fn wild(s: &Subject) -> Option<&'static str> {
+    let is_text = s.address().is_some_and(|address| {
+        address >> 40 != 0 && address.to_le_bytes()[..6].iter().all(|byte| matches!(byte, b' '..=b'~'))
+    });
+    Some(match (s.access.op, signal::code(s.finding)) {
+        (Some(Op::Execute), _) if is_text => {
+            "the address is made of text, so a string overflowed a local array and replaced the function's return address."
+        }
+        _ if is_text => "the address is made of text, so a string overflowed onto this pointer.",
+        (Some(Op::Execute), _) => "a function pointer or a return address was overwritten, or never set.",
+        (Some(Op::Write), Some("SEGV_ACCERR")) => {
+            "the pointer points to a string literal or another constant. To change text, keep it in an array: char s[] = \"...\";"
+        }
+        (_, Some("SEGV_ACCERR")) => return None,
+        _ => "the pointer was never set or was overwritten, an index is far out of range, or the memory was unmapped.",
+    })
+}
