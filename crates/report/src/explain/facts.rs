@@ -86,6 +86,7 @@ fn object(s: &Subject, has_picture: bool) -> Option<String> {
         });
     let pool = || s.object.pool.as_ref().map(|pool| format!("The block belongs to {pool}."));
     let extent = match (s.object.size, s.object.offset, s.access.op) {
+        (_, Some(0), _) if s.position() == Position::Inside => None,
         (Some(size), Some(offset), Some(op)) if !has_picture && s.finding.kind != Kind::DataRace => {
             let access = if op == Op::Write { "write" } else { "read" };
             let it = if identity.is_some() { "It" } else { "The object" };

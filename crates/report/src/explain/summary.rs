@@ -121,7 +121,7 @@ fn use_after_free(s: &Subject) -> String {
     };
     match (&s.object.member, s.object.index, s.path()) {
         (_, Some(_), Some(path)) if s.site.library.is_empty() => format!("{actor} {touched} {path} in an array {gone}"),
-        (Some(member), None, _) => format!("{actor} {touched} {member} in {thing} {gone}"),
+        (Some(member), None, _) if s.site.library.is_empty() => format!("{actor} {touched} {member} in {thing} {gone}"),
         _ => format!("{actor} {within} {thing} {gone}"),
     }
 }

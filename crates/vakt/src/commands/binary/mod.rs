@@ -14,6 +14,7 @@ pub struct Binary {
     module: Arc<Module>,
     modules: Modules,
     functions: placement::Functions,
+    saw_an_address: bool,
     matched_a_frame: bool,
     is_another_build: bool,
 }
@@ -25,7 +26,7 @@ impl Binary {
             .register_file(path, 0)
             .map_err(|error| format!("cannot use --binary={}: {error}", path.display()))?;
         let functions = placement::functions(&module);
-        Ok(Self { module, modules, functions, matched_a_frame: false, is_another_build: false })
+        Ok(Self { module, modules, functions, saw_an_address: false, matched_a_frame: false, is_another_build: false })
     }
 
     pub fn enrich(&mut self, finding: &mut Finding, explainer: &mut Explainer) {
@@ -33,6 +34,7 @@ impl Binary {
             self.is_another_build = true;
             return;
         };
+        self.saw_an_address |= finding.stack.iter().any(|frame| frame.address.is_some() || frame.function.is_some());
         for stack in finding.stacks_mut() {
             // Inlined calls share their caller's address.
             let calls = stack.chunk_by(|inner, _| inner.inlined);
@@ -48,7 +50,7 @@ impl Binary {
         let path = self.module.path().display();
         if self.is_another_build {
             Some(format!("{path} is not the build that made the log: their build ids differ"))
-        } else if !self.matched_a_frame {
+        } else if self.saw_an_address && !self.matched_a_frame {
             Some(format!("no call in the log matches {path}; is it the same build?"))
         } else {
             (!self.module.has_debug_info()).then(|| format!("{path} has no lines or types; compile it with -g"))

@@ -1,0 +1,79 @@
+//! Whole reports on beginners' mistakes, as a reader sees them. `UPDATE_REPORTS=1` rewrites the snapshots in
+//! `tests/reports`.
+
+use std::fs;
+use std::process::Command;
+use vakt_finding::Kind;
+use vakt_testkit::{Bench, bench, repository};
+
+/// Mistakes whose reports are shown with the origins of their values.
+const WITH_ORIGINS: [&str; 3] = ["total_never_set", "next_never_set", "member_never_set"];
+/// For the kinds that the programs do not give.
+const LOGS: [&str; 4] = [
+    "tsan/race-on-global",
+    "tsan/lock-order-stacked-prefixes",
+    "unedited/tsan-clang19-unlock",
+    "asan/container-overflow",
+];
+
+/// Builds a program of `tests/reports`, and has `tell` give the reports on each of its mistakes.
+fn tell_all(name: &str, compiler: &str, tell: impl Fn(&Bench, &str) -> String) -> String {
+    let (bench, source) = (bench!(), fs::read_to_string(repository("tests/reports").join(name)).unwrap());
+    let program = bench.build(&format!("{compiler} -g -w -rdynamic -pthread"), name, &source);
+    fs::rename(program, bench.path("program")).unwrap();
+    let mistakes = source.lines().filter_map(|line| line.strip_prefix("void ")?.split('(').next());
+    let text: String =
+        mistakes.map(|mistake| format!("======== {mistake}\n{}\n", tell(&bench, mistake).trim())).collect();
+    text.replace(&*bench.path("").to_string_lossy(), "")
+}
+
+fn under_memcheck(bench: &Bench, mistake: &str) -> String {
+    let origins = format!("--track-origins={}", if WITH_ORIGINS.contains(&mistake) { "yes" } else { "no" });
+    let text = bench.run(bench.command(&bench.vakt).args(["-q", &origins, "./program", mistake])).stderr;
+    // What follows the use of an unset pointer is chance.
+    let end = text.match_indices("\nerror: ").map(|(at, _)| at).find(|_| mistake == "pointer_never_set");
+    text[..end.unwrap_or(text.len())].replace("timeout: the monitored command dumped core\n", "")
+}
+
+fn explained(bench: &Bench, mistake: &str) -> String {
+    bench.write("log", bench.run(bench.command("./program").arg(mistake)).stderr);
+    let run = bench.run(bench.command(&bench.vakt).args(["explain", "--binary=program", "log"]));
+    run.stderr + &run.stdout
+}
+
+#[test]
+fn reports_read_as_they_should() {
+    let of_log = |log| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_vakt"));
+        let output = command.arg("explain").arg(repository(&format!("crates/logs/tests/logs/{log}.log"))).output();
+        format!("======== {log}\n{}", String::from_utf8(output.unwrap().stdout).unwrap())
+    };
+    let texts = std::thread::scope(|scope| {
+        let c = scope.spawn(|| tell_all("mistakes.c", "gcc", under_memcheck));
+        let cpp = tell_all("mistakes.cpp", "g++", under_memcheck);
+        let sanitized = tell_all("sanitized.cpp", "g++ -fsanitize=address,signed-integer-overflow", explained);
+        [("c", c.join().unwrap()), ("cpp", cpp), ("sanitized", sanitized), ("logs", LOGS.map(of_log).concat())]
+    });
+    for (name, text) in &texts {
+        let path = repository(&format!("tests/reports/{name}.txt"));
+        if std::env::var_os("UPDATE_REPORTS").is_some() {
+            fs::write(&path, text).unwrap();
+        }
+        let expected = fs::read_to_string(path).unwrap();
+        for (written, expected) in text.split("======== ").zip(expected.split("======== ")) {
+            assert!(written == expected, "Vakt wrote:\n{written}\nThe snapshot has:\n{expected}");
+        }
+        assert_eq!(*text, expected);
+    }
+
+    let all: String = texts.into_iter().map(|(_, text)| text).collect();
+    for kind in Kind::ALL {
+        assert!(all.contains(&format!("[{kind}]")), "no report shows {kind}");
+    }
+    let unfit = all.lines().find(|line| !line.is_ascii() || line.len() > 100);
+    assert_eq!(unfit, None, "a report must survive being pasted");
+    let tutorial = fs::read_to_string(repository("docs/reports.md")).unwrap();
+    for example in tutorial.split("```text\n").skip(1).filter_map(|rest| rest.split("```").next()) {
+        assert!(all.contains(example), "docs/reports.md shows a report that Vakt does not write:\n{example}");
+    }
+}
