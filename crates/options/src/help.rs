@@ -1,7 +1,7 @@
 //! The table as `--help` and as the manual's page.
 
 use crate::fixed::{Accepts, FIXED};
-use crate::row::Row;
+use crate::row::{Row, Section};
 use crate::table::{SECTIONS, SHORTHANDS};
 use crate::{Choice, Tool};
 
@@ -38,6 +38,35 @@ fn wrapped(text: &str) -> String {
         column += 1 + word.len();
     }
     lines
+}
+
+/// One option, for manual pages and completions.
+pub struct Entry {
+    pub section: &'static str,
+    pub name: String,
+    pub short: Option<char>,
+    /// The form of what follows its `=`, if anything does.
+    pub value: Option<String>,
+    pub default: Option<String>,
+    /// Whole sentences, with code in backticks.
+    pub help: String,
+}
+
+pub fn entries() -> Vec<Entry> {
+    let rows = SECTIONS.iter().flat_map(|section| section.rows.iter().map(move |row| (section, row)));
+    let entry = |(section, row): (&Section, &Row)| {
+        let usage = usage(row);
+        let value = usage.split_once('=').map(|(_, value)| value.to_owned());
+        Entry {
+            section: section.title,
+            name: row.name.to_owned(),
+            short: usage.chars().nth(1).filter(|&letter| letter != '-'),
+            default: (value.is_some() && !row.default.is_empty()).then(|| row.default.to_owned()),
+            value,
+            help: description(row),
+        }
+    };
+    rows.map(entry).collect()
 }
 
 /// The text of `--help`, with the options that apply to `tool`.

@@ -26,7 +26,7 @@ mod value;
 
 pub use choices::*;
 pub use file_pattern::FilePattern;
-pub use help::{help, manual};
+pub use help::{Entry, entries, help, manual};
 pub use parse::Error;
 pub use profiling::{CacheShape, Depth};
 pub use ranges::{AddressRanges, Distances};

@@ -1,7 +1,8 @@
-//! `vakt explain` and `vakt report`, which run no program.
+//! The commands that run no program.
 
 mod binary;
 mod explain;
+mod installed;
 mod profiles;
 mod report;
 
@@ -16,6 +17,11 @@ const FAILED: u8 = 2;
 
 /// Runs the subcommand that `args[1]` names and returns its exit status, or returns `None` if it names none.
 pub fn run(args: &[OsString]) -> Option<u8> {
+    if let [_, only] = args
+        && let Some(status) = only.to_str().and_then(print_installed)
+    {
+        return Some(status);
+    }
     type Run = fn(&ArgMatches) -> Result<u8, String>;
     let (command, run): (Command, Run) = match args.get(1)?.to_str()? {
         "explain" => (explain::command(), explain::run),
@@ -33,6 +39,17 @@ pub fn run(args: &[OsString]) -> Option<u8> {
             if usage.use_stderr() { FAILED } else { 0 }
         }
     })
+}
+
+fn print_installed(option: &str) -> Option<u8> {
+    let text = match option.split_once('=')? {
+        ("--manual-page", name) => installed::manual_page(name),
+        ("--completions", shell) => installed::completions(shell),
+        _ => return None,
+    };
+    let print = |text: String| ignore_closed_pipe(io::stdout().write_all(text.as_bytes()));
+    let printed = text.and_then(|text| print(text).map_err(|error| format!("cannot write the text: {error}")));
+    Some(printed.inspect_err(|problem| warn(problem)).map_or(FAILED, |()| 0))
 }
 
 /// Writes a line to standard error. It may hold a path or a piece of a log, so escapes are spelled out.

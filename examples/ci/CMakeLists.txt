@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.16)
+project(marks C)
+include(CTest)
+add_executable(test_marks test_marks.c marks.c)
+add_test(NAME total COMMAND test_marks total)
+add_test(NAME first COMMAND test_marks first)

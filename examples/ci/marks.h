@@ -1,0 +1,2 @@
+int total_of(int count);
+int first_of(int count);
