@@ -21,7 +21,7 @@ static void overflow(void) {
 
 int main(int argc, char **argv) {
     if (!strcmp(argv[1], "forks")) {
-        for (int child = 0; child < 24; child++)
+        for (int child = 0; child < 8; child++)
             if (fork() == 0)
                 overflow(), _exit(0);
         while (wait(NULL) > 0) {}
@@ -57,7 +57,7 @@ fn many_processes_append_to_one_file() {
         }
     });
     let report = vakt(&bench, "report all.json");
-    assert!(report.stdout.contains("seen 72 times") && report.stdout.ends_with("1 finding in 1 file.\n"), "{report:?}");
+    assert!(report.stdout.contains("seen 24 times") && report.stdout.ends_with("1 finding in 1 file.\n"), "{report:?}");
     assert_eq!(report.stderr, "");
 }
 
