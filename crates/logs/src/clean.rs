@@ -13,14 +13,24 @@ pub fn is_junk(line: &str) -> bool {
     !line.is_ascii() && line.matches(char::REPLACEMENT_CHARACTER).count() > 8.max(line.len() / 16)
 }
 
+/// Whether [`clean`] has nothing to look into.
+pub fn is_plain(line: &[u8]) -> bool {
+    !has_any(line, |byte| !(b' '..=b'~').contains(&byte) | (byte == b'\\') | (byte == b'&') | (byte == b'['))
+}
+
+/// Tests whole blocks, the last of which may overlap the one before, so that it is vectorized to the end.
+#[inline(always)]
+fn has_any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
+    let in_block = |block: &[u8; 16]| block.iter().fold(false, |any, &byte| any | test(byte));
+    match bytes.last_chunk() {
+        Some(last) => bytes.as_chunks().0.iter().any(in_block) || in_block(last),
+        None => bytes.iter().any(|&byte| test(byte)),
+    }
+}
+
 /// The line as its tool wrote it, but for prefixes. A line that held an escaped log comes back as several.
 pub fn clean(line: &str) -> Cow<'_, str> {
     let mut line = Cow::Borrowed(line);
-    // Most lines need nothing, and this test is vectorized.
-    let is_odd = |byte: u8| !(b' '..=b'~').contains(&byte) | (byte == b'\\') | (byte == b'&') | (byte == b'[');
-    if !line.bytes().fold(false, |odd, byte| odd | is_odd(byte)) {
-        return line;
-    }
     if line.contains('\0') {
         line = line.replace('\0', "").into();
     }
@@ -34,7 +44,7 @@ pub fn clean(line: &str) -> Cow<'_, str> {
     if let Some(plain) = without_colours(&line) {
         line = plain.into();
     }
-    if line.bytes().any(|byte| !(b' '..=b'~').contains(&byte)) {
+    if has_any(line.as_bytes(), |byte| !(b' '..=b'~').contains(&byte)) {
         line = line.chars().filter_map(plain_character).collect::<String>().into();
     }
     line

@@ -23,6 +23,7 @@ mod valgrind;
 use assemble::Assembler;
 use lexer::Lexer;
 use lines::{Lines, MAX_LINE, Piece};
+use std::borrow::Cow;
 use std::fmt;
 use vakt_finding::Finding;
 
@@ -101,7 +102,15 @@ struct Parser {
 
 impl Parser {
     fn read(&mut self, piece: Piece<'_>) {
-        let text = String::from_utf8_lossy(piece.bytes);
+        // Most of a long log is plain lines, for which nothing below has any work.
+        if !piece.unfinished
+            && self.held_back.is_empty()
+            && clean::is_plain(piece.bytes)
+            && let Ok(line) = str::from_utf8(piece.bytes)
+        {
+            return LEXER.with(|lexer| self.assembler.read_line(&lexer.tokens(line)));
+        }
+        let text = str::from_utf8(piece.bytes).map_or_else(|_| String::from_utf8_lossy(piece.bytes), Cow::Borrowed);
         if !self.seen_junk && clean::is_junk(&text) {
             self.seen_junk = true;
             self.assembler.notify(Notice::NotText(piece.line));
