@@ -57,7 +57,9 @@ impl Known {
 
     fn forget_after(&mut self, instruction: &Instruction) {
         // Another thread's `free` may be ordered before what follows an atomic operation.
-        let forgets_all = instruction.stack != StackChange::None || instruction.atomic;
+        let forgets_all = instruction.stack != StackChange::None
+            || instruction.atomic
+            || instruction.accesses().iter().any(|access| access.shape == Shape::Repeated);
         let mut kept = 0;
         for index in 0..if forgets_all { 0 } else { self.count } {
             let range = self.ranges[index];
