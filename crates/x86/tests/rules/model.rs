@@ -124,7 +124,7 @@ impl Thread<'_> {
                 let start = self.start(pointer, offset);
                 &mut self.shadow.memory.0[start..][..size]
             }
-            Place::Memory(..) => panic!("a rule changes the program's memory"),
+            _ => panic!("a rule changes {place:?}"),
         }
     }
 
@@ -142,9 +142,8 @@ impl Thread<'_> {
     fn holds(&mut self, test: Test) -> bool {
         match test {
             Test::Compare(comparison, a, b) => comparison.holds(self.value(a), self.value(b)),
-            Test::CompareWith(comparison, a, place) => comparison.holds(self.value(a), self.read(place, 8)),
             Test::Differs { place, size, byte } => self.bytes(place, size.into()).iter().any(|&it| it != byte),
-            Test::AnyBits { place, mask } => self.read(place, 4) & u64::from(mask) != 0,
+            _ => panic!("a rule uses {test:?}"),
         }
     }
 

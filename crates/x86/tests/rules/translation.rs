@@ -7,7 +7,7 @@ use iced_x86::{Code as Opcode, Decoder, FlowControl, Instruction, Mnemonic};
 use object::{Object, ObjectSection};
 use std::collections::BTreeMap;
 use vakt_ir::flow::{Effect, Flow, Operation};
-use vakt_ir::{AccessKind, Cells, Code, Control, Describe, Shape};
+use vakt_ir::{AccessKind, Cells, Code, Control, Describe, Shape, Version};
 use vakt_x86::block::{DecodedBlock, Limits, Source};
 use vakt_x86::emit::{Placement, Translation};
 use vakt_x86::registers::MACHINE;
@@ -40,7 +40,7 @@ impl Translator {
         let [hot, cold, literals] = [1, 2, 3].map(|part| CACHE + (part << 20));
         let cache = CACHE..2 * CACHE;
         let placement = Placement { cache, hot, cold, literals, entrance: false, verify: false, exact_flags: true };
-        translation.emit(block, code, &placement);
+        translation.emit(block, Version::default(), code, &placement);
 
         let (original, emitted) = (&block.decoded[0].instruction, translation.hot().0);
         let emitted: Vec<_> = Decoder::new(64, emitted, 0).into_iter().collect();
