@@ -92,7 +92,9 @@ pub fn can_run(instruction: &Instruction) -> bool {
         && !instruction.is_privileged()
         && !sets_mode.contains(&instruction.mnemonic())
         && !matches!(instruction.code(), Code::Cpuid | Code::Leavew)
-        && !(instruction.has_segment_prefix() || instruction.has_rep_prefix() || instruction.has_repne_prefix())
+        && !instruction.has_segment_prefix()
+        && !instruction.has_rep_prefix()
+        && !instruction.has_repne_prefix()
         && (0..instruction.op_count()).all(is_placeable)
         && instruction.cpuid_features().iter().all(|&feature| offers(feature))
 }

@@ -194,7 +194,7 @@ impl Scene {
     /// Up to five bits, mostly in the same lane of several operands, where they meet.
     pub fn undefine_few(&mut self, random: &mut Random) {
         let (lane, bit) = (random.below(64) >> random.below(7), random.pick(&[0, 1, 2, 3, 4, 5, 6, 7, 7, 7, 0]));
-        for _ in 0..((random.below(21) + 3) / 4).min(5 * self.places.len()) {
+        for _ in 0..random.below(21).div_ceil(4).min(5 * self.places.len()) {
             let place = random.pick(&self.places);
             let byte = if random.one_in(4) { random.below(64) } else { lane + random.below(3) / 2 };
             self.undefine(place.start + byte % place.len(), 1 << if random.one_in(2) { bit } else { random.below(8) });
