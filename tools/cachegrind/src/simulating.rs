@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use vakt_engine::{Thread, Tool, ToolThread, lock};
 use vakt_ir::{Block, Code, HelperId};
 use vakt_profiling::Event::{Bc, Bcm, Bi, Bim, D1mr, D1mw, DLmr, DLmw, Dr, Dw, I1mr, ILmr, Ir};
-use vakt_profiling::{IRREGULAR, Irregular, Ledger, Machine, Pool, Stop, Trace};
+use vakt_profiling::{IRREGULAR, Irregular, Ledger, Machine, Pool, Trace};
 
 struct Recorder {
     trace: Trace,
@@ -14,10 +14,7 @@ struct Recorder {
 
 impl Recorder {
     fn catch_up(&mut self) -> u64 {
-        let (records, mut at) = (self.trace.unread(), 0);
-        while let Stop::Unknown(record) = self.ledger.run_known::<true>(0, records, &mut at, false) {
-            self.ledger.admit(0, record.number());
-        }
+        self.ledger.run_all(self.trace.unread());
         self.trace.rewind()
     }
 }

@@ -38,7 +38,7 @@ const RECENT: usize = 1 << 14;
 #[derive(Clone, Copy, Default)]
 struct Undecided {
     end: End,
-    pc: u64,
+    size: u8,
     next_pc: u64,
     cell: Cell,
 }
@@ -168,18 +168,39 @@ impl Ledger {
     /// Settles the branch that led to this segment. It may be repeated.
     #[inline(always)]
     pub fn arrive(&mut self, segment: &Segment) {
+        self.decide::<true>(segment);
+        self.undecided.end = End::Next;
+    }
+
+    #[inline(always)]
+    fn decide<const CLOCKED: bool>(&mut self, segment: &Segment) {
         let Some(predictor) = &mut self.core.predictor else { return };
-        let Undecided { end, pc, next_pc, cell } = self.undecided;
+        let Undecided { end, size, next_pc, cell } = self.undecided;
+        let pc = next_pc.wrapping_sub(size.into());
         let (missed, event) = match end {
             End::Branch => (predictor.misses_direction(pc, segment.pc != next_pc), Bc),
             End::IndirectJump | End::IndirectCall => (predictor.misses_target(pc, segment.pc), Bi),
             _ => return,
         };
-        let missed = u64::from(missed & self.collecting);
-        self.undecided.end = End::Next;
+        let missed = u64::from(missed & (self.collecting || !CLOCKED));
         self.cells[cell.0 as usize + MISPREDICTED] += missed;
-        self.clock[event as usize] += u64::from(self.collecting);
-        self.clock[event as usize + 1] += missed;
+        if CLOCKED {
+            self.clock[event as usize] += u64::from(self.collecting);
+            self.clock[event as usize + 1] += missed;
+        }
+    }
+
+    /// Runs a whole trace, for a detailed ledger with one context that always collects. The clock is not kept.
+    pub fn run_all(&mut self, mut records: &[AtomicU64]) {
+        let segments = self.segments.all();
+        while let [word, rest @ ..] = records {
+            let number = Record::read(word).number();
+            let (cell, segment) = (self.admit(0, number), &segments[number as usize]);
+            self.recent[key_and_place(0, number).1].runs += 1;
+            let addresses;
+            (addresses, records) = rest.split_at(segment.accesses().len());
+            self.simulate::<false>(cell, segment, addresses);
+        }
     }
 
     /// Runs the records from `at` on, while they are known in this context and cannot leave their function. With
@@ -208,7 +229,7 @@ impl Ledger {
             if DETAILED {
                 let segment = &segments[record.number() as usize];
                 let addresses = &records[next..next + segment.probes.len() - usize::from(segment.fetches)];
-                self.simulate(self.recent_cells[place], segment, addresses);
+                self.simulate::<true>(self.recent_cells[place], segment, addresses);
                 next += addresses.len();
             }
             if record.0 & stops != 0 {
@@ -222,25 +243,37 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn simulate(&mut self, cell: Cell, segment: &Segment, addresses: &[AtomicU64]) {
-        self.arrive(segment);
-        if self.collecting {
+    fn simulate<const CLOCKED: bool>(&mut self, cell: Cell, segment: &Segment, addresses: &[AtomicU64]) {
+        self.decide::<CLOCKED>(segment);
+        self.undecided = Undecided { end: segment.end, size: segment.last_size, next_pc: segment.next_pc(), cell };
+        if CLOCKED && self.collecting {
             self.clock[Dr as usize] += addresses.len() as u64 - u64::from(segment.writes);
             self.clock[Dw as usize] += u64::from(segment.writes);
             self.clock[Ge as usize] += u64::from(segment.atomics);
         }
-        self.fetch(cell, segment);
-        for (index, probe) in segment.accesses().iter().enumerate() {
-            let address = addresses[index].load(Relaxed);
-            if self.core.data.misses(address, probe.size.into()) {
-                self.missed(cell, usize::from(segment.fetches) + index, self.event_of(probe), address, probe.size);
-            }
+        if !self.core.code.are_latest(segment.pc, segment.next_pc() - 1) {
+            self.fetch(cell, segment);
         }
-        let pc = segment.next_pc() - u64::from(segment.last_size);
-        self.undecided = Undecided { end: segment.end, pc, next_pc: segment.next_pc(), cell };
+        let (probes, mut index) = (&segment.accesses()[..addresses.len()], 0);
+        while index < addresses.len() {
+            let address = addresses[index].load(Relaxed);
+            if !self.core.data.is_latest(address, probes[index].size.into()) {
+                self.access(cell, segment, index, address);
+            }
+            index += 1;
+        }
     }
 
-    #[inline(always)]
+    #[inline(never)]
+    fn access(&mut self, cell: Cell, segment: &Segment, index: usize, address: u64) {
+        let index = usize::from(segment.fetches) + index;
+        let probe = &segment.probes[index];
+        if self.core.data.misses(address, probe.size.into()) {
+            self.missed(cell, index, self.event_of(probe), address, probe.size);
+        }
+    }
+
+    #[inline(never)]
     fn fetch(&mut self, cell: Cell, segment: &Segment) {
         for (index, probe) in segment.probes[..segment.fetches.into()].iter().enumerate() {
             let address = segment.pc + u64::from(probe.offset);
@@ -250,6 +283,7 @@ impl Ledger {
         }
     }
 
+    #[inline]
     fn event_of(&self, access: &Probe) -> Event {
         if self.segments.writes(access.kind) { Dw } else { Dr }
     }
@@ -280,7 +314,7 @@ impl Ledger {
         let mut costs = [0; EVENTS];
         costs[Ir as usize] = irregular.instructions();
         self.fetch(cell, segment);
-        let mut touch = |this: &Self, index: usize, address: u64, times: u64| {
+        let mut touch = |this: &mut Self, index: usize, address: u64, times: u64| {
             let Some(probe) = segment.accesses().get(index) else { return };
             let (event, size) = (this.event_of(probe) as usize, probe.size.into());
             costs[event] += times;
@@ -293,10 +327,10 @@ impl Ledger {
             // Further elements in a line that has just been used cannot miss.
             let (size, line, mut round) = (u64::from(probe.size), self.core.data.line_size(), 0);
             while round < rounds {
-                let places = irregular.pieces.iter().map(|(index, it)| (*index, it.address.wrapping_add(round * size)));
-                let in_line = places.clone().map(|(_, address)| (line - address % line) / size).min().unwrap_or(1);
-                let times = in_line.clamp(1, rounds - round);
-                places.for_each(|(index, address)| touch(self, index, address, times));
+                let at = |piece: &vakt_ir::Piece| piece.address.wrapping_add(round * size);
+                let in_line = irregular.pieces.iter().map(|(_, piece)| (line - at(piece) % line) / size).min();
+                let times = in_line.unwrap_or(1).clamp(1, rounds - round);
+                irregular.pieces.iter().for_each(|(index, piece)| touch(self, *index, at(piece), times));
                 round += times;
             }
         } else {

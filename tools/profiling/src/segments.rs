@@ -166,6 +166,7 @@ impl Segments {
         Some(lock(&self.index).modules[number].module.clone())
     }
 
+    #[inline]
     pub(crate) fn writes(&self, kind: AccessKind) -> bool {
         kind == AccessKind::Write || kind == AccessKind::Modify && self.modifying_writes
     }

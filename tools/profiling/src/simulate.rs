@@ -26,10 +26,6 @@ impl Cache {
         self.lines.iter().for_each(|line| line.store(u64::MAX, Relaxed));
     }
 
-    pub fn line_size(&self) -> u64 {
-        1 << self.shift
-    }
-
     #[inline(always)]
     fn misses_line(&self, line: u64) -> bool {
         let set = (line & self.set_mask) as usize * self.ways;
@@ -63,6 +59,56 @@ impl Cache {
     }
 }
 
+const USUAL_SHIFT: u32 = 6;
+const USUAL_SETS: usize = 64;
+
+/// A first-level cache. Most accesses are to the latest line of a set and change nothing; for the usual shapes, one
+/// comparison finds those.
+pub(crate) struct FirstLevel {
+    /// Lines that are the latest of their sets. With an unusual shape there are none.
+    latest: [u64; USUAL_SETS],
+    is_usual: bool,
+    cache: Cache,
+}
+
+impl FirstLevel {
+    fn new(cache: Cache) -> Self {
+        let is_usual = cache.shift == USUAL_SHIFT && cache.set_mask >= USUAL_SETS as u64 - 1;
+        Self { latest: [u64::MAX; USUAL_SETS], is_usual, cache }
+    }
+
+    pub fn line_size(&self) -> u64 {
+        1 << self.cache.shift
+    }
+
+    /// An access to two lines fails this, because the second never has the place of the first.
+    #[inline(always)]
+    pub fn is_latest(&self, address: u64, size: u64) -> bool {
+        self.latest[(address >> USUAL_SHIFT) as usize % USUAL_SETS] == address.wrapping_add(size - 1) >> USUAL_SHIFT
+    }
+
+    /// The same for bytes in one line or two.
+    #[inline(always)]
+    pub fn are_latest(&self, first: u64, last: u64) -> bool {
+        self.is_latest(first, 1) && self.is_latest(last, 1) && (last >> USUAL_SHIFT) - (first >> USUAL_SHIFT) < 2
+    }
+
+    #[inline(always)]
+    pub fn misses(&mut self, address: u64, size: u64) -> bool {
+        if self.is_usual {
+            let (first, last) = (address >> USUAL_SHIFT, address.wrapping_add(size - 1) >> USUAL_SHIFT);
+            self.latest[first as usize % USUAL_SETS] = first;
+            self.latest[last as usize % USUAL_SETS] = last;
+        }
+        self.cache.misses(address, size)
+    }
+
+    fn clear(&mut self) {
+        self.latest.fill(u64::MAX);
+        self.cache.clear();
+    }
+}
+
 const HISTORY_BITS: u32 = 7;
 const COUNTERS: usize = 1 << 14;
 const TARGETS: usize = 512;
@@ -80,11 +126,11 @@ impl Predictor {
 
     #[inline(always)]
     pub fn misses_direction(&mut self, pc: u64, taken: bool) -> bool {
-        /// The next state of a two-bit counter, by whether the branch is taken.
-        const NEXT: [[u8; 4]; 2] = [[0, 0, 1, 2], [1, 2, 3, 3]];
+        /// The next state of a two-bit counter, in four bits for each state, and by whether the branch is taken.
+        const NEXT: u32 = 0x3321_2100;
         let index = ((pc as usize) << HISTORY_BITS | self.history & ((1 << HISTORY_BITS) - 1)) % COUNTERS;
         let counter = self.counters[index];
-        self.counters[index] = NEXT[usize::from(taken)][usize::from(counter & 3)];
+        self.counters[index] = (NEXT >> (16 * u8::from(taken) + 4 * (counter & 3)) & 3) as u8;
         self.history = self.history << 1 | usize::from(taken);
         (counter >= 2) != taken
     }
@@ -102,15 +148,17 @@ pub struct Machine {
 }
 
 pub(crate) struct Core {
-    pub code: Cache,
-    pub data: Cache,
+    pub code: FirstLevel,
+    pub data: FirstLevel,
     pub last_level: Arc<Cache>,
     pub predictor: Option<Box<Predictor>>,
 }
 
 impl Core {
-    pub fn clear(&self) {
-        [&self.code, &self.data, &*self.last_level].into_iter().for_each(Cache::clear);
+    pub fn clear(&mut self) {
+        self.code.clear();
+        self.data.clear();
+        self.last_level.clear();
     }
 }
 
@@ -124,7 +172,8 @@ impl Machine {
     }
 
     pub(crate) fn core(&self) -> Core {
-        let [code, data] = [self.options.i1, self.options.d1].map(|shape| Self::cache(self.options, shape));
+        let [code, data] =
+            [self.options.i1, self.options.d1].map(|shape| FirstLevel::new(Self::cache(self.options, shape)));
         Core {
             code,
             data,
@@ -147,6 +196,18 @@ impl Machine {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_short_cut_changes_no_answer() {
+        for shape in [CacheShape { size: 8192, ways: 2, line: 64 }, CacheShape { size: 16384, ways: 1, line: 64 }] {
+            let (plain, mut quick, mut seed) = (Cache::new(shape), FirstLevel::new(Cache::new(shape)), 1_u64);
+            for _ in 0..50_000 {
+                seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                let (address, size) = ((seed >> 40) % 24_000, 1 << (seed >> 20 & 3));
+                assert_eq!(!quick.is_latest(address, size) && quick.misses(address, size), plain.misses(address, size));
+            }
+        }
+    }
 
     #[test]
     fn the_least_recent_line_of_a_set_goes() {

@@ -92,7 +92,7 @@ fn total(costs: &Costs, event: &str) -> u64 {
 
 #[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
-    let squeezed = Vec::from_iter(text.split_whitespace()).join(" ");
+    let squeezed = Vec::from_iter(text.split_whitespace().filter(|&word| word != "vakt:")).join(" ");
     parts.iter().for_each(|part| assert!(squeezed.contains(part), "no {part:?} in:\n{text}"));
 }
 

@@ -51,7 +51,7 @@ fn dhats_viewer_reads_each_mode() {
         .write("viewer.html", page + "document.querySelectorAll('script').forEach(it => it.remove())</script>");
     assert_has(
         &program.in_browser("viewer.html"),
-        &["1,000,000 bytes", "accounts (heap.c:17)", "4,000 bytes", "10 units"],
+        &["Total: 1,007,032 bytes", "accounts (heap.c:17)", "4,000 bytes", "10 units"],
     );
 }
 

@@ -76,7 +76,8 @@ fn damage_is_placed_and_harmless_changes_are_not_damage() {
         let run = program.try_other(&program.bench.vakt, "report broken");
         assert_eq!(run.status, 2);
         assert_has(&run.stderr, &[&format!("broken is damaged: line {}:", middle + 1)]);
-        assert!(tool == "bbv" || shown(&text[..text.trim_end().len() - 3]).is_err(), "{tool}");
+        let last_part = ["mem_stacks_B", "ftbl", "summary:", "totals:"].iter().filter_map(|key| text.rfind(key)).max();
+        assert!(tool == "bbv" || shown(&text[..last_part.unwrap()]).is_err(), "{tool}");
 
         for (at, piece) in
             (0..text.len()).step_by(text.len() / 97 + 1).zip(["18446744073709551615", "", "\n", "é"].iter().cycle())
