@@ -1,16 +1,20 @@
 //! `vakt [OPTIONS] PROGRAM [ARGS]`, for Vakt itself and for a tool that is a program of its own.
 
+use crate::debug::MakeDebugger;
 use crate::{Handover, Launch, MakeTool, Needs};
 use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use vakt_options::{Choice, Environment, Invocation, Options, Personality};
+use vakt_options::{Choice, Environment, Invocation, Options, Personality, Vgdb};
 
 /// The release whose options and output Vakt follows. Scripts that ask `valgrind --version` compare this.
 const VALGRIND_VERSION: &str = "3.27.1";
 
 /// The tool that the options ask for, if the program has it.
 pub type Choose = fn(&Options) -> Option<(Needs, MakeTool)>;
+
+/// Readies the process for a debugger, before anything is loaded.
+pub type SetUpDebugger = fn(&mut Options) -> Result<MakeDebugger, String>;
 
 /// Makes a `#![no_main]` program of a tool, given its [`Needs`] and a [`MakeTool`]. It must be linked statically.
 ///
@@ -19,7 +23,7 @@ pub type Choose = fn(&Options) -> Option<(Needs, MakeTool)>;
 #[macro_export]
 macro_rules! main {
     ($needs:expr, $make:expr) => {
-        $crate::main!(|arguments, variables| $crate::command::run(arguments, variables, |_| Some(($needs, $make))));
+        $crate::main!(|arguments, variables| $crate::command::run(arguments, variables, |_| Some(($needs, $make)), None));
     };
     ($run:expr) => {
         #[global_allocator]
@@ -49,8 +53,8 @@ impl List {
 }
 
 /// Returns, with an exit status, only if no program was started.
-pub fn run(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose) -> u8 {
-    match prepare(arguments, variables, choose) {
+pub fn run(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose, debugger: Option<SetUpDebugger>) -> u8 {
+    match prepare(arguments, variables, choose, debugger) {
         Ok(Some(launch)) => launch.run(),
         Ok(None) => 0,
         Err(problem) => {
@@ -68,10 +72,10 @@ fn continuation(words: &[OsString], environment: &Environment) -> Result<(Invoca
     Ok((Invocation { options, command: command.into(), warnings: Vec::new() }, path.clone()))
 }
 
-fn prepare(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose) -> Result<Option<Launch>, String> {
+fn prepare(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose, debugger: Option<SetUpDebugger>) -> Result<Option<Launch>, String> {
     let environment = Environment::current();
     let handover = arguments.get(1).and_then(|word| Handover::from_word(word));
-    let (Invocation { options, command, warnings }, program) = if handover.is_some() {
+    let (Invocation { mut options, command, warnings }, program) = if handover.is_some() {
         continuation(&arguments[2..], &environment)?
     } else {
         let invocation = Invocation::parse(arguments, &environment).map_err(|error| error.to_string())?;
@@ -90,6 +94,13 @@ fn prepare(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose) -
     }
     let (needs, make_tool) =
         choose(&options).ok_or_else(|| format!("--tool={} is not in this version of Vakt", options.tool.name()))?;
+    let make_debugger = debugger.map(|set_up| set_up(&mut options)).transpose()?;
+    if make_debugger.is_none() {
+        if options.gdb || options.vgdb_error.is_some() || options.vgdb_stop_at.iter().next().is_some() {
+            return Err("this tool was built without the debugger stub".into());
+        }
+        options.vgdb = Vgdb::No;
+    }
     Ok(Some(Launch {
         options,
         environment,
@@ -100,5 +111,6 @@ fn prepare(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose) -
         warnings,
         needs,
         make_tool,
+        make_debugger,
     }))
 }

@@ -4,6 +4,7 @@ use crate::cache::{Arrival, NotExecutable};
 use crate::signals::Info;
 use crate::threads::{self, Call, Thread};
 use crate::tool::{NoTool, ToolThread};
+use crate::traps;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 use vakt_ir::{HelperId, Version};
@@ -72,6 +73,7 @@ impl Runner {
         // Only a branch knows better than the tool which version the thread may run.
         let way = match (way, self.tool.version(&self.thread)) {
             (Way::Table, version) if version != Version::default() => Way::Cache(version, Arrival::Direct),
+            (Way::Cache(chosen, _), _) if traps::is_past(chosen) => way,
             (Way::Cache(_, Arrival::Direct), version) => Way::Cache(version, Arrival::Direct),
             _ => way,
         };
@@ -80,7 +82,7 @@ impl Runner {
             Way::Cache(version, arrival) => match process.cache.entry(process, pc, version, arrival) {
                 Ok(entry) => Some(entry),
                 Err(NotExecutable(address)) => {
-                    if !self.continue_cleanup() {
+                    if !self.continue_cleanup() && !self.finish_unchecked_call() && !self.thread.stops_outside_code() {
                         self.bad_jump(address);
                     }
                     return Way::Table;
@@ -146,10 +148,7 @@ impl Runner {
                 cpu::identify(registers, process.options.show_avx512 || !process.needs.shadow);
                 registers.pc = next_pc;
             }
-            ExitKind::ClientRequest => {
-                self.client_request();
-                self.thread.context_mut().registers.pc = next_pc;
-            }
+            ExitKind::ClientRequest => self.client_request(next_pc),
             ExitKind::Breakpoint | ExitKind::DebugTrap => {
                 registers.pc = next_pc;
                 let is_breakpoint = exit.kind == ExitKind::Breakpoint;
@@ -160,6 +159,8 @@ impl Runner {
             ExitKind::Yield => {
                 if let Some(access) = self.thread.failed_access.take() {
                     self.fail_access(access);
+                } else if self.passes_trap() {
+                    return Way::Cache(traps::past(self.tool.version(&self.thread)), Arrival::Direct);
                 }
             }
             ExitKind::Stale => process.discard_translations(pc..next_pc),

@@ -1,5 +1,6 @@
 //! The end of the process: by exit, by signal, or by a failure of the engine's own.
 
+use crate::debug::End;
 use crate::dispatch::Runner;
 use crate::signals::{self, Info};
 use crate::{outputs, sys, threads};
@@ -70,6 +71,9 @@ impl Runner {
         if self.thread.is_guest {
             sys::exit_process(status);
         }
+        if self.cleanup.is_none() {
+            self.thread.debug_exit(status);
+        }
         if self.cleanup.is_none() && process.threads.count() == 1 {
             let functions = process.tool().cleanup_functions();
             self.cleanup = Some(Cleanup { functions, status, general: self.thread.context().registers.general });
@@ -99,7 +103,9 @@ impl Runner {
 
     fn exit_now(&mut self, status: i32) -> ! {
         let outcome = self.finish(|_| {});
-        sys::exit_process(outcome.exit_code.unwrap_or(status))
+        let status = outcome.exit_code.unwrap_or(status);
+        self.thread.process.tell_debugger(End::Status(status));
+        sys::exit_process(status)
     }
 
     /// `problem` is the cause of the signal, as far as it is known.
@@ -109,6 +115,7 @@ impl Runner {
             self.exit_now(cleanup.status);
         }
         if !self.thread.is_guest {
+            self.thread.debug_death(info.signal());
             self.finish(|thread| {
                 let stack = thread.stack_trace();
                 let signal = FatalSignal { number: info.signal(), code: info.code(), address: info.address() };
@@ -116,6 +123,7 @@ impl Runner {
                     thread.process.session.fatal(evidence, signal)
                 });
             });
+            self.thread.process.tell_debugger(End::Signal(info.signal()));
         }
         signals::die_by(info.signal())
     }
@@ -126,6 +134,7 @@ impl Runner {
         let translation = process.cache.lock();
         let stopped = process.threads.stop_others();
         first(&mut self.thread);
+        process.open_files.iter().for_each(|files| crate::lock(files).report_at_exit(&self.thread));
         self.tool.finish(&mut self.thread);
         if process.options.stats {
             process.session.print(&translation.statistics.describe(process.syscalls.load(Ordering::Relaxed)));

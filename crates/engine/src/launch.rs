@@ -1,12 +1,14 @@
 //! From a command to its first instruction.
 
 use crate::cache::Cache;
+use crate::debug::Debugging;
 use crate::dispatch::Runner;
 use crate::loader::{self, Resolved, Unrunnable};
 use crate::memory::layout::{LOW_STACK_TOP, Layout};
 use crate::process::Process;
 use crate::signals::{self, Actions};
 use crate::syscalls::limits::Limits;
+use crate::syscalls::open_files::OpenFiles;
 use crate::threads::{self, Block, Registry, Thread};
 use crate::tool::{Needs, Tool};
 use crate::{ending, outputs, sys};
@@ -17,7 +19,7 @@ use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
-use vakt_options::{Environment, Options};
+use vakt_options::{Environment, Options, TrackFds};
 use vakt_report::{Session, Setup, printable};
 use vakt_symbols::Modules;
 
@@ -91,6 +93,7 @@ pub struct Launch {
     pub warnings: Vec<String>,
     pub needs: Needs,
     pub make_tool: MakeTool,
+    pub make_debugger: Option<crate::debug::MakeDebugger>,
 }
 
 impl Launch {
@@ -150,11 +153,16 @@ impl Launch {
         let command: Vec<_> = [&self.program].into_iter().chain(self.arguments.iter().skip(1)).cloned().collect();
         // Outputs come first: the program's files must not take the number of a descriptor that the user names.
         let session = self.open_session(modules.clone(), &command)?;
+        let open_files = (self.options.track_fds != TrackFds::No).then(|| Mutex::new(OpenFiles::inherited()));
         let program = self.resolve()?;
         let real_limits = Limits::lift();
         let layout = self.claim_layout()?;
         let executable = program.image.path.canonicalize().unwrap_or_else(|_| program.image.path.clone());
         let process: &'static Process = Box::leak(Box::new(Process {
+            debugging: Debugging::new(&self.options, self.make_debugger),
+            stacks: Default::default(),
+            traps: Default::default(),
+            open_files,
             options: self.options,
             command,
             modules,
@@ -176,9 +184,10 @@ impl Launch {
         let (variables, warnings, make_tool) = (self.variables, self.warnings, self.make_tool);
         threads::move_to(block, move |spare_stack| {
             match first_thread(process, block, make_tool, program, &variables, spare_stack) {
-                Ok(thread) => {
+                Ok(mut thread) => {
                     process.session.begin();
                     warnings.iter().for_each(|warning| process.session.warn(warning));
+                    thread.debug_start();
                     Runner::run(thread)
                 }
                 Err(error) => error.exit(),

@@ -5,6 +5,7 @@
 
 mod cache;
 pub mod command;
+pub mod debug;
 mod descriptors;
 mod dispatch;
 mod ending;
@@ -19,16 +20,21 @@ mod sys;
 mod syscalls;
 mod threads;
 mod tool;
+mod traps;
 
+pub use descriptors::Hidden;
 pub use launch::{Handover, Launch, LaunchError, MakeTool};
 pub use memory::arena::{Arena, reserve, reserve_words};
 pub use memory::maps::{Attributes, Mapping};
 pub use memory::program::{Fault, Memory, View};
 pub use memory::shadow::Shadow;
 pub use process::Process;
+pub use requests::RegisteredStacks;
 pub use threads::{Described, Snapshot, Thread};
 pub use tool::{BadAccess, Extent, Needs, NoTool, Tool, ToolThread};
+pub use traps::{Points, Watch};
 pub use vakt_syscalls::{Access as KernelAccess, Effect, Name};
+pub use vakt_x86::context::Registers;
 pub use vakt_x86::registers::MACHINE;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

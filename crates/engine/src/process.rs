@@ -26,6 +26,10 @@ pub struct Process {
     pub command: Vec<OsString>,
     pub modules: Arc<Modules>,
     pub session: Session,
+    pub stacks: crate::RegisteredStacks,
+    pub(crate) debugging: crate::debug::Debugging,
+    pub(crate) traps: crate::traps::Traps,
+    pub(crate) open_files: Option<Mutex<crate::syscalls::open_files::OpenFiles>>,
     pub(crate) needs: Needs,
     pub(crate) layout: Layout,
     pub(crate) cache: Cache,
@@ -112,6 +116,9 @@ impl Process {
         // A file of generated code is no module, and needs none.
         if let Ok((module, true)) = registered {
             self.tool().module_loaded(&module);
+            let wrapped = lock(&self.traps.wrappers).module_loaded(&module, || self.modules.loaded());
+            self.traps.in_use.fetch_or(!wrapped.is_empty(), std::sync::atomic::Ordering::SeqCst);
+            lock(&self.traps.newly_wrapped).extend(wrapped);
         }
     }
 }

@@ -73,6 +73,23 @@ pub trait Tool: Sync {
         fork();
     }
 
+    /// The heap block that an address lies in or beside, for a debugger.
+    fn block_near(&self, _address: u64) -> Option<vakt_report::Block<'_>> {
+        None
+    }
+
+    fn debugger_wrote(&self, _range: Range<u64>) {}
+
+    /// How to use each of its monitor commands: the name, then the arguments.
+    fn monitor_commands(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Carries out one of those, with every other thread stopped. Answers with its output, or with what is wrong.
+    fn monitor(&self, _thread: &mut Thread, name: &str, _arguments: &[&str]) -> Result<String, String> {
+        Err(format!("this tool has no command {name}"))
+    }
+
     /// Functions of the program's, with no arguments, to run when it exits normally and has one thread left.
     fn cleanup_functions(&self) -> Vec<u64> {
         Vec::new()

@@ -7,7 +7,7 @@
 use crate::Block;
 
 /// A key that the tool owns, for translating one address in several ways. Branches go to the default version,
-/// unless [`Op::Successor`] says otherwise.
+/// unless [`Op::Successor`] names another below 63. Versions 192 to 254 are the engine's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Version(pub u8);
 

@@ -36,6 +36,12 @@ choices! {
     DhatMode { Heap = "heap", Copy = "copy", AdHoc = "ad-hoc" }
 
     SystemTime { No = "no", Milliseconds = "msec" | "yes", Microseconds = "usec", Nanoseconds = "nsec" }
+    Vgdb { No = "no", Yes = "yes" | "full" }
+
+    /// When to wait for a debugger. `abexit` is an end by a signal or with a status other than 0.
+    StopAt { Startup = "startup", Exit = "exit", AbnormalExit = "abexit" }
+
+    HistoryLevel { None = "none", Approximate = "approx", Full = "full" }
 
     LeakCheck { No = "no", Summary = "summary", Full = "full" | "yes" }
 

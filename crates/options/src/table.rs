@@ -11,6 +11,9 @@ use crate::{
 };
 
 const EVERY_TOOL: &[Tool] = Tool::ALL;
+const THREAD_CHECKERS: &[Tool] = &[Tool::Helgrind, Tool::Drd];
+const HELGRIND: &[Tool] = &[Tool::Helgrind];
+const DRD: &[Tool] = &[Tool::Drd];
 const HEAP_CHECKERS: &[Tool] = &[Tool::Memcheck, Tool::Addrcheck, Tool::Sgcheck];
 
 const CACHE_SIMULATORS: &[Tool] = &[Tool::Cachegrind, Tool::Callgrind];
@@ -121,6 +124,21 @@ options! {
         "main-stacksize" main_stacksize: Option<u64> = "", in 0..=0x100_0000_0000;
         /// A move of the stack pointer by more bytes than this is a switch to another stack.
         "max-stackframe" max_stackframe: u64 = "2000000";
+    }
+
+    "Debugging" for EVERY_TOOL {
+        /// Open GDB at the first error or crash.
+        "gdb" gdb: bool = "no";
+        /// The process that opens GDB when asked. `--gdb` sets it, for the programs that this one starts.
+        "gdb-opener" gdb_opener: Option<u32> = "";
+        /// Let `vgdb` attach a debugger or send commands. `full` is `yes`: stops are always exact.
+        "vgdb" vgdb: Vgdb = "yes";
+        /// Wait for a debugger after this many errors; with 0, at the start.
+        "vgdb-error" vgdb_error: Option<u64> = "";
+        /// Wait for a debugger at these moments.
+        "vgdb-stop-at" vgdb_stop_at: Set<StopAt> = "none";
+        /// Be seen only by a `vgdb` that is given the same text. No file is made.
+        "vgdb-prefix" vgdb_prefix: Option<String> = "";
     }
 
     "Engine" for EVERY_TOOL {
@@ -261,6 +279,42 @@ options! {
         "instr-count-only" instr_count_only: bool = "no";
     }
 
+    "Thread checks" for THREAD_CHECKERS {
+        /// In code with no debug information, take a lone load or store of a word for one that may be atomic.
+        "trust-plain-moves" trust_plain_moves: bool = "yes";
+        /// Count `free` as a write of the whole block.
+        "free-is-write" free_is_write: bool = "no";
+        /// Report only the first race on each byte.
+        "first-race-only" first_race_only: bool = "no";
+        /// What a race shows of the earlier access: nothing, its instruction, or its stack.
+        "history-level" history_level: HistoryLevel = "full";
+        /// The most frames of that stack.
+        "history-backtrace-size" history_backtrace_size: usize = "8", in 2..=500;
+    }
+
+    "Helgrind" for HELGRIND {
+        /// Report locks that are taken in orders that could deadlock.
+        "track-lockorders" track_lockorders: bool = "yes";
+        /// Report races on stacks.
+        "check-stack-refs" check_stack_refs: bool = "yes";
+        /// Report a signal to a condition from a thread that does not hold the waiters' mutex.
+        "check-cond-signal-mutex" check_cond_signal_mutex: bool = "no";
+    }
+
+    "DRD" for DRD {
+        /// Report races on stacks. It is off under the name `valgrind`.
+        "check-stack-var" check_stack_var: bool = "yes";
+        /// Report a mutex or a write lock that is held for more than this many milliseconds.
+        "exclusive-threshold" exclusive_threshold: Option<u64> = "";
+        /// The same for a read lock.
+        "shared-threshold" shared_threshold: Option<u64> = "";
+        /// Report a signal to a condition from a thread that does not hold the waiters' mutex. It is on under the name
+        /// `valgrind`.
+        "report-signal-unlocked" report_signal_unlocked: bool = "no";
+        /// Show the earlier access of a race.
+        "show-confl-seg" show_confl_seg: bool = "yes";
+    }
+
     "Memory checks" for HEAP_CHECKERS {
         /// Search for leaks at exit. `summary` only counts them, and is the default under the name `valgrind`.
         "leak-check" leak_check: LeakCheck = "full";
@@ -318,6 +372,7 @@ impl Options {
         if personality == Personality::Valgrind {
             self.leak_check = LeakCheck::Summary;
             self.show_realloc_size_zero = true;
+            (self.check_stack_var, self.report_signal_unlocked) = (false, true);
             self.check_variables = false;
         }
     }
@@ -345,6 +400,8 @@ impl Options {
             Err(
                 "--check-variables goes with --tool=memcheck: sgcheck always checks variables, and addrcheck never does",
             )
+        } else if self.vgdb == Vgdb::No && self.gdb {
+            Err("--gdb needs the debugger stub, which --vgdb=no turns off: drop one of them")
         } else if self.track_origins && !self.undef_value_errors {
             Err("--track-origins=yes has nothing to track with --undef-value-errors=no: drop one of them")
         } else {

@@ -122,6 +122,11 @@ impl<C: Choice> Set<C> {
         C::ALL.iter().copied().collect()
     }
 
+    /// Reads a list as an option has it. The error says what is wrong.
+    pub fn from_list(text: &str) -> Result<Self, String> {
+        Self::parse(text.as_ref(), &Environment::default())
+    }
+
     pub fn contains(self, member: C) -> bool {
         self.0 & Self::bit(member) != 0
     }

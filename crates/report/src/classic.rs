@@ -11,6 +11,8 @@ use vakt_options::Options;
 pub(crate) struct Rank {
     pub number: usize,
     pub of: usize,
+    /// In bytes and in blocks since the search before, if that was asked.
+    pub change: Option<[i64; 2]>,
 }
 
 /// A finding as Valgrind would put it.
@@ -87,6 +89,10 @@ fn headline(finding: &Finding, rank: Rank) -> (&'static str, String) {
     let own_words =
         || finding.message.clone().or_else(|| finding.check.clone()).unwrap_or_else(|| finding.summary.clone());
     match finding.kind {
+        _ if finding.check.as_deref() == Some("ClientCheck") => {
+            ("ClientCheck", "Unaddressable byte(s) found during client check request".into())
+        }
+        Kind::Other if finding.check.as_deref() == Some("Mempool") => ("InvalidMemPool", own_words()),
         Kind::UninitializedValue => match used_as {
             Some(Use::Branch) => {
                 ("UninitCondition", "Conditional jump or move depends on uninitialised value(s)".into())
@@ -173,7 +179,7 @@ fn class_words(class: LeakClass) -> (&'static str, &'static str) {
     }
 }
 
-fn leak(finding: &Finding, Rank { number, of }: Rank) -> (&'static str, String) {
+fn leak(finding: &Finding, Rank { number, of, change }: Rank) -> (&'static str, String) {
     let leak = finding.leak.clone().unwrap_or_default();
     let (kind, state) = class_words(leak.class);
     let bytes = match (leak.bytes.unwrap_or(0), leak.indirect_bytes.unwrap_or(0)) {
@@ -183,11 +189,17 @@ fn leak(finding: &Finding, Rank { number, of }: Rank) -> (&'static str, String) 
         }
     };
     let (blocks, number, of) = (grouped(leak.blocks.unwrap_or(0)), grouped(number as u64), grouped(of as u64));
-    (kind, format!("{bytes} bytes in {blocks} blocks are {state} in loss record {number} of {of}"))
+    let [more_bytes, more_blocks] = [0, 1].map(|part| change.map_or(String::new(), |by| format!(" ({:+})", by[part])));
+    (
+        kind,
+        format!(
+            "{bytes}{more_bytes} bytes in {blocks}{more_blocks} blocks are {state} in loss record {number} of {of}"
+        ),
+    )
 }
 
 /// `Address 0x4a4b04a is 0 bytes after a block of size 10 alloc'd`, and the block's stacks.
-fn address(finding: &Finding) -> Vec<(String, &[Frame])> {
+pub(crate) fn address(finding: &Finding) -> Vec<(String, &[Frame])> {
     let object = finding.object.clone().unwrap_or_default();
     let in_buffer =
         finding.syscall.is_some() || finding.undefined.as_ref().is_some_and(|u| u.used_as == Some(Use::ClientCheck));
@@ -235,7 +247,7 @@ pub(crate) fn function<'a>(frame: &'a Frame, options: &Options) -> Option<&'a st
     frame.linkage_name.as_deref().filter(|_| !options.demangle).or(frame.function.as_deref())
 }
 
-fn stack_lines(stack: &[Frame], options: &Options) -> Vec<String> {
+pub(crate) fn stack_lines(stack: &[Frame], options: &Options) -> Vec<String> {
     let line = |(depth, frame): (usize, &Frame)| {
         let place = match (&frame.file, frame.line, &frame.module) {
             (Some(file), Some(line), _) => {

@@ -150,6 +150,8 @@ pub struct Evidence<'a> {
     pub other: &'a [u64],
     /// The stacks of a described finding's `related`, in their order.
     pub related: &'a [&'a [u64]],
+    /// A sentence with the name that the program gave to the memory, and where it did so.
+    pub named: Option<(&'a str, &'a [u64])>,
     pub machine: Option<Machine<'a>>,
     pub definedness: Option<&'a dyn Definedness>,
 }
@@ -165,6 +167,7 @@ impl<'a> Evidence<'a> {
             origin: None,
             other: &[],
             related: &[],
+            named: None,
             machine: None,
             definedness: None,
         }

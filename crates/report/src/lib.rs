@@ -21,7 +21,10 @@ pub use evidence::{
 };
 pub use explain::{Explainer, Severity, Style, picture, severity, summary};
 pub use program::add_types;
-pub use session::{Amount, Destination, ForkGuard, LeakTotals, Open, Outcome, Reported, Session, Setup};
+pub use session::{
+    Amount, Destination, ForkGuard, LeakChange, LeakQuery, LeakTotals, LossRecord, Open, Outcome, Reported, Session,
+    Setup,
+};
 pub use text::{clip, count, grouped, printable};
 pub use vakt_finding as finding;
 

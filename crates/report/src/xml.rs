@@ -163,6 +163,12 @@ pub(crate) fn fatal_signal(finding: &Finding, signal: &Signal, code: i32, option
     xml.text
 }
 
+pub(crate) fn client_message(text: &str) -> String {
+    let mut xml = Writer::default();
+    xml.group("clientmsg", |xml| text.lines().for_each(|line| xml.value("text", line)));
+    xml.text
+}
+
 pub(crate) fn finished(time: &str) -> String {
     let mut xml = Writer::default();
     xml.status("FINISHED", time);

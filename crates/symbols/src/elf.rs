@@ -175,6 +175,11 @@ impl<'a> SymbolTable<'a> {
         self.wide.len() + self.narrow.len()
     }
 
+    /// Whether any name holds this text. Much quicker than reading each name.
+    pub fn mentions(&self, text: &[u8]) -> bool {
+        memchr::memmem::find(self.strings, text).is_some()
+    }
+
     /// The symbol at `index`, if it defines a function or a data object.
     #[inline]
     pub fn get(&self, index: usize, bias: u64) -> Option<Symbol<'a>> {

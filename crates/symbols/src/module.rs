@@ -143,6 +143,12 @@ impl Module {
         names.find(exported, hashes, self.bias).chain(names.find(full, None, self.bias))
     }
 
+    /// Those of [`functions`](Self::functions) whose names start with `prefix`. Quick when there are none.
+    pub fn functions_starting_with(&self, prefix: &[u8]) -> Vec<Symbol<'_>> {
+        let is_mentioned = self.layout.symbol_tables(self.bytes()).iter().any(|table| table.mentions(prefix));
+        self.functions().take_while(|_| is_mentioned).filter(|symbol| symbol.name_starts_with(prefix)).collect()
+    }
+
     /// Like [`functions`](Self::functions), for data objects.
     pub fn data_symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
         self.own_symbols().filter(|symbol| !symbol.is_function)

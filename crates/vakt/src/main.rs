@@ -3,5 +3,5 @@
 
 vakt_engine::main!(|arguments, variables| {
     vakt::commands::run(&arguments)
-        .unwrap_or_else(|| vakt_engine::command::run(arguments, variables, vakt::tools::choose))
+        .unwrap_or_else(|| vakt_engine::command::run(arguments, variables, vakt::tools::choose, Some(vakt_gdb::set_up)))
 });

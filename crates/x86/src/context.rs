@@ -198,7 +198,7 @@ pub struct RegisterView<'a> {
 }
 
 impl RegisterView<'_> {
-    fn flags(&self) -> u64 {
+    pub fn flags(&self) -> u64 {
         self.frame.map_or(self.context.registers.flags, |frame| self.context.true_flags(frame.flags, frame.borrowed()))
     }
 
@@ -219,6 +219,43 @@ impl RegisterView<'_> {
 }
 
 impl VectorState {
+    /// The low 32 bytes of one of the first sixteen vector registers.
+    pub fn vector(&self, number: usize) -> [u8; 32] {
+        let mut bytes = [0; 32];
+        self.copy_component(1, XSAVE_XMM + number * 16, &mut bytes[..16]);
+        self.copy_component(2, number * 16, &mut bytes[16..]);
+        bytes
+    }
+
+    pub fn set_vector(&mut self, number: usize, bytes: &[u8; 32]) {
+        for (component, first, half) in [(1, XSAVE_XMM, &bytes[..16]), (2, 0, &bytes[16..])] {
+            if cpu::features().components & 1 << component != 0 {
+                let is_initial = self.0[XSAVE_HEADER] & 1 << component == 0;
+                let registers = &mut self.0[cpu::features().component_offsets[component] + first..][..256];
+                if is_initial {
+                    registers.fill(0);
+                }
+                registers[number * 16..][..16].copy_from_slice(half);
+                self.0[XSAVE_HEADER] |= 1 << component;
+            }
+        }
+    }
+
+    /// The x87 registers and both control words, as `fxsave` lays them out.
+    pub fn floating_point(&self) -> [u8; XSAVE_XMM] {
+        let mut bytes = *Self::default().0.first_chunk().expect("the area is larger");
+        self.copy_component(0, 0, &mut bytes);
+        bytes[XSAVE_MXCSR..][..4].copy_from_slice(&self.0[XSAVE_MXCSR..][..4]);
+        bytes
+    }
+
+    pub fn set_floating_point(&mut self, bytes: &[u8; XSAVE_XMM]) {
+        self.0[..XSAVE_XMM].copy_from_slice(bytes);
+        // The processor refuses to load reserved bits.
+        self.0[XSAVE_MXCSR + 2..][..2].fill(0);
+        self.0[XSAVE_HEADER] |= 1;
+    }
+
     /// Copies from a state component, unless it is in its initial state of zeros.
     fn copy_component(&self, component: usize, offset: usize, into: &mut [u8]) {
         if self.0[XSAVE_HEADER] & 1 << component != 0 {

@@ -1,8 +1,9 @@
 //! Decodes one instruction into its neutral summary and the details that only the back end needs.
 
+use crate::marker::Marker;
 use crate::registers::{
     ALL_HIGH_VECTORS, ALL_LOW_HALVES, ALL_UPPER_HALVES, CONDITION_CELL, MASK_CELL, MMX_CELL, R11, RAX, RBP, RCX, RDI,
-    RDX, RSI, RSP, X87_CELL, cells_of, general_number,
+    RSI, RSP, X87_CELL, cells_of, general_number,
 };
 use iced_x86::{
     Code, CpuidFeature, DecoderError, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory,
@@ -13,10 +14,6 @@ use vakt_ir::{Access, AccessKind, Anchor, Cells, Control, Instruction, Shape, St
 /// The six arithmetic flags, as `RflagsBits`.
 pub const ALL_FLAGS: u8 =
     (RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::CF | RflagsBits::PF) as u8;
-
-/// Four rotations of `rdi` that add up to nothing, then `xchg rbx, rbx`.
-const CLIENT_REQUEST: [u8; 19] =
-    [0x48, 0xc1, 0xc7, 0x03, 0x48, 0xc1, 0xc7, 0x0d, 0x48, 0xc1, 0xc7, 0x3d, 0x48, 0xc1, 0xc7, 0x33, 0x48, 0x87, 0xdb];
 
 /// The x87 and SSE part of a state-saving area. The parts after it vary, and only the processor reads them.
 const LEGACY_STATE_SIZE: u16 = 416;
@@ -173,10 +170,12 @@ impl Decoder {
         if reader.last_error() == DecoderError::NoMoreBytes {
             return Err(Truncated);
         }
-        if instruction.code() == Code::Rol_rm64_imm8 && rest.starts_with(&CLIENT_REQUEST) {
-            summary.length = CLIENT_REQUEST.len() as u8;
+        if instruction.code() == Code::Rol_rm64_imm8
+            && let Some(marker) = Marker::at_start_of(rest)
+        {
+            summary.length = Marker::LENGTH as u8;
             summary.control = Control::ClientRequest;
-            summary.writes = Cells::one(RDX.into());
+            summary.writes = marker.answer().map_or(Cells::NONE, |register| Cells::one(register.into()));
             return Ok((decoded, summary));
         }
         if instruction.is_ip_rel_memory_operand() {

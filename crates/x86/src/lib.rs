@@ -11,6 +11,7 @@ pub mod decode;
 pub mod emit;
 pub mod flow;
 pub mod lookup;
+pub mod marker;
 pub mod pieces;
 pub mod registers;
 pub mod switch;

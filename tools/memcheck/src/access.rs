@@ -28,6 +28,14 @@ impl Touch<'_> {
     }
 }
 
+pub fn kind_of_access(block: Option<Block>, forbidden: u64) -> Kind {
+    match block {
+        Some(block) if !block.is_live() => Kind::HeapUseAfterFree,
+        Some(block) if !block.range().contains(&forbidden) => Kind::HeapBufferOverflow,
+        _ => Kind::WildAccess,
+    }
+}
+
 impl Definedness for Memcheck {
     fn first_undefined(&self, range: Range<u64>) -> Option<u64> {
         self.state.first_undefined(range)
@@ -41,7 +49,9 @@ impl Definedness for Memcheck {
 impl Memcheck {
     pub fn report(&self, thread: &mut Thread, problem: Problem, block: Option<Block>, origin: Origin) {
         let Some(stack) = thread.stack_if_new(&problem) else { return };
+        let name = problem.address().and_then(|address| self.records.name_of(address));
         thread.report(Evidence {
+            named: name.as_ref().map(|(sentence, stack)| (sentence.as_str(), self.heap.stacks.frames(*stack))),
             block: block.map(|block| self.heap.describe(&block)),
             origin: self.describe_origin(origin),
             definedness: self.tracks_values.then_some(self),
@@ -53,7 +63,10 @@ impl Memcheck {
         let Touch { op, address, size, parameter } = touch;
         let options = &self.process.options;
         let is_below_sp = |distances: Distances| distances.contains(thread.sp().wrapping_sub(address));
-        if options.ignore_ranges.contains(address) || options.ignore_range_below_sp.is_some_and(is_below_sp) {
+        if options.ignore_ranges.contains(address)
+            || self.records.ignores(address)
+            || options.ignore_range_below_sp.is_some_and(is_below_sp)
+        {
             return;
         }
         self.report(thread, Problem::Access { kind, op, address, size, parameter }, block, Origin::UNKNOWN);
@@ -62,14 +75,17 @@ impl Memcheck {
     /// `forbidden` is the first such byte.
     #[cold]
     pub fn report_forbidden(&self, thread: &mut Thread, touch: Touch, forbidden: u64) {
-        let blocks = &self.heap.blocks;
-        let block = blocks.block_at(touch.address).or_else(|| blocks.nearest(forbidden));
-        let kind = match block {
-            Some(block) if !block.is_live() => Kind::HeapUseAfterFree,
-            Some(block) if !block.range().contains(&forbidden) => Kind::HeapBufferOverflow,
-            _ => Kind::WildAccess,
-        };
-        self.report_access(thread, kind, touch, block);
+        let block = self.block_blamed(touch.address, forbidden);
+        self.report_access(thread, kind_of_access(block, forbidden), touch, block);
+    }
+
+    /// The block that an access at `address` was meant for, given its first forbidden byte.
+    pub fn block_blamed(&self, address: u64, forbidden: u64) -> Option<Block> {
+        let in_heap = self.heap.blocks.block_at(address).or_else(|| self.heap.blocks.nearest(forbidden));
+        // A pool that lay in a block from `malloc` is gone with that block.
+        let is_gone =
+            |own: &Block| in_heap.is_some_and(|outer| outer.start > own.start || own.is_live() && !outer.is_live());
+        self.records.block_near(address).filter(|own| !is_gone(own)).or(in_heap)
     }
 
     /// The bytes that are worth looking at.

@@ -4,10 +4,11 @@ use crate::Memcheck;
 use crate::worker::Worker;
 use std::ops::Range;
 use vakt_engine::{MACHINE, Mapping, Snapshot, Thread};
+use vakt_heap::Block;
 use vakt_heap::leak::{self, Class, Heuristic, Inspect, Interior, Leaks, Roots};
-use vakt_options::{LeakCheck, LeakHeuristic, LeakKind, Options};
+use vakt_options::{LeakCheck, LeakHeuristic, LeakKind, Options, Set};
 use vakt_report::finding::LeakClass;
-use vakt_report::{HeapUsage, LeakRecord, LeakTotals};
+use vakt_report::{HeapUsage, LeakRecord};
 
 /// Whether the output would show what the C library keeps on purpose, so that it is worth having it free that first.
 pub fn shows_what_is_kept(options: &Options) -> bool {
@@ -62,7 +63,7 @@ fn stack_pointer(thread: &Snapshot) -> u64 {
 }
 
 impl Memcheck {
-    fn root_ranges(&self, threads: &[Snapshot]) -> Vec<Range<u64>> {
+    pub fn root_ranges(&self, threads: &[Snapshot]) -> Vec<Range<u64>> {
         let in_own_stack = threads.iter().filter(|thread| thread.stack.contains(&stack_pointer(thread)));
         let below = |thread: &Snapshot| {
             // Only a thread that was stopped in the middle of a function can have something in its red zone.
@@ -86,7 +87,7 @@ impl Memcheck {
     }
 
     /// Other threads must be stopped. At the end, the registers that `thread` need not keep are left out.
-    pub fn search_for_leaks(&self, thread: &Thread, is_final: bool) -> Leaks {
+    pub fn search_for_leaks(&self, thread: &Thread, is_final: bool, heuristics: Set<LeakHeuristic>) -> Leaks {
         const LARGE_BLOCK: u64 = 1 << 20;
         let (process, threads) = (self.process, self.process.snapshots());
         let mut values = Vec::new();
@@ -98,20 +99,44 @@ impl Memcheck {
         }
         let large = self.heap.blocks.live_blocks().filter(|block| block.size >= LARGE_BLOCK);
         let holes = large.flat_map(|block| without(block.range(), &process.touched_within(block.range()))).collect();
-        let heuristics = process.options.leak_check_heuristics.iter().map(|heuristic| match heuristic {
+        let heuristics = heuristics.iter().map(|heuristic| match heuristic {
             LeakHeuristic::StdString => Heuristic::StdString,
             LeakHeuristic::Length64 => Heuristic::Length64,
             LeakHeuristic::NewArray => Heuristic::NewArray,
             LeakHeuristic::MultipleInheritance => Heuristic::MultipleInheritance,
         });
+        let (interior, inspector) = (Interior::Possible(heuristics.collect()), Inspector { checker: self, holes });
+        let own = self.records.live_blocks();
+        if !own.is_empty() {
+            let (blocks, carved) = self.innermost_blocks(own);
+            let taken: Vec<_> = blocks.iter().map(Block::range).collect();
+            let around = self.root_ranges(&threads).into_iter().chain(carved.iter().map(Block::range));
+            let rest = |range: Range<u64>| {
+                let first = taken.partition_point(|block| block.end <= range.start);
+                without(range.clone(), &taken[first..taken.partition_point(|block| block.start < range.end).max(first)])
+            };
+            let ranges: Vec<_> = around.flat_map(rest).collect();
+            return leak::search(blocks, Roots { ranges: &ranges, values: &values }, interior, &inspector);
+        }
         let has_blocks = self.heap.blocks.live_blocks().next().is_some();
         let roots =
             Roots { ranges: &if has_blocks { self.root_ranges(&threads) } else { Vec::new() }, values: &values };
-        let interior = Interior::Possible(heuristics.collect());
-        leak::search(self.heap.blocks.live_blocks(), roots, interior, &Inspector { checker: self, holes })
+        leak::search(self.heap.blocks.live_blocks(), roots, interior, &inspector)
     }
 
-    pub fn report_leaks(&self, leaks: &Leaks) -> LeakTotals {
+    /// The blocks that hold no others, which are all but those that the program's own allocators carve up, and those.
+    fn innermost_blocks(&self, mut own: Vec<Block>) -> (Vec<Block>, Vec<Block>) {
+        let heap = &self.heap.blocks;
+        own.retain(|block| !heap.owns(block.start) || heap.block_at(block.start).is_some_and(|outer| outer.is_live()));
+        let mut blocks: Vec<_> = heap.live_blocks().chain(own).collect();
+        blocks.sort_by_key(|block| (block.start, std::cmp::Reverse(block.size)));
+        let holds_next = |at: usize| blocks.get(at + 1).is_some_and(|next| next.start < blocks[at].end());
+        let those =
+            |holding: bool| (0..blocks.len()).filter(|&at| holds_next(at) == holding).map(|at| blocks[at]).collect();
+        (those(false), those(true))
+    }
+
+    pub fn leak_records(&self, leaks: &Leaks) -> Vec<LeakRecord<'_>> {
         let stacks = &self.heap.stacks;
         let records = leaks.records.iter().map(|record| LeakRecord {
             class: match record.class {
@@ -126,7 +151,7 @@ impl Memcheck {
             stack: stacks.frames(record.stack),
             owner: record.owner.map_or(&[], |owner| stacks.frames(owner)),
         });
-        self.process.session.leaks(&records.collect::<Vec<_>>())
+        records.collect()
     }
 }
 
@@ -135,7 +160,11 @@ pub fn finish(worker: &mut Worker, thread: &mut Thread) {
     if !checker.heap.functions.has_malloc() {
         thread.process.session.note("No malloc was found in this program, so its heap was not checked.");
     }
-    let (totals, blocks) = (worker.allocator.totals(), checker.heap.blocks.live_blocks());
+    let (mut totals, told) = (worker.allocator.totals(), vakt_engine::lock(&checker.records.all));
+    totals += told.totals;
+    let own = Vec::from_iter(told.loose.blocks.values().copied());
+    drop(told);
+    let blocks = checker.heap.blocks.live_blocks().chain(own);
     let (blocks_in_use, bytes_in_use) = blocks.fold((0, 0), |(count, bytes), block| (count + 1, bytes + block.size));
     thread.process.session.heap_summary(&HeapUsage {
         allocations: totals.allocations,
@@ -146,6 +175,7 @@ pub fn finish(worker: &mut Worker, thread: &mut Thread) {
     });
     let shows_nothing = options.quiet && options.leak_check == LeakCheck::Summary;
     if options.leak_check != LeakCheck::No && !shows_nothing {
-        checker.report_leaks(&checker.search_for_leaks(thread, true));
+        let leaks = checker.search_for_leaks(thread, true, options.leak_check_heuristics);
+        thread.process.session.leaks(&checker.leak_records(&leaks));
     }
 }

@@ -43,6 +43,7 @@ pub struct Memcheck {
     heap: ProgramHeap,
     functions: Functions,
     bounds: Option<Bounds>,
+    records: requests::Records,
     /// The program has called `exit`, so its C library expects to be wound up.
     is_exiting: AtomicBool,
     /// Of each helper, by the threads that have ended.
@@ -67,6 +68,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         state: State::new(process.shadow()),
         heap: ProgramHeap::new(process, options.freelist_vol, Some(FORBIDDEN))?,
         functions: Functions::default(),
+        records: requests::Records::default(),
         is_exiting: false.into(),
         calls: Default::default(),
     }))
@@ -115,9 +117,26 @@ impl Tool for Memcheck {
     }
 
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {
+        let _records = vakt_engine::lock(&self.records.all);
         let _locks = (self.heap.lock_for_fork(), self.state.lock_for_fork());
         let _bounds = self.bounds.as_ref().map(Bounds::lock_for_fork);
         fork();
+    }
+
+    fn block_near(&self, address: u64) -> Option<vakt_report::Block<'_>> {
+        self.block_blamed(address, address).map(|block| self.heap.describe(&block))
+    }
+
+    fn debugger_wrote(&self, range: Range<u64>) {
+        self.state.define_if_allowed(range);
+    }
+
+    fn monitor_commands(&self) -> &'static [&'static str] {
+        requests::COMMANDS
+    }
+
+    fn monitor(&self, thread: &mut Thread, name: &str, arguments: &[&str]) -> Result<String, String> {
+        self.run_command(thread, name, arguments)
     }
 
     fn cleanup_functions(&self) -> Vec<u64> {

@@ -62,6 +62,11 @@ impl Stack {
     /// The stack pointer has been given a higher value, by a jump out of frames or to another stack.
     pub fn jumped(&self, thread: &mut Thread, Range { start: old, end: new }: Range<u64>) {
         let own = thread.stack();
+        if thread.process.stacks.is_switch(old, new) {
+            return if own.contains(&old) && own.contains(&new) {
+                Self::note_inner_stack(thread)
+            };
+        }
         let is_own = own.contains(&old) && new <= own.end && thread.slot(STACK_LOW) != u64::MAX;
         // The dynamic linker saves the processor's state, whose unwritten parts may hold anything.
         let leaves_function = || !self.checker.functions.is_in_linker(thread.pc()) && self.has_call(old, new);

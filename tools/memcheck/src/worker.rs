@@ -149,7 +149,10 @@ impl ToolThread for Worker {
             helper::CHECK_TAG => self.check_tag(thread, first, second, third),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),
-            helper::RELEASE if second.wrapping_sub(first) <= thread.process.options.max_stackframe => {
+            helper::RELEASE
+                if second.wrapping_sub(first) <= thread.process.options.max_stackframe
+                    && !thread.process.stacks.is_switch(first, second) =>
+            {
                 self.checker.state.fill(first..second, UNDEFINED);
             }
             helper::RELEASE if first < second => self.stack.jumped(thread, first..second),

@@ -77,7 +77,7 @@ impl Cache {
         let started = process.options.stats.then(Instant::now);
         let tool = process.tool();
         let limits = |branches| Limits { branches, flags: process.needs.adds_code };
-        let verify = match tool.extent(pc, version) {
+        let verify = match tool.extent(pc, crate::traps::tool_version(version)) {
             Extent::Long => index.workshop.decode(process, pc, limits(BRANCHES_IN_LONG_BLOCK))?,
             Extent::Basic => index.workshop.decode(process, pc, limits(1))?,
             Extent::StandIn => index.workshop.block.decode(Source::only_return(pc), pc, limits(1)).is_err(),
@@ -90,7 +90,7 @@ impl Cache {
             switch::save_all_vectors();
         }
         code.clear();
-        tool.instrument(&Block { version, instructions: &block.instructions, flow: block }, code);
+        process.traps.instrument(tool, &Block { version, instructions: &block.instructions, flow: block }, code);
         let exact_flags = self.exact_flags.load(Ordering::Relaxed) || !process.needs.adds_code;
         let placement = Placement { entrance, verify, exact_flags, ..index.store.placement() };
         translation.emit(block, version, code, &placement);

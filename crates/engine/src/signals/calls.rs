@@ -75,7 +75,17 @@ impl Runner {
             self.thread.block.mailbox.sent.iter().find(|slot| slot.signal().is_some_and(|one| set & bit(one) != 0));
         match held.and_then(|slot| slot.take()) {
             Some(info) => self.write_optional(args[1], &info.0).and(Ok(info.signal().into())),
-            None => Ok(forward(libc::SYS_rt_sigtimedwait, args)),
+            None => {
+                // A debugger's knock may be among the signals waited for, and is not the program's.
+                let mut info = super::Info([0; 16]);
+                let result =
+                    forward(libc::SYS_rt_sigtimedwait, [args[0], &raw mut info as u64, args[2], args[3], 0, 0]);
+                if self.thread.process.debugging.hears(&info) {
+                    self.thread.signals.host_mask_is_stale = true;
+                    return Ok(RESTART);
+                }
+                if result > 0 { self.write_optional(args[1], &info.0).and(Ok(result)) } else { Ok(result) }
+            }
         }
     }
 

@@ -24,6 +24,7 @@ impl Runner {
         let mailbox = &block.mailbox;
         loop {
             block.attention().store(0, SeqCst);
+            self.thread.debug_attend();
             if let Some((info, trap)) = mailbox.take_fault() {
                 self.fault(info, trap);
             }
@@ -84,6 +85,9 @@ impl Runner {
 
     pub(super) fn deliver(&mut self, info: Info, trap: Trap) {
         let signal = info.signal();
+        if !self.thread.debug_signal(&info) {
+            return;
+        }
         let mut actions = lock(&self.thread.signals.actions);
         let action = actions.get(signal);
         if action.has_handler() && action.has(libc::SA_RESETHAND) {
@@ -96,6 +100,7 @@ impl Runner {
         if !action.has_handler() {
             return;
         }
+        self.thread.traced.forget_signal();
         let Some(frame) = frame::push(&mut self.thread, &action, &info, trap) else {
             if signal == libc::SIGSEGV {
                 self.die(info, Problem::Signal);

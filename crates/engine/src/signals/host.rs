@@ -55,7 +55,9 @@ pub extern "C" fn handle(signal: i32, info: &[u64; 16], at: &mut Interrupted) {
         return fault(block, &info, at, in_cache);
     } else {
         block.mailbox.disturbed.store(bit(signal) & FAULT_MASK != 0, SeqCst);
-        if info.0[..3] != Info::POKE.0[..3] {
+        if block.process.debugging.hears(&info) {
+            block.attention().fetch_or(attention::STOP, SeqCst);
+        } else if info.0[..3] != Info::POKE.0[..3] {
             block.mailbox.post(&info);
             block.attention().fetch_or(attention::SIGNAL, SeqCst);
         }

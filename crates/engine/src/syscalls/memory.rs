@@ -64,6 +64,7 @@ impl Process {
         lock(&self.maps).remove(range.clone());
         if held.iter().any(|mapping| mapping.attributes.from_file) {
             let unloaded = self.modules.unmap(range.start, range.end - range.start);
+            unloaded.iter().for_each(|module| lock(&self.traps.wrappers).module_unloaded(module));
             unloaded.iter().for_each(|module| self.tool().module_unloaded(module));
         }
         held.into_iter().for_each(|mapping| self.tool().memory_reset(mapping.range));

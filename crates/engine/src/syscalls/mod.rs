@@ -4,6 +4,7 @@ mod exec;
 mod files;
 pub mod limits;
 mod memory;
+pub mod open_files;
 mod watch;
 
 use crate::dispatch::Runner;
@@ -63,6 +64,10 @@ impl Runner {
             self.after_call(number, call, &args, result, &saved);
         }
         self.tool.system_call_ended(&mut self.thread, call.name(), args, result);
+        if process.open_files.is_some() {
+            self.track_files(number, call, &args, result);
+        }
+        process.retranslate_wrapped();
         if process.options.trace_syscalls {
             process.session.print(&call.trace(&args, Some(result), &memory));
         }

@@ -159,6 +159,9 @@ impl Runner {
         // The child has no thread that could release a lock, or finish what a call from translated code began.
         process.with_others_stopped(|| {
             let _rings = lock(&process.rings);
+            let _files = process.open_files.as_ref().map(lock);
+            let _debugging = (process.debugging.lock_for_fork(), process.traps.lock_for_fork());
+            let _stacks = process.stacks.lock_for_fork();
             process.tool().with_locks_held(&mut || {
                 let _own = (lock(&self.thread.signals.actions), lock(&process.warnings), lock(&process.limits));
                 let _reports = (process.session.lock_for_fork(), process.modules.lock_for_fork());
@@ -182,6 +185,7 @@ impl Runner {
             thread.signals.start();
             process.threads.keep_only(thread);
             process.session.after_fork();
+            process.forget_debugger();
             self.tool.forked(thread);
         }
         result

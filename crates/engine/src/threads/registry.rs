@@ -88,6 +88,15 @@ impl Registry {
         leaves
     }
 
+    /// The process's own threads with their numbers, oldest first.
+    pub fn blocks(&self) -> Vec<(u32, &'static Block)> {
+        let members = self.lock();
+        let own = members.live.iter().filter(|(_, member)| !member.is_guest);
+        let mut blocks: Vec<_> = own.map(|(&number, member)| (number, member.block)).collect();
+        blocks.sort_by_key(|entry| entry.0);
+        blocks
+    }
+
     pub fn count(&self) -> usize {
         self.lock().live.len()
     }

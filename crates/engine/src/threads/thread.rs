@@ -35,6 +35,8 @@ pub struct Thread {
     /// The program has asked that this thread's errors be hidden, this many times over.
     pub(crate) muted: u32,
     pub(crate) failed_access: Option<BadAccess>,
+    pub(crate) requests: crate::requests::Pending,
+    pub(crate) traced: crate::debug::Traced,
     number: u32,
     unwinder: Unwinder,
     descriptions: Descriptions,
@@ -51,6 +53,8 @@ impl Thread {
             is_guest: false,
             muted: 0,
             failed_access: None,
+            requests: Default::default(),
+            traced: Default::default(),
             number: process.threads.next_number(),
             unwinder: Unwinder::new(),
             descriptions: Descriptions::default(),
@@ -123,6 +127,10 @@ impl Thread {
     #[inline]
     pub fn sp(&self) -> u64 {
         self.register(MACHINE.stack_pointer)
+    }
+
+    pub(crate) fn flags(&self) -> u64 {
+        RegisterView { context: self.context(), frame: self.frame(), vectors: SavedVectors::Lost }.flags()
     }
 
     /// At the entry of a function.
@@ -221,7 +229,11 @@ impl Thread {
     /// Adds this thread's number and registers to the evidence, and reports it.
     pub fn report(&mut self, evidence: Evidence) {
         let reported = self.with_machine(evidence, |evidence| self.process.session.report(evidence));
+        if reported.is_new && reported.is_error {
+            self.debug_finding();
+        }
         if let Some(status) = reported.exit_now {
+            self.process.tell_debugger(crate::debug::End::Status(status));
             crate::sys::exit_process(status);
         }
     }

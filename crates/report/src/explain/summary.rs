@@ -330,6 +330,10 @@ fn other(s: &Subject) -> String {
         Some("use-after-poison") => {
             format!("{} {} memory that the program had marked as off limits", s.actor(), touched(s))
         }
+        Some("Mempool") => format!("{} named a memory pool that does not exist", s.who()),
+        Some("FdBadClose") => format!("{} closed a descriptor that was already closed", s.who()),
+        Some("FdBadUse") => format!("{} used a descriptor that is not open", s.who()),
+        Some("FdNotClosed") => format!("{} opened a descriptor that was never closed", s.who()),
         check => {
             let tool = s.finding.tool.as_deref().unwrap_or("the checker");
             let place = s.site.function().map_or(String::new(), |function| format!(" in {function}"));

@@ -145,7 +145,8 @@ impl State {
             return context;
         }
         let listing = self.printer.finding(self.contexts.all.len(), finding, rank);
-        let listing = if self.options.show_error_list == ShowErrorList::No { Vec::new() } else { listing };
+        let is_listed = finding.leak.is_none() || self.options.show_error_list != ShowErrorList::No;
+        let listing = if is_listed { listing } else { Vec::new() };
         let context = self.contexts.add(Context {
             is_shown: true,
             fingerprint: finding.fingerprint.clone(),

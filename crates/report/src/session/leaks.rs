@@ -2,7 +2,7 @@
 
 use super::State;
 use super::contexts::{Context, Fate};
-use crate::classic::{self, Rank};
+use crate::classic::{self, Rank, Report};
 use crate::{LeakRecord, program};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -40,6 +40,39 @@ impl LeakTotals {
     }
 }
 
+/// Which records are wanted, by how they compare with the search before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeakChange {
+    Any,
+    Increased,
+    Changed,
+    New,
+}
+
+/// What a search in the middle of the run is to show.
+#[derive(Clone, Copy, Debug)]
+pub struct LeakQuery {
+    /// Records as well as totals.
+    pub is_full: bool,
+    pub kinds: Set<LeakKind>,
+    pub change: LeakChange,
+    /// The most records to list. The largest are kept.
+    pub limit: usize,
+}
+
+/// A record of the latest search.
+pub(super) struct Kept {
+    pub leak: Leak,
+    pub stack: Vec<u64>,
+}
+
+impl Kept {
+    fn amount(&self) -> [i64; 2] {
+        let Leak { bytes, indirect_bytes, blocks, .. } = self.leak;
+        [bytes.unwrap_or(0) + indirect_bytes.unwrap_or(0), blocks.unwrap_or(0)].map(|number| number as i64)
+    }
+}
+
 fn has(kinds: Set<LeakKind>, class: LeakClass) -> bool {
     kinds.contains(match class {
         LeakClass::Definite => LeakKind::Definite,
@@ -57,18 +90,29 @@ struct Found<'a> {
 
 impl State {
     pub(super) fn shows(&self, class: LeakClass) -> bool {
-        self.options.leak_check == LeakCheck::Full && has(self.options.show_leak_kinds, class)
+        self.is_full_search() && has(self.leak_query.map_or(self.options.show_leak_kinds, |query| query.kinds), class)
+    }
+
+    fn is_full_search(&self) -> bool {
+        self.leak_query.map_or(self.options.leak_check == LeakCheck::Full, |query| query.is_full)
     }
 
     fn counts(&self, class: LeakClass) -> bool {
-        self.options.leak_check == LeakCheck::Full && has(self.options.errors_for_leak_kinds, class)
+        self.is_full_search() && has(self.options.errors_for_leak_kinds, class)
     }
 
-    pub(super) fn leaks(&mut self, records: &[LeakRecord]) -> LeakTotals {
+    /// With a `listing`, the text goes there and nothing is reported.
+    pub(super) fn leaks(
+        &mut self,
+        records: &[LeakRecord],
+        query: Option<LeakQuery>,
+        listing: Option<&mut Vec<String>>,
+    ) -> LeakTotals {
         // A program that crashed had no chance to free anything.
         if self.has_crashed && !self.printer.is_classic() && !self.options.xml {
             return LeakTotals::default();
         }
+        self.leak_query = query;
         self.suppressions.entries.iter_mut().for_each(|entry| (entry.bytes, entry.blocks) = (0, 0));
         let depth = match self.options.leak_resolution {
             LeakResolution::Low => 2,
@@ -87,6 +131,14 @@ impl State {
             by_owner.entry(record.owner).or_default().push(record);
         }
 
+        let keep = |record: &LeakRecord| Kept {
+            leak: leak(record),
+            stack: record.stack[..depth.min(record.stack.len())].to_vec(),
+        };
+        let earlier = std::mem::replace(&mut self.loss_records, records.iter().map(keep).collect());
+        let earlier: FxHashMap<_, _> = earlier.iter().map(|old| ((old.leak.class, &old.stack), old.amount())).collect();
+        let wanted = query.map_or(LeakChange::Any, |query| query.change);
+
         let mut totals = LeakTotals::default();
         let mut found = Vec::new();
         for (at, record) in records.iter().enumerate() {
@@ -95,11 +147,36 @@ impl State {
                 Screened::Hidden => totals.suppressed.add(record),
                 Screened::Kept(finding) => {
                     totals.by_class[record.class as usize].add(record);
-                    let rank = Rank { number: at + 1, of: records.len() };
+                    let now = &self.loss_records[at];
+                    let before = earlier.get(&(record.class, &now.stack));
+                    let change = [0, 1].map(|part| now.amount()[part] - before.map_or(0, |before| before[part]));
+                    let finding = finding.filter(|_| match wanted {
+                        LeakChange::Any => true,
+                        LeakChange::Increased => change[0] > 0 || change[1] > 0,
+                        LeakChange::Changed => change != [0, 0],
+                        LeakChange::New => before.is_none(),
+                    });
+                    let change = (wanted != LeakChange::Any).then_some(change);
+                    let rank = Rank { number: at + 1, of: records.len(), change };
                     found.extend(finding.map(|finding| Found { record: *record, rank, finding: *finding }));
                 }
             }
         }
+        if let Some(lines) = listing {
+            found.retain(|found| self.shows(found.record.class));
+            let skipped = found.len().saturating_sub(query.map_or(usize::MAX, |query| query.limit));
+            for Found { rank, finding, .. } in &found[skipped..] {
+                lines.extend(Report::new(finding, *rank).lines(&self.options));
+            }
+            lines.extend(classic::leak_summary(&totals, &[]));
+        } else {
+            self.report_leaks(found, &totals);
+        }
+        (self.leak_totals, self.leak_query) = (Some(totals), None);
+        totals
+    }
+
+    fn report_leaks(&mut self, mut found: Vec<Found>, totals: &LeakTotals) {
         if !self.printer.is_classic() {
             found.retain(|found| self.options.xml || !self.follows_from_bad_release(&found.record));
             found = self.arrange_for_reading(found);
@@ -111,9 +188,7 @@ impl State {
                 false => self.contexts.add(Context::new(fate)),
             };
         }
-        self.leak_summary(&totals);
-        self.leak_totals = Some(totals);
-        totals
+        self.leak_summary(totals);
     }
 
     /// A block that was released through a wrong pointer is still there at the end, but that is no second bug.
@@ -126,7 +201,7 @@ impl State {
     /// `owned` are the indirect leaks that the record's blocks lead to, largest first.
     fn screen(&mut self, record: &LeakRecord, owned: &[&LeakRecord]) -> Screened {
         let matters = self.shows(record.class) || self.counts(record.class);
-        if !matters && self.options.quiet {
+        if !matters && self.options.quiet && self.leak_query.is_none() {
             return Screened::Kept(None);
         }
         let mut finding = Finding { leak: Some(leak(record)), ..Finding::new(Kind::Leak) };
@@ -191,6 +266,9 @@ impl State {
             }
             _ => &[],
         };
+        if self.leak_query.is_some() && !self.printer.is_classic() && !self.options.quiet {
+            self.printer.message(classic::leak_summary(totals, &[]).join("\n").trim_end());
+        }
         self.printer.classic_summary(&classic::leak_summary(totals, advice));
     }
 }

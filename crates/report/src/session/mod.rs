@@ -3,13 +3,15 @@
 mod closing;
 mod contexts;
 mod errors;
+mod inquiry;
 mod leaks;
 mod names;
 mod outputs;
 mod printer;
 mod resolve;
 
-pub use leaks::{Amount, LeakTotals};
+pub use inquiry::LossRecord;
+pub use leaks::{Amount, LeakChange, LeakQuery, LeakTotals};
 pub use outputs::{Destination, Open};
 pub(crate) use resolve::heap_object;
 
@@ -85,6 +87,9 @@ struct State {
     /// For each block that the program failed to release properly: its allocation's stack, and the error.
     misreleased: Vec<(Vec<u64>, usize)>,
     leak_totals: Option<LeakTotals>,
+    /// In force during a search that was asked for.
+    leak_query: Option<LeakQuery>,
+    loss_records: Vec<leaks::Kept>,
     lacked_origin: bool,
     has_finished: bool,
 }
@@ -109,6 +114,8 @@ impl Session {
             has_crashed: false,
             misreleased: Vec::new(),
             leak_totals: None,
+            leak_query: None,
+            loss_records: Vec::new(),
             lacked_origin: false,
             has_finished: false,
             options,
@@ -196,7 +203,7 @@ impl Session {
 
     /// Reports one leak search as the options ask, with every record of every class. It may be called more than once.
     pub fn leaks(&self, records: &[LeakRecord]) -> LeakTotals {
-        self.lock().leaks(records)
+        self.lock().leaks(records, None, None)
     }
 
     /// A line that is always shown, as `warning: TEXT`.
@@ -207,6 +214,11 @@ impl Session {
     /// Lines that are always shown: what an option or the program asked for.
     pub fn print(&self, text: &str) {
         self.lock().printer.message(text);
+    }
+
+    /// What the program prints through a client request.
+    pub fn relay(&self, text: &str) {
+        self.lock().printer.relay(text);
     }
 
     /// Lines that `--quiet` hides.

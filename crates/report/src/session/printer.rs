@@ -26,6 +26,7 @@ pub(super) struct Printer {
     has_ended: bool,
     /// Another checked program forked this process, or became it.
     is_child: bool,
+    is_within_line: bool,
     /// The classic style says when the thread changes.
     last_thread: u64,
 }
@@ -58,6 +59,7 @@ impl Printer {
             errors_in_xml: Vec::new(),
             has_ended: false,
             is_child: setup.continues_log,
+            is_within_line: false,
             last_thread: 1,
         })
     }
@@ -152,12 +154,35 @@ impl Printer {
     }
 
     pub fn report(&mut self, lines: &[String]) {
-        self.outputs.write(Stream::Log, &self.prefixed(lines));
+        self.write_lines(&self.prefixed(lines));
     }
 
     pub fn message(&mut self, text: &str) {
         let lead = if self.is_classic() { "" } else { "vakt: " };
         self.report(&Vec::from_iter(text.lines().map(|line| format!("{lead}{}", printable(line)))));
+    }
+
+    /// The classic style marks the program's own lines with stars.
+    pub fn relay(&mut self, text: &str) {
+        if self.options.xml && self.outputs.is_open(Stream::Xml) {
+            return self.outputs.write(Stream::Xml, &xml::client_message(text));
+        }
+        let lead = if self.is_classic() { format!("**{}** ", self.pid) } else { String::new() };
+        let mut lines = String::new();
+        for line in text.split_inclusive('\n') {
+            let lead = if std::mem::replace(&mut self.is_within_line, !line.ends_with('\n')) { "" } else { &lead };
+            let end = if self.is_within_line { "" } else { "\n" };
+            lines += &format!("{lead}{}{end}", printable(line.trim_end_matches('\n')));
+        }
+        self.outputs.write(Stream::Log, &lines);
+    }
+
+    /// Ends a line that the program left open, since readers look for the prefix at a line's start.
+    fn write_lines(&mut self, lines: &str) {
+        if std::mem::take(&mut self.is_within_line) {
+            self.outputs.write(Stream::Log, "\n");
+        }
+        self.outputs.write(Stream::Log, lines);
     }
 
     /// As with Valgrind, XML takes the place of the classic log.
@@ -210,8 +235,7 @@ impl Printer {
         let markers = &self.options.error_markers;
         let text = self.prefixed(markers.begin.iter().chain(&heading).chain(&lines).chain(&markers.end));
         let [before, after] = self.surround.map(|surround| surround(finding)).unwrap_or_default();
-        self.outputs.write(
-            Stream::Log,
+        self.write_lines(
             &(before + &text + &after + &suppression.map(|entry| entry.text()).unwrap_or_default()),
         );
         lines

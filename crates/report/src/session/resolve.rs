@@ -3,8 +3,8 @@
 use super::names::Names;
 use crate::{Block, Evidence, FatalSignal, Origin, Parameter, Problem};
 use vakt_finding::{
-    Access, Address, Creation, Finding, Kind, Object, Overlap, Release, Request, Signal, Storage, Syscall, Thread,
-    Undefined,
+    Access, Address, Creation, Finding, Kind, Object, Overlap, Related, Release, Request, Signal, Storage, Syscall,
+    Thread, Undefined,
 };
 
 /// Linux keeps at least this much unmapped at address 0.
@@ -147,6 +147,9 @@ pub(super) fn add_stacks(finding: &mut Finding, evidence: &Evidence, names: &mut
     for (frames, addresses) in stacks.into_iter().chain(related).filter(|(_, addresses)| !addresses.is_empty()) {
         *frames = names.frames(addresses);
     }
+    let named =
+        |(label, stack): (&str, _)| Related { label: label.into(), stack: names.frames(stack), ..Related::default() };
+    finding.related.extend(evidence.named.map(named));
 }
 
 pub(super) fn signal(raw: FatalSignal) -> Signal {

@@ -63,12 +63,15 @@ const DRD: &[&str] = &[
     "UnimpDrdClReq",
 ];
 
+const CORE: &[&str] = &["FdBadClose", "FdBadUse", "FdNotClosed"];
+
 /// The kinds that a tool has, or `None` for a tool whose entries are skipped.
 pub(super) fn kinds_of(tool: &str) -> Option<Vec<&'static str>> {
     match tool.to_ascii_lowercase().as_str() {
         "memcheck" | "addrcheck" => Some(MEMCHECK.to_vec()),
         "helgrind" => Some(HELGRIND.to_vec()),
         "drd" => Some(DRD.to_vec()),
+        "coreerror" => Some(CORE.to_vec()),
         "vakt" => Some(Kind::ALL.map(Kind::name).to_vec()),
         _ => None,
     }
@@ -107,7 +110,11 @@ pub(super) fn names(finding: &Finding) -> Names {
     }
     let (access, undefined) = (finding.access.as_ref(), finding.undefined.as_ref());
     let (request, release) = (finding.request.clone().unwrap_or_default(), finding.release.clone().unwrap_or_default());
+    let check = finding.check.as_deref().unwrap_or("");
     match finding.kind {
+        _ if check == "ClientCheck" => memcheck("User"),
+        Kind::Other if check == "Mempool" => memcheck(check),
+        Kind::Other if CORE.contains(&check) => name("CoreError", check),
         Kind::UninitializedValue => match undefined.and_then(|undefined| undefined.used_as) {
             Some(Use::Branch) => also(memcheck("Cond"), &["Value0"]),
             Some(Use::ClientCheck) => memcheck("User"),

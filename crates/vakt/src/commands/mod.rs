@@ -22,6 +22,13 @@ pub fn run(args: &[OsString]) -> Option<u8> {
     {
         return Some(status);
     }
+    let is_vgdb = |word: &OsString| std::path::Path::new(word).file_name() == Some("vgdb".as_ref());
+    if let Some(at) = args.iter().take(2).enumerate().position(|(at, word)| word == "vgdb" || at == 0 && is_vgdb(word))
+    {
+        return Some(vakt_gdb::vgdb::run(&Vec::from_iter(
+            args[at + 1..].iter().map(|word| word.to_string_lossy().into()),
+        )));
+    }
     type Run = fn(&ArgMatches) -> Result<u8, String>;
     let (command, run): (Command, Run) = match args.get(1)?.to_str()? {
         "explain" => (explain::command(), explain::run),

@@ -30,7 +30,7 @@ mod x87;
 pub(crate) use transfers::{MaskedMemory, gathered_lanes, masked_memory};
 
 use crate::decode::Decoded;
-use crate::registers::{RDX, general};
+use crate::registers::general;
 use conditions::ConditionSet;
 use vakt_ir::flow::Flow;
 use vakt_ir::{Control, Instruction};
@@ -62,7 +62,7 @@ impl Describer<'_> {
         if matches!(self.summary.control, Control::Syscall | Control::Engine) {
             self.define_general_registers();
         } else if self.summary.control == Control::ClientRequest {
-            self.define(general(RDX), 8);
+            self.summary.writes.indexes().for_each(|number| self.define(general(number as u8), 8));
         } else if self.instruction.is_string_instruction() {
             self.string();
         } else if let Some(rule) = integer::rule(mnemonic) {
