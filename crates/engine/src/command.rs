@@ -23,7 +23,12 @@ pub type SetUpDebugger = fn(&mut Options) -> Result<MakeDebugger, String>;
 #[macro_export]
 macro_rules! main {
     ($needs:expr, $make:expr) => {
-        $crate::main!(|arguments, variables| $crate::command::run(arguments, variables, |_| Some(($needs, $make)), None));
+        $crate::main!(|arguments, variables| $crate::command::run(
+            arguments,
+            variables,
+            |_| Some(($needs, $make)),
+            None
+        ));
     };
     ($run:expr) => {
         #[global_allocator]
@@ -72,7 +77,12 @@ fn continuation(words: &[OsString], environment: &Environment) -> Result<(Invoca
     Ok((Invocation { options, command: command.into(), warnings: Vec::new() }, path.clone()))
 }
 
-fn prepare(arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose, debugger: Option<SetUpDebugger>) -> Result<Option<Launch>, String> {
+fn prepare(
+    arguments: Vec<OsString>,
+    variables: Vec<OsString>,
+    choose: Choose,
+    debugger: Option<SetUpDebugger>,
+) -> Result<Option<Launch>, String> {
     let environment = Environment::current();
     let handover = arguments.get(1).and_then(|word| Handover::from_word(word));
     let (Invocation { mut options, command, warnings }, program) = if handover.is_some() {

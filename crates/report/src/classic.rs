@@ -50,6 +50,13 @@ impl<'a> Report<'a> {
             };
             details.insert(0, (lead, &finding.other));
         }
+        for thread in [&finding.thread, &finding.other_thread].into_iter().flatten() {
+            let Some(id) = thread.id.filter(|_| finding.kind == Kind::DataRace) else { continue };
+            let locks = if thread.locks.is_empty() { "none".to_owned() } else { thread.locks.join(", ") };
+            details.push((format!("Locks held by thread #{id}: {locks}"), &[]));
+            let created = (format!("Thread #{id} was created"), &thread.created[..]);
+            details.extend((!thread.created.is_empty()).then_some(created));
+        }
         details.extend(finding.related.iter().map(|related| (related.label.clone(), &related.stack[..])));
         if finding.kind != Kind::Leak {
             details.push((format!("In short: {}", finding.summary), &[]));
@@ -119,15 +126,23 @@ fn headline(finding: &Finding, rank: Rank) -> (&'static str, String) {
             ("Overlap", format!("Source and destination overlap in {function}({to}, {from}{length})"))
         }
         Kind::Leak => leak(finding, rank),
+        Kind::DataRace if finding.tool.as_deref() == Some("drd") => {
+            let op = if access.op == Some(Op::Write) { "store" } else { "load" };
+            let address = access.address.unwrap_or_default().0;
+            ("ConflictingAccess", format!("Conflicting {op} by thread {thread} at {address:#010x} size {size}"))
+        }
         Kind::DataRace => {
             let op = if access.op == Some(Op::Write) { "write" } else { "read" };
             let address = access.address.unwrap_or_default().0;
             ("Race", format!("Possible data race during {op} of size {size} at 0x{address:X} by thread #{thread}"))
         }
-        Kind::LockOrder => ("LockOrder", format!("Thread #{thread}: lock order violated")),
+        Kind::LockOrder => {
+            ("LockOrder", format!("Thread #{thread}: {}", finding.message.as_deref().unwrap_or("lock order violated")))
+        }
         Kind::ThreadApiMisuse => {
             let kinds = ["UnlockUnlocked", "UnlockForeign", "UnlockBogus", "PthAPIerror"];
-            let kind = kinds.into_iter().find(|kind| finding.check.as_deref() == Some(kind));
+            let of_drd = ["MutexErr", "CondErr", "CondRaceErr", "HoldtimeErr", "GenericErr"];
+            let kind = kinds.into_iter().chain(of_drd).find(|kind| finding.check.as_deref() == Some(kind));
             (kind.unwrap_or("Misc"), format!("Thread #{thread}: {}", own_words()))
         }
         _ => match access.op {

@@ -35,6 +35,8 @@ pub struct Type {
     /// `None` for `void`, for what is only declared, and for an array of unknown length.
     pub size: Option<u64>,
     pub kind: TypeKind,
+    /// It is `_Atomic`, or an atomic of the standard library of C++ or Rust.
+    pub is_atomic: bool,
     pub language: Language,
 }
 
@@ -108,6 +110,7 @@ impl Type {
             name: element.language.array_name(&element.name, count),
             size: element.size.zip(count).and_then(|(size, count)| size.checked_mul(count)),
             kind: TypeKind::Array { element: element.clone(), count },
+            is_atomic: false,
             language: element.language,
         })
     }

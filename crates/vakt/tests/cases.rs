@@ -23,3 +23,13 @@ fn sgcheck() {
 fn compiled() {
     check("compiled");
 }
+
+#[test]
+fn helgrind() {
+    check("helgrind");
+}
+
+#[test]
+fn drd() {
+    check("drd");
+}

@@ -16,7 +16,8 @@ impl Thread {
     }
 
     fn has_reached_error_threshold(&self) -> bool {
-        self.process.options.vgdb != Vgdb::No && self.process.session.error_count() >= self.process.debugging.error_threshold.load(SeqCst)
+        self.process.options.vgdb != Vgdb::No
+            && self.process.session.error_count() >= self.process.debugging.error_threshold.load(SeqCst)
     }
 
     fn stops_at(&self, moment: StopAt) -> bool {

@@ -80,6 +80,9 @@ pub(super) fn tell<'a>(s: &Subject<'a>) -> Story<'a> {
         Kind::Overlap => (vec![Some(in_call(pointing("this copies onto its own source")))], false),
         Kind::Leak => (leak(s), false),
         Kind::DataRace => (race(s), false),
+        Kind::LockOrder if s.finding.check.as_deref() == Some("Deadlock") => {
+            (vec![Some(in_call(here("waiting for ever", by(&s.finding.thread))))], false)
+        }
         Kind::LockOrder => {
             let other = call(Site::of(&s.finding.other), here("taken in one order", by(&s.finding.other_thread)));
             (vec![Some(other), Some(in_call(here("taken in the other order", by(&s.finding.thread))))], false)

@@ -37,6 +37,9 @@ pub(super) fn sentence(s: &Subject) -> String {
         }
         Kind::Leak => leak(s),
         Kind::DataRace => race(s),
+        Kind::LockOrder if s.finding.check.as_deref() == Some("Deadlock") => {
+            format!("{} is deadlocked{}", s.who(), message(s))
+        }
         Kind::LockOrder => match Site::of(&s.finding.other).function().filter(|other| *other != s.who()) {
             Some(other) => format!("{} and {other} take the same locks in opposite orders", s.who()),
             None => format!("{} takes the same locks in opposite orders", s.who()),

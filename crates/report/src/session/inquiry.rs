@@ -20,6 +20,11 @@ fn joined<'a>(lines: impl IntoIterator<Item = &'a String>) -> String {
 }
 
 impl Session {
+    /// For the stacks of a described finding that [`Evidence`](crate::Evidence) has no place for.
+    pub fn frames(&self, stack: &[u64]) -> Vec<vakt_finding::Frame> {
+        self.lock().names.frames(stack)
+    }
+
     pub fn describe_stack(&self, stack: &[u64]) -> String {
         joined(&classic::stack_lines(&self.lock().names.frames(stack), &self.options))
     }

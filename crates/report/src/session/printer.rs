@@ -235,9 +235,7 @@ impl Printer {
         let markers = &self.options.error_markers;
         let text = self.prefixed(markers.begin.iter().chain(&heading).chain(&lines).chain(&markers.end));
         let [before, after] = self.surround.map(|surround| surround(finding)).unwrap_or_default();
-        self.write_lines(
-            &(before + &text + &after + &suppression.map(|entry| entry.text()).unwrap_or_default()),
-        );
+        self.write_lines(&(before + &text + &after + &suppression.map(|entry| entry.text()).unwrap_or_default()));
         lines
     }
 

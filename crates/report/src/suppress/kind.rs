@@ -137,6 +137,7 @@ pub(super) fn names(finding: &Finding) -> Names {
         },
         Kind::Overlap => memcheck("Overlap"),
         Kind::Leak => memcheck("Leak"),
+        Kind::DataRace if finding.tool.as_deref() == Some("drd") => also(name("drd", "ConflictingAccess"), &["Race"]),
         Kind::DataRace => also(name("Helgrind", "Race"), &["ConflictingAccess"]),
         Kind::LockOrder => name("Helgrind", "LockOrder"),
         // A thread tool says in `check` which of its kinds this is.

@@ -57,7 +57,9 @@ impl<'a> DebugInfo<'a> {
         }
         let name = names::of_type(Some(entry));
         let name = name.strip_prefix("const ").filter(|_| !name.ends_with(['*', '&'])).unwrap_or(&name).to_owned();
-        let opaque = Arc::new(Type { name, size: None, kind: TypeKind::Opaque, language: names::language(entry) });
+        let is_atomic = is_atomic(entry, &name);
+        let opaque =
+            Arc::new(Type { name, is_atomic, size: None, kind: TypeKind::Opaque, language: names::language(entry) });
         if depth > MAX_NESTING {
             return opaque;
         }
@@ -176,6 +178,13 @@ impl<'a> DebugInfo<'a> {
         }
         Some(())
     }
+}
+
+fn is_atomic(entry: &Entry, name: &str) -> bool {
+    let is_alias = |tag| [gimli::DW_TAG_typedef, gimli::DW_TAG_const_type, gimli::DW_TAG_volatile_type].contains(&tag);
+    let chain = std::iter::successors(Some(entry.clone()), |it| it.type_entry().filter(|_| is_alias(it.tag())));
+    let is_rusts = names::language(entry) == crate::Language::Rust && name.starts_with("Atomic");
+    chain.take(MAX_CHAIN).any(|it| it.tag() == gimli::DW_TAG_atomic_type) || name.starts_with("std::atomic") || is_rusts
 }
 
 /// Looks through typedefs and qualifiers. `None` for `void`.

@@ -53,8 +53,8 @@ fn gdb_breaks_steps_watches_and_stops_at_findings() {
     let scene = Scene::new();
     let child = scene.start("--vgdb-error=0", &[]);
     let output = scene.gdb(
-        "break twice\ncontinue\nbacktrace\nset var number = 50\nfinish\nnext\nprint twice(counter)\ninfo sharedlibrary\n\
-         set $xmm1.v4_int32[2] = 9\nstepi\nprint $xmm1.v4_int32[2]\ndelete\n\
+        "break twice\ncontinue\nbacktrace\nset var number = 50\nfinish\nnext\ndelete\nprint twice(counter)\ninfo sharedlibrary\n\
+         set $xmm1.v4_int32[2] = 9\nstepi\nprint $xmm1.v4_int32[2]\n\
          watch text[3]\ncontinue\ndelete\nwatch from_thread\ncontinue\ninfo threads\ndelete\n\
          continue\nrwatch counter\ncontinue\ndelete\ncontinue\nbacktrace\nnext\ncontinue\n",
     );

@@ -2,6 +2,7 @@
 
 mod clients;
 mod debugger;
+mod options;
 mod requests;
 
 use std::path::PathBuf;

@@ -9,7 +9,7 @@ fn gist(run: &Run) -> Vec<String> {
         "Conditional",
         "Illegal",
         "client check",
-        "client-defined",
+        "ticket",
         "lost in",
         "** ",
         "ERROR SUMMARY",

@@ -1,0 +1,122 @@
+//! Helgrind and DRD, beyond the programs of `tests/cases`.
+
+mod generated;
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::Stdio;
+use vakt_testkit::{Bench, Run, bench, judge_all, repository};
+
+fn build(bench: &Bench, compiler: &str, name: &str) -> PathBuf {
+    bench.compile(&format!("{compiler} -pthread"), &repository("tests/threads").join(name))
+}
+
+/// Runs one scene of a program.
+fn scene(bench: &Bench, options: &str, program: &PathBuf, name: &str) -> Run {
+    let mut command = bench.command(&bench.vakt);
+    bench.run(command.arg(bench.json_option()).args(options.split_whitespace()).arg(program).arg(name))
+}
+
+#[test]
+fn correct_programs_are_quiet() {
+    let programs = [
+        ("gcc -g -O0", "correct.c"),
+        ("gcc -g -O2 -static", "correct.c"),
+        ("clang -O2", "correct.c"),
+        ("g++ -g -O1 -std=c++20", "correct.cpp"),
+        ("gcc -g -O2 -fopenmp", "openmp.c"),
+        ("gcc -g -O0", "annotated.c"),
+    ];
+    judge_all(&programs, |(compiler, name)| {
+        let bench = bench!();
+        let program = build(&bench, compiler, name);
+        let (run, native) = (bench.vakt("--tool=helgrind", &program), bench.native(&program));
+        let is_quiet = run.findings.is_empty() && (run.status, &run.stdout) == (0, &native.stdout);
+        (!is_quiet).then(|| format!("{name} [{compiler}]: status {}\n{}", run.status, run.stderr))
+    });
+}
+
+#[test]
+fn real_programs_are_quiet() {
+    let commands = [
+        "zstd -T2 -1 -B1M -c input",
+        "xz -T2 -0 --block-size=300k -c input",
+        "sort --parallel=2 -S 50M input",
+        "/usr/bin/python3 -S python.py",
+    ];
+    judge_all(&commands, |command| {
+        let bench = bench!();
+        bench.write("input", String::from_iter((0..280_000_u64).map(|line| format!("{}\n", line * 7919 % 1_000_003))));
+        bench.write("python.py", include_str!("../../../../tests/threads/python.txt"));
+        let run =
+            bench.run(bench.command(&bench.vakt).args([&bench.json_option(), "--tool=drd"]).args(command.split(' ')));
+        (run.status != 0 || !run.findings.is_empty())
+            .then(|| format!("{command}: status {}\n{}", run.status, run.stderr))
+    });
+}
+
+#[test]
+fn each_mistake_is_reported_once_and_can_be_turned_off() {
+    let bench = bench!();
+    let program = build(&bench, "gcc -g", "mistakes.c");
+    let scenes = [
+        ("--tool=helgrind", "locks", "holding accounts[0]"),
+        ("--tool=helgrind", "locks", "holding accounts[1]"),
+        ("--tool=helgrind --report-style=classic", "locks", "Thread #2 was created"),
+        ("--tool=drd --report-style=classic", "locks", "Conflicting store by thread"),
+        ("--tool=helgrind --history-level=none", "locks", "balance"),
+        ("--tool=helgrind", "stack", "total"),
+        ("--tool=helgrind --check-stack-refs=no", "stack", ""),
+        ("--tool=drd --check-stack-var=no", "stack", ""),
+        ("--tool=helgrind --free-is-write=yes", "free", "could be"),
+        ("--tool=helgrind", "free", ""),
+        ("--tool=helgrind", "cycle", "accounts[1] taken here by thread 1, before accounts[2]"),
+        ("--tool=helgrind --track-lockorders=no", "cycle", ""),
+        ("--tool=helgrind", "gated", ""),
+        ("--tool=helgrind", "unlocked", "which it had not locked"),
+        ("--tool=helgrind", "exit", "ended while holding accounts[0]"),
+        ("--tool=helgrind", "failure", "pthread_join failed with EDEADLK"),
+        ("--tool=helgrind", "wait", "without holding accounts[0]"),
+        ("--tool=helgrind --check-cond-signal-mutex=yes", "signal", "signals a condition without holding"),
+        ("--tool=drd --report-signal-unlocked=yes", "signal", "signals a condition without holding"),
+        ("--tool=drd", "signal", ""),
+        ("--tool=drd --exclusive-threshold=20", "slow", "it held accounts[0] for"),
+        ("--tool=drd --shared-threshold=20", "slow", "it held table for"),
+    ];
+    for (options, name, expected) in scenes {
+        let run = scene(&bench, options, &program, name);
+        let is_right = run.stderr.contains(expected) && run.findings.len() == usize::from(!expected.is_empty());
+        assert!(is_right && run.status == 0, "{options} {name}: wanted {expected:?} in\n{}", run.stderr);
+    }
+    for (tool, kind) in [("helgrind", "Race"), ("drd", "ConflictingAccess")] {
+        let run =
+            scene(&bench, &format!("--tool={tool} --xml=yes --xml-fd=1 --gen-suppressions=all"), &program, "locks");
+        assert!(run.stdout.contains(&format!("<kind>{kind}</kind>")), "{}", run.stdout);
+        bench.write("race.supp", run.stdout.split("rawtext>").nth(1).unwrap().replace("</", ""));
+        assert_eq!(
+            scene(&bench, &format!("--tool={tool} --suppressions=race.supp"), &program, "locks").kinds(),
+            [""; 0]
+        );
+    }
+}
+
+#[test]
+fn a_deadlock_is_reported_while_it_lasts() {
+    let bench = bench!();
+    let program = build(&bench, "gcc -g", "mistakes.c");
+    let mut command = bench.command(&bench.vakt);
+    let mut child = command.arg("--tool=drd").arg(program).arg("deadlock").stderr(Stdio::piped()).spawn().unwrap();
+    let first = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    bench.run(bench.command("sh").args(["-c", &format!("kill {}", child.id())]));
+    child.wait().unwrap();
+    assert!(first.contains("is deadlocked") && first.contains("waits for accounts["), "{first}");
+}
+
+#[test]
+fn many_threads_take_bounded_memory() {
+    let bench = bench!();
+    let run = bench.vakt("--tool=helgrind", build(&bench, "gcc -g -O1", "many.c"));
+    let peaks: Vec<u64> = run.stdout.split_whitespace().map(|kilobytes| kilobytes.parse().unwrap()).collect();
+    assert!(run.findings.is_empty() && run.status == 0, "{}", run.stderr);
+    assert!(peaks[1] < peaks[0] + 8_000 && peaks[2] < 1_000_000, "{peaks:?}");
+}

@@ -1,0 +1,154 @@
+//! Lets translated code see that an access is in the history already.
+//!
+//! A thread puts its tag in the shadow of the bytes that it has recorded, with the low bit set if it wrote them, and wipes
+//! its tags when its time moves on. A byte has room for one tag, so reads of what another thread has tagged go into a
+//! table of the reader's own instead.
+
+use crate::instrument::slot;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use vakt_engine::{Thread, lock};
+
+pub const NO_TAG: u8 = 0;
+pub const WRITTEN: u8 = 1;
+pub const EACH_BYTE: u64 = u64::MAX / 0xff;
+/// What a thread that has no tag compares with. It is never in the shadow.
+const ABSENT: u8 = 0xfe;
+/// With fewer free tags than this, a thread gives its own back before it waits.
+const SCARCE: usize = 32;
+const LINE: u64 = 64;
+const MOST_LINES: usize = 1 << 21;
+
+/// In words of the thread's table.
+pub const SHARED_READS: usize = 1 << 16;
+/// An entry there is an address, with the logarithm of the size above it, and above that a count of wipes.
+pub const SIZE_SHIFT: u32 = 47;
+const SALT_STEP: u64 = 1 << 50;
+
+pub struct Tags(Vec<u8>);
+
+impl Default for Tags {
+    fn default() -> Self {
+        Self((2..ABSENT).step_by(2).collect())
+    }
+}
+
+pub struct Filter {
+    tags: &'static Mutex<Tags>,
+    tag: u8,
+    /// The lines of the shadow that may hold the tag.
+    lines: Vec<u64>,
+    has_shared_reads: bool,
+    /// Looking for a free tag takes a lock, so a thread that found none waits this many accesses.
+    patience: u32,
+}
+
+impl Filter {
+    pub fn new(tags: &'static Mutex<Tags>, thread: &mut Thread) -> Self {
+        let mut filter = Self { tags, tag: ABSENT, lines: Vec::new(), has_shared_reads: false, patience: 0 };
+        filter.set_tag(thread, ABSENT);
+        thread.set_slot(slot::SALT, SALT_STEP);
+        thread.set_slot(slot::TABLE, thread.table().as_ptr() as u64);
+        filter
+    }
+
+    fn set_tag(&mut self, thread: &mut Thread, tag: u8) {
+        self.tag = tag;
+        for size in [1, 2, 4, 8] {
+            thread.set_slot(slot::tag(size), (u64::from(tag | WRITTEN) * EACH_BYTE) >> (64 - 8 * size));
+        }
+    }
+
+    #[cold]
+    fn take_tag(&mut self, thread: &mut Thread) -> bool {
+        self.patience = self.patience.checked_sub(1).unwrap_or_else(|| {
+            let free = lock(self.tags).0.pop();
+            self.set_tag(thread, free.unwrap_or(ABSENT));
+            if free.is_some() { 0 } else { 256 }
+        });
+        self.tag != ABSENT
+    }
+
+    /// Tags some bytes of a granule. Fails for a read of bytes that another thread has tagged.
+    #[inline]
+    pub fn mark(&mut self, thread: &mut Thread, granule: u64, bytes: u8, writes: bool) -> bool {
+        if self.tag == ABSENT && !self.take_tag(thread) {
+            return false;
+        }
+        let shadow = thread.process.shadow();
+        let (old, own) = (shadow.word(granule), u64::from(self.tag) * EACH_BYTE);
+        let chosen = spread(bytes);
+        if !writes && (old ^ own) & !EACH_BYTE & chosen & spread_nonzero(old) != 0 {
+            return false;
+        }
+        let line = granule & !(LINE - 1);
+        if self.lines.last() != Some(&line) && spread_nonzero((old ^ own) & !EACH_BYTE) == u64::MAX {
+            if self.lines.len() == MOST_LINES {
+                self.wipe(thread);
+            }
+            self.lines.push(line);
+        }
+        let new = if writes { own | EACH_BYTE } else { own | old & EACH_BYTE };
+        // Other threads' bytes are left alone: to write one back would undo its owner's wipe.
+        if bytes == 0xff {
+            shadow.write(granule, &new.to_le_bytes());
+        } else {
+            for at in u64::from(bytes.trailing_zeros())..u64::from(8 - bytes.leading_zeros()) {
+                shadow.write(granule + at, &[(new >> (8 * at)) as u8]);
+            }
+        }
+        true
+    }
+
+    pub fn note_shared_read(&mut self, thread: &mut Thread, address: u64, size: u64) {
+        let logarithm = size.trailing_zeros();
+        let entry = address ^ u64::from(logarithm) << SIZE_SHIFT ^ thread.slot(slot::SALT);
+        thread.table()[(address >> logarithm) as usize % SHARED_READS].store(entry, Relaxed);
+        self.has_shared_reads = true;
+    }
+
+    /// From now on, no access of the thread's counts as recorded.
+    pub fn wipe(&mut self, thread: &mut Thread) {
+        let shadow = thread.process.shadow();
+        self.lines.drain(..).for_each(|line| shadow.write(line, &[NO_TAG; LINE as usize]));
+        if std::mem::take(&mut self.has_shared_reads) {
+            let salt = thread.slot(slot::SALT).checked_add(SALT_STEP).unwrap_or_else(|| {
+                thread.table()[..SHARED_READS].iter().for_each(|entry| entry.store(0, Relaxed));
+                SALT_STEP
+            });
+            thread.set_slot(slot::SALT, salt);
+        }
+    }
+
+    pub fn give_back_tag(&mut self, thread: &mut Thread, only_if_scarce: bool) {
+        if self.tag != ABSENT && !(only_if_scarce && lock(self.tags).0.len() >= SCARCE) {
+            self.wipe(thread);
+            lock(self.tags).0.push(self.tag);
+            self.set_tag(thread, ABSENT);
+        }
+    }
+}
+
+/// 0xFF for each byte that is not 0.
+#[inline]
+fn spread_nonzero(word: u64) -> u64 {
+    const LOW_BITS: u64 = 0x7f * EACH_BYTE;
+    ((((word & LOW_BITS) + LOW_BITS) | word) >> 7 & EACH_BYTE) * 0xff
+}
+
+/// 0xFF for each bit that is set.
+#[inline]
+fn spread(bits: u8) -> u64 {
+    spread_nonzero((u64::from(bits) * EACH_BYTE) & 0x8040_2010_0804_0201)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bits_spread_to_bytes() {
+        for bits in 0..=255_u8 {
+            let expected = std::array::from_fn(|at| (bits >> at & 1) * 0xff);
+            assert_eq!(super::spread(bits), u64::from_le_bytes(expected));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The functions whose calls mean something to the detector. They run as they are, watched from outside.
+
+use crate::locks::Mode::{self, Exclusive, Shared};
+use Function::*;
+use std::ops::Range;
+use std::sync::OnceLock;
+use vakt_intercept::Hooks;
+use vakt_symbols::{Module, NameSet};
+
+/// How far a string function goes from one of its pointers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Span {
+    /// As many bytes as the third argument says.
+    Counted,
+    /// The string at this argument, with its terminator.
+    String(usize),
+    /// Up to the first difference between the first two arguments.
+    Compared { is_counted: bool, ends_at_zero: bool },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Function {
+    /// `waits` is false for those that give up in the end, and so cannot deadlock.
+    Lock {
+        mode: Mode,
+        waits: bool,
+    },
+    Unlock,
+    /// The C library initializes a spin lock with the same code.
+    SpinUnlock,
+    Initialize,
+    Destroy,
+    Wait,
+    Signal,
+    Post,
+    Take,
+    InitializeBarrier,
+    Barrier,
+    Once,
+    /// The C++ runtime's lock around the initialization of a static variable.
+    EnterGuard,
+    LeaveGuard,
+    Create,
+    Join {
+        waits: bool,
+    },
+    Name,
+    /// The argument that it writes through, the arguments that it reads through, and how far.
+    Text(Option<usize>, &'static [usize], Span),
+}
+
+const BLOCKING: Function = Lock { mode: Exclusive, waits: true };
+const TRYING: Function = Lock { mode: Exclusive, waits: false };
+const COPY: Function = Text(Some(0), &[1], Span::Counted);
+const COMPARE: Span = Span::Compared { is_counted: true, ends_at_zero: false };
+
+/// C11's functions are made of these. Of several names for one address, the first counts.
+const ROWS: &[(Function, &[&str])] = &[
+    (BLOCKING, &["pthread_mutex_lock", "pthread_spin_lock", "pthread_rwlock_wrlock"]),
+    (TRYING, &["pthread_mutex_trylock", "pthread_mutex_timedlock", "pthread_mutex_clocklock", "pthread_spin_trylock"]),
+    (TRYING, &["pthread_rwlock_trywrlock", "pthread_rwlock_timedwrlock", "pthread_rwlock_clockwrlock"]),
+    (Lock { mode: Shared, waits: true }, &["pthread_rwlock_rdlock"]),
+    (
+        Lock { mode: Shared, waits: false },
+        &["pthread_rwlock_tryrdlock", "pthread_rwlock_timedrdlock", "pthread_rwlock_clockrdlock"],
+    ),
+    (Unlock, &["pthread_mutex_unlock", "pthread_rwlock_unlock"]),
+    (SpinUnlock, &["pthread_spin_unlock"]),
+    (Initialize, &["pthread_mutex_init", "pthread_rwlock_init", "pthread_cond_init", "sem_init"]),
+    (Destroy, &["pthread_mutex_destroy", "pthread_rwlock_destroy", "pthread_spin_destroy"]),
+    (Wait, &["pthread_cond_wait", "pthread_cond_timedwait", "pthread_cond_clockwait"]),
+    (Signal, &["pthread_cond_signal", "pthread_cond_broadcast"]),
+    (Post, &["sem_post", "funlockfile"]),
+    (Take, &["sem_wait", "sem_trywait", "sem_timedwait", "sem_clockwait", "ftrylockfile"]),
+    (InitializeBarrier, &["pthread_barrier_init"]),
+    (Barrier, &["pthread_barrier_wait"]),
+    (Once, &["pthread_once"]),
+    (EnterGuard, &["__cxa_guard_acquire", "flockfile"]),
+    (LeaveGuard, &["__cxa_guard_release", "__cxa_guard_abort"]),
+    (Create, &["pthread_create"]),
+    (Join { waits: true }, &["pthread_join", "thrd_join"]),
+    (Join { waits: false }, &["pthread_tryjoin_np", "pthread_timedjoin_np", "pthread_clockjoin_np"]),
+    (Name, &["pthread_setname_np"]),
+    (COPY, &["memcpy", "memmove", "mempcpy"]),
+    (Text(Some(0), &[], Span::Counted), &["memset"]),
+    (Text(None, &[0, 1], COMPARE), &["memcmp", "bcmp", "__memcmpeq"]),
+    (Text(None, &[0], Span::String(0)), &["strlen", "strrchr"]),
+    (Text(Some(0), &[1], Span::String(1)), &["strcpy", "stpcpy"]),
+    (Text(None, &[0, 1], Span::Compared { is_counted: false, ends_at_zero: true }), &["strcmp"]),
+    (Text(None, &[0, 1], Span::Compared { is_counted: true, ends_at_zero: true }), &["strncmp"]),
+    // These read past what they need, which matters only where the C library's code is checked like the program's.
+    (Text(None, &[], Span::Counted), &["memchr", "memrchr", "strchr", "strchrnul", "strnlen", "strstr", "strncpy"]),
+];
+
+/// Libraries whose own accesses are not checked: they race on purpose, and their inner locks order nothing for the program.
+const SYSTEM: [&str; 6] = ["ld-linux", "libpthread.", "libdl.", "librt.", "libnss_", "linux-vdso"];
+
+/// One of the names, in the order of [`ROWS`]. It fits the argument of a helper.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Hook(pub u64);
+
+/// The hook is on the code that chooses the function for the processor.
+const RESOLVER: u64 = 1 << 16;
+
+impl Hook {
+    pub fn is_resolver(self) -> bool {
+        self.0 & RESOLVER != 0
+    }
+
+    pub fn resolved(self) -> Self {
+        Self(self.0 & !RESOLVER)
+    }
+}
+
+pub struct Functions {
+    all: Vec<(&'static str, Function)>,
+    names: NameSet,
+    pub hooks: Hooks<Hook>,
+    system: [OnceLock<Range<u64>>; 16],
+}
+
+impl Default for Functions {
+    fn default() -> Self {
+        let all: Vec<_> =
+            ROWS.iter().flat_map(|&(function, names)| names.iter().map(move |&name| (name, function))).collect();
+        Self {
+            names: NameSet::new(all.iter().map(|row| row.0)),
+            all,
+            hooks: Hooks::default(),
+            system: Default::default(),
+        }
+    }
+}
+
+impl Functions {
+    #[inline]
+    pub fn get(&self, hook: Hook) -> (&'static str, Function) {
+        self.all[hook.resolved().0 as usize]
+    }
+
+    pub fn module_loaded(&self, module: &Module, is_c_library: bool) {
+        let is_named =
+            |names: &[&str]| module.soname().is_some_and(|own| names.iter().any(|name| own.starts_with(name)));
+        if is_c_library && !module.is_static() || is_named(&SYSTEM) {
+            _ = self.system.iter().any(|place| place.set(module.range()).is_ok());
+        }
+        let mut found: Vec<_> = module.functions_named(&self.names).collect();
+        found.sort_by_key(|entry| entry.0);
+        for (index, symbol) in found {
+            if is_c_library || is_named(&SYSTEM) || matches!(self.all[index].1, EnterGuard | LeaveGuard) {
+                self.hooks.add(symbol.address, Hook(index as u64 | if symbol.is_ifunc { RESOLVER } else { 0 }));
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_system(&self, pc: u64) -> bool {
+        self.system.iter().map_while(OnceLock::get).any(|range| range.contains(&pc))
+    }
+
+    /// Only a string function is ever entered in the middle of a block, from the fortified form before it.
+    pub fn at(&self, pc: u64, starts_block: bool, is_threaded: bool) -> Option<Hook> {
+        let hook = (starts_block || is_threaded && self.is_system(pc)).then(|| self.hooks.at(pc))??;
+        (is_threaded || hook.is_resolver() || !matches!(self.get(hook).1, Text(..))).then_some(hook)
+    }
+}
