@@ -148,7 +148,11 @@ impl Assembler {
         while let Some(first) = self.waiting.front() {
             let next =
                 self.waiting.iter().position(|slot| slot.follows == Some(first.id) && slot.report.role == Role::Death);
-            let must_wait = !first.report.is_closed || next.is_some_and(|next| !self.waiting[next].report.is_closed);
+            // A summary with no report before it may be the title of a question, whose log follows.
+            let is_lone_summary = first.report.role == Role::Headless && first.is_bare();
+            let must_wait = !first.report.is_closed
+                || is_lone_summary && self.waiting.len() == 1 && first.silent_ticks < TICKS_IF_WHOLE
+                || next.is_some_and(|next| !self.waiting[next].report.is_closed);
             if must_wait && self.waiting.len() <= MAX_WAITING {
                 return;
             }
@@ -156,7 +160,7 @@ impl Assembler {
             let death = death.and_then(|next| self.waiting.remove(next)).map(|slot| slot.report);
             let Some(first) = self.waiting.pop_front() else { return };
             // A headline that breaks off before its title is a stump of whatever comes next.
-            let is_stump = first.report.title.is_empty() && first.is_bare();
+            let is_stump = is_lone_summary || first.report.title.is_empty() && first.is_bare();
             let next =
                 self.waiting.iter().find(|slot| is_stump || slot.follows == Some(first.id)).map(|slot| &slot.report);
             self.events.extend(self.sieve.pass(first, death, next));
@@ -174,7 +178,7 @@ impl Assembler {
 
     pub fn finish(&mut self) {
         for slot in &mut self.waiting {
-            slot.report.is_closed = true;
+            (slot.report.is_closed, slot.silent_ticks) = (true, TICKS_IF_UNFINISHED);
         }
         self.release();
     }

@@ -130,7 +130,7 @@ fn errors_name_the_cause_and_the_way_out() {
         ("--log-file", "--log-file needs a value: --log-file=FILE"),
         ("--log-file=%q{NO}", "--log-file: variable \"NO\" is not set"),
         ("--log-file=50%", "--log-file: % must begin %p, %n, %q{VARIABLE} or %%"),
-        ("--ignore-ranges=1-2", "--ignore-ranges is not supported: use a suppression"),
+        ("--ignore-ranges=1-2", "--ignore-ranges: \"1-2\" is not a range such as 0x1000-0x1fff"),
         ("--xml=yes", "--xml=yes needs a place to write: add --xml-file, --xml-fd or --xml-socket"),
         ("-q", "no program to run; the form is vakt [OPTIONS] PROGRAM [ARGS]"),
         (

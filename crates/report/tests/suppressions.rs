@@ -131,10 +131,10 @@ fn generated_entries_hide_what_they_were_made_for() {
         run.session.leaks(&[leak(LeakClass::Definite, 10)]);
         run.session.finish().errors
     };
-    let first = Run::new("--gen-suppressions=all --report-style=classic");
+    let first = Run::new("--gen-suppressions=all --report-style=classic --show-realloc-size-zero=yes");
     assert_eq!(report(&first), 11);
     let entries: String = first.log().split_inclusive('\n').filter(|line| !line.starts_with("==")).collect();
-    let second = with_file(&entries, "--report-style=classic").unwrap();
+    let second = with_file(&entries, "--report-style=classic --show-realloc-size-zero=yes").unwrap();
     assert_eq!(report(&second), 0);
     assert!(second.log().ends_with("ERROR SUMMARY: 0 errors from 0 contexts (suppressed: 11 from 11)\n"));
 }
