@@ -23,27 +23,30 @@ impl Worker {
         let touch = Touch::new(if how & 1 == 0 { Op::Read } else { Op::Write }, address, how >> 1);
         let range = address..address.saturating_add(touch.size);
         let found = self.tags.as_ref().and_then(|tags| tags.check(thread, tag, range, |at| self.block_size(at)));
-        found.into_iter().for_each(|violation| self.report_violation(thread, touch, violation));
+        self.report_violation(thread, touch, found);
     }
 
-    /// For a stand-in's argument, or for the kernel's. Says whether all is well.
+    /// For a stand-in's argument, or for the kernel's. Says whether the other checks are still due.
     pub fn check_lent(&self, thread: &mut Thread, argument: Option<usize>, touch: Touch) -> bool {
         let Some(tags) = self.tags.as_ref().filter(|tags| tags.has_tagged_arguments(thread)) else { return true };
         let range = touch.address..touch.address.saturating_add(touch.size);
         let found = tags.check_range(thread, argument, range, |at| self.block_size(at));
-        found.map(|violation| self.report_violation(thread, touch, violation)).is_none()
+        !self.report_violation(thread, touch, found)
     }
 
-    fn report_violation(&self, thread: &mut Thread, touch: Touch, Violation { kind, start, variable }: Violation) {
+    /// Says whether there was one that is now accounted for.
+    fn report_violation(&self, thread: &mut Thread, touch: Touch, found: Option<Violation>) -> bool {
+        let Some(Violation { kind, start, variable }) = found else { return false };
         let (checker, Touch { op, address, size, parameter }) = (self.checker, touch);
         // Guard zones speak for themselves.
         if kind == Kind::HeapBufferOverflow && checker.state.first_forbidden(checker.range_of(touch)).is_some() {
-            return;
+            return false;
         }
         let problem = Problem::Access { kind, op, address, size, parameter };
-        let Some(stack) = thread.stack_if_new(&problem) else { return };
+        let Some(stack) = thread.stack_if_new(&problem) else { return true };
         let block = checker.heap.blocks.block_at(start).filter(|_| variable.is_none());
         let block = block.map(|block| checker.heap.describe(&block));
         thread.report(Evidence { block, object: variable.as_ref(), ..Evidence::new(problem, &stack) });
+        true
     }
 }
