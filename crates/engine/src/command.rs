@@ -23,12 +23,7 @@ pub type SetUpDebugger = fn(&mut Options) -> Result<MakeDebugger, String>;
 #[macro_export]
 macro_rules! main {
     ($needs:expr, $make:expr) => {
-        $crate::main!(|arguments, variables| $crate::command::run(
-            arguments,
-            variables,
-            |_| Some(($needs, $make)),
-            None
-        ));
+        $crate::main!(|arguments, variables| $crate::command::run_own(arguments, variables, |_| Some(($needs, $make))));
     };
     ($run:expr) => {
         #[global_allocator]
@@ -55,6 +50,14 @@ impl List {
         // SAFETY: each entry before it is a C string.
         entries.map(|entry| OsStr::from_bytes(unsafe { CStr::from_ptr(entry) }.to_bytes()).into()).collect()
     }
+}
+
+/// For a tool that is none of Vakt's: it takes the options that all share, and has its own closing words.
+pub fn run_own(mut arguments: Vec<OsString>, variables: Vec<OsString>, choose: Choose) -> u8 {
+    if arguments.get(1).is_some_and(|word| Handover::from_word(word).is_none()) {
+        arguments.insert(1, "--tool=none".into());
+    }
+    run(arguments, variables, choose, None)
 }
 
 /// Returns, with an exit status, only if no program was started.

@@ -9,7 +9,8 @@ type Lines<'a> = [(usize, &'a str)];
 
 /// The error starts with the number of the line at fault.
 pub(super) fn parse(text: &str, file: &str) -> Result<Vec<Suppression>, String> {
-    let numbered = (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).map(str::trim));
+    let numbered =
+        (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).map(str::trim));
     let lines: Vec<(usize, &str)> = numbered.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).collect();
     let mut suppressions = Vec::new();
     let mut rest = &lines[..];
