@@ -16,7 +16,10 @@ struct Case {
 pub fn check(vakt: &Path, mode: &str) {
     let paths = files_in("tests/cases").into_iter().filter(|path| path.is_dir()).flat_map(files_in);
     let cases = paths.map(|path| Case { text: std::fs::read_to_string(&path).expect("a case is text"), path });
-    let cases: Vec<_> = cases.filter(|case| case.words("modes").any(|named| named == mode)).collect();
+    let names = |case: &Case, mode: &str| case.words("modes").any(|named| named == mode);
+    // Memcheck makes all of SGCheck's checks by default, so a case that names both runs once.
+    let is_due = |case: &Case| names(case, mode) && !(mode == "sgcheck" && names(case, "memcheck"));
+    let cases: Vec<_> = cases.filter(is_due).collect();
     judge_all(&cases, |case| {
         case.header("builds").split(", ").find_map(|build| {
             let complaint = case.judge(&Bench::new(vakt), mode, build).err()?;

@@ -41,6 +41,12 @@ fn explained(bench: &Bench, mistake: &str) -> String {
     run.stderr + &run.stdout
 }
 
+/// Which instruction finds the stack used up depends on the size of the environment, so that excerpt is left out.
+fn steady(report: &str) -> Vec<&str> {
+    let is_excerpt = |line: &str| line.contains("-->") || line.contains(" |");
+    report.lines().filter(|line| !(report.contains("[stack-overflow]") && is_excerpt(line))).collect()
+}
+
 #[test]
 fn reports_read_as_they_should() {
     let of_log = |log| {
@@ -61,9 +67,9 @@ fn reports_read_as_they_should() {
         }
         let expected = fs::read_to_string(path).unwrap();
         for (written, expected) in text.split("======== ").zip(expected.split("======== ")) {
-            assert!(written == expected, "Vakt wrote:\n{written}\nThe snapshot has:\n{expected}");
+            assert!(steady(written) == steady(expected), "Vakt wrote:\n{written}\nThe snapshot has:\n{expected}");
         }
-        assert_eq!(*text, expected);
+        assert_eq!(text.matches("======== ").count(), expected.matches("======== ").count());
     }
 
     let all: String = texts.into_iter().map(|(_, text)| text).collect();
