@@ -42,7 +42,9 @@ impl Definedness for Memcheck {
     }
 
     fn block_at(&self, address: u64) -> Option<vakt_report::Block<'_>> {
-        self.heap.blocks.block_at(address).filter(Block::is_live).map(|block| self.heap.describe(&block))
+        let in_pool = self.records.block_near(address).filter(|block| block.range().contains(&address));
+        let block = in_pool.or_else(|| self.heap.blocks.block_at(address));
+        block.filter(Block::is_live).map(|block| self.heap.describe(&block))
     }
 }
 
