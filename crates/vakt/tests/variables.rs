@@ -55,7 +55,11 @@ fn verdicts_agree_with_address_sanitizer() {
         let mut peer = bench.command(bench.build("gcc -w -fsanitize=address", "peer.c", &source));
         let peer = bench.run(peer.env("ASAN_OPTIONS", "symbolize=0")).status != 0;
         let compiler = if seed % 2 == 0 { "gcc -w -g" } else { "clang -w -g" };
-        let run = bench.vakt("--tool=sgcheck", bench.build(compiler, "own.c", &source));
+        // An overrun may change the loop that makes it, so the program is stopped there.
+        let run = bench.vakt(
+            "--tool=sgcheck --exit-on-first-error=yes --error-exitcode=1",
+            bench.build(compiler, "own.c", &source),
+        );
         let own = run.kinds().iter().any(|kind| kind.ends_with("buffer-overflow"));
         (own != is_wrong || peer != is_wrong && !source.contains("alloca"))
             .then(|| format!("{compiler}: Vakt {own}, ASan {peer}\n{source}"))
