@@ -148,7 +148,8 @@ fn no_arguments_or_memory_cause_a_panic() {
                 call.after(&args, result, &saved, &memory, &mut |range| assert!(!range.is_empty()));
                 call.fd_changes(&args, result, &memory, &mut drop);
                 assert!(call.registers(&args).all(|register| register.index < 6));
-                rings.submit(1, &args, &memory, &mut drop, &mut drop);
+                // The kernel limits a real ring's size, but nothing limits this made-up one's.
+                rings.submit(1, &[args[0], args[1] % 8, args[2], args[3], args[4], args[5]], &memory, &mut drop, &mut drop);
                 rings.after(1, number, &args, result, &memory, &mut drop);
             }
         });

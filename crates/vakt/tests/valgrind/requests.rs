@@ -39,7 +39,7 @@ fn a_programs_own_allocators_get_the_same_findings() {
     let program = bench.compile("gcc -g", &repository("tests/requests/pool.c"));
     let run = under_both(&bench, &["--leak-check=full"], &program);
     assert_in_order(&run.stdout, &["lost: 88 0 in 3"]);
-    let kinds = bench.vakt("--leak-check=no", &program).kinds().join(" ");
+    let kinds = bench.vakt("", &program).kinds().join(" ");
     assert_in_order(
         &kinds,
         &["heap-buffer-overflow", "uninitialized-value", "heap-use-after-free", "double-free", "leak"],
