@@ -142,14 +142,19 @@ fn no_arguments_or_memory_cause_a_panic() {
         proptest!(config.clone(), |((args, words, result) in &inputs)| {
             let (memory, result, mut rings) = (Image::of(&words), result as i64, IoUrings::default());
             rings.after(1, SYS_io_uring_setup as u64, &args, args[0] as i64, &memory, &mut drop);
+            // The kernel limits a real ring's size, but nothing limits this made-up one's.
+            let mut entries = [0; 4];
+            let is_small =
+                !vakt_syscalls::Memory::read(&memory, args[1], &mut entries) || u32::from_le_bytes(entries) <= 64;
             for number in (0..512).rev() {
                 let call = lookup(number).unwrap_or(&UNKNOWN);
                 let saved = call.before(&args, &memory, &mut |effect| assert!(!effect.range.is_empty()));
                 call.after(&args, result, &saved, &memory, &mut |range| assert!(!range.is_empty()));
                 call.fd_changes(&args, result, &memory, &mut drop);
                 assert!(call.registers(&args).all(|register| register.index < 6));
-                // The kernel limits a real ring's size, but nothing limits this made-up one's.
-                rings.submit(1, &[args[0], args[1] % 8, args[2], args[3], args[4], args[5]], &memory, &mut drop, &mut drop);
+                if is_small {
+                    rings.submit(1, &args, &memory, &mut drop, &mut drop);
+                }
                 rings.after(1, number, &args, result, &memory, &mut drop);
             }
         });

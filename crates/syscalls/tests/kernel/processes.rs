@@ -91,7 +91,7 @@ fn interruptions(s: &mut Scene) -> u64 {
     // SAFETY: the handler does nothing.
     unsafe { signal(SIGUSR1, ignore as extern "C" fn(c_int) as sighandler_t) };
     let (timer, thread) = (s.blank(4), run!(s => SYS_gettid));
-    let event = s.partly(64, &[(8, 4, SIGUSR1 as u64), (12, 4, SIGEV_THREAD_ID as u64), (16, 4, thread)]);
+    let event = s.partly(64, &[(0, 8, 7), (8, 4, SIGUSR1 as u64), (12, 4, SIGEV_THREAD_ID as u64), (16, 4, thread)]);
     run!(s => SYS_timer_create, CLOCK_MONOTONIC, event, timer);
     let timer = s.get(timer, 4);
     run!(s => SYS_timer_settime, timer, 0, s.words(&[0, 3_000_000, 0, 3_000_000]), s.blank(32));
