@@ -212,7 +212,7 @@ fn aio_requests(call: &mut Visit, list: u64) {
     const PWRITEV: u64 = 8;
     let submitted = if call.is_before() { count(call.args[1]) } else { call.success().unwrap_or(0) };
     let memory = call.memory;
-    call.read("", list, 8 * submitted);
+    call.read("", list, submitted.saturating_mul(8));
     for request in (0..submitted).map_while(|index| memory.u64(at(list, 8 * index))) {
         call.name.param = "iocb";
         call.carry("", request, 64);

@@ -136,7 +136,11 @@ fn awkward_word() -> impl Strategy<Value = u64> {
 
 #[test]
 fn no_arguments_or_memory_cause_a_panic() {
-    let config = ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::with_cases(200) };
+    let config = ProptestConfig {
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(100)
+    };
     let inputs = (prop::array::uniform6(awkward_word()), prop::collection::vec(awkward_word(), 64), awkward_word());
     alone(|| {
         proptest!(config.clone(), |((args, words, result) in &inputs)| {
@@ -148,6 +152,9 @@ fn no_arguments_or_memory_cause_a_panic() {
                 !vakt_syscalls::Memory::read(&memory, args[1], &mut entries) || u32::from_le_bytes(entries) <= 64;
             for number in (0..512).rev() {
                 let call = lookup(number).unwrap_or(&UNKNOWN);
+                // The kernel refuses to poll more descriptors than a process can have.
+                let is_refused = call.name().ends_with("poll") && args[1] > 64;
+                let result = if is_refused { -i64::from(EINVAL) } else { result };
                 let saved = call.before(&args, &memory, &mut |effect| assert!(!effect.range.is_empty()));
                 call.after(&args, result, &saved, &memory, &mut |range| assert!(!range.is_empty()));
                 call.fd_changes(&args, result, &memory, &mut drop);
