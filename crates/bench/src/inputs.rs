@@ -1,19 +1,7 @@
 //! The workloads' inputs, which are the same every time.
 
 use std::fmt::Write;
-
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as usize % limit
-    }
-
-    fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
-        &items[self.below(items.len())]
-    }
-}
+use vakt_testkit::Random;
 
 /// Words whose frequencies fall off as a language's do.
 pub fn text(size: usize) -> String {

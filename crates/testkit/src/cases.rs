@@ -98,8 +98,8 @@ impl Case {
 
     fn lines_marked(&self, marker: &str) -> impl Iterator<Item = u64> {
         let has_marker = move |line: &str| {
-            let words = line.rsplit_once("// ").map_or("", |(_, comment)| comment).split(' ');
-            words.clone().all(|word| MARKERS.iter().any(|known| known.0 == word)) && { words }.any(|it| it == marker)
+            let words = Vec::from_iter(line.rsplit_once("// ").map_or("", |(_, comment)| comment).split(' '));
+            words.iter().all(|&word| MARKERS.iter().any(|known| known.0 == word)) && words.contains(&marker)
         };
         (1..).zip(self.text.lines()).filter(move |(_, line)| has_marker(line)).map(|(number, _)| number)
     }

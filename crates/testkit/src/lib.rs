@@ -2,6 +2,9 @@
 #![forbid(unsafe_code)]
 
 pub mod cases;
+mod random;
+
+pub use random::Random;
 
 use serde_json::Value;
 use std::ffi::OsStr;

@@ -1,6 +1,6 @@
 //! Generated programs, each in a correct form and one that is off by some: the verdicts agree with AddressSanitizer's.
 
-use vakt_testkit::{bench, judge_all};
+use vakt_testkit::{Random, bench, judge_all};
 
 const TYPES: [&str; 5] = ["char", "short", "int", "long", "struct cell"];
 /// `T` is the element's type, `N` the length, and `a` the array.
@@ -25,11 +25,8 @@ const ACCESSES: [&str; 8] = [
 ];
 
 fn program(seed: u64, is_wrong: bool) -> String {
-    let mut state = seed;
-    let mut below = |limit: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33) as usize % limit
-    };
+    let mut random = Random(seed);
+    let mut below = |limit| random.below(limit);
     let (ty, array, access) = (TYPES[below(5)], ARRAYS[below(6)], ACCESSES[below(8)]);
     let (length, is_high) =
         (2 + below(30) as i64, below(3) != 0 || array.contains("global") || array.contains("static"));

@@ -1,7 +1,7 @@
 //! Seeded programs, each a row of small scenes that are racy or not under every schedule, judged beside ThreadSanitizer.
 
 use std::collections::BTreeSet;
-use vakt_testkit::bench;
+use vakt_testkit::{Random, bench};
 
 const PRELUDE: &str = "
 #include <pthread.h>
@@ -72,11 +72,8 @@ const WRITES: &[&str] = &["v$[%] = 1;", "v$[%] += 3;", "memset(v$, 0, size * siz
 const READS: &[&str] = &["sum += v$[%];", "memcpy(copy, v$, size * sizeof *v$); sum += copy[0];"];
 
 fn program(seed: u64, scenes: usize) -> (String, BTreeSet<String>) {
-    let mut state = seed;
-    let mut below = |limit: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33) as usize % limit
-    };
+    let mut random = Random(seed);
+    let mut below = |limit| random.below(limit);
     let (mut text, mut main, mut racy) =
         (format!("{PRELUDE}volatile size_t size = 4;\n"), String::new(), BTreeSet::new());
     for scene in 0..scenes {
