@@ -10,8 +10,9 @@ use object::{Object, ObjectSection};
 
 use crate::Error;
 
-/// A compressed section that claims to be larger than this is taken for damaged.
-const MAX_UNCOMPRESSED_SECTION: u64 = 16 << 30;
+/// Deflate cannot shrink data further than this, and no DWARF comes near it with zstd. A section that claims more is
+/// damaged, and believing it could take all the machine's memory.
+const MAX_COMPRESSION: u64 = 1032;
 
 pub(crate) enum Image {
     Mapped { bytes: Mmap, stamp: Stamp },
@@ -81,7 +82,7 @@ impl Image {
 pub(crate) fn section_contents<'a>(file: &object::File<'a>, name: &str) -> Cow<'a, [u8]> {
     file.section_by_name(name)
         .and_then(|section| section.compressed_data().ok())
-        .filter(|data| data.uncompressed_size <= MAX_UNCOMPRESSED_SECTION)
+        .filter(|data| data.uncompressed_size <= (data.data.len() as u64).saturating_mul(MAX_COMPRESSION))
         .and_then(|data| data.decompress().ok())
         .unwrap_or_default()
 }

@@ -21,9 +21,10 @@ mod symbolize;
 mod types;
 mod unwind;
 mod variable;
+mod x86_64;
 
 pub use demangle::demangle;
-pub use dwarf::{ABOVE_FRAME_POINTER, DynamicArray, Local, PlainFunction};
+pub use dwarf::{DynamicArray, Local, PlainFunction};
 pub use elf::{Binding, Symbol};
 pub use heap::{Allocator, Block, BlockType};
 pub use module::Module;
@@ -33,8 +34,9 @@ pub use pointers::{Pointer, pointers};
 pub use position::{Position, Step};
 pub use symbolize::{Frame, code_addresses};
 pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
-pub use unwind::{Basis, CallFrame, Registers, Unwinder, ends_with_call};
+pub use unwind::{Basis, CallFrame, Unwinder};
 pub use variable::{Function, Part, Place, Variable};
+pub use x86_64::{ABOVE_FRAME_POINTER, RED_ZONE, Registers, ends_with_call};
 
 /// Why a file could not be registered as a module.
 #[derive(Debug, thiserror::Error)]

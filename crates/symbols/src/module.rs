@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use object::Object;
+use object::{Object, ObjectSection};
 use once_cell::race::OnceBox;
 
 use crate::debug_file::{self, DebugFile};
@@ -85,6 +85,19 @@ impl Module {
         self.layout.segments.iter().filter(|segment| segment.writable).map(|segment| self.relocate(segment.range()))
     }
 
+    /// The stubs through which the module calls others.
+    pub fn linkage_stubs(&self) -> Vec<Range<u64>> {
+        self.sections_named(&[".plt", ".plt.got", ".plt.sec", ".iplt"])
+    }
+
+    /// Where the sections with these names lie.
+    pub fn sections_named(&self, names: &[&str]) -> Vec<Range<u64>> {
+        let Some(file) = self.is_loaded().then(|| self.image.object()).flatten() else { return Vec::new() };
+        let sections = file.sections().filter(|it| it.name().is_ok_and(|name| names.contains(&name)));
+        let starts = sections.map(|section| (section.address().wrapping_add(self.bias()), section.size()));
+        starts.map(|(start, size)| start..start.saturating_add(size)).collect()
+    }
+
     fn relocate(&self, offsets: Range<u64>) -> Range<u64> {
         let start = offsets.start.wrapping_add(self.bias);
         start..start.saturating_add(offsets.end - offsets.start)
@@ -98,10 +111,6 @@ impl Module {
         self.layout.has_interpreter
     }
 
-    pub fn is_position_independent(&self) -> bool {
-        self.layout.is_relocatable
-    }
-
     /// Whether this is a program, position-independent or not, that runs with no dynamic linker.
     pub fn is_static(&self) -> bool {
         const DF_1_PIE: u64 = 0x0800_0000;
@@ -112,11 +121,6 @@ impl Module {
     /// False once the program has unmapped the module's code.
     pub fn is_loaded(&self) -> bool {
         self.loaded.load(Ordering::Relaxed)
-    }
-
-    /// Whether the module's own file has more than the exported symbols.
-    pub fn has_symbol_table(&self) -> bool {
-        self.layout.symbol_tables(self.bytes())[1].len() > 0
     }
 
     /// Whether there is DWARF, in the module or in a separate file. It is not opened.

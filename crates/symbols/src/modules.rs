@@ -54,11 +54,7 @@ impl Modules {
     }
 
     /// Registers the file of which `len` bytes from `file_offset` were mapped executable at `start`.
-    pub fn register_mapping(&self, start: u64, len: u64, file_offset: u64, path: &Path) -> Registered {
-        self.register(path, Image::open(path)?, |layout| bias_of_mapping(layout, start, len, file_offset))
-    }
-
-    /// The same for a file that is open, and so may have been deleted or never had a name. `path` only names it.
+    /// It is open, and so may have been deleted or never had a name; `path` only names it.
     pub fn register_open_mapping(
         &self,
         start: u64,

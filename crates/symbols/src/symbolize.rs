@@ -1,6 +1,5 @@
 //! From an address to functions and source lines.
 
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -72,19 +71,6 @@ impl Module {
             Some(addresses.iter().map(line_at).collect())
         });
         lines.unwrap_or_else(|| vec![None; addresses.len()])
-    }
-
-    /// The stubs through which the module calls others.
-    pub fn linkage_stubs(&self) -> Vec<Range<u64>> {
-        self.sections_named(&[".plt", ".plt.got", ".plt.sec", ".iplt"])
-    }
-
-    pub fn sections_named(&self, names: &[&str]) -> Vec<Range<u64>> {
-        use object::{Object, ObjectSection};
-        let Some(file) = self.is_loaded().then(|| self.image.object()).flatten() else { return Vec::new() };
-        let tables = file.sections().filter(|it| it.name().is_ok_and(|name| names.contains(&name)));
-        let starts = tables.map(|table| (table.address().wrapping_add(self.bias()), table.size()));
-        starts.map(|(start, size)| start..start.saturating_add(size)).collect()
     }
 
     /// See [`Modules::symbolize_name`].

@@ -116,6 +116,11 @@ impl<'u, 'a> Entry<'u, 'a> {
         self.attribute(name)?.udata_value()
     }
 
+    /// Like [`number`](Self::number), for one that may be negative. It comes in two's complement.
+    pub fn constant(&self, name: DwAt) -> Option<u64> {
+        self.number(name).or_else(|| Some(self.attribute(name)?.sdata_value()?.cast_unsigned()))
+    }
+
     pub fn flag(&self, name: DwAt) -> bool {
         self.raw.attr_value(name) == Some(AttributeValue::Flag(true))
     }

@@ -9,7 +9,7 @@ mod plain;
 mod types;
 mod variables;
 
-pub use plain::{ABOVE_FRAME_POINTER, DynamicArray, Local, PlainFunction};
+pub use plain::{DynamicArray, Local, PlainFunction};
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};

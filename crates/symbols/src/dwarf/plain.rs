@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::DebugInfo;
-use crate::{CallFrame, Module, Place, Registers, Type};
+use crate::x86_64::{ABOVE_FRAME_POINTER, sets_frame_pointer};
+use crate::{CallFrame, Module, Place, Type};
 
 /// The made-up frame pointer against which locations are worked out.
 const FRAME: u64 = 1 << 40;
 const LARGEST_FRAME: u64 = 1 << 31;
-/// The saved frame pointer and the return address.
-pub const ABOVE_FRAME_POINTER: u64 = 16;
 
 #[derive(Clone, Debug)]
 pub struct Local {
@@ -44,8 +43,7 @@ pub struct DynamicArray {
 }
 
 fn made_up_frame(address: u64) -> CallFrame {
-    let registers = Registers::from_sp_fp(0, FRAME);
-    CallFrame { cfa: Some(FRAME + ABOVE_FRAME_POINTER), registers, ..CallFrame::at(address) }
+    CallFrame::with_frame_pointer(address, FRAME + ABOVE_FRAME_POINTER)
 }
 
 /// GCC records its options there.
@@ -84,7 +82,7 @@ impl DebugInfo<'_> {
 impl Module {
     /// The function that starts at `address`, if it is C or C++ that was not optimised and has a frame pointer.
     pub fn plain_function(self: &Arc<Self>, address: u64) -> Option<PlainFunction> {
-        crate::unwind::sets_frame_pointer(self.file_bytes_at(address)?).then_some(())?;
+        sets_frame_pointer(self.file_bytes_at(address)?).then_some(())?;
         self.with_debug_info(|info| info.plain_function(self, address))
     }
 

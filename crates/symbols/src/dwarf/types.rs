@@ -211,11 +211,21 @@ fn underlying<'u, 'a>(entry: &Entry<'u, 'a>) -> Option<Entry<'u, 'a>> {
 pub(super) fn dimensions(array: &Entry, bound: Bound) -> Vec<Option<u64>> {
     let ranges = array.children().filter(|child| child.tag() == gimli::DW_TAG_subrange_type).take(MAX_DIMENSIONS);
     let counts = ranges.map(|range| {
-        let mut value = |name| range.number(name).or_else(|| bound(&range, name));
-        // The upper bound of an empty array is -1.
-        value(gimli::DW_AT_count).or_else(|| Some(value(gimli::DW_AT_upper_bound)?.wrapping_add(1)))
+        let mut value = |name| range.constant(name).or_else(|| bound(&range, name));
+        value(gimli::DW_AT_count).or_else(|| {
+            let first = match range.attribute(gimli::DW_AT_lower_bound) {
+                Some(_) => value(gimli::DW_AT_lower_bound)?,
+                None => range.language().and_then(gimli::DwLang::default_lower_bound).unwrap_or(0) as u64,
+            };
+            // The upper bound of an empty array is one below the lower.
+            Some(value(gimli::DW_AT_upper_bound)?.wrapping_sub(first).wrapping_add(1))
+        })
     });
-    counts.collect()
+    let mut counts: Vec<_> = counts.collect();
+    if array.raw.attr_value(gimli::DW_AT_ordering) == Some(AttributeValue::Ordering(gimli::DW_ORD_col_major)) {
+        counts.reverse();
+    }
+    counts
 }
 
 /// The bytes that a member touches. `None` for a virtual base, whose place varies.
@@ -233,9 +243,7 @@ fn member_extent(entry: &Entry, size: u64) -> Option<(u64, u64)> {
     let first = entry.number(gimli::DW_AT_data_bit_offset).or_else(|| {
         // The older form counts from the high end of the unit that holds the field.
         let unit_end = offset.checked_add(entry.number(gimli::DW_AT_byte_size).unwrap_or(size))?.checked_mul(8)?;
-        let from_top = entry.attribute(gimli::DW_AT_bit_offset)?;
-        let from_top = from_top.udata_value().or(from_top.sdata_value().map(i64::cast_unsigned))?;
-        unit_end.wrapping_sub(from_top).checked_sub(bits)
+        unit_end.wrapping_sub(entry.constant(gimli::DW_AT_bit_offset)?).checked_sub(bits)
     })?;
     Some((first / 8, (first % 8).checked_add(bits)?.div_ceil(8)))
 }
@@ -253,10 +261,5 @@ fn scalar(entry: &Entry) -> Option<Scalar> {
 }
 
 fn enumerators(entry: &Entry) -> Arc<[(String, u64)]> {
-    entry.children().filter_map(|child| Some((child.name()?, constant(&child)?))).collect()
-}
-
-pub(super) fn constant(entry: &Entry) -> Option<u64> {
-    let value = entry.attribute(gimli::DW_AT_const_value)?;
-    value.udata_value().or(value.sdata_value().map(i64::cast_unsigned))
+    entry.children().filter_map(|child| Some((child.name()?, child.constant(gimli::DW_AT_const_value)?))).collect()
 }

@@ -7,7 +7,7 @@ use gimli::{DwAt, Expression, Location, Piece};
 
 use super::catalog::fixed_address;
 use super::entry::Entry;
-use super::{DebugInfo, Reader, names, types};
+use super::{DebugInfo, Reader, names};
 use crate::expression::{Environment, Memory};
 use crate::variable::{Function, Part, Place, Variable};
 use crate::{CallFrame, Frame, Module};
@@ -217,7 +217,7 @@ impl Locator<'_> {
     }
 
     fn place(&mut self, entry: &Entry) -> Option<Place> {
-        if let Some(value) = types::constant(entry) {
+        if let Some(value) = entry.constant(gimli::DW_AT_const_value) {
             return Some(Place::Parts(vec![Part { offset: 0, size: 8, value }]));
         }
         let expression = self.expression(entry, gimli::DW_AT_location)?;

@@ -6,12 +6,13 @@ use super::statement::{Selector, Statement};
 use super::{Allocator, Block, BlockType};
 use crate::types::{Type, TypeKind};
 use crate::variable::{Function, Variable};
+use crate::x86_64::direct_calls;
 use crate::{CallFrame, Frame, Module, Modules};
 
 /// How many wrappers may stand between the allocator and the code that knows the type.
 const MAX_CALLS: usize = 8;
 /// How far after `operator new` returns the constructor is looked for.
-const CONSTRUCTOR_REACH: usize = 96;
+const CONSTRUCTOR_REACH: u64 = 96;
 /// Parts of the names of functions that return the block which they allocate.
 const ALLOCATORS: &[&str] = &["alloc", "dup", "memalign", "operator new"];
 
@@ -148,11 +149,9 @@ impl Site<'_> {
         let code = self.module.file_bytes_at(after)?;
         let end =
             self.module.function_at(self.address).map(|function| function.address.saturating_add(function.size))?;
-        let mut calls = code.windows(5).zip(after..end).take(CONSTRUCTOR_REACH).filter_map(|(bytes, at)| {
-            let [0xe8, a, b, c, d] = *bytes else { return None };
-            Some((at, at.wrapping_add(5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())))
-        });
-        calls.find_map(|(at, callee)| {
+        let reach = end.min(after.saturating_add(CONSTRUCTOR_REACH));
+
+        direct_calls(code, after).take_while(|&(at, _)| at < reach).find_map(|(at, callee)| {
             self.module.function_at(callee).filter(|symbol| symbol.address == callee)?;
             let is_same_line = self.module.symbolize(at).iter().any(|frame| frame.line == self.frame.line);
             let function =

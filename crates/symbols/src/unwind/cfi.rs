@@ -9,10 +9,10 @@ use gimli::{
 use object::{Object, ObjectSection};
 use once_cell::race::OnceBox;
 
-use super::x86_64::is_signal_return;
 use crate::Module;
 use crate::dwarf::{Reader, reader};
 use crate::image::section_contents;
+use crate::x86_64::is_signal_return;
 
 /// How to get from a frame to its caller.
 pub(super) enum Description<'a> {

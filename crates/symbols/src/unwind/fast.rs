@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 use super::LOWEST_CODE;
 use super::cfi::{self, Description, Row};
 use super::full::{self, CallFrame, is_frame_pointer};
-use super::x86_64::{FP, RETURN_ADDRESS, Registers, SP};
 use crate::Modules;
 use crate::dwarf::Reader;
 use crate::expression::Memory;
+use crate::x86_64::{ABOVE_FRAME_POINTER, FP, RETURN_ADDRESS, Registers, SP};
 
 const SLOTS: usize = 512;
 /// Past this many rules a thread starts afresh, which bounds its memory to about two megabytes.
@@ -220,7 +220,7 @@ impl Unwinder {
                     Kind::Outermost => return depth,
                     Kind::Realigned => (read(fp.wrapping_add_signed(offset)).unwrap_or(0), Some(fp)),
                     Kind::Undescribed if stopped + 1 != depth => {
-                        (if is_frame_pointer(fp, sp) { fp.wrapping_add(16) } else { 0 }, Some(fp))
+                        (if is_frame_pointer(fp, sp) { fp.wrapping_add(ABOVE_FRAME_POINTER) } else { 0 }, Some(fp))
                     }
                     _ => {
                         note(Basis::Other);

@@ -4,9 +4,9 @@ use gimli::{CfaRule, Register, RegisterRule, UnwindExpression};
 
 use super::LOWEST_CODE;
 use super::cfi::{self, Description, Row};
-use super::x86_64::{self, CALLEE_SAVED, FP, RETURN_ADDRESS, Registers, SP};
 use crate::Modules;
 use crate::expression::{Environment, Memory};
+use crate::x86_64::{self, ABOVE_FRAME_POINTER, CALLEE_SAVED, FP, RETURN_ADDRESS, Registers, SP};
 
 /// A frame pointer further than this above the stack pointer is some other value.
 const MAX_GUESSED_FRAME: u64 = 16 << 20;
@@ -26,6 +26,12 @@ impl CallFrame {
     /// A frame of which only the instruction is known.
     pub fn at(code_address: u64) -> Self {
         Self { pc: code_address, is_return_address: false, registers: Registers::default(), cfa: None }
+    }
+
+    /// A frame that has a frame pointer, of which the instruction and the canonical frame address are known.
+    pub fn with_frame_pointer(code_address: u64, cfa: u64) -> Self {
+        let registers = Registers::from_sp_fp(0, cfa.wrapping_sub(ABOVE_FRAME_POINTER));
+        Self { cfa: Some(cfa), registers, ..Self::at(code_address) }
     }
 
     /// An address within the instruction that the frame is executing.
@@ -131,7 +137,7 @@ fn guess(modules: &Modules, frame: &mut CallFrame, read: Memory) -> Option<CallF
     } else {
         let fp = frame.registers.fp().filter(|&fp| is_frame_pointer(fp, sp))?;
         registers.set(FP, read(fp));
-        (read(fp.checked_add(8)?)?, fp.checked_add(16)?)
+        (read(fp.checked_add(8)?)?, fp.checked_add(ABOVE_FRAME_POINTER)?)
     };
     frame.cfa = Some(cfa);
     registers.set(SP, Some(cfa));

@@ -6,12 +6,10 @@
 mod cfi;
 mod fast;
 mod full;
-mod x86_64;
 
 pub(crate) use cfi::FrameIndexes;
 pub use fast::{Basis, Unwinder};
 pub use full::CallFrame;
-pub use x86_64::{Registers, ends_with_call, sets_frame_pointer};
 
 /// No code lies in the first page, so a smaller return address ends the stack.
 const LOWEST_CODE: u64 = 4096;

@@ -4,17 +4,9 @@ use std::sync::Arc;
 
 use object::{Object, ObjectSection};
 use vakt_symbols::{Allocator, Block, CallFrame, Module, Modules, NameSet, Registers, Unwinder, pointers};
+use vakt_testkit::Random;
 
 use crate::probe::Program;
-
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % limit
-    }
-}
 
 /// Asks everything there is to ask, and counts the answers.
 fn ask_everything(modules: &Modules, module: &Arc<Module>, code: &[u64], data: &[u64]) -> usize {
@@ -48,8 +40,10 @@ fn mutate(name: &str, command: &str) {
     let original = std::fs::read(program.path()).unwrap();
     let modules = Modules::new();
     let (module, _) = modules.register_image("program", &original, 0).unwrap();
-    let large = module.functions().filter(|symbol| symbol.size > 100);
-    let code: Vec<_> = large.map(|symbol| symbol.address + symbol.size / 2).take(8).collect();
+    // The program's own functions have the shortest names, and an unoptimised demangler is slow on the library's.
+    let mut large = Vec::from_iter(module.functions().filter(|symbol| symbol.size > 100));
+    large.sort_by_key(|symbol| symbol.name().len());
+    let code: Vec<_> = large.iter().map(|symbol| symbol.address + symbol.size / 2).take(8).collect();
     let data: Vec<_> = module.data_symbols().map(|symbol| symbol.address).collect();
     let whole = ask_everything(&modules, &module, &code, &data);
 
@@ -92,4 +86,18 @@ fn damaged_cpp_from_clang() {
 #[test]
 fn damaged_compressed_sections() {
     mutate("objects.c", "gcc -g -gz");
+}
+
+#[test]
+fn a_section_that_claims_to_be_huge_takes_no_memory() {
+    let mut bytes = std::fs::read(Program::build("objects.c", "gcc -g -gz").path()).unwrap();
+    let (start, _) =
+        object::File::parse(&*bytes).unwrap().section_by_name(".debug_info").unwrap().file_range().unwrap();
+    // `ch_size`, in the section's header.
+    bytes[start as usize + 8..][..8].copy_from_slice(&(2_u64 << 30).to_le_bytes());
+    let (module, _) = Modules::new().register_image("program", &bytes, 0).unwrap();
+    assert!(module.type_named("struct point", 0).is_none());
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    assert!(peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() < 1 << 20, "{peak}");
 }

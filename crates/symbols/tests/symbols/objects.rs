@@ -103,3 +103,11 @@ fn objects_in_cpp() {
 fn objects_in_rust() {
     check("objects.rs", &["rustc --edition=2024 -g"]);
 }
+
+#[test]
+fn arrays_have_their_languages_lower_bounds_and_order() {
+    let program = Program::build("columns.s", "gcc");
+    let (module, _) = Modules::new().register_file(&program.path(), 0).unwrap();
+    let grid = module.global_named("grid", 0).unwrap();
+    assert_eq!((grid.ty.name.as_str(), grid.ty.size), ("integer[3][2]", Some(24)));
+}

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 use vakt_symbols::{CallFrame, Modules, Registers, Unwinder};
@@ -17,6 +18,15 @@ pub fn marked_line(name: &str, marker: &str) -> u32 {
     text.lines().position(|line| line.ends_with(&format!("// {marker}"))).unwrap() as u32 + 1
 }
 
+static PLAIN_PROBE: LazyLock<Vec<u8>> = LazyLock::new(|| probe_object(""));
+static TRACKING_PROBE: LazyLock<Vec<u8>> = LazyLock::new(|| probe_object("-DTRACK_BLOCKS"));
+
+fn probe_object(flags: &str) -> Vec<u8> {
+    let scratch = Program { folder: TempDir::new().unwrap() };
+    scratch.run(&format!("gcc -c -fPIC {flags}"), &[source("probe.c")]);
+    std::fs::read(scratch.folder.path().join("probe.o")).unwrap()
+}
+
 pub struct Program {
     pub folder: TempDir,
 }
@@ -25,8 +35,8 @@ impl Program {
     /// `command` is a compiler with its flags.
     pub fn build(name: &str, command: &str) -> Self {
         let program = Self { folder: TempDir::new().unwrap() };
-        let track = if name.starts_with("objects") { "-DTRACK_BLOCKS" } else { "" };
-        program.run(&format!("gcc -c -fPIC {track}"), &[source("probe.c")]);
+        let probe = if name.starts_with("objects") { &TRACKING_PROBE } else { &PLAIN_PROBE };
+        std::fs::write(program.folder.path().join("probe.o"), &**probe).unwrap();
         let probe = if name.ends_with(".rs") { "-Clink-arg=probe.o" } else { "probe.o" };
         program.run(&format!("{command} -o program {probe}"), &[source(name)]);
         program
@@ -96,7 +106,10 @@ impl Stop<'_> {
                 ("block", _) => self.blocks.push(numbers()),
                 ("map", [range, "r-xp", offset, _, _, path]) if path.starts_with('/') => {
                     let (start, end) = range.split_once('-').map(|(start, end)| (hex(start), hex(end))).unwrap();
-                    self.modules.register_mapping(start, end - start, hex(offset), Path::new(path)).unwrap();
+                    let file = std::fs::File::open(path).unwrap();
+                    self.modules
+                        .register_open_mapping(start, end - start, hex(offset), Path::new(path), &file)
+                        .unwrap();
                 }
                 ("ready", _) => return true,
                 _ => {}
