@@ -6,6 +6,7 @@
 mod opener;
 mod packets;
 mod rendezvous;
+mod session;
 mod signals;
 mod stub;
 mod sys;

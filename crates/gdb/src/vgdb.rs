@@ -134,7 +134,9 @@ fn relay(
         while let Ok(count @ 1..) = from_gdb.read(&mut buffer)
             && sys::send_all(to_process.as_raw_fd(), &buffer[..count]).is_ok()
         {
-            _ = buffer[..count].contains(&INTERRUPT).then(|| rendezvous::knock(process));
+            if buffer[..count].contains(&INTERRUPT) {
+                _ = rendezvous::knock(process);
+            }
         }
         // A process that has closed its end may be another program by now.
         if !sys::is_readable(to_process.as_raw_fd(), 0) && to_process.shutdown(Shutdown::Write).is_ok() {

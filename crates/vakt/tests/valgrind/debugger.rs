@@ -49,6 +49,18 @@ impl Scene {
 }
 
 #[test]
+fn a_stop_names_the_sort_of_its_breakpoint() {
+    let scene = Scene::new();
+    let child = scene.start("--vgdb-error=0", &[]);
+    let output = scene.gdb(
+        "set breakpoint always-inserted on\nbreak main\nhbreak twice\n\
+         continue\nmaint packet ?\ncontinue\nmaint packet ?\nmaint packet Z9,0,1\nkill\n",
+    );
+    assert_in_order(&output, &["Breakpoint 1, main", "swbreak:", "Breakpoint 2, twice", "hwbreak:", "received: \"\""]);
+    child.wait_with_output().unwrap();
+}
+
+#[test]
 fn gdb_breaks_steps_watches_and_stops_at_findings() {
     let scene = Scene::new();
     let child = scene.start("--vgdb-error=0", &[]);
@@ -88,6 +100,11 @@ fn gdb_breaks_steps_watches_and_stops_at_findings() {
 fn gdb_runs_every_monitor_command() {
     let scene = Scene::new();
     let mut child = scene.start("--vgdb-error=1 --track-fds=yes", &[]);
+    // A debugger that came sooner would stop the program short of its error.
+    while !std::fs::read_to_string(scene.bench.path("log")).is_ok_and(|log| log.contains("Waiting for a debugger")) {
+        assert!(child.try_wait().unwrap().is_none(), "the program did not wait");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
     let on_kept = |command: &str, length: u8| format!("eval \"monitor {command} %p {length}\", kept");
     let script = [
         ("monitor help".into(), "who_points_at ADDRESS"),
