@@ -14,9 +14,10 @@ const TAKES_VALUE: &str = "-o -x -I -L -D -U -A -B -F -T -u -e -z -MF -MT -MQ -M
     -ivfsoverlay -Xlinker -Xassembler -Xpreprocessor -Xclang -Xanalyzer -mllvm -target -arch -specs -wrapper \
     -aux-info -dumpbase -dumpbase-ext -dumpdir -resource-dir --param --sysroot --output --language \
     --serialize-diagnostics";
-const STOPS_BEFORE_LINKING: &str =
-    "-c -S -E -M -MM -fsyntax-only --compile --assemble --preprocess --precompile --analyze -emit-ast";
-const HEADER_SUFFIXES: [&str; 8] = ["h", "hh", "H", "hp", "hxx", "hpp", "h++", "tcc"];
+const STOPS_BEFORE_LINKING: &str = "-c -S -E -M -MM -fsyntax-only --compile --assemble --dependencies --user-dependencies --preprocess --precompile --analyze -emit-ast";
+/// With one of these, the linker makes a shared library or another object file.
+const LINKS_NO_PROGRAM: &str = "-r -i --relocatable -shared --shared -Bshareable";
+const HEADER_SUFFIXES: [&str; 9] = ["h", "hh", "H", "hp", "hxx", "hpp", "HPP", "h++", "tcc"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Product {
@@ -38,6 +39,7 @@ pub(crate) struct CommandLine {
     pub optimizes: bool,
     pub is_static: bool,
     pub forbids_undefined: bool,
+    pub is_32_bit: bool,
 }
 
 impl CommandLine {
@@ -77,12 +79,13 @@ impl CommandLine {
 
         // A linker option alone names no input when it only asks who the linker is.
         has_code |= linker_words.iter().any(|word| word.ends_with(".a") || word.ends_with(".o"));
+        let linker_has_any = |list| linker_words.iter().any(|word| is_one_of(word, list));
         let lacks_libc = has_any("-nostdlib -nodefaultlibs -nolibc") && !has_any("-lc");
         let product = if !has_code && !has_headers {
             Product::Nothing
         } else if !has_code || has_any(STOPS_BEFORE_LINKING) {
             Product::Objects
-        } else if has_any("-shared --shared -r") || lacks_libc || linker_words.contains(&"-r") {
+        } else if has_any("-shared --shared -r") || lacks_libc || linker_has_any(LINKS_NO_PROGRAM) {
             Product::Library
         } else {
             Product::Program
@@ -93,9 +96,11 @@ impl CommandLine {
             names_checks,
             optimizes: options.iter().rfind(|(word, _)| word.starts_with("-O")).is_some_and(|&(word, _)| word != "-O0"),
             is_static: has_any("-static --static -static-pie"),
-            forbids_undefined: linker_words
+            forbids_undefined: linker_has_any("--no-undefined -no-undefined defs -zdefs"),
+            is_32_bit: options
                 .iter()
-                .any(|word| is_one_of(word, "--no-undefined -no-undefined defs -zdefs")),
+                .rfind(|(word, _)| is_one_of(word, "-m16 -m32 -mx32 -m64"))
+                .is_some_and(|&(word, _)| word != "-m64"),
         })
     }
 
@@ -168,6 +173,10 @@ mod tests {
             ("a.o -nodefaultlibs -lc", Product::Program),
             ("a.o -nostdlib", Product::Library),
             ("-shared a.o", Product::Library),
+            ("a.o -Wl,--relocatable", Product::Library),
+            ("a.o -Xlinker -Bshareable", Product::Library),
+            ("--user-dependencies a.c", Product::Objects),
+            ("all.HPP", Product::Objects),
         ] {
             assert_eq!(read(line).product, product, "{line}");
         }
@@ -183,6 +192,14 @@ mod tests {
         ] {
             assert!(read(line).checks.iter().eq(checks), "{line}");
         }
+    }
+
+    #[test]
+    fn the_last_width_counts() {
+        assert_eq!(
+            ["a.c", "-m32", "-m64 -mx32", "-m32 -m64"].map(|line| read(line).is_32_bit),
+            [false, true, true, false]
+        );
     }
 
     #[test]

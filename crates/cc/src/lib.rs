@@ -22,8 +22,20 @@ use command_line::{CommandLine, Product};
 use compiler::{Compiler, Flavor};
 
 /// Checks that need another runtime than ours. A command that names one is the compiler's business alone.
-const FOREIGN_CHECKS: [&str; 7] =
-    ["thread", "memory", "hwaddress", "dataflow", "kernel-address", "kernel-hwaddress", "kernel-memory"];
+const FOREIGN_CHECKS: &[&str] = &[
+    "thread",
+    "memory",
+    "hwaddress",
+    "dataflow",
+    "safe-stack",
+    "scudo",
+    "type",
+    "realtime",
+    "numerical",
+    "kernel-address",
+    "kernel-hwaddress",
+    "kernel-memory",
+];
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -33,6 +45,8 @@ enum Error {
     NoCache { folder: PathBuf, error: io::Error },
     #[error("a checked program cannot be linked statically; drop -static, or run an ordinary build under `vakt`")]
     Static,
+    #[error("the runtime is for 64-bit programs only; build for 64 bits, or use the compiler itself")]
+    Not64Bit,
     #[cfg(not(embedded))]
     #[error("cannot build the runtime from Vakt's checkout: {0}; a `cargo build --release` has it embedded")]
     NoRuntime(Box<dyn std::error::Error>),
@@ -105,6 +119,9 @@ impl Additions {
     fn link(&mut self, compiler: &Compiler, flavor: Flavor, line: &CommandLine) -> Result<(), Error> {
         if line.is_static {
             return Err(Error::Static);
+        }
+        if line.is_32_bit {
+            return Err(Error::Not64Bit);
         }
         let cache = Cache::open()?;
         match flavor {
