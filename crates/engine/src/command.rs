@@ -5,13 +5,13 @@ use crate::{Handover, Launch, MakeTool, Needs};
 use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use vakt_options::{Choice, Environment, Invocation, Options, Personality, Vgdb};
+use vakt_options::{Environment, Invocation, Options, Personality, Vgdb};
 
 /// The release whose options and output Vakt follows. Scripts that ask `valgrind --version` compare this.
 const VALGRIND_VERSION: &str = "3.27.1";
 
-/// The tool that the options ask for, if the program has it.
-pub type Choose = fn(&Options) -> Option<(Needs, MakeTool)>;
+/// The tool that the options ask for.
+pub type Choose = fn(&Options) -> (Needs, MakeTool);
 
 /// Readies the process for a debugger, before anything is loaded.
 pub type SetUpDebugger = fn(&mut Options) -> Result<MakeDebugger, String>;
@@ -23,7 +23,7 @@ pub type SetUpDebugger = fn(&mut Options) -> Result<MakeDebugger, String>;
 #[macro_export]
 macro_rules! main {
     ($needs:expr, $make:expr) => {
-        $crate::main!(|arguments, variables| $crate::command::run_own(arguments, variables, |_| Some(($needs, $make))));
+        $crate::main!(|arguments, variables| $crate::command::run_own(arguments, variables, |_| ($needs, $make)));
     };
     ($run:expr) => {
         #[global_allocator]
@@ -105,8 +105,7 @@ fn prepare(
         _ = io::stdout().write_all(text.as_bytes());
         return Ok(None);
     }
-    let (needs, make_tool) =
-        choose(&options).ok_or_else(|| format!("--tool={} is not in this version of Vakt", options.tool.name()))?;
+    let (needs, make_tool) = choose(&options);
     let make_debugger = debugger.map(|set_up| set_up(&mut options)).transpose()?;
     if make_debugger.is_none() {
         if options.gdb || options.vgdb_error.is_some() || options.vgdb_stop_at.iter().next().is_some() {

@@ -3,8 +3,8 @@
 use vakt_engine::{MakeTool, Needs, NoTool};
 use vakt_options::{Options, Tool};
 
-pub fn choose(options: &Options) -> Option<(Needs, MakeTool)> {
-    Some(match options.tool {
+pub fn choose(options: &Options) -> (Needs, MakeTool) {
+    match options.tool {
         Tool::None => (Needs::default(), |_| Ok(Box::new(NoTool))),
         Tool::Helgrind | Tool::Drd => (vakt_threads::NEEDS, vakt_threads::make),
         Tool::Memcheck | Tool::Addrcheck | Tool::Sgcheck => (vakt_memcheck::NEEDS, vakt_memcheck::make),
@@ -13,5 +13,5 @@ pub fn choose(options: &Options) -> Option<(Needs, MakeTool)> {
         Tool::Cachegrind => (vakt_cachegrind::NEEDS, vakt_cachegrind::make),
         Tool::Callgrind => (vakt_callgrind::NEEDS, vakt_callgrind::make),
         Tool::Bbv => (vakt_bbv::NEEDS, vakt_bbv::make),
-    })
+    }
 }
