@@ -4,7 +4,7 @@ use super::{die, unknown_detail};
 use crate::clean::decode_entities;
 use crate::lexer::Token;
 use crate::report::{Report, Role, Section, thread};
-use crate::rule::{Action, Rule, add};
+use crate::rule::{Action, Rule, add, begin};
 use vakt_finding::Frame;
 
 /// An opening tag must not follow a name, or `std::vector<frame>` would be one.
@@ -13,6 +13,8 @@ pub const RULES: &[Rule] = &[
         report.is_xml = true;
         report.role = if token.text(1) == "error" { Role::Unknown } else { Role::Death };
     }),
+    // Its thread and its stack are not those of the error before it.
+    begin(r"(?:^|\B)<clientmsg>", |report, _| report.role = Role::Aside),
     add("</(?:error|fatal_signal)>", |report, _| {
         report.is_whole = true;
         report.is_closed = report.role == Role::Death;

@@ -1,12 +1,11 @@
 //! A log that was pasted, prefixed, mixed or cut gives the findings of the clean one.
 
-use crate::{findings, only_findings, samples};
+use crate::{events_in_chunks, findings, only_findings, samples};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use std::sync::LazyLock;
 use vakt_finding::{Finding, Frame};
-use vakt_logs::Reader;
 
 static LOGS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| samples(&["unedited", "kasan"]));
 
@@ -113,10 +112,7 @@ proptest! {
 
     #[test]
     fn chunks_may_end_anywhere(log in any_log(), size in 1..200_usize) {
-        let mut reader = Reader::default();
-        let mut events: Vec<_> = log.as_bytes().chunks(size).flat_map(|chunk| reader.feed(chunk)).collect();
-        events.extend(reader.finish());
-        prop_assert_eq!(only_findings(events), findings(log));
+        prop_assert_eq!(only_findings(events_in_chunks(log.as_bytes(), size)), findings(log));
     }
 
     #[test]

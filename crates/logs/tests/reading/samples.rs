@@ -99,3 +99,13 @@ fn a_report_that_lost_its_head_is_still_read() {
         );
     }
 }
+
+#[test]
+fn a_programs_message_in_the_xml_is_no_part_of_the_error_before_it() {
+    let stack = |function| format!("<stack>\n<frame>\n<ip>0x10</ip>\n<fn>{function}</fn>\n</frame>\n</stack>\n");
+    let error = format!("<error>\n<tid>1</tid>\n<what>Invalid read of size 4</what>\n{}</error>\n", stack("f"));
+    let message = format!("<clientmsg>\n<tid>2</tid>\n<text>hello\n</text>\n{}</clientmsg>\n", stack("g"));
+    let alone = findings(&error);
+    assert_eq!(alone.len(), 1);
+    assert_eq!(findings(error + &message), alone);
+}
