@@ -12,6 +12,17 @@ pub enum Op {
     Execute,
 }
 
+impl Op {
+    /// The name in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Execute => "execute",
+        }
+    }
+}
+
 record! {
     pub struct Access {
         pub op: Option<Op>,

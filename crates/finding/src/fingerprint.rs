@@ -3,7 +3,7 @@
 //! Addresses, folders and line numbers all move, so none goes in. Two bugs in one function are told apart by the text
 //! of their source lines or, where that is not known, by their columns.
 
-use crate::{Finding, Frame, Kind};
+use crate::{Finding, Frame, Kind, Op};
 use std::collections::BTreeSet;
 
 /// Enough to see past an `xmalloc` and its wrapper, yet not so many that a change far away renames the bug.
@@ -31,7 +31,7 @@ impl Finding {
         let parts = [
             self.kind.name(),
             self.check.as_deref().unwrap_or(""),
-            op.map_or("", |op| ["read", "write", "execute"][op as usize]),
+            op.map_or("", Op::name),
             self.leak.as_ref().map_or("", |leak| leak.class.name()),
             syscall.map_or("", |call| &call.name),
             syscall.and_then(|call| call.parameter.as_deref()).unwrap_or(""),

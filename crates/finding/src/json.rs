@@ -9,8 +9,6 @@ pub const VERSION: u64 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JsonError {
-    #[error("not valid JSON: {0}")]
-    Syntax(serde_json::Error),
     #[error("not a JSON object with a \"type\"")]
     NotARecord,
     #[error("a finding of version {0}, but this Vakt reads version {VERSION}")]
@@ -34,13 +32,9 @@ impl Finding {
             .expect("every key is text, and a string cannot fail to be written")
     }
 
-    /// Reads one line of a findings file. Blank lines and records of other types give `None`.
-    pub fn from_json(line: &str) -> Result<Option<Self>, JsonError> {
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if line.is_empty() {
-            return Ok(None);
-        }
-        let Value::Object(mut fields) = serde_json::from_str(line).map_err(JsonError::Syntax)? else {
+    /// Reads one record of a findings file. One of another type gives `None`.
+    pub fn from_record(record: Value) -> Result<Option<Self>, JsonError> {
+        let Value::Object(mut fields) = record else {
             return Err(JsonError::NotARecord);
         };
         if fields.remove("type").ok_or(JsonError::NotARecord)? != "finding" {

@@ -1,3 +1,5 @@
+//! The sorts of bug.
+
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -82,10 +84,6 @@ impl Kind {
             Self::FatalSignal => "fatal-signal",
             Self::Other => "other",
         }
-    }
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 }
 

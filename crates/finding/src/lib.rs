@@ -8,17 +8,22 @@
 mod record;
 
 mod detail;
+mod file;
 mod fingerprint;
 mod frame;
 mod json;
 mod kind;
 mod object;
+mod ownership;
+mod short_name;
 
 pub use detail::*;
-pub use frame::{Frame, own_frame};
+pub use file::{Damage, MAX_FILE_BYTES, for_each_record};
+pub use frame::Frame;
 pub use json::{JsonError, VERSION};
 pub use kind::Kind;
 pub use object::{Element, Member, Object, Storage};
+pub use ownership::own_frame;
 pub use record::{Address, Extra};
 
 record! {

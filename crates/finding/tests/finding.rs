@@ -12,7 +12,7 @@ fn known_and_unknown_fields_survive_a_round_trip() {
         "access": {"op": "read", "size": 8, "address": "0xffff888000000001"},
         "stack": [{"function": "f(double*, int)", "file": "/src/a.cpp", "line": 3, "colour": "red"}],
         "object": {"name": "y", "storage": "stack", "size": 0, "offset": -8, "type": "double[20]", "index": 0}});
-    let finding = Finding::from_json(&record.to_string()).unwrap().unwrap();
+    let finding = Finding::from_record(record.clone()).unwrap().unwrap();
     assert_eq!(finding.access.as_ref().unwrap().address, Some(Address(0xffff_8880_0000_0001)));
     assert_eq!(serde_json::from_str::<Value>(&finding.to_json()).unwrap(), record);
 }
@@ -21,18 +21,15 @@ fn known_and_unknown_fields_survive_a_round_trip() {
 fn every_kind_has_its_name_in_json() {
     for kind in Kind::ALL {
         assert_eq!(Finding::new(kind).to_json(), format!(r#"{{"type":"finding","version":1,"kind":"{kind}"}}"#));
-        assert_eq!(Kind::from_name(kind.name()), Some(kind));
     }
 }
 
 #[test]
 fn other_records_are_skipped_and_bad_ones_named() {
-    assert!(matches!(Finding::from_json(r#"{"type":"summary"}"#), Ok(None)));
-    assert!(matches!(Finding::from_json(" \r"), Ok(None)));
-    assert!(matches!(Finding::from_json(r#"{"type":"find"#), Err(JsonError::Syntax(_))));
-    assert!(matches!(Finding::from_json("[]"), Err(JsonError::NotARecord)));
-    assert!(matches!(Finding::from_json(r#"{"type":"finding","version":2}"#), Err(JsonError::Version(_))));
-    assert!(matches!(Finding::from_json(r#"{"type":"finding"}"#), Err(JsonError::Fields(_))));
+    assert!(matches!(Finding::from_record(json!({"type": "summary"})), Ok(None)));
+    assert!(matches!(Finding::from_record(json!([])), Err(JsonError::NotARecord)));
+    assert!(matches!(Finding::from_record(json!({"type": "finding", "version": 2})), Err(JsonError::Version(_))));
+    assert!(matches!(Finding::from_record(json!({"type": "finding"})), Err(JsonError::Fields(_))));
 }
 
 #[test]
@@ -69,5 +66,19 @@ fn names_are_shortened() {
         ("operators", "operators"),
     ] {
         assert_eq!(frame(long, "", 1, "").short_function().unwrap(), short);
+    }
+}
+
+#[test]
+fn a_name_of_endless_brackets_is_shortened_without_endless_recursion() {
+    let name = "<".repeat(1 << 17) + "f";
+    assert!(frame(&name, "", 1, "").short_function().unwrap().ends_with('f'));
+}
+
+#[test]
+fn the_manual_explains_every_kind() {
+    let page = include_str!("../../../docs/findings.md");
+    for kind in Kind::ALL {
+        assert!(page.contains(&format!("`{kind}`")), "{kind}");
     }
 }

@@ -1,9 +1,9 @@
 //! JUnit's XML, as Jenkins, GitLab and their kind read it: a test case for each finding.
 
-use crate::markup::Escaped;
 use crate::{Merged, relative};
 use std::io::{self, Write};
 use std::path::Path;
+use vakt_report::markup::Escaped;
 use vakt_report::{Explainer, Severity, severity};
 
 pub fn write(merged: &Merged, explainer: &mut Explainer, root: &Path, out: &mut dyn Write) -> io::Result<()> {

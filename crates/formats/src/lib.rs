@@ -3,14 +3,11 @@
 
 mod html;
 mod junit;
-mod markup;
 mod merge;
-mod records;
 mod sarif;
 mod text;
 
 pub use merge::{Entry, Merged, Reading};
-pub use records::Damage;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -58,9 +55,4 @@ fn story(finding: &Finding) -> impl Iterator<Item = (&str, &[Frame])> {
 /// A path below `root` without `root`, and any other as it is.
 fn relative<'a>(file: &'a str, root: &Path) -> &'a str {
     Path::new(file).strip_prefix(root).ok().and_then(Path::to_str).unwrap_or(file).trim_start_matches("./")
-}
-
-/// `1 finding`, `2 findings`
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,10 +1,10 @@
 //! One entry for each bug, however many runs met it.
 
-use crate::records::{self, Damage};
 use serde_json::Value;
 use std::collections::hash_map::{self, HashMap};
 use std::collections::{BTreeMap, HashSet};
-use vakt_finding::Finding;
+use vakt_finding::{Damage, Finding, for_each_record};
+use vakt_report::count;
 
 pub struct Entry {
     /// As it was first seen. It has a `summary` and a `fingerprint`, and its `count` covers every sighting.
@@ -43,7 +43,7 @@ impl Merged {
     pub fn add(&mut self, file: &str, text: &str) -> Reading {
         self.files += 1;
         let (mut records, mut running) = (0, BTreeMap::<_, Vec<String>>::new());
-        let damage = records::for_each(text, |record| {
+        let damage = for_each_record(text, |record| {
             let pid = record["pid"].as_u64();
             match record["type"].as_str() {
                 Some("run") if record["child"] == false => {
@@ -53,21 +53,21 @@ impl Merged {
                 Some("summary" | "exec") => _ = running.get_mut(&pid).and_then(Vec::pop),
                 _ => {}
             }
-            self.add_record(file, &record).map(|()| records += 1)
+            self.add_record(file, record).map(|()| records += 1)
         });
         let unfinished = Vec::from_iter(running.into_values().flatten());
         self.incomplete_files += u64::from(!unfinished.is_empty() || !damage.is_empty());
         Reading { records, damage, unfinished }
     }
 
-    fn add_record(&mut self, file: &str, record: &Value) -> Result<(), String> {
+    fn add_record(&mut self, file: &str, record: Value) -> Result<(), String> {
         // Most records of a large suite are repeats, which need only be counted.
         let known = record["fingerprint"].as_str().and_then(|fingerprint| self.by_fingerprint.get(fingerprint));
         if let Some(&index) = known.filter(|_| record["type"] == "finding") {
             self.count_again(index, record["count"].as_u64());
             return Ok(());
         }
-        let Some(mut finding) = Finding::from_json(&record.to_string()).map_err(|error| error.to_string())? else {
+        let Some(mut finding) = Finding::from_record(record).map_err(|error| error.to_string())? else {
             return Ok(());
         };
         let fingerprint = finding.fingerprint_or_computed();
@@ -106,10 +106,10 @@ impl Merged {
     /// A sentence such as `2 findings in 40 files.`
     pub fn tally(&self) -> String {
         let shown = self.entries().count();
-        let findings = if shown == 0 { "No findings".to_owned() } else { crate::count(shown as u64, "finding") };
+        let findings = if shown == 0 { "No findings".to_owned() } else { count(shown as u64, "finding") };
         let files = match self.incomplete_files {
-            0 => crate::count(self.files, "file"),
-            incomplete => format!("{} ({incomplete} incomplete)", crate::count(self.files, "file")),
+            0 => count(self.files, "file"),
+            incomplete => format!("{} ({incomplete} incomplete)", count(self.files, "file")),
         };
         match self.entries.len() - shown {
             0 => format!("{findings} in {files}."),

@@ -26,7 +26,9 @@ pub(crate) fn without_mark(text: &str) -> &str {
 
 /// The lines that are not blank, with their numbers, and with no space at the end.
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(without_mark(text).lines().map(str::trim_end)).filter(|(_, line)| !line.is_empty())
+    (1..)
+        .zip(without_mark(text).lines().flat_map(|line| line.split('\r')).map(str::trim_end))
+        .filter(|(_, line)| !line.is_empty())
 }
 
 /// Gives each line to `read`, with no space at its start either.

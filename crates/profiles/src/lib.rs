@@ -32,7 +32,8 @@ fn reader(text: &str) -> Option<Reader> {
     let head = || damage::lines(text).map(|(_, line)| line.trim_start()).take(LINES_OF_HEAD);
     let starts = |keys: &[&str]| head().next().is_some_and(|first| keys.iter().any(|key| first.starts_with(key)));
     if starts(&["{"]) {
-        let is_dhat = head().any(|line| line.trim_start_matches(['{', ',', ' ']).starts_with("\"dhatFileVersion\""));
+        // A formatter may have sorted the keys.
+        let is_dhat = text.split("\"dhatFileVersion\"").skip(1).any(|after| after.trim_start().starts_with(':'));
         is_dhat.then_some(|text| Ok(Profile::Sites(Sites::read(text)?.into())))
     } else if starts(&["T:", "F:", "# Thread "]) {
         Some(|text| Vectors::read(text).map(Profile::Vectors))
@@ -51,9 +52,9 @@ impl Profile {
         reader(text).map(|read| read(text))
     }
 
-    /// Whether a file that starts like this is meant to be one.
-    pub fn recognises(start: &str) -> bool {
-        reader(start).is_some()
+    /// Whether the text is meant to be one.
+    pub fn recognises(text: &str) -> bool {
+        reader(text).is_some()
     }
 
     /// Adds another file of the same run, or of another run of the same program.
@@ -74,5 +75,32 @@ impl Profile {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text_of(file: &str) -> Vec<String> {
+        Profile::read(file).unwrap().unwrap().text(&Choices { event: None, top: 5, most_phases: 1 }).unwrap()
+    }
+
+    #[test]
+    fn any_line_ending_reads_the_same() {
+        let clean = "cmd: ./a\nevents: Ir\nfl=a.c\nfn=main\n3 7\nsummary: 7\n";
+        assert!(text_of(clean).contains(&" 7 100.0%  main (a.c)".to_owned()), "{:?}", text_of(clean));
+        for ending in ["\r\n", "\r"] {
+            assert_eq!(text_of(&clean.replace('\n', ending)), text_of(clean));
+        }
+    }
+
+    #[test]
+    fn dhats_keys_may_come_in_any_order() {
+        let sites = Sites { version: 2, command: "./a".into(), ..Sites::default() };
+        let sorted = serde_json::to_value(&sites).unwrap().to_string();
+        assert!(sorted.starts_with("{\"Mtu\""));
+        assert_eq!(text_of(&sorted)[0], "Command: ./a");
+        assert!(!Profile::recognises(r#"{"type":"finding","stack":[{"function":"dhatFileVersion"}]}"#));
     }
 }

@@ -1,43 +1,39 @@
 //! The findings that a project already knows about.
 
-use crate::Error;
+use crate::{Error, read_text};
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use vakt_finding::{Finding, JsonError};
+use vakt_finding::{Finding, MAX_FILE_BYTES, for_each_record};
 
 #[derive(Debug, Default)]
-pub struct Baseline {
+pub(crate) struct Baseline {
     fingerprints: BTreeSet<String>,
-    /// What to tell the user: the file ends in a line that a killed run left unfinished.
+    /// What to tell the user: the file has a record that a killed run left unfinished.
     pub warning: Option<String>,
 }
 
 impl Baseline {
-    /// Reads a file that `--json-file` wrote.
+    /// Reads a file that `--json-file` or `vakt report` wrote.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let fail = |cause: String| Error(format!("cannot read the baseline {}: {cause}", path.display()));
-        let file = File::open(path).map_err(|error| fail(error.to_string()))?;
-        let mut baseline = Self::default();
-        let mut lines = (1..).zip(BufReader::new(file).split(b'\n')).peekable();
-        while let Some((number, line)) = lines.next() {
-            match Finding::from_json(&String::from_utf8_lossy(&line.map_err(|error| fail(error.to_string()))?)) {
-                Ok(finding) => baseline.fingerprints.extend(finding.map(|finding| finding.fingerprint_or_computed())),
-                Err(JsonError::Syntax(error)) if error.is_eof() && lines.peek().is_none() => {
-                    baseline.warning = Some(format!("line {number} of the baseline {} is cut short", path.display()));
-                }
-                Err(error) => return Err(fail(format!("line {number}: {error}"))),
-            }
+        let text = File::open(path).and_then(|file| read_text(file, MAX_FILE_BYTES));
+        let text = text.map_err(|error| fail(error.to_string()))?;
+        let mut fingerprints = BTreeSet::new();
+        let damage = for_each_record(&text, |record| {
+            let finding = Finding::from_record(record).map_err(|error| error.to_string())?;
+            fingerprints.extend(finding.map(|finding| finding.fingerprint_or_computed()));
+            Ok(())
+        });
+        if let Some(foreign) = damage.iter().find(|damage| !damage.is_torn) {
+            return Err(fail(foreign.to_string()));
         }
-        Ok(baseline)
+        let warning =
+            damage.first().map(|torn| format!("line {} of the baseline {} is cut short", torn.line, path.display()));
+        Ok(Self { fingerprints, warning })
     }
 
     pub fn contains(&self, finding: &Finding) -> bool {
         self.fingerprints.contains(&finding.fingerprint_or_computed())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.fingerprints.is_empty()
     }
 }

@@ -8,6 +8,8 @@ mod baseline;
 mod classic;
 mod evidence;
 mod explain;
+mod input;
+pub mod markup;
 mod program;
 mod session;
 mod source;
@@ -15,17 +17,17 @@ mod suppress;
 mod text;
 mod xml;
 
-pub use baseline::Baseline;
 pub use evidence::{
     Block, Definedness, Evidence, FatalSignal, HeapUsage, LeakRecord, Machine, Origin, Parameter, Problem,
 };
-pub use explain::{Explainer, Severity, Style, picture, severity, summary};
-pub use program::add_types;
+pub use explain::{Explainer, Severity, Style, severity, summary};
+pub use input::read_text;
+pub use program::{add_types, named_frame};
 pub use session::{
     Amount, Destination, ForkGuard, LeakChange, LeakQuery, LeakTotals, LossRecord, Open, Outcome, Reported, Session,
     Setup,
 };
-pub use text::{clip, count, grouped, printable};
+pub use text::{clip, count, grouped, printable, terminal_has_colour};
 pub use vakt_finding as finding;
 
 /// Why reporting cannot start. The text is one line that names the cause.

@@ -1,5 +1,6 @@
 //! The lines of source files, read when a report first needs them.
 
+use crate::read_text;
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
@@ -64,8 +65,7 @@ impl Sources {
         let path = self.folder.join(path);
         // Opening a pipe or a device could block for ever.
         fs::metadata(&path).ok().filter(|about| about.is_file() && about.len() <= MAX_FILE_BYTES)?;
-        let bytes = fs::read(path).ok()?;
-        let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
+        let text = read_text(fs::File::open(path).ok()?, MAX_FILE_BYTES).ok()?;
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         Some(File { text, line_starts })
     }

@@ -3,9 +3,16 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 use unicode_width::UnicodeWidthStr;
+use vakt_options::Environment;
 
 /// A report this wide survives being pasted.
 pub(crate) const WIDTH: usize = 100;
+
+/// Whether output that goes to a terminal should be coloured.
+pub fn terminal_has_colour(environment: &Environment) -> bool {
+    let variable = |name| environment.variable(name).filter(|value| !value.is_empty());
+    variable("NO_COLOR").is_none() && variable("TERM").is_some_and(|name| name != "dumb")
+}
 
 /// Spells out the characters that would move the cursor, start an escape sequence or reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {

@@ -1,8 +1,8 @@
 //! Valgrind's XML, protocol 4: the one version that all its clients read. Each function gives one whole record.
 
 use crate::classic::{self, Report};
+use crate::markup::escape;
 use crate::suppress::{Generated, PLACEHOLDER_NAME};
-use crate::text::printable;
 use std::fmt::Display;
 use vakt_finding::{Finding, Frame, Signal};
 use vakt_options::{Choice, Options, Tool};
@@ -39,7 +39,10 @@ impl Writer {
         }
     }
 
+    /// The protocol has no empty stack.
     fn stack(&mut self, stack: &[Frame], options: &Options) {
+        let unknown = [Frame::default()];
+        let stack = if stack.is_empty() { &unknown } else { stack };
         self.group("stack", |xml| stack.iter().for_each(|frame| xml.group("frame", |xml| xml.frame(frame, options))));
     }
 
@@ -66,13 +69,8 @@ impl Writer {
     }
 }
 
-/// XML has no way to write most control characters, nor U+FFFE and U+FFFF.
-fn escape(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+fn escape_lines(text: &str) -> String {
+    Vec::from_iter(text.lines().map(escape)).join("\n")
 }
 
 pub(crate) struct Run<'a> {
@@ -141,8 +139,8 @@ pub(crate) fn error(
                 for (key, name) in &suppression.frames {
                     xml.line(&format!("<sframe> <{key}>{}</{key}> </sframe>", escape(name)));
                 }
-                let lines: Vec<String> = suppression.text().lines().map(escape).collect();
-                xml.line(&format!("<rawtext>\n{}\n</rawtext>", lines.join("\n")));
+
+                xml.line(&format!("<rawtext>\n{}\n</rawtext>", escape_lines(&suppression.text())));
             });
         }
     });
@@ -163,9 +161,12 @@ pub(crate) fn fatal_signal(finding: &Finding, signal: &Signal, code: i32, option
     xml.text
 }
 
-pub(crate) fn client_message(text: &str) -> String {
+pub(crate) fn client_message(thread: u32, text: &str) -> String {
     let mut xml = Writer::default();
-    xml.group("clientmsg", |xml| text.lines().for_each(|line| xml.value("text", line)));
+    xml.group("clientmsg", |xml| {
+        xml.value("tid", thread);
+        xml.line(&format!("<text>{}</text>", escape_lines(text)));
+    });
     xml.text
 }
 

@@ -212,8 +212,38 @@ fn a_baseline_hides_what_it_holds_and_nothing_else() {
         Run::try_new(&format!("--baseline={}", file.path().display()))
             .err()
             .unwrap()
-            .contains("line 1: not valid JSON")
+            .contains("line 1: not a JSON object")
     );
+}
+
+#[test]
+fn a_baseline_may_be_indented_or_torn_in_the_middle() {
+    let old = Run::new("");
+    old.session.report(&overflow(&PROGRAM.first));
+    let line = old.findings()[0].to_json();
+    let indented = format!("{:#}", serde_json::from_str::<serde_json::Value>(&format!("[{line}]")).unwrap());
+    for text in [indented, format!("{}{line}\n", &line[..60])] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &text).unwrap();
+        let new = Run::new(&format!("--baseline={}", file.path().display()));
+        assert!(!new.session.report(&overflow(&PROGRAM.first)).is_error, "{text}");
+    }
+}
+
+#[test]
+fn the_xml_has_what_the_protocol_requires_of_messages_and_stacks() {
+    let run = Run::new("--xml=yes --xml-file=/xml");
+    run.session.relay(2, "a < b\nc\n");
+    run.session.report(&overflow(&[]));
+    run.session.finish();
+    let text = run.writes("/xml").concat();
+    let document = roxmltree::Document::parse(&text).unwrap();
+    let inside = |tag| {
+        let children = document.descendants().find(|node| node.has_tag_name(tag)).unwrap().children();
+        Vec::from_iter(children.filter(|node| node.is_element()).map(|node| (node.tag_name().name(), node.text())))
+    };
+    assert_eq!(inside("clientmsg"), [("tid", Some("2")), ("text", Some("a < b\nc"))]);
+    assert_eq!(inside("stack")[0].0, "frame");
 }
 
 #[test]
@@ -221,7 +251,7 @@ fn output_that_fails_is_named() {
     assert_eq!(Run::try_new("--log-file=/denied").err().unwrap(), "cannot write the log to /denied: permission denied");
     let run = Run::new("-q --json-file=/full");
     run.session.report(&overflow(&PROGRAM.first));
-    assert!(run.session.finish().lost_output);
+    assert_eq!(run.session.finish().exit_code, Some(74));
     assert_eq!(run.log().matches("vakt: cannot write the findings to /full").count(), 1);
     assert!(run.log().contains("[heap-buffer-overflow]"));
 }

@@ -113,5 +113,5 @@ fn ten_thousand_files_merge() {
     }
     let report = vakt(&bench, "report suite");
     assert_eq!(report.stdout.matches("seen 100 times").count(), 100);
-    assert!(report.stdout.ends_with("100 findings in 10000 files.\n") && report.stderr.is_empty());
+    assert!(report.stdout.ends_with("100 findings in 10,000 files.\n") && report.stderr.is_empty());
 }

@@ -84,7 +84,7 @@ impl Runner {
             CHANGE_OPTION => _ = self.command_on_request("v.clo ", first),
             PRINT | PRINT_WITH_STACK => {
                 let text = printf::format(self.thread.memory(), first, second);
-                process.session.relay(&text);
+                process.session.relay(self.thread.number(), &text);
                 if request == PRINT_WITH_STACK {
                     process.session.print(&process.session.describe_stack(&self.thread.stack_trace()));
                 }

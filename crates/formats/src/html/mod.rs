@@ -1,10 +1,10 @@
 //! One page that needs nothing else: the reports are in its markup, and its script only hides some of them.
 
-use crate::markup::Escaped;
 use crate::{Entry, Merged, story};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use vakt_finding::Frame;
+use vakt_report::markup::{Escaped, begin_page, end_page};
 use vakt_report::{Explainer, severity};
 
 /// With more findings than this, all start folded.
@@ -21,18 +21,15 @@ pub fn write(merged: &Merged, explainer: &mut Explainer, out: &mut dyn Write) ->
             format!(r#"<button data-kind="{kind}" aria-pressed="false">{kind} <b>{count}</b></button>"#)
         })
         .collect();
-    write!(
-        out,
-        include_str!("head.html"),
-        style = include_str!("page.css"),
-        tally = merged.tally(),
-        filters = filters
-    )?;
+    let tally = merged.tally();
+    begin_page(&tally, include_str!("page.css"), out)?;
+    write!(out, include_str!("header.html"), tally = tally, filters = filters)?;
     let unfolded = kinds.values().sum::<usize>() <= MAX_UNFOLDED;
     for entry in merged.entries() {
         card(entry, &explainer.render(&entry.finding), unfolded, out)?;
     }
-    writeln!(out, "</main>\n<script>\n{}</script>\n</body>\n</html>", include_str!("page.js"))
+    writeln!(out, "</main>")?;
+    end_page(include_str!("page.js"), out)
 }
 
 fn card(entry: &Entry, report: &str, unfolded: bool, out: &mut dyn Write) -> io::Result<()> {

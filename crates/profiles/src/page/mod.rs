@@ -1,13 +1,16 @@
 //! One page that needs nothing else. Every kind of profile becomes the same data, which the page's script draws.
 
-use crate::costs::{Costs, Identity, Position, add};
-use crate::heap::Stack;
+use crate::costs::{Call, Costs, Identity, Position, Totals, add, is_recursive};
+use crate::heap::{Snapshot, Stack};
+use crate::phases::{Phase, Phases};
+use crate::text::phase_name;
 use crate::{Choices, Profile};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use vakt_report::Explainer;
+use vakt_report::markup::{begin_page, end_page};
 
 const MOST_FILES: usize = 200;
 const LINES_AROUND: u32 = 3;
@@ -21,7 +24,7 @@ impl Profile {
         let (costs, facts) = match self {
             Self::Costs(costs) => (costs, [costs.description.clone(), costs.rates()].concat()),
             Self::Timeline(timeline) => {
-                let point = |(index, it): (usize, &crate::heap::Snapshot)| {
+                let point = |(index, it): (usize, &Snapshot)| {
                     let measure = measures.iter().position(|name| *name == timeline.measure_name(index));
                     json!({"time": it.time, "heap": it.heap, "extra": it.extra, "stacks": it.stacks, "measure": measure})
                 };
@@ -35,22 +38,8 @@ impl Profile {
                 (&derived, [sites.facts(), sites.advice(choices.top)].concat())
             }
             Self::Vectors(vectors) => {
-                let found = vectors.phases(choices.most_phases);
-                measures =
-                    (0..found.phases.len()).map(|index| format!("phase {}", crate::text::phase_name(index))).collect();
-                let mut costs = Costs::new(String::new(), measures.clone());
-                for (index, phase) in found.phases.iter().enumerate() {
-                    for (name, count) in &phase.code {
-                        let function = costs.function(Identity { name: name.as_str().into(), ..Identity::default() });
-                        let counts = Vec::from_iter((0..measures.len()).map(|it| if it == index { *count } else { 0 }));
-                        costs.functions[function].add(&Position::default(), &counts);
-                    }
-                }
-                let phase =
-                    |it: &crate::phases::Phase| json!({"representative": it.representative, "weight": it.weight});
-                data["phases"] = found.phases.iter().map(phase).collect();
-                data["intervals"] = found.of_interval.into();
-                derived = costs;
+                derived = add_phases(&mut data, vectors.phases(choices.most_phases));
+                measures.clone_from(&derived.events);
                 (&derived, Vec::new())
             }
         };
@@ -66,14 +55,29 @@ impl Profile {
     pub fn write_page(&self, choices: &Choices, sources: &mut Explainer, out: &mut dyn Write) -> io::Result<()> {
         // With no `<` in it, the data cannot end its element.
         let data = self.data(choices, sources).to_string().replace('<', "\\u003c");
-        write!(
-            out,
-            include_str!("page.html"),
-            style = include_str!("page.css"),
-            data = data,
-            script = include_str!("page.js")
-        )
+        begin_page("profile", include_str!("page.css"), out)?;
+        write!(out, include_str!("body.html"), data = data)?;
+        end_page(include_str!("page.js"), out)
     }
+}
+
+/// Adds the phases to `data`, and returns the functions' costs with a phase for each event.
+fn add_phases(data: &mut Value, found: Phases) -> Costs {
+    let count = found.phases.len();
+    let names = (0..count).map(|index| format!("phase {}", phase_name(index)));
+    let mut costs = Costs::new(String::new(), names.collect());
+    for (index, phase) in found.phases.iter().enumerate() {
+        for (name, instructions) in &phase.code {
+            let function = costs.function(Identity { name: name.as_str().into(), ..Identity::default() });
+            let mut by_phase = vec![0; count];
+            by_phase[index] = *instructions;
+            costs.functions[function].add(&Position::default(), &by_phase);
+        }
+    }
+    let phase = |it: &Phase| json!({"representative": it.representative, "weight": it.weight});
+    data["phases"] = found.phases.iter().map(phase).collect();
+    data["intervals"] = found.of_interval.into();
+    costs
 }
 
 fn add_functions(data: &mut Value, costs: &Costs, stacks: &[Stack]) {
@@ -85,14 +89,9 @@ fn add_functions(data: &mut Value, costs: &Costs, stacks: &[Stack]) {
             let (count, sums) = calls.entry((caller, callee)).or_insert_with(|| (0, vec![0; call.costs.len()]));
             *count = count.saturating_add(call.count);
             // A recursive call's costs are in those of the first.
-            add(
-                sums,
-                if costs.functions[call.callee].identity.name == totals[callee].identity.name {
-                    &call.costs
-                } else {
-                    &[]
-                },
-            );
+            if costs.functions[call.callee].identity.name == totals[callee].identity.name {
+                add(sums, &call.costs);
+            }
         }
     }
     let mut places = vec![BTreeSet::new(); totals.len()];
@@ -100,7 +99,7 @@ fn add_functions(data: &mut Value, costs: &Costs, stacks: &[Stack]) {
         let positions = function.lines.iter().map(|line| &line.0).chain(function.calls.iter().map(|call| &call.at));
         places[index].extend(positions.filter(|at| at.line != 0).map(|at| (&*at.file, at.line)));
     }
-    let function = |(it, places): (&crate::costs::Totals, &BTreeSet<(&str, u32)>)| {
+    let function = |(it, places): (&Totals, &BTreeSet<(&str, u32)>)| {
         let mut lines = BTreeMap::<_, Vec<_>>::new();
         places.iter().for_each(|&(file, line)| lines.entry(file).or_default().push(line));
         let (name, label) = (&*it.identity.name, it.identity.label());
@@ -124,8 +123,7 @@ fn annotated_sources(costs: &Costs, sources: &mut Explainer) -> Value {
     let mut files = BTreeMap::<&str, BTreeMap<u32, [Vec<u64>; 2]>>::new();
     for function in &costs.functions {
         let own = function.lines.iter().map(|(at, costs)| (at, 0, costs));
-        let is_first =
-            |call: &&crate::costs::Call| !crate::costs::is_recursive(&costs.functions[call.callee].identity.name);
+        let is_first = |call: &&Call| !is_recursive(&costs.functions[call.callee].identity.name);
         let called = function.calls.iter().filter(is_first).map(|call| (&call.at, 1, &call.costs));
         for (at, column, amounts) in own.chain(called).filter(|entry| entry.0.line != 0) {
             let columns = files.entry(&at.file).or_default().entry(at.line).or_default();

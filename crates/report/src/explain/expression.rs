@@ -30,6 +30,8 @@ pub(crate) enum Declaration {
     Parameter,
 }
 
+/// The search for expressions is cubic at worst, and a findings file may bring a line of any length.
+const MAX_TOKENS: usize = 1000;
 const KEYWORDS: &[&str] = &[
     "if", "while", "for", "switch", "return", "else", "do", "case", "delete", "new", "throw", "match", "in", "unsafe",
 ];
@@ -363,7 +365,9 @@ fn is_word_character(c: char) -> bool {
 fn tokenize(text: &str) -> Vec<Range<usize>> {
     let mut tokens = Vec::new();
     let mut at = 0;
-    while let Some(first) = text[at..].chars().next() {
+    while let Some(first) = text[at..].chars().next()
+        && tokens.len() < MAX_TOKENS
+    {
         let rest = &text[at..];
         if rest.starts_with("//") {
             break;
@@ -441,6 +445,11 @@ mod tests {
         ] {
             assert_eq!(marked(line, target), expected, "{line}");
         }
+    }
+
+    #[test]
+    fn only_the_start_of_an_endless_line_is_read() {
+        assert_eq!(Line::new(&"(*".repeat(100_000), None).words().len(), MAX_TOKENS);
     }
 
     #[test]

@@ -64,11 +64,6 @@ pub fn summary(finding: &Finding) -> String {
     summary::sentence(&Subject::new(finding))
 }
 
-/// The drawing of the finding's object, in plain ASCII, if there is anything to draw.
-pub fn picture(finding: &Finding) -> Option<String> {
-    picture::draw(&Subject::new(finding)).map(|lines| lines.join("\n"))
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Style {
     pub colour: bool,

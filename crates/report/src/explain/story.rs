@@ -117,7 +117,12 @@ fn present(s: &Subject) -> &'static str {
 }
 
 fn past(op: Option<Op>) -> &'static str {
-    op.map_or("used", |op| ["read", "written", "jumped to"][op as usize])
+    match op {
+        Some(Op::Read) => "read",
+        Some(Op::Write) => "written",
+        Some(Op::Execute) => "jumped to",
+        None => "used",
+    }
 }
 
 fn by(thread: &Option<Thread>) -> String {

@@ -15,7 +15,7 @@ use crate::session::heap_object;
 use crate::{Block, Evidence, Explainer};
 use evaluate::Path;
 use scene::Scene;
-use vakt_finding::{Family, Finding, Kind, Op, Storage, Variable};
+use vakt_finding::{Family, Finding, Frame, Kind, Op, Storage, Variable};
 use vakt_symbols::{Modules, Scalar, TypeKind};
 
 /// The finding must have its stacks, with their source lines. Returns a block that became its object on the way.
@@ -57,6 +57,13 @@ pub(crate) fn describe<'a>(
     None
 }
 
+/// What the debug information says of a place, as a finding holds it.
+pub fn named_frame(found: vakt_symbols::Frame) -> Frame {
+    let vakt_symbols::Frame { function, linkage_name, file, line, column, inlined, .. } = found;
+    let linkage_name = linkage_name.filter(|name| Some(name) != function.as_ref());
+    Frame { function, linkage_name, file, line, column, inlined, ..Frame::default() }
+}
+
 /// Adds the types that need no running program, to a finding from another tool's log.
 ///
 /// `address_of` gives the code address in `modules` of a frame that belongs to one of them.
@@ -64,11 +71,10 @@ pub fn add_types(
     finding: &mut Finding,
     modules: &Modules,
     explainer: &mut Explainer,
-    address_of: impl Fn(&vakt_finding::Frame) -> Option<u64>,
+    address_of: impl Fn(&Frame) -> Option<u64>,
 ) {
-    let addresses = |stack: &[vakt_finding::Frame]| {
-        Vec::from_iter(stack.iter().filter(|frame| !frame.inlined).filter_map(&address_of))
-    };
+    let addresses =
+        |stack: &[Frame]| Vec::from_iter(stack.iter().filter(|frame| !frame.inlined).filter_map(&address_of));
     let Some(object) = finding.object.as_ref().filter(|object| object.element.is_none()) else { return };
     if let (Some(Storage::Heap), Some(size)) = (object.storage, object.size) {
         let family = crate::explain::family(&finding.allocated).unwrap_or(Family::Malloc);

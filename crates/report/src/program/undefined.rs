@@ -6,12 +6,10 @@ use super::{heap, layout, variable};
 use crate::session::heap_object;
 use crate::{Block, Evidence, Explainer, Origin};
 use vakt_finding::{Family, Finding};
-use vakt_symbols::{CallFrame, Registers, Scalar, TypeKind};
+use vakt_symbols::{CallFrame, Scalar, TypeKind};
 
 /// How much of a string that was given to a library is searched.
 const MAX_TEXT: u64 = 4096;
-/// From a frame pointer up to the canonical frame address.
-const SAVED_WORDS: u64 = 16;
 
 /// Returns the block that holds the value, if that is all that is known of where it came from.
 pub(super) fn describe<'a>(
@@ -38,8 +36,7 @@ pub(super) fn describe<'a>(
         (Some(Origin::Stack { pc, address: Some(address), cfa }), _) => {
             let symbol = |pc| scene.modules.find(pc)?.function_at(pc).map(|function| function.address);
             let is_live = |frame: &&CallFrame| symbol(frame.code_address()) == symbol(pc) && cfa.is_none();
-            let registers = |cfa: u64| Registers::from_sp_fp(0, cfa.wrapping_sub(SAVED_WORDS));
-            let gone = cfa.map(|cfa| CallFrame { cfa: Some(cfa), registers: registers(cfa), ..CallFrame::at(pc) });
+            let gone = cfa.map(|cfa| CallFrame::with_frame_pointer(pc, cfa));
             let frames = scene.frames.iter().filter(is_live).chain(&gone);
             let locals = frames.flat_map(|frame| scene.modules.locals(frame, |at| scene.word(at)));
             variable::covering(locals, address).into_iter().for_each(|found| variable::place(finding, &found, address));

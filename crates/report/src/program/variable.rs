@@ -1,13 +1,11 @@
 //! The local variable, global variable or string literal at an address.
 
-use super::layout;
 use super::scene::Scene;
+use super::{layout, named_frame};
 use std::sync::Arc;
-use vakt_finding::{Address, Finding, Frame, Kind, Object, Storage};
-use vakt_symbols::{CallFrame, Module, Modules, Registers, Variable, demangle};
+use vakt_finding::{Address, Finding, Kind, Object, Storage};
+use vakt_symbols::{CallFrame, Module, Modules, RED_ZONE, Registers, Variable, demangle};
 
-/// A function that calls no other may keep variables this far below its stack pointer.
-const RED_ZONE: u64 = 128;
 const MAX_LITERAL: u64 = 1024;
 
 /// Completes the object that the tool named, or else finds the one at `address`.
@@ -129,10 +127,10 @@ fn last_name(name: &str) -> &str {
 
 pub(super) fn apply(finding: &mut Finding, variable: &Variable) {
     let Some(object) = &mut finding.object else { return };
-    let vakt_symbols::Frame { function, file, line, column, .. } = variable.declared.clone();
+
     object.name = Some(variable.name.clone());
     object.storage = Some(if variable.is_static { Storage::Global } else { Storage::Stack });
-    object.declared = Some(Frame { function, file, line, column, ..Frame::default() });
+    object.declared = Some(named_frame(variable.declared.clone()));
     layout::apply(finding, &variable.ty, 0);
 }
 

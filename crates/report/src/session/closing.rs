@@ -37,7 +37,7 @@ impl State {
         let exit_code = Some(self.options.error_exitcode).filter(|&code| code != 0 && errors > 0);
         // A job that looks only at the findings file would otherwise pass.
         let exit_code = exit_code.or(self.printer.lost_findings().then_some(OUTPUT_FAILED));
-        Outcome { errors, exit_code, lost_output: self.printer.lost_output() }
+        Outcome { errors, exit_code }
     }
 
     fn list_errors(&mut self) {

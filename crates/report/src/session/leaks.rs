@@ -3,6 +3,7 @@
 use super::State;
 use super::contexts::{Context, Fate};
 use crate::classic::{self, Rank, Report};
+use crate::suppress::leak_kind;
 use crate::{LeakRecord, program};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -73,15 +74,6 @@ impl Kept {
     }
 }
 
-fn has(kinds: Set<LeakKind>, class: LeakClass) -> bool {
-    kinds.contains(match class {
-        LeakClass::Definite => LeakKind::Definite,
-        LeakClass::Indirect => LeakKind::Indirect,
-        LeakClass::Possible => LeakKind::Possible,
-        LeakClass::Reachable => LeakKind::Reachable,
-    })
-}
-
 struct Found<'a> {
     record: LeakRecord<'a>,
     rank: Rank,
@@ -90,7 +82,8 @@ struct Found<'a> {
 
 impl State {
     pub(super) fn shows(&self, class: LeakClass) -> bool {
-        self.is_full_search() && has(self.leak_query.map_or(self.options.show_leak_kinds, |query| query.kinds), class)
+        let kinds = self.leak_query.map_or(self.options.show_leak_kinds, |query| query.kinds);
+        self.is_full_search() && kinds.contains(leak_kind(class))
     }
 
     fn is_full_search(&self) -> bool {
@@ -98,7 +91,7 @@ impl State {
     }
 
     fn counts(&self, class: LeakClass) -> bool {
-        self.is_full_search() && has(self.options.errors_for_leak_kinds, class)
+        self.is_full_search() && self.options.errors_for_leak_kinds.contains(leak_kind(class))
     }
 
     /// With a `listing`, the text goes there and nothing is reported.
@@ -113,6 +106,23 @@ impl State {
             return LeakTotals::default();
         }
         self.leak_query = query;
+        let (totals, mut found) = self.sort_out(records);
+        if let Some(lines) = listing {
+            found.retain(|found| self.shows(found.record.class));
+            let skipped = found.len().saturating_sub(query.map_or(usize::MAX, |query| query.limit));
+            for Found { rank, finding, .. } in &found[skipped..] {
+                lines.extend(Report::new(finding, *rank).lines(&self.options));
+            }
+            lines.extend(classic::leak_summary(&totals, &[]));
+        } else {
+            self.report_leaks(found, &totals);
+        }
+        (self.leak_totals, self.leak_query) = (Some(totals), None);
+        totals
+    }
+
+    /// Merges and numbers the records. Returns the totals, and the records that are to be shown or counted.
+    fn sort_out<'a>(&mut self, records: &[LeakRecord<'a>]) -> (LeakTotals, Vec<Found<'a>>) {
         self.suppressions.entries.iter_mut().for_each(|entry| (entry.bytes, entry.blocks) = (0, 0));
         let depth = match self.options.leak_resolution {
             LeakResolution::Low => 2,
@@ -137,7 +147,7 @@ impl State {
         };
         let earlier = std::mem::replace(&mut self.loss_records, records.iter().map(keep).collect());
         let earlier: FxHashMap<_, _> = earlier.iter().map(|old| ((old.leak.class, &old.stack), old.amount())).collect();
-        let wanted = query.map_or(LeakChange::Any, |query| query.change);
+        let wanted = self.leak_query.map_or(LeakChange::Any, |query| query.change);
 
         let mut totals = LeakTotals::default();
         let mut found = Vec::new();
@@ -162,18 +172,7 @@ impl State {
                 }
             }
         }
-        if let Some(lines) = listing {
-            found.retain(|found| self.shows(found.record.class));
-            let skipped = found.len().saturating_sub(query.map_or(usize::MAX, |query| query.limit));
-            for Found { rank, finding, .. } in &found[skipped..] {
-                lines.extend(Report::new(finding, *rank).lines(&self.options));
-            }
-            lines.extend(classic::leak_summary(&totals, &[]));
-        } else {
-            self.report_leaks(found, &totals);
-        }
-        (self.leak_totals, self.leak_query) = (Some(totals), None);
-        totals
+        (totals, found)
     }
 
     fn report_leaks(&mut self, mut found: Vec<Found>, totals: &LeakTotals) {

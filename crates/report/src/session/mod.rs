@@ -15,8 +15,9 @@ pub use leaks::{Amount, LeakChange, LeakQuery, LeakTotals};
 pub use outputs::{Destination, Open};
 pub(crate) use resolve::heap_object;
 
+use crate::baseline::Baseline;
 use crate::suppress::Suppressions;
-use crate::{Baseline, Error, Evidence, FatalSignal, HeapUsage, LeakRecord, Problem};
+use crate::{Error, Evidence, FatalSignal, HeapUsage, LeakRecord, Problem};
 use contexts::Contexts;
 use names::Names;
 use printer::Printer;
@@ -58,8 +59,6 @@ pub struct Outcome {
     pub errors: u64,
     /// What takes the place of the program's status: `--error-exitcode`, or a sign that findings were lost.
     pub exit_code: Option<i32>,
-    /// A write failed, which has been said on standard error.
-    pub lost_output: bool,
 }
 
 /// Reports for one process. Call [`begin`](Self::begin), then [`report`](Self::report) from any thread; at the end
@@ -217,8 +216,8 @@ impl Session {
     }
 
     /// What the program prints through a client request.
-    pub fn relay(&self, text: &str) {
-        self.lock().printer.relay(text);
+    pub fn relay(&self, thread: u32, text: &str) {
+        self.lock().printer.relay(thread, text);
     }
 
     /// Lines that `--quiet` hides.

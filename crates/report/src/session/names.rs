@@ -1,5 +1,6 @@
 //! Gives a stack's addresses their functions and lines, and remembers them.
 
+use crate::named_frame;
 use crate::suppress::Call;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -96,16 +97,8 @@ impl Names {
             let symbols = if found.inlined { Vec::new() } else { module.function_aliases(address) };
             let aliases = symbols.iter().map(|symbol| String::from_utf8_lossy(symbol.name()).into_owned());
             let aliases = aliases.chain(found.linkage_name.clone()).collect();
-            let frame = Frame {
-                linkage_name: found.linkage_name.filter(|name| Some(name) != found.function.as_ref()),
-                function: found.function,
-                file: found.file,
-                line: found.line,
-                column: found.column,
-                inlined: found.inlined,
-                module_offset: Some(Address(found.offset)),
-                ..bare.clone()
-            };
+            let (module, module_offset) = (bare.module.clone(), Some(Address(found.offset)));
+            let frame = Frame { address: bare.address, module, module_offset, ..named_frame(found) };
             Call { frame, aliases }
         };
         let by_symbol = convert(module.symbolize_name(address));

@@ -79,15 +79,13 @@ struct Output {
 pub(super) struct Outputs {
     open: Open,
     streams: [Option<Output>; 3],
-    /// Something that should have been written was not.
-    pub lost_output: bool,
-    /// It belonged in the findings file.
+    /// Something that belonged in the findings file was not written.
     pub lost_findings: bool,
 }
 
 impl Outputs {
     pub fn new(open: Open) -> Self {
-        Self { open, streams: [None, None, None], lost_output: false, lost_findings: false }
+        Self { open, streams: [None, None, None], lost_findings: false }
     }
 
     pub fn open(&mut self, stream: Stream, options: &Options, pid: u32, truncate: bool) -> Result<(), Error> {
@@ -127,7 +125,6 @@ impl Outputs {
 
     /// Says that output was lost, on standard error, where it is seen even if the log is what failed.
     pub fn complain(&mut self, complaint: &str) {
-        self.lost_output = true;
         // If this fails too, there is nobody left to tell.
         _ = (self.open)(&Destination::Descriptor(2))
             .and_then(|mut error| error.write_all(format!("vakt: {complaint}\n").as_bytes()));

@@ -4,7 +4,7 @@ use super::outputs::{Outputs, Stream};
 use super::{Setup, Surround};
 use crate::classic::{self, Rank, Report};
 use crate::suppress::Generated;
-use crate::text::printable;
+use crate::text::{printable, terminal_has_colour};
 use crate::{Error, Explainer, Style, explain, xml};
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -33,13 +33,11 @@ pub(super) struct Printer {
 
 impl Printer {
     pub fn new(setup: Setup, options: Arc<Options>) -> Result<Self, Error> {
-        let is_set = |name| setup.environment.variable(name).filter(|value| !value.is_empty());
         let on_stderr = options.log_file.is_none()
             && options.log_socket.is_none()
             && options.log_fd.is_none_or(|number| number == 2);
-        let terminal_has_colour = is_set("NO_COLOR").is_none() && is_set("TERM").is_some_and(|name| name != "dumb");
         let colour = match options.color {
-            Color::Auto => on_stderr && setup.stderr_is_terminal && terminal_has_colour,
+            Color::Auto => on_stderr && setup.stderr_is_terminal && terminal_has_colour(setup.environment),
             choice => choice == Color::Yes,
         };
         let folder = setup.environment.directory.clone();
@@ -66,10 +64,6 @@ impl Printer {
 
     pub fn is_classic(&self) -> bool {
         self.options.report_style == ReportStyle::Classic
-    }
-
-    pub fn lost_output(&self) -> bool {
-        self.outputs.lost_output
     }
 
     pub fn lost_findings(&self) -> bool {
@@ -163,9 +157,9 @@ impl Printer {
     }
 
     /// The classic style marks the program's own lines with stars.
-    pub fn relay(&mut self, text: &str) {
+    pub fn relay(&mut self, thread: u32, text: &str) {
         if self.options.xml && self.outputs.is_open(Stream::Xml) {
-            return self.outputs.write(Stream::Xml, &xml::client_message(text));
+            return self.outputs.write(Stream::Xml, &xml::client_message(thread, text));
         }
         let lead = if self.is_classic() { format!("**{}** ", self.pid) } else { String::new() };
         let mut lines = String::new();

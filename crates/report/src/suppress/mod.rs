@@ -3,13 +3,13 @@
 mod kind;
 mod parse;
 
-use crate::Error;
 use crate::text::printable;
+use crate::{Error, read_text};
 use std::fs::File;
-use std::io::Read;
+
 use std::path::Path;
 use vakt_finding::{Finding, Frame, LeakClass};
-use vakt_options::{Options, wildcard_match};
+use vakt_options::{LeakKind, Options, Set, wildcard_match};
 
 const BUILT_IN: &str = include_str!("runtime.supp");
 /// The largest files in use, made by `--gen-suppressions=all`, have a few megabytes.
@@ -33,7 +33,7 @@ pub(crate) struct Suppression {
     pub place: String,
     kind: String,
     argument: Option<String>,
-    classes: Vec<LeakClass>,
+    classes: Set<LeakKind>,
     frames: Vec<Pattern>,
     pub uses: u64,
     /// Of leaks, in the latest search.
@@ -86,7 +86,7 @@ impl Suppressions {
                     .argument
                     .as_deref()
                     .is_none_or(|argument| Some(bare(argument)) == names.argument.as_deref().map(bare))
-                && finding.leak.as_ref().is_none_or(|leak| entry.classes.contains(&leak.class))
+                && finding.leak.as_ref().is_none_or(|leak| entry.classes.contains(leak_kind(leak.class)))
         };
         (0..self.entries.len()).filter(|&entry| fits(&self.entries[entry])).collect()
     }
@@ -96,15 +96,19 @@ impl Suppressions {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<Suppression>, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("it is larger than {} MB", MAX_FILE_BYTES >> 20));
+/// A leak's class, as options and suppressions list it.
+pub(crate) fn leak_kind(class: LeakClass) -> LeakKind {
+    match class {
+        LeakClass::Definite => LeakKind::Definite,
+        LeakClass::Indirect => LeakKind::Indirect,
+        LeakClass::Possible => LeakKind::Possible,
+        LeakClass::Reachable => LeakKind::Reachable,
     }
-    parse::parse(&String::from_utf8_lossy(&bytes), &path.to_string_lossy())
+}
+
+fn read(path: &Path) -> Result<Vec<Suppression>, String> {
+    let text = File::open(path).and_then(|file| read_text(file, MAX_FILE_BYTES));
+    parse::parse(&text.map_err(|error| error.to_string())?, &path.to_string_lossy())
 }
 
 /// Like a wildcard match with `...` as the star, except that the stack may go on after the pattern.

@@ -2,15 +2,13 @@
 
 use super::kind::{has_argument, kinds_of};
 use super::{Pattern, Suppression};
-use vakt_finding::LeakClass;
-use vakt_options::closest;
+use vakt_options::{Set, closest};
 
 type Lines<'a> = [(usize, &'a str)];
 
 /// The error starts with the number of the line at fault.
 pub(super) fn parse(text: &str, file: &str) -> Result<Vec<Suppression>, String> {
-    let numbered =
-        (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).map(str::trim));
+    let numbered = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim));
     let lines: Vec<(usize, &str)> = numbered.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).collect();
     let mut suppressions = Vec::new();
     let mut rest = &lines[..];
@@ -19,7 +17,7 @@ pub(super) fn parse(text: &str, file: &str) -> Result<Vec<Suppression>, String> 
             return Err(format!("line {number}: expected \"{{\" on a line of its own, found {}", quote(first)));
         }
         let end = after.iter().position(|(_, line)| matches!(*line, "{" | "}")).filter(|&end| after[end].1 == "}");
-        let end = end.ok_or(format!("line {number}: this entry has no closing \"}}\""))?;
+        let end = end.ok_or_else(|| format!("line {number}: this entry has no closing \"}}\""))?;
         suppressions.extend(entry(*number, &after[..end], file)?);
         rest = &after[end + 1..];
     }
@@ -59,7 +57,7 @@ fn entry(opening: usize, lines: &Lines, file: &str) -> Result<Option<Suppression
         return Err(format!("line {kind_line}: unknown kind {}; {advice}", quote(tools_and_kind)));
     }
 
-    let (mut argument, mut classes) = (None, LeakClass::ALL.to_vec());
+    let (mut argument, mut classes) = (None, Set::all());
     match rest {
         [(number, line), after @ ..] if has_argument(kind) => {
             if pattern(line).is_some() {
@@ -67,9 +65,9 @@ fn entry(opening: usize, lines: &Lines, file: &str) -> Result<Option<Suppression
             }
             (argument, rest) = (Some((*line).to_owned()), after);
         }
-        [(number, line), after @ ..] if kind.eq_ignore_ascii_case("leak") && line.starts_with("match-leak-kinds") => {
+        [(number, line), after @ ..] if matches!(kind, "Leak" | "leak") && line.starts_with("match-leak-kinds") => {
             let list = line.split_once(':').map_or("", |(_, list)| list);
-            (classes, rest) = (leak_classes(list).map_err(|error| format!("line {number}: {error}"))?, after);
+            (classes, rest) = (Set::from_list(list).map_err(|error| format!("line {number}: {error}"))?, after);
         }
         _ => {}
     }
@@ -108,23 +106,6 @@ fn pattern(line: &str) -> Option<Pattern> {
             None => Pattern::Source(value, None),
         }),
         _ => None,
-    }
-}
-
-fn leak_classes(list: &str) -> Result<Vec<LeakClass>, String> {
-    let class = |word: &str| {
-        let class = LeakClass::ALL.into_iter().find(|class| class.name() == word.trim());
-        class.ok_or_else(|| {
-            format!(
-                "unknown leak kind {}; choose from definite, indirect, possible, reachable, all, none",
-                quote(word.trim())
-            )
-        })
-    };
-    match list.trim() {
-        "all" => Ok(LeakClass::ALL.to_vec()),
-        "none" => Ok(Vec::new()),
-        _ => list.split(',').map(class).collect(),
     }
 }
 

@@ -120,7 +120,8 @@ impl Run {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        self.writes("/json").iter().filter_map(|line| Finding::from_json(line).unwrap()).collect()
+        let finding = |line: &String| Finding::from_record(serde_json::from_str(line).unwrap()).unwrap();
+        self.writes("/json").iter().filter_map(finding).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod binary;
 mod explain;
+mod files;
 mod installed;
 mod profiles;
 mod report;
@@ -10,7 +11,8 @@ use clap::{ArgMatches, Command};
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use vakt_options::Environment;
 
 /// The status when the command line, the input or the output failed.
 const FAILED: u8 = 2;
@@ -22,12 +24,8 @@ pub fn run(args: &[OsString]) -> Option<u8> {
     {
         return Some(status);
     }
-    let is_vgdb = |word: &OsString| std::path::Path::new(word).file_name() == Some("vgdb".as_ref());
-    if let Some(at) = args.iter().take(2).enumerate().position(|(at, word)| word == "vgdb" || at == 0 && is_vgdb(word))
-    {
-        return Some(vakt_gdb::vgdb::run(&Vec::from_iter(
-            args[at + 1..].iter().map(|word| word.to_string_lossy().into()),
-        )));
+    if let Some(words) = vgdb_arguments(args) {
+        return Some(vakt_gdb::vgdb::run(&Vec::from_iter(words.iter().map(|word| word.to_string_lossy().into()))));
     }
     type Run = fn(&ArgMatches) -> Result<u8, String>;
     let (command, run): (Command, Run) = match args.get(1)?.to_str()? {
@@ -48,6 +46,15 @@ pub fn run(args: &[OsString]) -> Option<u8> {
     })
 }
 
+/// What follows `vakt vgdb`, or the name of a link called `vgdb`.
+fn vgdb_arguments(args: &[OsString]) -> Option<&[OsString]> {
+    match args {
+        [name, rest @ ..] if Path::new(name).ends_with("vgdb") => Some(rest),
+        [_, command, rest @ ..] if command == "vgdb" => Some(rest),
+        _ => None,
+    }
+}
+
 fn print_installed(option: &str) -> Option<u8> {
     let text = match option.split_once('=')? {
         ("--manual-page", name) => installed::manual_page(name),
@@ -65,8 +72,7 @@ fn warn(message: impl Display) {
 }
 
 fn stdout_has_colour() -> bool {
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    io::stdout().is_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    io::stdout().is_terminal() && vakt_report::terminal_has_colour(&Environment::current())
 }
 
 fn current_folder() -> PathBuf {

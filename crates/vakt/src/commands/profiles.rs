@@ -1,15 +1,12 @@
 //! `vakt report` on the profilers' files.
 
 use super::current_folder;
-use super::report::{deliver, read};
+use super::files::{deliver, name, read};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, arg, value_parser};
 use std::path::{Path, PathBuf};
 use vakt_profiles::{Choices, Profile};
 use vakt_report::{Explainer, Style, printable};
-
-/// Enough to tell a profile by.
-const HEAD_BYTES: usize = 1 << 20;
 
 pub fn arguments() -> [Arg; 4] {
     [
@@ -26,23 +23,21 @@ fn is_given(matches: &ArgMatches, name: &str) -> bool {
 }
 
 /// Whether the first file or the options say that this is about profiles.
-pub fn is_meant(matches: &ArgMatches, first: &[u8]) -> bool {
-    arguments().iter().any(|argument| is_given(matches, argument.get_id().as_str()))
-        || Profile::recognises(&String::from_utf8_lossy(&first[..first.len().min(HEAD_BYTES)]))
+pub fn is_meant(matches: &ArgMatches, first: &str) -> bool {
+    arguments().iter().any(|argument| is_given(matches, argument.get_id().as_str())) || Profile::recognises(first)
 }
 
-fn parse(path: &Path, bytes: &[u8]) -> Result<Profile, String> {
-    let profile = Profile::read(&String::from_utf8_lossy(bytes));
-    let profile = profile.ok_or_else(|| format!("{} is not a profile", path.display()))?;
-    profile.map_err(|damage| format!("{} is damaged: {damage}", path.display()))
+fn parse(path: &Path, text: &str) -> Result<Profile, String> {
+    let profile = Profile::read(text).ok_or_else(|| format!("{} is not a profile", name(path)))?;
+    profile.map_err(|damage| format!("{} is damaged: {damage}", name(path)))
 }
 
 fn load(path: &Path) -> Result<Profile, String> {
-    parse(path, &read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?)
+    parse(path, &read(path).map_err(|error| format!("cannot read {}: {error}", name(path)))?)
 }
 
 /// `first` is what the first of the files holds.
-pub fn run(matches: &ArgMatches, files: &[PathBuf], first: &[u8], output: Option<&PathBuf>) -> Result<u8, String> {
+pub fn run(matches: &ArgMatches, files: &[PathBuf], first: &str, output: Option<&PathBuf>) -> Result<u8, String> {
     let mut profile = parse(&files[0], first)?;
     if let Some(name) = ["baseline", "error-exitcode"].into_iter().find(|name| is_given(matches, name)) {
         return Err(format!("--{name} is for findings; --diff compares two profiles"));
@@ -62,7 +57,7 @@ pub fn run(matches: &ArgMatches, files: &[PathBuf], first: &[u8], output: Option
         return print(profile.difference(&load(later)?, &choices)?).map(|()| 0);
     }
     for path in &files[1..] {
-        profile.absorb(load(path)?).map_err(|why| format!("cannot add {}: {why}", path.display()))?;
+        profile.absorb(load(path)?).map_err(|why| format!("cannot add {}: {why}", name(path)))?;
     }
     let sources = || Explainer::new(Style { folder: current_folder(), ..Style::default() });
     profile.check(&choices)?;

@@ -6,7 +6,7 @@ use placement::Placement;
 use std::path::Path;
 use std::sync::Arc;
 use vakt_finding::{Address, Finding, Frame};
-use vakt_report::{Explainer, add_types};
+use vakt_report::{Explainer, add_types, named_frame};
 use vakt_symbols::{Module, Modules, demangle};
 
 pub struct Binary {
@@ -63,16 +63,11 @@ fn symbolize(placement: &Placement<'_>, call: &[Frame]) -> Option<Vec<Frame>> {
     let (innermost, outermost) = (call.first()?, call.last()?);
     let offset = placement.offset_of(outermost)?;
     let found = placement.module.symbolize(offset).into_iter().map(|frame| Frame {
-        linkage_name: frame.linkage_name.filter(|name| Some(name) != frame.function.as_ref()),
-        function: frame.function,
-        file: frame.file,
-        line: frame.line,
-        column: frame.column,
         module: Some(placement.module.path().to_string_lossy().into_owned()),
-        inlined: frame.inlined,
+
         address: outermost.address,
         module_offset: Some(Address(offset)),
-        ..Frame::default()
+        ..named_frame(frame)
     });
     let found: Vec<Frame> = found.collect();
     let same_function = outermost.function.is_none()

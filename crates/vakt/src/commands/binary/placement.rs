@@ -8,6 +8,7 @@ use vakt_symbols::Module;
 const PAGE: u64 = 4096;
 /// No bias, and where older and newer Valgrinds put a position-independent program.
 const USUAL_BIASES: [u64; 3] = [0, 0x10_8000, 0x400_0000];
+const KERNEL_TOOLS: [&str; 4] = ["KASAN", "KFENCE", "KMSAN", "KCSAN"];
 /// Enough frames to settle the bias, and few enough to try each one's.
 const SAMPLE: usize = 64;
 
@@ -35,7 +36,7 @@ pub struct Placement<'a> {
 impl<'a> Placement<'a> {
     /// Gives `None` if the log names another build of the file.
     pub fn find(module: &'a Module, functions: &'a Functions, finding: &mut Finding) -> Option<Self> {
-        let after_call = u64::from(finding.tool.as_deref().is_some_and(|tool| tool.starts_with('K')));
+        let after_call = u64::from(finding.tool.as_deref().is_some_and(|tool| KERNEL_TOOLS.contains(&tool)));
         let frames: Vec<&Frame> = finding.stacks_mut().flat_map(|stack| stack.iter().take(SAMPLE)).collect();
         let at = |bias| Self { module, functions, bias, after_call };
         let unmoved = at(0);

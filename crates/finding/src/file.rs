@@ -6,6 +6,8 @@
 use serde_json::Value;
 use std::fmt;
 
+/// A file is read whole. This is some hundred thousand findings.
+pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const TORN: &str = "a record that is cut short or damaged, perhaps by a kill or a full disk";
 
 /// A part of a file that could not be read.
@@ -25,7 +27,7 @@ impl fmt::Display for Damage {
 }
 
 /// Calls `read` on each record, and returns the places that gave none or that `read` refused.
-pub fn for_each(text: &str, mut read: impl FnMut(Value) -> Result<(), String>) -> Vec<Damage> {
+pub fn for_each_record(text: &str, mut read: impl FnMut(Value) -> Result<(), String>) -> Vec<Damage> {
     let mut damage: Vec<Damage> = Vec::new();
     let mut rest = text;
     let mut line = 1;
