@@ -2,7 +2,7 @@
 
 use crate::cache::Cache;
 use crate::lock;
-use crate::memory::layout::{Layout, gaps};
+use crate::memory::layout::Layout;
 use crate::memory::maps::{Mapping, Maps};
 use crate::memory::program::Memory;
 use crate::memory::shadow::Shadow;
@@ -79,7 +79,10 @@ impl Process {
     /// What the program has mapped, apart from the tool's heap.
     pub fn mappings(&self) -> Vec<Mapping> {
         let maps = lock(&self.maps);
-        gaps(0..u64::MAX, self.layout.tool_heap().as_slice()).into_iter().flat_map(|range| maps.within(range)).collect()
+        vakt_pages::gaps(0..u64::MAX, self.layout.tool_heap().as_slice())
+            .into_iter()
+            .flat_map(|range| maps.within(range))
+            .collect()
     }
 
     /// Whether the program's limits leave room for this much memory besides its mappings.

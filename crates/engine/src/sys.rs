@@ -4,7 +4,7 @@ use std::arch::asm;
 use std::ffi::c_long;
 use std::ops::Range;
 
-pub const PAGE: u64 = 4096;
+pub use vakt_pages::PAGE;
 
 pub fn page_floor(address: u64) -> u64 {
     address & !(PAGE - 1)

@@ -77,6 +77,16 @@ impl Place {
     }
 }
 
+/// Cuts bytes into runs that one load or store can move, each an offset and a size.
+pub fn parts(mut offset: u16, size: u16) -> impl Iterator<Item = (u16, u8)> {
+    let end = offset + size;
+    std::iter::from_fn(move || {
+        let size = 1 << (end - offset).min(8).checked_ilog2()?;
+        offset += size;
+        Some((offset - size, size as u8))
+    })
+}
+
 /// Shifts and rotations take their count modulo 64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BinaryOp {

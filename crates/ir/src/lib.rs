@@ -10,6 +10,6 @@ pub mod flow;
 mod instruction;
 mod registers;
 
-pub use code::{BinaryOp, Code, Comparison, HelperId, Op, Place, Pointer, Temp, Test, UnaryOp, Value, Version};
+pub use code::{BinaryOp, Code, Comparison, HelperId, Op, Place, Pointer, Temp, Test, UnaryOp, Value, Version, parts};
 pub use instruction::{Access, AccessKind, Anchor, Block, Control, Describe, Instruction, Piece, Shape, StackChange};
 pub use registers::{Cells, Machine, RegisterFile};

@@ -1,25 +1,27 @@
 //! The runtime's own memory: one range, which the leak search passes over and the program's bugs do not reach.
 
-use crate::sys::{self, PAGE};
+use crate::sys;
 use crate::thread::Busy;
-use dlmalloc::Dlmalloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::ops::Range;
-use std::ptr::{NonNull, null_mut};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use vakt_pages::{Blocks, Reserve};
 
 /// Nearly all of it is for the heap's tables, of which next to nothing is touched.
 const SIZE: u64 = 1 << 39;
 
 static START: AtomicU64 = AtomicU64::new(0);
-static USED: AtomicU64 = AtomicU64::new(0);
-static BLOCKS: Mutex<Dlmalloc<Pages>> = Mutex::new(Dlmalloc::new_with_allocator(Pages));
+static PAGES: Reserve = Reserve::new();
+static BLOCKS: Mutex<Blocks> = Mutex::new(Blocks::new_with_allocator(&PAGES));
 
 pub fn map() -> Option<()> {
     START.store(sys::map(None, SIZE, sys::READ_WRITE)?, Relaxed);
     sys::advise(range(), libc::MADV_DONTDUMP);
     sys::advise(range(), libc::MADV_NOHUGEPAGE);
+    // SAFETY: it has just been mapped for this alone, and the program has not started.
+    unsafe { PAGES.confine_to(range()) };
     Some(())
 }
 
@@ -29,9 +31,7 @@ pub fn range() -> Range<u64> {
 
 /// Zeroed pages that are never taken back.
 pub fn reserve(len: usize) -> Option<NonNull<u8>> {
-    let len = (len as u64).checked_next_multiple_of(PAGE)?;
-    let offset = USED.fetch_update(Relaxed, Relaxed, |used| used.checked_add(len).filter(|&end| end <= SIZE)).ok()?;
-    NonNull::new((range().start + offset) as *mut u8)
+    PAGES.take(len)
 }
 
 /// A lock whose holder is never stopped for a leak search.
@@ -45,41 +45,8 @@ pub fn lock<T>(mutex: &'static Mutex<T>) -> Locked<T> {
     Locked { value: mutex.lock().unwrap_or_else(PoisonError::into_inner), _busy }
 }
 
-pub fn lock_for_fork() -> Locked<Dlmalloc<Pages>> {
+pub fn lock_for_fork() -> Locked<Blocks> {
     lock(&BLOCKS)
-}
-
-pub struct Pages;
-
-// SAFETY: `reserve` hands out each zeroed page once, and nothing is ever said to have been released.
-unsafe impl dlmalloc::Allocator for Pages {
-    fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        reserve(size).map_or((null_mut(), 0, 0), |start| (start.as_ptr(), size, 0))
-    }
-
-    fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
-        null_mut()
-    }
-
-    fn free_part(&self, _: *mut u8, _: usize, _: usize) -> bool {
-        false
-    }
-
-    fn free(&self, _: *mut u8, _: usize) -> bool {
-        false
-    }
-
-    fn can_release_part(&self, _: u32) -> bool {
-        false
-    }
-
-    fn allocates_zeros(&self) -> bool {
-        true
-    }
-
-    fn page_size(&self) -> usize {
-        PAGE as usize
-    }
 }
 
 struct Arena;

@@ -84,7 +84,7 @@ extern "C" fn at_exit() {
 trait Held {}
 impl<T> Held for T {}
 
-type Locks = (arena::Locked<dlmalloc::Dlmalloc<arena::Pages>>, Box<dyn Held>);
+type Locks = (arena::Locked<vakt_pages::Blocks>, Box<dyn Held>);
 
 thread_local! {
     static FORK_LOCKS: Cell<Option<std::mem::ManuallyDrop<Locks>>> = const { Cell::new(None) };

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
-pub const PAGE: u64 = 4096;
+pub use vakt_pages::PAGE;
 pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 /// Returns a negated error number on failure, and leaves the program's `errno` alone.

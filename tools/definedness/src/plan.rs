@@ -6,7 +6,7 @@ use crate::word::{Bits, Word, ones};
 use crate::{cell_range, is_stack_pointer};
 use arrayvec::ArrayVec;
 use vakt_ir::flow::{Effect, Flow};
-use vakt_ir::{AccessKind, Cells, Code, Instruction, Machine, Shape};
+use vakt_ir::{AccessKind, Cells, Code, Instruction, Machine, Shape, parts};
 
 /// The temporaries that the tool's loads, stores and decisions may take.
 const TOOL_TEMPORARIES: usize = 4;
@@ -15,16 +15,6 @@ const MAX_PUTS: usize = 24;
 const MAX_PARTS: usize = 16;
 /// A rule with more arithmetic than this is left to `evaluate`.
 const MAX_ARITHMETIC: usize = 112;
-
-/// Cuts bytes into runs of 8, 4, 2 and 1, each an offset and a size.
-pub fn parts(mut offset: u16, size: u16) -> impl Iterator<Item = (u16, u8)> {
-    let end = offset + size;
-    std::iter::from_fn(move || {
-        let size = 1 << (end - offset).min(8).checked_ilog2()?;
-        offset += size;
-        Some((offset - size, size as u8))
-    })
-}
 
 /// The parts of the instruction's plain accesses, apart from those of one kind: the access, an offset and a size.
 pub fn access_parts(instruction: &Instruction, except: AccessKind) -> impl Iterator<Item = (u8, u16, u8)> {

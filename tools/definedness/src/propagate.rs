@@ -5,7 +5,7 @@
 //! inputs are cleared beforehand, and the others are then clear already.
 
 use crate::graph::{Graph, MAX_TERMS, Operand, Term};
-use crate::plan::{Plan, access_parts, parts};
+use crate::plan::{Plan, access_parts};
 use crate::word::ones;
 use crate::{Inline, UNDEFINED_CELLS, cell_range, is_stack_pointer};
 use arrayvec::ArrayVec;
@@ -13,6 +13,7 @@ use std::ops::Range;
 use vakt_ir::flow::{Effect, Flow, Operation};
 use vakt_ir::{
     AccessKind, BinaryOp, Cells, Code, Comparison, Instruction, Machine, Place, Pointer, Shape, Test, UnaryOp, Value,
+    parts,
 };
 
 const MASK: Place = Place::Slot(UNDEFINED_CELLS);

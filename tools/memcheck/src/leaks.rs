@@ -7,6 +7,7 @@ use vakt_engine::{MACHINE, Mapping, Snapshot, Thread};
 use vakt_heap::Block;
 use vakt_heap::leak::{self, Class, Heuristic, Inspect, Interior, Leaks, Roots};
 use vakt_options::{LeakCheck, LeakHeuristic, LeakKind, Options, Set};
+use vakt_pages::gaps;
 use vakt_report::finding::LeakClass;
 use vakt_report::{HeapUsage, LeakRecord};
 
@@ -18,19 +19,13 @@ pub fn shows_what_is_kept(options: &Options) -> bool {
 
 struct Inspector<'a> {
     checker: &'a Memcheck,
-    /// The parts of the heap that the program has protected, and the parts of its large blocks that it never touched.
+    /// The parts of large blocks that the program never touched.
     holes: Vec<Range<u64>>,
 }
 
 impl Inspect for Inspector<'_> {
-    fn readable(&self, mut range: Range<u64>) -> Option<Range<u64>> {
-        for hole in &self.holes[self.holes.partition_point(|hole| hole.end <= range.start)..] {
-            if hole.start > range.start {
-                return Some(range.start..range.end.min(hole.start));
-            }
-            range.start = hole.end.min(range.end);
-        }
-        Some(range)
+    fn holes(&self) -> &[Range<u64>] {
+        &self.holes
     }
 
     #[inline]
@@ -47,15 +42,6 @@ impl Inspect for Inspector<'_> {
     fn is_code(&self, address: u64) -> bool {
         self.checker.process.mapping_at(address).is_some_and(|mapping| mapping.attributes.is_executable())
     }
-}
-
-fn without(range: Range<u64>, holes: &[Range<u64>]) -> Vec<Range<u64>> {
-    let mut parts = vec![range.clone()];
-    for hole in holes.iter().filter(|hole| hole.start < range.end && range.start < hole.end) {
-        let last = parts.pop().unwrap_or_default();
-        parts.extend([last.start..hole.start, hole.end..last.end].into_iter().filter(|part| !part.is_empty()));
-    }
-    parts
 }
 
 fn stack_pointer(thread: &Snapshot) -> u64 {
@@ -82,7 +68,7 @@ impl Memcheck {
             Some(range.start.max(data.start)..range.end)
         };
         let mappings = self.process.mappings().into_iter().filter_map(may_hold_pointers);
-        let in_use = mappings.flat_map(|range| without(range, &unused));
+        let in_use = mappings.flat_map(|range| gaps(range, &unused));
         in_use.flat_map(|range| self.process.touched_within(range)).collect()
     }
 
@@ -97,8 +83,8 @@ impl Memcheck {
             values.extend(cells.indexes().filter(is_defined).map(|cell| other.general[cell]));
             values.push(other.thread_pointer);
         }
-        let large = self.heap.blocks.live_blocks().filter(|block| block.size >= LARGE_BLOCK);
-        let holes = large.flat_map(|block| without(block.range(), &process.touched_within(block.range()))).collect();
+        let large = self.heap.blocks.live_large_blocks().filter(|block| block.size >= LARGE_BLOCK);
+        let holes = large.flat_map(|block| gaps(block.range(), &process.touched_within(block.range()))).collect();
         let heuristics = heuristics.iter().map(|heuristic| match heuristic {
             LeakHeuristic::StdString => Heuristic::StdString,
             LeakHeuristic::Length64 => Heuristic::Length64,
@@ -113,7 +99,7 @@ impl Memcheck {
             let around = self.root_ranges(&threads).into_iter().chain(carved.iter().map(Block::range));
             let rest = |range: Range<u64>| {
                 let first = taken.partition_point(|block| block.end <= range.start);
-                without(range.clone(), &taken[first..taken.partition_point(|block| block.start < range.end).max(first)])
+                gaps(range.clone(), &taken[first..taken.partition_point(|block| block.start < range.end).max(first)])
             };
             let ranges: Vec<_> = around.flat_map(rest).collect();
             return leak::search(blocks, Roots { ranges: &ranges, values: &values }, interior, &inspector);

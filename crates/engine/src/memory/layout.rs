@@ -8,6 +8,7 @@ use super::arena;
 use crate::LaunchError;
 use crate::sys::{self, READ_WRITE};
 use std::ops::Range;
+use vakt_pages::gaps;
 use vakt_x86::lookup::{TABLE_ENTRIES, TABLE_OFFSET};
 
 const TABLE: u64 = 1 << 46;
@@ -104,7 +105,8 @@ impl Layout {
             }
             sys::hint(range, libc::MADV_DONTDUMP);
         }
-        arena::confine_to(arena);
+        // SAFETY: it has just been mapped for this alone, and the program has not started.
+        unsafe { arena::PAGES.confine_to(arena) };
         let stack_top = Some(LOW_STACK_TOP);
         Some(Self { has_shadow: true, program_end, cache, table: TABLE, default_break: LOW_BREAK, stack_top, reserved })
     }
@@ -135,19 +137,4 @@ fn host_mappings() -> Option<Vec<Range<u64>>> {
         Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
     };
     String::from_utf8_lossy(&text).lines().map(range).collect()
-}
-
-/// The parts of `range` that none of `taken`, which is in order, covers.
-pub fn gaps(range: Range<u64>, taken: &[Range<u64>]) -> Vec<Range<u64>> {
-    let (mut gaps, mut next) = (Vec::new(), range.start);
-    for taken in taken.iter().filter(|taken| taken.start < range.end && taken.end > range.start) {
-        if next < taken.start {
-            gaps.push(next..taken.start);
-        }
-        next = next.max(taken.end);
-    }
-    if next < range.end {
-        gaps.push(next..range.end);
-    }
-    gaps
 }

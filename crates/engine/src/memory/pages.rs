@@ -2,15 +2,11 @@
 
 use super::maps::Attributes;
 use crate::process::Process;
-use crate::sys::{self, PAGE, READ_WRITE, page_ceil, page_floor};
-use std::fs::File;
+use crate::sys::{self, READ_WRITE};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 /// Below this size it is cheaper to read a range than to ask the kernel about it.
 const WORTH_ASKING: u64 = 256 << 10;
-/// In an entry of `pagemap`.
-const PRESENT_OR_SWAPPED: u64 = 3 << 62;
 
 impl Process {
     /// Addresses in the program's half for the tool's own `malloc`. They come with the shadow, and fault until opened.
@@ -51,27 +47,7 @@ impl Process {
 
     /// The parts of a range that may hold something which the program wrote.
     pub fn touched_within(&self, range: Range<u64>) -> Vec<Range<u64>> {
-        let touched = (range.end - range.start >= WORTH_ASKING).then(|| read_pagemap(&range)).flatten();
+        let touched = (range.end - range.start >= WORTH_ASKING).then(|| vakt_pages::touched(range.clone())).flatten();
         touched.unwrap_or_else(|| vec![range])
     }
-}
-
-fn read_pagemap(range: &Range<u64>) -> Option<Vec<Range<u64>>> {
-    const BATCH: u64 = 1 << 13;
-    let file = File::open("/proc/thread-self/pagemap").ok()?;
-    let (pages, mut touched) = (page_floor(range.start) / PAGE..page_ceil(range.end) / PAGE, Vec::<Range<u64>>::new());
-    let mut entries = Vec::new();
-    for first in pages.clone().step_by(BATCH as usize) {
-        entries.resize(BATCH.min(pages.end - first) as usize, [0; 8]);
-        file.read_exact_at(entries.as_flattened_mut(), first * 8).ok()?;
-        for (page, _) in (first..).zip(&entries).filter(|entry| u64::from_le_bytes(*entry.1) & PRESENT_OR_SWAPPED != 0)
-        {
-            let part = (page * PAGE).max(range.start)..((page + 1) * PAGE).min(range.end);
-            match touched.last_mut() {
-                Some(last) if last.end == part.start => last.end = part.end,
-                _ => touched.push(part),
-            }
-        }
-    }
-    Some(touched)
 }

@@ -6,7 +6,6 @@ use super::{Answer, forward};
 use crate::cache::Index;
 use crate::dispatch::Runner;
 use crate::lock;
-use crate::memory::layout::gaps;
 use crate::memory::maps::Attributes;
 use crate::process::Process;
 use crate::sys::{self, PAGE, READ_WRITE, is_failure, page_ceil};
@@ -138,7 +137,7 @@ impl Runner {
             return Err(libc::EINVAL);
         }
         let mut index = process.cache.lock();
-        for part in gaps(range, &process.layout.reserved) {
+        for part in vakt_pages::gaps(range, &process.layout.reserved) {
             match forward(libc::SYS_munmap, [part.start, part.end - part.start, 0, 0, 0, 0]) {
                 0 => process.forget(&mut index, part),
                 failed => return Ok(failed),

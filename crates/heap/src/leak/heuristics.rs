@@ -55,7 +55,7 @@ impl FromIterator<Heuristic> for Heuristics {
 
 fn read(memory: &impl Inspect, address: u64) -> Option<u64> {
     let range = address..address.checked_add(WORD)?;
-    (address.is_multiple_of(WORD) && memory.readable(range.clone())? == range).then(|| memory.word(address))
+    (address.is_multiple_of(WORD) && super::readable(memory, range.clone()) == range).then(|| memory.word(address))
 }
 
 /// Whether the first entry that is not null points to code. Null stands for the destructors of an abstract class.

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::index::Index;
-use super::{Class, Heuristic, Inspect, Interior, Roots, WORD};
+use super::{Class, Heuristic, Inspect, Interior, Roots, WORD, readable};
 use crate::{Block, StackId};
 
 pub(super) struct Node {
@@ -123,9 +123,8 @@ impl<I: Inspect> Marker<'_, I> {
     }
 
     fn scan(&mut self, holder: Holder, mut range: Range<u64>) {
-        while !range.is_empty()
-            && let Some(part) = self.memory.readable(range.clone()).filter(|part| !part.is_empty())
-        {
+        while !range.is_empty() {
+            let part = readable(self.memory, range.clone());
             for word in part.start.div_ceil(WORD)..part.end / WORD {
                 let value = self.memory.word(word * WORD);
                 if let Some(target) = self.index.find(&self.nodes, value)

@@ -19,10 +19,10 @@ const WORD: u64 = 8;
 
 /// The checked program's memory.
 pub trait Inspect {
-    /// The first part of `range` that can be read and is worth reading. Asked of every root and every block.
-    fn readable(&self, range: Range<u64>) -> Option<Range<u64>>;
+    /// What cannot be read or is not worth reading, in order and with no overlaps.
+    fn holes(&self) -> &[Range<u64>];
 
-    /// The aligned word at an address inside what `readable` returned.
+    /// The aligned word at an address outside the holes.
     fn word(&self, address: u64) -> u64;
 
     /// Whether the word at this address may be taken for a pointer. Asked only if it points into a block.
@@ -32,6 +32,18 @@ pub trait Inspect {
 
     /// Whether this address is in executable code. Asked only by [`Heuristic::MultipleInheritance`].
     fn is_code(&self, address: u64) -> bool;
+}
+
+/// The first part of `range` that lies in no hole. It may be empty.
+fn readable(memory: &impl Inspect, mut range: Range<u64>) -> Range<u64> {
+    let holes = memory.holes();
+    for hole in &holes[holes.partition_point(|hole| hole.end <= range.start)..] {
+        if hole.start > range.start {
+            return range.start..range.end.min(hole.start);
+        }
+        range.start = hole.end.min(range.end);
+    }
+    range
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -20,9 +20,8 @@ struct Program {
 }
 
 impl Inspect for Program {
-    fn readable(&self, range: Range<u64>) -> Option<Range<u64>> {
-        let start = if self.unreadable.contains(&range.start) { self.unreadable.end } else { range.start };
-        Some(start..if start < self.unreadable.start { range.end.min(self.unreadable.start) } else { range.end })
+    fn holes(&self) -> &[Range<u64>] {
+        std::slice::from_ref(&self.unreadable)
     }
 
     fn word(&self, address: u64) -> u64 {

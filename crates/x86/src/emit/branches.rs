@@ -1,11 +1,11 @@
 //! A tool's tests and rare paths.
 
 use super::allocator::State;
-use super::operations::{chunks, condition_of};
+use super::operations::condition_of;
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Condition, Memory};
 use crate::registers::RCX;
-use vakt_ir::{AccessKind, Anchor, Control, Op, Place, Pointer, Test, Value, Version};
+use vakt_ir::{AccessKind, Anchor, Control, Op, Place, Pointer, Test, Value, Version, parts};
 
 /// An `If` whose `End` is still to come.
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ impl Emitter<'_> {
             Test::Differs { place, size, byte } => {
                 let memory = self.place(place);
                 self.may_fault(place);
-                for (offset, size) in chunks(size) {
+                for (offset, size) in parts(0, size) {
                     self.code().alu_memory_immediate(Alu::Cmp, size, memory.plus(offset), (byte as i8).into());
                     self.jump_to_body(Some(Condition::NOT_EQUAL));
                 }

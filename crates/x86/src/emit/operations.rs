@@ -6,7 +6,7 @@ use crate::assembler::{Alu, Condition, GS, Memory};
 use crate::context::{BORROWED_VECTOR, CALL_RESULT, CallFrame, ENGINE_SP, GATES};
 use crate::lookup::home;
 use crate::registers::{CONDITIONS, RCX, RSP};
-use vakt_ir::{BinaryOp, Comparison, Control, HelperId, Op, Place, Temp, UnaryOp, Value};
+use vakt_ir::{BinaryOp, Comparison, Control, HelperId, Op, Place, Temp, UnaryOp, Value, parts};
 
 /// From this size, a fill is worth borrowing a vector register for.
 const VECTOR_FILL: u16 = 80;
@@ -19,16 +19,6 @@ pub fn condition_of(comparison: Comparison) -> Condition {
         Comparison::NotBelow => Condition::NOT_BELOW,
         Comparison::LessSigned => Condition::LESS,
     }
-}
-
-/// Covers `size` bytes with `(offset, size)` pieces that one instruction can move.
-pub fn chunks(size: u16) -> impl Iterator<Item = (u16, u8)> {
-    let mut offset = 0;
-    std::iter::from_fn(move || {
-        let chunk = 1 << (size - offset).checked_ilog2()?.min(3);
-        offset += chunk;
-        Some((offset - chunk, chunk as u8))
-    })
 }
 
 /// The immediate that stands for `value` in an instruction on `size` bytes.
@@ -135,12 +125,12 @@ impl Emitter<'_> {
         if (16..VECTOR_FILL).contains(&size) && self.has_free_scratch() {
             let register = self.in_register(Value::Const(i64::from(byte as i8) as u64));
             self.may_fault(place);
-            return chunks(size).for_each(|(offset, size)| self.code().store(size, memory.plus(offset), register));
+            return parts(0, size).for_each(|(offset, size)| self.code().store(size, memory.plus(offset), register));
         }
         self.may_fault(place);
         let code = self.code();
         if size < VECTOR_FILL {
-            chunks(size)
+            parts(0, size)
                 .for_each(|(offset, size)| code.store_immediate(size, memory.plus(offset), (byte as i8).into()));
             return;
         }

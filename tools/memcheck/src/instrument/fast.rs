@@ -79,6 +79,7 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, first: Opt
         block,
         tracker,
         version,
+        is_managed: frames::is_managed(checker, block),
         known: Known::default(),
         pushed_until: 0,
         popped_until: 0,
@@ -124,6 +125,7 @@ struct Fast<'a> {
     block: &'a Block<'a>,
     version: Version,
     tracker: Option<Tracker<'a>>,
+    is_managed: bool,
     known: Known,
     /// The pushes and the pops before these indexes were dealt with along with the first of their run.
     pushed_until: usize,
@@ -197,10 +199,10 @@ impl Fast<'_> {
     /// Marks a run of pops all at once, with the last.
     fn execute(&mut self, code: &mut Code, index: usize) {
         let instructions = &self.block.instructions[index..];
-        if !self.checker.tracks_values
-            || !moves_word(&instructions[0], 8)
-            || frames::is_managed(self.checker, &instructions[0])
-        {
+        if self.is_managed {
+            return code.execute();
+        }
+        if !self.checker.tracks_values || !moves_word(&instructions[0], 8) {
             return frames::execute(self.checker, self.block, index, code);
         }
         let mut rest = instructions[1..].iter().take_while(|next| touches_stack_only_to_release(next));

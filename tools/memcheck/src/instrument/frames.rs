@@ -87,16 +87,14 @@ fn release_up_to(code: &mut Code, end: Value) {
 
 /// Go and generated code set every variable, and their collectors may look at the whole of a frame or reuse a stack as
 /// heap. So what they release is left as it is.
-pub fn is_managed(checker: &Memcheck, instruction: &Instruction) -> bool {
-    checker.functions.is_go(instruction.pc) || checker.process.modules.find(instruction.pc).is_none()
+pub fn is_managed(checker: &Memcheck, block: &Block) -> bool {
+    let pc = block.instructions[0].pc;
+    checker.functions.is_go(pc) || checker.process.modules.find(pc).is_none()
 }
 
 /// Runs the instruction, with what must come just before and after it.
 pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code) {
     let instruction = &block.instructions[index];
-    if instruction.stack == StackChange::None || is_managed(checker, instruction) {
-        return code.execute();
-    }
     match instruction.stack {
         // Without values to track, only a pointer to a local can have changed the shadow.
         StackChange::By(_) if !checker.tracks_values && !instruction.accesses().is_empty() => {}

@@ -11,7 +11,7 @@ use vakt_engine::MACHINE;
 use vakt_ir::flow::Flow;
 use vakt_ir::{
     Access, AccessKind, BinaryOp, Block, Cells, Code, Comparison, Control, HelperId, Instruction, Op, Place, Pointer,
-    Shape, Temp, Test, UnaryOp, Value,
+    Shape, Temp, Test, UnaryOp, Value, parts,
 };
 use vakt_report::finding::Use;
 
@@ -20,6 +20,7 @@ const NEARBY: u64 = 2048;
 
 pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
     let (mut flow, mut tracker) = (Flow::default(), super::tracker(checker, block));
+    let is_managed = frames::is_managed(checker, block);
     for (index, instruction) in block.instructions.iter().enumerate() {
         code.begin(index);
         tracker.iter_mut().for_each(|tracker| tracker.instruction(code, index));
@@ -47,7 +48,7 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
         if instruction.control == Control::Return {
             frames::release_red_zone(code);
         }
-        frames::execute(checker, block, index, code);
+        if is_managed { code.execute() } else { frames::execute(checker, block, index, code) }
     }
 }
 
@@ -104,12 +105,7 @@ impl Memory<'_> {
         };
         let wanted = [0, 1].map(|number| accesses.get(number).is_some_and(|access| !is_trusted(access)));
         for (number, access) in (0..).zip(accesses).filter(|entry| wanted[usize::from(entry.0)]) {
-            let mut offset = 0;
-            while offset < access.size {
-                let size = 1 << (access.size - offset).ilog2().min(3);
-                self.store(code, number, offset, size, Value::ZERO);
-                offset += u16::from(size);
-            }
+            parts(0, access.size).for_each(|(offset, size)| self.store(code, number, offset, size, Value::ZERO));
         }
     }
 

@@ -1,0 +1,81 @@
+//! Vakt's own memory, kept in one range, away from the program's.
+
+use crate::PAGE;
+use std::ops::Range;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+/// The allocator takes at least this much at a time.
+const LEAST_GROWTH: usize = 1 << 20;
+
+/// Hands out zeroed pages that cost nothing until they are touched, and never takes them back.
+#[derive(Default)]
+pub struct Reserve {
+    next: AtomicU64,
+    end: AtomicU64,
+}
+
+/// An allocator on a [`Reserve`]. It has no lock of its own.
+pub type Blocks = dlmalloc::Dlmalloc<&'static Reserve>;
+
+impl Reserve {
+    /// Until it is confined, it maps pages wherever the kernel likes.
+    pub const fn new() -> Self {
+        Self { next: AtomicU64::new(0), end: AtomicU64::new(0) }
+    }
+
+    /// # Safety
+    /// The range is freshly mapped for reading and writing, nothing else will use it, and there is one thread.
+    pub unsafe fn confine_to(&self, range: Range<u64>) {
+        self.next.store(range.start, SeqCst);
+        self.end.store(range.end, SeqCst);
+    }
+
+    pub fn take(&self, length: usize) -> Option<NonNull<u8>> {
+        let (length, end) = ((length as u64).checked_next_multiple_of(PAGE)?, self.end.load(SeqCst));
+        if end == 0 {
+            return map_anywhere(length as usize);
+        }
+        let advance = |next: u64| next.checked_add(length).filter(|&next| next <= end);
+        NonNull::new(self.next.fetch_update(SeqCst, SeqCst, advance).ok()? as *mut u8)
+    }
+}
+
+fn map_anywhere(length: usize) -> Option<NonNull<u8>> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: no existing mapping is replaced.
+    let start = unsafe { libc::mmap(null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
+// SAFETY: `take` hands out each zeroed page once, and nothing is ever said to have been released.
+unsafe impl dlmalloc::Allocator for &'static Reserve {
+    fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
+        let size = size.max(LEAST_GROWTH);
+        self.take(size).map_or((null_mut(), 0, 0), |start| (start.as_ptr(), size, 0))
+    }
+
+    fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
+        null_mut()
+    }
+
+    fn free_part(&self, _: *mut u8, _: usize, _: usize) -> bool {
+        false
+    }
+
+    fn free(&self, _: *mut u8, _: usize) -> bool {
+        false
+    }
+
+    fn can_release_part(&self, _: u32) -> bool {
+        false
+    }
+
+    fn allocates_zeros(&self) -> bool {
+        true
+    }
+
+    fn page_size(&self) -> usize {
+        PAGE as usize
+    }
+}
