@@ -34,7 +34,6 @@ pub use pointers::{Pointer, pointers};
 pub use position::{Position, Step};
 pub use symbolize::{Frame, code_addresses};
 pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
-pub use unwind::{Basis, CallFrame, Unwinder};
 pub use variable::{Function, Part, Place, Variable};
 pub use x86_64::{ABOVE_FRAME_POINTER, RED_ZONE, Registers, ends_with_call};
 

@@ -5,16 +5,22 @@ use crate::functions::{Action, AllocatorFunction, AllocatorFunctions, Call};
 use crate::{Outcome, RESUME};
 use std::ops::Range;
 use vakt_engine::{BadAccess, MACHINE, Process, Thread};
-use vakt_heap::{Allocation, Block, Cache, Config, Event, Family, FreeError, Heap, PAGE, Request, Stacks, Totals};
+use vakt_heap::{
+    Allocation, Block, Cache, Config, Event, Family, FreeError, Heap, PAGE, Request, StackId, Stacks, Totals,
+};
 use vakt_ir::AccessKind;
 use vakt_options::Personality;
 use vakt_report::Problem;
 use vakt_report::finding::{self, Kind, RequestProblem};
+use vakt_symbols::{KnownStacks, StackShapes};
 
 const ENOMEM: u64 = 12;
 const EINVAL: u64 = 22;
 /// The program's limits are consulted after this many bytes.
 const BETWEEN_LIMIT_CHECKS: u64 = 256 << 10;
+
+/// A process has one heap, whose stacks all keep the same number of frames.
+static KNOWN_STACKS: KnownStacks = KnownStacks::new();
 
 /// What a tool hears of the heap.
 pub trait Observer {
@@ -93,6 +99,8 @@ pub struct Allocator {
     heap: &'static ProgramHeap,
     cache: Box<Cache>,
     frames: Vec<u64>,
+    /// Made when first needed, since many threads never allocate.
+    shapes: Option<Box<StackShapes>>,
     /// An operator that failed here, and whose own code now calls `malloc` and the handler until it works or throws.
     retrying: Option<Call>,
     error: u64,
@@ -102,7 +110,15 @@ pub struct Allocator {
 impl Allocator {
     /// Stacks keep `depth` frames.
     pub fn new(heap: &'static ProgramHeap, depth: usize) -> Self {
-        Self { heap, cache: Box::default(), frames: vec![0; depth], retrying: None, error: 0, until_limit_check: 0 }
+        Self {
+            heap,
+            cache: Box::default(),
+            frames: vec![0; depth],
+            shapes: None,
+            retrying: None,
+            error: 0,
+            until_limit_check: 0,
+        }
     }
 
     /// Gives back what the thread holds, and makes the heap's totals count it.
@@ -120,8 +136,9 @@ impl Allocator {
     /// Where the thread is now.
     #[inline]
     pub fn event(&mut self, thread: &mut Thread) -> Event {
-        let depth = thread.unwind(&mut self.frames);
-        Event { stack: self.heap.stacks.intern(&self.frames[..depth]), thread: thread.number() }
+        let memory = (&mut **self.shapes.get_or_insert_default(), &KNOWN_STACKS);
+        let id = thread.stack_id(memory, &mut self.frames, |frames| self.heap.stacks.intern(frames).0);
+        Event { stack: StackId(id), thread: thread.number() }
     }
 
     /// Stands in for the function whose entry the thread has reached.

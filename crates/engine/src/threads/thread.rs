@@ -11,7 +11,7 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 use vakt_ir::RegisterFile;
 use vakt_report::{Evidence, Machine, Problem};
-use vakt_symbols::Unwinder;
+use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
 use vakt_x86::context::{CallFrame, Context, RegisterView, SLOTS_SIZE, SavedVectors};
 use vakt_x86::registers::{MACHINE, general};
 use vakt_x86::{cpu, switch};
@@ -192,8 +192,42 @@ impl Thread {
     /// Writes [`pc`](Self::pc) and then return addresses, and says how many there are.
     #[inline]
     pub fn unwind(&mut self, into: &mut [u64]) -> usize {
-        let (start, memory) = ((self.pc(), self.sp(), self.register(MACHINE.frame_pointer)), self.memory());
-        let sp = start.1;
+        self.unwind_noting(into, |_| {})
+    }
+
+    /// The id that `intern` gives to what [`unwind`](Self::unwind) finds. Neither runs for a stack that is known.
+    #[inline]
+    pub fn stack_id(
+        &mut self,
+        (shapes, known): (&mut StackShapes, &KnownStacks),
+        frames: &mut [u64],
+        intern: impl FnOnce(&[u64]) -> u32,
+    ) -> u32 {
+        let ((pc, sp, fp), stack) = (self.walk_start(), self.stack());
+        let start = WalkStart { pc, sp, fp, generation: self.process.modules.generation() };
+        let in_use = if stack.contains(&sp) { stack.end.saturating_sub(sp + 7) } else { 0 };
+        let load = |address: u64| match address.wrapping_sub(sp) < in_use {
+            // SAFETY: a running thread's own stack is mapped from its stack pointer up.
+            true => unsafe { (address as *const u64).read_unaligned() },
+            false => 0,
+        };
+        shapes.recall(known, start, load).unwrap_or_else(|| {
+            let mut shape = StackShape::new(sp, &stack);
+            let depth = self.unwind_noting(frames, |basis| shape.note(basis, &stack));
+            let id = intern(&frames[..depth]);
+            shapes.remember(known, (start, &shape), id, load);
+            id
+        })
+    }
+
+    #[inline]
+    fn walk_start(&self) -> (u64, u64, u64) {
+        (self.pc(), self.sp(), self.register(MACHINE.frame_pointer))
+    }
+
+    #[inline]
+    fn unwind_noting(&mut self, into: &mut [u64], note: impl FnMut(Basis)) -> usize {
+        let (start @ (_, sp, _), memory) = (self.walk_start(), self.memory());
         let in_use = if self.stack.contains(&sp) { self.stack.end.saturating_sub(sp + 7) } else { 0 };
         let read = |address: u64| {
             if address.wrapping_sub(sp) >= in_use {
@@ -202,18 +236,18 @@ impl Thread {
             // SAFETY: a running thread's own stack is mapped from its stack pointer up.
             Some(unsafe { (address as *const u64).read_unaligned() })
         };
-        self.unwinder.unwind(&self.process.modules, start, read, into)
+        self.unwinder.unwind_noting(&self.process.modules, start, read, into, note)
     }
 
     /// An instruction of the function whose frame holds `address`, and that frame's canonical frame address.
     pub fn frame_holding(&mut self, address: u64) -> Option<(u64, u64)> {
-        let (start, memory) = ((self.pc(), self.sp(), self.register(MACHINE.frame_pointer)), self.memory());
+        let (start, memory) = (self.walk_start(), self.memory());
         self.unwinder.frame_holding(&self.process.modules, start, |address| memory.word(address), address)
     }
 
     /// A stack for a report. Unlike [`unwind`](Self::unwind), it does not trust the stack pointer.
     pub fn stack_trace(&mut self) -> Vec<u64> {
-        let (start, memory) = ((self.pc(), self.sp(), self.register(MACHINE.frame_pointer)), self.memory());
+        let (start, memory) = (self.walk_start(), self.memory());
         let mut stack = vec![0; self.process.session.stack_depth()];
         let depth = self.unwinder.unwind(&self.process.modules, start, |address| memory.word(address), &mut stack);
         stack.truncate(depth);

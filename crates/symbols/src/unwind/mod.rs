@@ -6,10 +6,12 @@
 mod cfi;
 mod fast;
 mod full;
+mod memory;
 
 pub(crate) use cfi::FrameIndexes;
 pub use fast::{Basis, Unwinder};
 pub use full::CallFrame;
+pub use memory::{KnownStacks, StackShape, StackShapes, WalkStart};
 
 /// No code lies in the first page, so a smaller return address ends the stack.
 const LOWEST_CODE: u64 = 4096;
