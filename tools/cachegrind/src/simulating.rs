@@ -14,6 +14,7 @@ struct Recorder {
 
 impl Recorder {
     fn catch_up(&mut self) -> u64 {
+        self.trace.take_accesses().into_iter().for_each(|accesses| self.ledger.run_accesses(accesses));
         self.ledger.run_all(self.trace.unread());
         self.trace.rewind()
     }

@@ -96,6 +96,9 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     /// Follows the trace to its end, or until there are [`actions`](Self::actions).
     pub fn follow(&mut self) {
         let (records, segments, mut at) = (self.trace.unread(), self.segments.all(), 0);
+        if let Some(accesses) = self.trace.take_accesses().filter(|_| WIDTH > 1) {
+            self.ledger.run_accesses(accesses);
+        }
         while self.actions.is_empty() {
             if self.must_look {
                 let Some(word) = records.get(at) else { break };

@@ -2,9 +2,9 @@
 
 use crate::segments::Probe;
 use crate::simulate::Core;
-use crate::{End, Irregular, Machine, Record, Segment, Segments};
+use crate::{Accesses, End, Irregular, Machine, Record, Segment, Segments};
 use rustc_hash::FxHashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
 /// Each count of accesses is followed by its misses at the first level and at the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +34,15 @@ const MISSES: usize = 4;
 
 const RECENT: usize = 1 << 14;
 
-/// A branch whose way shows only when the next segment does.
-#[derive(Clone, Copy, Default)]
-struct Undecided {
-    end: End,
-    size: u8,
-    next_pc: u64,
-    cell: Cell,
+/// The misses of the first-level data cache in a batch, which are found before its records are run.
+#[derive(Default)]
+struct DataMisses {
+    accesses: Accesses,
+    /// The indexes of those that missed and whose segments are still to run: the next, and the rest with the last first.
+    next: usize,
+    later: Vec<usize>,
+    /// How many accesses belong to segments that have run.
+    passed: usize,
 }
 
 /// A cell that has been used lately, with the runs that it has not been told of.
@@ -82,7 +84,9 @@ pub struct Ledger {
     segments: &'static Segments,
     is_detailed: bool,
     core: Core,
-    undecided: Undecided,
+    /// A segment whose way out shows only when the next does, and its place among the recent.
+    undecided: Option<(&'static Segment, usize)>,
+    data_misses: DataMisses,
     cells: Vec<u64>,
     by_key: FxHashMap<u64, Cell>,
     recent: Box<[Recent; RECENT]>,
@@ -100,7 +104,8 @@ impl Ledger {
             segments,
             is_detailed,
             core: machine.core(),
-            undecided: Undecided::default(),
+            undecided: None,
+            data_misses: DataMisses::default(),
             cells: vec![0; MISSES],
             by_key: FxHashMap::default(),
             recent: boxed(Recent { key: u64::MAX, runs: 0 }),
@@ -112,7 +117,7 @@ impl Ledger {
 
     /// The next segment does not follow from the last.
     pub fn forget_branch(&mut self) {
-        self.undecided = Undecided::default();
+        self.undecided = None;
     }
 
     pub fn empty_caches(&mut self) {
@@ -120,7 +125,7 @@ impl Ledger {
         self.forget_branch();
     }
 
-    /// Makes a segment known in a context, until the next is admitted at least.
+    /// Makes a segment known in a context, until the next is admitted at least. It must have [arrived](Self::arrive).
     #[inline(always)]
     pub fn admit(&mut self, context: u32, number: u32) -> Cell {
         let (key, place) = key_and_place(context, number);
@@ -169,37 +174,53 @@ impl Ledger {
     #[inline(always)]
     pub fn arrive(&mut self, segment: &Segment) {
         self.decide::<true>(segment);
-        self.undecided.end = End::Next;
+        self.undecided = None;
     }
 
     #[inline(always)]
     fn decide<const CLOCKED: bool>(&mut self, segment: &Segment) {
-        let Some(predictor) = &mut self.core.predictor else { return };
-        let Undecided { end, size, next_pc, cell } = self.undecided;
-        let pc = next_pc.wrapping_sub(size.into());
-        let (missed, event) = match end {
-            End::Branch => (predictor.misses_direction(pc, segment.pc != next_pc), Bc),
-            End::IndirectJump | End::IndirectCall => (predictor.misses_target(pc, segment.pc), Bi),
-            _ => return,
-        };
-        let missed = u64::from(missed & (self.collecting || !CLOCKED));
-        self.cells[cell.0 as usize + MISPREDICTED] += missed;
+        let (Some(predictor), Some((from, place))) = (&mut self.core.predictor, self.undecided) else { return };
+        let (pc, is_branch) = (from.next_pc() - u64::from(from.last_size), from.end == End::Branch);
+        let counts = self.collecting || !CLOCKED;
+        if predictor.misses_direction(pc, is_branch, segment.pc != from.next_pc()) && counts {
+            self.mispredicted(place, Bcm);
+        } else if matches!(from.end, End::IndirectJump | End::IndirectCall) {
+            self.clock[Bi as usize] += u64::from(counts);
+            if predictor.misses_target(pc, segment.pc) && counts {
+                self.mispredicted(place, Bim);
+            }
+        }
         if CLOCKED {
-            self.clock[event as usize] += u64::from(self.collecting);
-            self.clock[event as usize + 1] += missed;
+            self.clock[Bc as usize] += u64::from(is_branch & counts);
         }
     }
 
+    #[inline(always)]
+    fn mispredicted(&mut self, place: usize, event: Event) {
+        self.cells[self.recent_cells[place % RECENT].0 as usize + MISPREDICTED] += 1;
+        self.clock[event as usize] += 1;
+    }
+
+    /// Comes before a batch's records. A loop of its own has no branch that depends on the shapes of segments.
+    #[inline(never)]
+    pub fn run_accesses(&mut self, accesses: Accesses) {
+        let later = &mut self.data_misses.later;
+        later.clear();
+        self.core.data.run(accesses.from(0), |index| later.push(index));
+        later.reverse();
+        self.data_misses.next = later.pop().unwrap_or(usize::MAX);
+        (self.data_misses.accesses, self.data_misses.passed) = (accesses, 0);
+    }
+
     /// Runs a whole trace, for a detailed ledger with one context that always collects. The clock is not kept.
-    pub fn run_all(&mut self, mut records: &[AtomicU64]) {
+    pub fn run_all(&mut self, records: &[AtomicU64]) {
         let segments = self.segments.all();
-        while let [word, rest @ ..] = records {
-            let number = Record::read(word).number();
-            let (cell, segment) = (self.admit(0, number), &segments[number as usize]);
-            self.recent[key_and_place(0, number).1].runs += 1;
-            let addresses;
-            (addresses, records) = rest.split_at(segment.accesses().len());
-            self.simulate::<false>(cell, segment, addresses);
+        for number in records.iter().map(|word| Record::read(word).number()) {
+            let (segment, place) = (&segments[number as usize], key_and_place(0, number).1);
+            self.decide::<false>(segment);
+            self.admit(0, number);
+            self.recent[place].runs += 1;
+            self.simulate(place, segment);
         }
     }
 
@@ -216,6 +237,7 @@ impl Ledger {
         let (segments, counts) = (if DETAILED { self.segments.all() } else { &[] }, u64::from(self.collecting));
         let stops = if single { u32::MAX } else { Record::LEAVING };
         let (mut next, mut instructions, mut latest) = (*at, 0, usize::MAX);
+        let (accesses_before, mut writes, mut atomics) = (self.data_misses.passed, 0, 0);
         let stop = loop {
             let Some(word) = records.get(next) else { break Stop::End };
             let record = Record::read(word);
@@ -228,49 +250,44 @@ impl Ledger {
             (next, instructions, latest) = (next + 1, instructions + record.length(), place);
             if DETAILED {
                 let segment = &segments[record.number() as usize];
-                let addresses = &records[next..next + segment.probes.len() - usize::from(segment.fetches)];
-                self.simulate::<true>(self.recent_cells[place], segment, addresses);
-                next += addresses.len();
+                self.decide::<true>(segment);
+                self.simulate(place, segment);
+                (writes, atomics) = (writes + u64::from(segment.writes), atomics + u64::from(segment.atomics));
             }
             if record.0 & stops != 0 {
                 break Stop::After(record);
             }
         };
         self.clock[Ir as usize] += instructions * counts;
+        if DETAILED && self.collecting {
+            self.clock[Dr as usize] += (self.data_misses.passed - accesses_before) as u64 - writes;
+            self.clock[Dw as usize] += writes;
+            self.clock[Ge as usize] += atomics;
+        }
         self.latest = self.recent_cells.get(latest).copied().unwrap_or(self.latest);
         *at = next;
         stop
     }
 
     #[inline(always)]
-    fn simulate<const CLOCKED: bool>(&mut self, cell: Cell, segment: &Segment, addresses: &[AtomicU64]) {
-        self.decide::<CLOCKED>(segment);
-        self.undecided = Undecided { end: segment.end, size: segment.last_size, next_pc: segment.next_pc(), cell };
-        if CLOCKED && self.collecting {
-            self.clock[Dr as usize] += addresses.len() as u64 - u64::from(segment.writes);
-            self.clock[Dw as usize] += u64::from(segment.writes);
-            self.clock[Ge as usize] += u64::from(segment.atomics);
+    fn simulate(&mut self, place: usize, segment: &'static Segment) {
+        self.undecided = Some((segment, place));
+        if segment.fetches > 0 && !self.core.code.holds(segment.pc, segment.next_pc() - 1) {
+            self.fetch(self.recent_cells[place], segment);
         }
-        if !self.core.code.are_latest(segment.pc, segment.next_pc() - 1) {
-            self.fetch(cell, segment);
-        }
-        let (probes, mut index) = (&segment.accesses()[..addresses.len()], 0);
-        while index < addresses.len() {
-            let address = addresses[index].load(Relaxed);
-            if !self.core.data.is_latest(address, probes[index].size.into()) {
-                self.access(cell, segment, index, address);
-            }
-            index += 1;
+        self.data_misses.passed += segment.probes.len() - usize::from(segment.fetches);
+        while self.data_misses.next < self.data_misses.passed {
+            self.charge_data_miss(self.recent_cells[place], segment);
         }
     }
 
     #[inline(never)]
-    fn access(&mut self, cell: Cell, segment: &Segment, index: usize, address: u64) {
-        let index = usize::from(segment.fetches) + index;
+    fn charge_data_miss(&mut self, cell: Cell, segment: &Segment) {
+        let DataMisses { accesses, next, later, passed } = &mut self.data_misses;
+        let missed = std::mem::replace(next, later.pop().unwrap_or(usize::MAX));
+        let (index, address) = (segment.probes.len() - (*passed - missed), accesses.from(missed).next());
         let probe = &segment.probes[index];
-        if self.core.data.misses(address, probe.size.into()) {
-            self.missed(cell, index, self.event_of(probe), address, probe.size);
-        }
+        self.missed(cell, index, self.event_of(probe), address.unwrap_or_default().0, probe.size);
     }
 
     #[inline(never)]
@@ -303,8 +320,9 @@ impl Ledger {
     pub fn run_irregular(&mut self, context: u32, number: u32, irregular: &Irregular) {
         /// Within this many rounds the predictor has learnt a loop.
         const LEARNING: u64 = 12;
-        let (cell, segment) = (self.admit(context, number), &self.segments.all()[number as usize]);
+        let segment = &self.segments.all()[number as usize];
         self.arrive(segment);
+        let cell = self.admit(context, number);
         self.latest = cell;
         if !self.is_detailed {
             let instructions = if self.collecting { irregular.instructions() } else { 0 };
@@ -338,7 +356,8 @@ impl Ledger {
         }
         if let Some((rounds, predictor)) = irregular.rounds.zip(self.core.predictor.as_mut()) {
             let ways = (0..rounds.min(LEARNING)).map(|_| false).chain([true]);
-            costs[Bcm as usize] = ways.filter(|&taken| predictor.misses_direction(segment.pc, taken)).count() as u64;
+            costs[Bcm as usize] =
+                ways.filter(|&taken| predictor.misses_direction(segment.pc, true, taken)).count() as u64;
             costs[Bc as usize] = rounds + 1;
         }
         costs[Ge as usize] = segment.atomics.into();

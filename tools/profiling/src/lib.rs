@@ -24,7 +24,7 @@ pub use pool::Pool;
 pub use segments::{End, Segment, Segments};
 pub use simulate::Machine;
 pub use switch::Switch;
-pub use trace::{Leaving, Record, Trace};
+pub use trace::{Accesses, Leaving, Record, Trace};
 
 use vakt_engine::Needs;
 use vakt_ir::HelperId;

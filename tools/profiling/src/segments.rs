@@ -98,7 +98,7 @@ impl Segment {
         &self.probes[self.fetches.into()..]
     }
 
-    /// The words that it has in a trace after its number, apart from the stack pointer.
+    /// How many accesses it adds to a trace.
     #[inline]
     pub fn traced_addresses(&self) -> usize {
         if self.is_irregular { 0 } else { self.probes.len() - usize::from(self.fetches) }
@@ -257,7 +257,7 @@ impl Segments {
         }
         let fetches = probes.len() as u8;
         for (instruction, one) in (0..).zip(run) {
-            let size = |size: u16| u64::from(size).min(data_line).min(128) as u8;
+            let size = |size: u16| u64::from(size).min(data_line).clamp(1, 128) as u8;
             probes.extend(one.accesses().iter().map(|it| Probe {
                 offset: 0,
                 size: size(it.size),
