@@ -1,4 +1,3 @@
-# quiet: yes
 seq 300000 | rev > in
 $RUN sort --parallel=2 -S 20M in | $RUN sha256sum
 $RUN cp --sparse=always in copy; $RUN cksum copy

@@ -2,6 +2,7 @@
 
 use crate::{Bench, Run, files_in, header, judge_all};
 use serde_json::Value;
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 const MARKERS: [(&str, &str); 5] =
@@ -12,17 +13,13 @@ struct Case {
     text: String,
 }
 
-/// Every case that names this mode must pass in each of its builds.
-pub fn check(vakt: &Path, mode: &str) {
+/// Every case must pass in each of its builds, in each mode that it names.
+pub fn check(vakt: &Path) {
     let paths = files_in("tests/cases").into_iter().filter(|path| path.is_dir()).flat_map(files_in);
-    let cases = paths.map(|path| Case { text: std::fs::read_to_string(&path).expect("a case is text"), path });
-    let names = |case: &Case, mode: &str| case.words("modes").any(|named| named == mode);
-    // Memcheck makes all of SGCheck's checks by default, so a case that names both runs once.
-    let is_due = |case: &Case| names(case, mode) && !(mode == "sgcheck" && names(case, "memcheck"));
-    let cases: Vec<_> = cases.filter(is_due).collect();
-    judge_all(&cases, |case| {
+    let read = |path: PathBuf| Case { text: std::fs::read_to_string(&path).expect("a case is text"), path };
+    judge_all(&Vec::from_iter(paths.map(read)), |case| {
         case.header("builds").split(", ").find_map(|build| {
-            let complaint = case.judge(&Bench::new(vakt), mode, build).err()?;
+            let complaint = case.judge(&Bench::new(vakt), build)?;
             Some(format!("{} [{build}]: {complaint}", case.path.display()))
         })
     });
@@ -49,13 +46,12 @@ impl Case {
         (compiler.to_owned(), format!("-g {flags} {}", self.header("flags")))
     }
 
-    fn run_checked(&self, bench: &Bench, mode: &str, compiler: &str, flags: &str) -> Run {
+    fn options(&self, mode: &str) -> String {
         let leaks = if ["helgrind", "drd"].contains(&mode) { "" } else { "--leak-check=full" };
-        let options = format!("{leaks} {}", self.header("options"));
-        if mode != "compiled" {
-            let program = bench.compile(&format!("{compiler} {flags}"), &self.path);
-            return bench.vakt(&format!("--tool={mode} {options}"), program);
-        }
+        format!("{leaks} {}", self.header("options"))
+    }
+
+    fn run_compiled(&self, bench: &Bench, compiler: &str, flags: &str) -> Run {
         let driver = bench.vakt.with_file_name(if compiler.ends_with("++") { "vakt-c++" } else { "vakt-cc" });
         let mut build = bench.command(driver);
         build.env("VAKT_CC", compiler).env("VAKT_CXX", compiler).arg(&self.path).args(flags.split_whitespace());
@@ -63,19 +59,26 @@ impl Case {
         assert_eq!(built.status, 0, "{} does not compile:\n{}", self.path.display(), built.stderr);
         let mut command = bench.command(bench.path("checked"));
         command.env("ASAN_OPTIONS", "detect_stack_use_after_return=1");
-        bench.run(command.env("VAKT_OPTIONS", format!("{} {options}", bench.json_option())))
+        bench.run(command.env("VAKT_OPTIONS", format!("{} {}", bench.json_option(), self.options("compiled"))))
     }
 
-    fn judge(&self, bench: &Bench, mode: &str, build: &str) -> Result<(), String> {
+    fn judge(&self, bench: &Bench, build: &str) -> Option<String> {
         let (compiler, flags) = self.compiler(build);
-        let run = self.run_checked(bench, mode, &compiler, &flags);
-        let passes = if self.header("expect") == "clean" {
-            let native = bench.native(bench.compile(&format!("{compiler} {flags}"), &self.path));
-            run.findings.is_empty() && (run.status, &run.stdout) == (native.status, &native.stdout)
-        } else {
-            run.findings.iter().any(|finding| self.is_expected(finding))
-        };
-        if passes { Ok(()) } else { Err(format!("status {}\n{}{}", run.status, run.stdout, run.stderr)) }
+        let program = LazyCell::new(|| bench.compile(&format!("{compiler} {flags}"), &self.path));
+        let native = (self.header("expect") == "clean").then(|| bench.native(&*program));
+        // Memcheck makes all of SGCheck's checks by default, so a case that names both runs once.
+        let is_due = |&mode: &&str| mode != "sgcheck" || self.words("modes").all(|named| named != "memcheck");
+        self.words("modes").filter(is_due).find_map(|mode| {
+            let run = match mode {
+                "compiled" => self.run_compiled(bench, &compiler, &flags),
+                _ => bench.vakt(&format!("--tool={mode} {}", self.options(mode)), &*program),
+            };
+            let passes = match &native {
+                Some(native) => run.findings.is_empty() && (run.status, &run.stdout) == (native.status, &native.stdout),
+                None => run.findings.iter().any(|finding| self.is_expected(finding)),
+            };
+            (!passes).then(|| format!("under {mode}: status {}\n{}{}", run.status, run.stdout, run.stderr))
+        })
     }
 
     fn is_expected(&self, finding: &Value) -> bool {

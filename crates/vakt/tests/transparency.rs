@@ -68,7 +68,7 @@ fn programs_written_elsewhere() {
             command.env("RUN", if is_checked { &checker } else { "" }).env("HOME", bench.path(""));
             bench.run(command.args(["-e", "-o", "pipefail"]).arg(script))
         };
-        let (native, is_quiet) = (run(false), fs::read_to_string(script).unwrap().starts_with("# quiet: yes"));
+        let (native, is_quiet) = (run(false), !fs::read_to_string(script).unwrap().starts_with("# findings:"));
         assert_eq!(native.status, 0, "{}: {}", script.display(), native.stderr);
         complaint(script, "memcheck", &native, &run(true), is_quiet.then_some(""))
     });

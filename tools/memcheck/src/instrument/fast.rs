@@ -160,10 +160,11 @@ impl Fast<'_> {
     fn instruction(&mut self, code: &mut Code, index: usize) {
         let (checker, instruction) = (self.checker, &self.block.instructions[index]);
         let accesses = instruction.accesses();
+        if self.version != CLEAN && frames::ends_red_zone(instruction) {
+            frames::release_red_zone(code);
+        }
         if instruction.control == Control::Return {
-            if self.version != CLEAN {
-                frames::release_red_zone(code);
-            }
+            // Its address was stored by a call.
         } else if accesses.first().is_some_and(|access| access.shape == Shape::Repeated) {
             code.call(helper::REPEAT, NO_ARGUMENTS);
         } else if checker.tracks_values && moves_word(instruction, -8) {
@@ -202,6 +203,10 @@ impl Fast<'_> {
         if self.is_managed {
             return code.execute();
         }
+        if self.version == CLEAN && frames::released_late(self.block, index).is_some() {
+            self.version = IN_LEAF;
+            code.push(Op::Successor(IN_LEAF));
+        }
         if !self.checker.tracks_values || !moves_word(&instructions[0], 8) {
             return frames::execute(self.checker, self.block, index, code);
         }
@@ -211,7 +216,9 @@ impl Fast<'_> {
             self.released += 8;
         } else {
             let released = std::mem::take(&mut self.released);
-            code.fill(frames::at_sp(-released), released as u16 + 8, UNDEFINED);
+            if !frames::keeps_what_it_releases(self.block, index) {
+                code.fill(frames::at_sp(-released), released as u16 + 8, UNDEFINED);
+            }
         }
         code.execute();
     }

@@ -7,8 +7,8 @@ use crate::state::UNDEFINED;
 use crate::worker::helper;
 use vakt_engine::MACHINE;
 use vakt_ir::{
-    Access, Anchor, BinaryOp, Block, Code, Comparison, Control, Instruction, Op, Place, Pointer, StackChange, Test,
-    Value,
+    Access, AccessKind, Anchor, BinaryOp, Block, Code, Comparison, Control, Instruction, Op, Place, Pointer,
+    StackChange, Test, Value,
 };
 
 const LONGEST_FILL: i32 = 160;
@@ -92,24 +92,85 @@ pub fn is_managed(checker: &Memcheck, block: &Block) -> bool {
     checker.functions.is_go(pc) || checker.process.modules.find(pc).is_none()
 }
 
+/// Whether what follows reads bytes that the instruction leaves below the stack pointer. They are in the red zone, where
+/// hand-written code such as libffi's may rely on them.
+pub fn keeps_what_it_releases(block: &Block, index: usize) -> bool {
+    let (instruction, frame_pointer) = (&block.instructions[index], MACHINE.cell_of(MACHINE.frame_pointer));
+    let keeps_frame = |it: &Instruction| (it.writes & frame_pointer).is_empty();
+    let mut frame_end = match instruction.stack {
+        StackChange::None | StackChange::By(..=0) => return false,
+        StackChange::ToFrame(offset) => Some(offset).filter(|_| keeps_frame(instruction)),
+        _ => None,
+    };
+    for next in block.instructions[index + 1..].iter().take_while(|next| next.stack == StackChange::None) {
+        let is_below = |access: &Access| match access.anchor {
+            Anchor::Stack(offset) => offset < 0,
+            Anchor::Frame(offset) => frame_end.is_some_and(|end| offset < end),
+            _ => false,
+        };
+        if next.accesses().iter().any(|access| access.kind != AccessKind::Write && is_below(access)) {
+            return true;
+        }
+        frame_end = frame_end.filter(|_| keeps_frame(next));
+    }
+    false
+}
+
+/// How many bytes the instruction releases, if it adds a constant to the stack pointer and the function then goes where
+/// this block cannot see. Those that stay in the red zone are marked only at the next call or return.
+pub fn released_late(block: &Block, index: usize) -> Option<i32> {
+    let instruction = &block.instructions[index];
+    let StackChange::By(bytes @ 1..) = instruction.stack else { return None };
+    let is_linkage = |it: &Instruction| it.accesses().iter().any(|access| matches!(access.anchor, Anchor::Fixed(_)));
+    let mut rest = block.instructions[index + 1..].iter().take_while(|next| next.stack == StackChange::None);
+    let goes_on_unseen = |next: &Instruction| match next.control {
+        Control::Branch(_) => true,
+        Control::Jump(None) => !is_linkage(next),
+        _ => false,
+    };
+    let is_late = instruction.accesses().is_empty() && bytes != i32::from(MACHINE.red_zone) && rest.any(goes_on_unseen);
+    is_late.then_some(bytes)
+}
+
+/// Whether the red zone is dead from this instruction on.
+pub fn ends_red_zone(instruction: &Instruction) -> bool {
+    let reads_it = |access: &Access| access.kind == AccessKind::Read && matches!(access.anchor, Anchor::Stack(..0));
+    matches!(instruction.control, Control::Return | Control::Call(_)) && !instruction.accesses().iter().any(reads_it)
+}
+
+/// The lowest bytes of the stack.
+fn release(code: &mut Code, bytes: i32) {
+    if bytes > LONGEST_FILL {
+        let start = code.register(MACHINE.stack_pointer, 8);
+        let end = code.address(Pointer::Register(MACHINE.stack_pointer), bytes);
+        if bytes as u64 <= LONGEST_LOOP {
+            code.push(Op::FillShadow { start, end });
+        } else {
+            code.call(helper::RELEASE, [start, end, Value::ZERO]);
+        }
+    } else if bytes > 0 {
+        code.fill(at_sp(0), bytes as u16, UNDEFINED);
+    }
+}
+
 /// Runs the instruction, with what must come just before and after it.
 pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code) {
     let instruction = &block.instructions[index];
+    if let Some(bytes) = released_late(block, index) {
+        release(code, bytes - i32::from(MACHINE.red_zone));
+        let top = code.address(Pointer::Register(MACHINE.stack_pointer), bytes);
+        note_red_zone(code, top);
+        return code.execute();
+    }
+    if keeps_what_it_releases(block, index) {
+        return code.execute();
+    }
     match instruction.stack {
         // Without values to track, only a pointer to a local can have changed the shadow.
         StackChange::By(_) if !checker.tracks_values && !instruction.accesses().is_empty() => {}
         // Assembly within a leaf steps over the red zone, which is in use again afterwards.
         StackChange::By(bytes) if bytes == i32::from(MACHINE.red_zone) && !returns_soon(block, index) => {}
-        StackChange::By(bytes @ 1..=LONGEST_FILL) => code.fill(at_sp(0), bytes as u16, UNDEFINED),
-        StackChange::By(bytes @ 1..) => {
-            let start = code.register(MACHINE.stack_pointer, 8);
-            let end = code.address(Pointer::Register(MACHINE.stack_pointer), bytes);
-            if bytes as u64 <= LONGEST_LOOP {
-                code.push(Op::FillShadow { start, end });
-            } else {
-                code.call(helper::RELEASE, [start, end, Value::ZERO]);
-            }
-        }
+        StackChange::By(bytes) => release(code, bytes),
         StackChange::ToFrame(offset) => {
             let end = code.address(Pointer::Register(MACHINE.frame_pointer), offset);
             release_up_to(code, end);
@@ -118,7 +179,7 @@ pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code)
             let sp = code.register(MACHINE.stack_pointer, 8);
             code.store(Place::Slot(OLD_SP), 8, sp);
         }
-        StackChange::By(_) | StackChange::None => {}
+        StackChange::None => {}
     }
     code.execute();
     if matches!(instruction.stack, StackChange::Adjusted | StackChange::Replaced)

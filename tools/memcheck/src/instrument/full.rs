@@ -30,6 +30,9 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
             let arguments = [address_cells.0.into(), Value::ZERO, Value::ZERO];
             code.when(test, |code| _ = code.call(helper::UNDEFINED_ADDRESS, arguments));
         }
+        if frames::ends_red_zone(instruction) {
+            frames::release_red_zone(code);
+        }
         let mut memory = Memory { checker, instruction };
         if accesses.first().is_some_and(|access| access.shape == Shape::Repeated) {
             code.call(helper::REPEAT, NO_ARGUMENTS);
@@ -44,9 +47,6 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
             if checker.tracks_origins {
                 pass_origin_on(code, instruction);
             }
-        }
-        if instruction.control == Control::Return {
-            frames::release_red_zone(code);
         }
         if is_managed { code.execute() } else { frames::execute(checker, block, index, code) }
     }

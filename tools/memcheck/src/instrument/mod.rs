@@ -19,7 +19,7 @@ const CLEAN: Version = Version(0);
 const FULL: Version = Version(1);
 /// Like `CLEAN`, but some register may be undefined, so it looks at those that it touches.
 const GUARDED: Version = Version(2);
-/// Like `CLEAN`, but the return must tidy up the red zone.
+/// Like `CLEAN`, but the next call or return must tidy up the red zone.
 const IN_LEAF: Version = Version(3);
 const NO_ARGUMENTS: [Value; 3] = [Value::ZERO; 3];
 
