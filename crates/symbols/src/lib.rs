@@ -34,6 +34,7 @@ pub use pointers::{Pointer, pointers};
 pub use position::{Position, Step};
 pub use symbolize::{Frame, code_addresses};
 pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
+pub use unwind::{Basis, CallFrame, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
 pub use variable::{Function, Part, Place, Variable};
 pub use x86_64::{ABOVE_FRAME_POINTER, RED_ZONE, Registers, ends_with_call};
 

@@ -35,8 +35,11 @@ impl Memory {
 
     pub fn read(self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
         let (to, length) = (into.as_mut_ptr(), into.len());
-        // SAFETY: `to` is valid for `length` bytes, and the source is the program's or faults.
-        self.attempt(move |view| unsafe { std::ptr::copy(view.pointer(address, length as u64), to, length) })
+        // SAFETY: `to` is valid for `length` bytes, and the source is the program's or faults. Rust's own copy may not
+        // be given a null pointer.
+        self.attempt(move |view| {
+            _ = unsafe { libc::memmove(to.cast(), view.pointer(address, length as u64).cast(), length) }
+        })
     }
 
     pub fn write(self, address: u64, bytes: &[u8]) -> Result<(), Fault> {

@@ -26,14 +26,8 @@ fn kinds(sanitizer: Sanitizer) -> Vec<&'static str> {
 
 /// A relative name may also be meant from the program's own folder.
 fn read(path: &Path) -> std::io::Result<String> {
-    use std::io::Read;
     let beside_program = |error| std::fs::File::open(std::env::current_exe()?.with_file_name(path)).map_err(|_| error);
-    let mut bytes = Vec::new();
-    std::fs::File::open(path).or_else(beside_program)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(std::io::Error::other(format!("it is larger than the limit of {LARGEST_FILE} bytes")));
-    }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    vakt_report::read_text(std::fs::File::open(path).or_else(beside_program)?, LARGEST_FILE)
 }
 
 impl Suppressions {
@@ -52,7 +46,7 @@ impl Suppressions {
     }
 
     fn add(&mut self, sanitizer: Sanitizer, text: &str) -> Result<(), String> {
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let lines = (1..).zip(text.lines().map(str::trim));
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             let parts = line.split_once(':').map(|(kind, pattern)| (kind.trim(), pattern.trim()));
             let (kind, pattern) =
