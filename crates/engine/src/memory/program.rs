@@ -35,10 +35,10 @@ impl Memory {
 
     pub fn read(self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
         let (to, length) = (into.as_mut_ptr(), into.len());
-        // SAFETY: `to` is valid for `length` bytes, and the source is the program's or faults. Rust's own copy may not
-        // be given a null pointer.
         self.attempt(move |view| {
-            _ = unsafe { libc::memmove(to.cast(), view.pointer(address, length as u64).cast(), length) }
+            // SAFETY: `to` is valid for `length` bytes, and the source is the program's or faults. Unlike Rust's own
+            // copy, this one may be given a null pointer.
+            unsafe { libc::memmove(to.cast(), view.pointer(address, length as u64).cast(), length) };
         })
     }
 
