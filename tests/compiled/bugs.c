@@ -48,6 +48,8 @@ int main(int argc, char **argv) {
     BUG(numbered) printf("%2$s %1$f\n", 1.0, freed); // heap-use-after-free
     BUG(sprintf) sprintf(local, "<%s>", text); // stack-buffer-overflow
     BUG(snprintf) snprintf(hidden, nine, "<%s>", text); // heap-buffer-overflow
+    BUG(swprintf) swprintf((wchar_t *)hidden, nine, L"%ls", L"ab"); // heap-buffer-overflow
+    BUG(fwprintf) fwprintf(stdout, L"\u00e9%d %ls\n", 1, (wchar_t *)freed); // heap-use-after-free
     BUG(sscanf) sscanf("1 overflowing", "%*d %s", hidden); // heap-buffer-overflow
     BUG(read) sink = read(ends[0], local, nine); // stack-buffer-overflow
     BUG(readv) sink = readv(ends[0], &(struct iovec){hidden, 9}, 1); // heap-buffer-overflow

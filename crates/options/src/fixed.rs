@@ -87,7 +87,7 @@ pub(crate) const FIXED: &[(&str, Accepts, &str)] = &[
     ("workaround-gcc296-bugs", Only(&["no"]), "use --ignore-range-below-sp=1024-1"),
     ("xtree-compress-strings", Anything, "no execution trees are written"),
     ("xtree-leak", Only(&["no"]), "leaks are not written as execution trees; use --json-file"),
-    ("xtree-leak-file", Nothing, "leaks are not written as execution trees; use --json-file"),
+    ("xtree-leak-file", Anything, "it names the file of --xtree-leak=yes, which is refused"),
     ("xtree-memory", Only(&["none"]), "use --tool=massif or --tool=dhat to profile the heap"),
-    ("xtree-memory-file", Nothing, "use --tool=massif or --tool=dhat to profile the heap"),
+    ("xtree-memory-file", Anything, "it names the file of --xtree-memory, which is refused"),
 ];

@@ -30,8 +30,7 @@ fn program(seed: u64, is_wrong: bool) -> String {
     let (ty, array, access) = (TYPES[below(5)], ARRAYS[below(6)], ACCESSES[below(8)]);
     let (length, is_high) =
         (2 + below(30) as i64, below(3) != 0 || array.contains("global") || array.contains("static"));
-    // GCC's code does not tell how much of what `alloca` takes was asked for.
-    let off = i64::from(is_wrong) * (1 + below(2) as i64 + if array.contains("alloca") && is_high { 24 } else { 0 });
+    let off = i64::from(is_wrong) * (1 + below(2) as i64);
     let index = if is_high { length - 1 + off } else { -off };
     format!(
         "#include <string.h>\nstruct cell {{ int x, y, z; }};\ntypedef {ty} T;\n#define N {length}

@@ -6,6 +6,8 @@ use vakt_ir::flow::{Binary, Flow, Operation};
 use vakt_ir::{BinaryOp, Cells, Code, Instruction, Place, StackChange, Value};
 
 const ALIGNMENT: u64 = 16;
+/// GCC asks for more room when an object needs more alignment than this.
+const ASSUMED_ALIGNMENT: u64 = 8;
 
 #[derive(Clone, Copy, Default)]
 pub enum Progress {
@@ -13,8 +15,11 @@ pub enum Progress {
     None,
     /// Clang has rounded up the size, which is in the slot. The stack pointer will be given the start.
     Rounded,
-    /// GCC has lowered the stack pointer from the value in the slot. This register has the start by that instruction.
-    Lowered { cell: usize, index: usize },
+    /// GCC is rounding up by a division, whose dividend is in the slot.
+    Divided,
+    /// GCC has lowered the stack pointer. This register has the start by that instruction. With a `padding`, the slot
+    /// holds that much more than the size; with none, the old stack pointer.
+    Lowered { cell: usize, index: usize, padding: Option<u64> },
 }
 
 fn only(cells: Cells) -> Option<usize> {
@@ -28,6 +33,26 @@ fn rounds_down(flow: &Flow) -> bool {
     })
 }
 
+fn added_constant(flow: &Flow) -> Option<u64> {
+    flow.nodes().iter().find_map(|node| match node.operation {
+        Operation::Binary { op: Binary::Add, b, .. } => match flow.node(b).operation {
+            Operation::Constant(constant) => Some(constant),
+            _ => None,
+        },
+        _ => None,
+    })
+}
+
+/// The register that the first instruction divides, if the next multiplies it and the third takes that from the stack.
+fn dividend(instructions: &[Instruction]) -> Option<usize> {
+    let [divide, multiply, lower, ..] = instructions else { return None };
+    let cell = only(lower.reads).filter(|_| lower.stack == StackChange::Adjusted)?;
+    let [reads, writes] = [divide.reads, divide.writes].map(|cells| cells & MACHINE.general);
+    let has_remainder = (reads.0.count_ones(), writes.0.count_ones()) == (3, 2);
+    let is_scaled = [multiply.reads, multiply.writes].map(only) == [Some(cell); 2];
+    (has_remainder && is_scaled && !(reads & writes & Cells::one(cell)).is_empty()).then_some(cell)
+}
+
 impl Progress {
     /// Before an instruction: the register that holds the start of a new object, that start, and the object's size.
     pub fn step(
@@ -39,10 +64,22 @@ impl Progress {
     ) -> Option<(usize, Value, Value)> {
         let (instruction, room) = (&block[index], Place::Slot(NEW_ROOM));
         let value = |code: &mut Code, cell: usize| code.register(MACHINE.cells[cell].start, 8);
+        if let Some(cell) = dividend(&block[index..]) {
+            let padded = value(code, cell);
+            code.store(room, 8, padded);
+            *self = Self::Divided;
+            return None;
+        }
         match (*self, instruction.stack, only(instruction.reads)) {
-            (Self::Lowered { cell, index: due }, ..) if due == index => {
-                let (start, end) = (value(code, cell), code.load(room, 8));
-                return Some((cell, start, code.binary(BinaryOp::Sub, end, start)));
+            (Self::Lowered { cell, index: due, padding }, ..) if due == index => {
+                let (start, kept) = (value(code, cell), code.load(room, 8));
+                *self = Self::None;
+                return Some((cell, start, code.binary(BinaryOp::Sub, kept, padding.map_or(start, Value::Const))));
+            }
+            (Self::Lowered { cell, index, padding: Some(padding) }, ..) => {
+                let alignment = added_constant(flow).map_or(0, |mask| mask.wrapping_add(1));
+                let extra = if alignment == ALIGNMENT { ALIGNMENT - ASSUMED_ALIGNMENT } else { 0 };
+                *self = Self::Lowered { cell, index, padding: Some(padding + extra) };
             }
             (Self::Rounded, StackChange::Replaced, Some(cell)) => {
                 *self = Self::None;
@@ -55,6 +92,7 @@ impl Progress {
                 *self = Self::Rounded;
             }
             (_, StackChange::Adjusted, Some(_)) => {
+                let padding = matches!(std::mem::take(self), Self::Divided).then_some(ALIGNMENT - 1);
                 // The stack pointer is copied at once, and the copy is aligned.
                 let copy = block.get(index + 1).filter(|copy| copy.reads.is_empty() && copy.accesses().is_empty())?;
                 let cell = only(copy.writes)?;
@@ -62,9 +100,13 @@ impl Progress {
                     it.accesses().is_empty() && only(it.reads) == Some(cell) && only(it.writes) == Some(cell)
                 };
                 let steps = block[index + 2..].iter().take_while(aligns).take(3).count();
-                let sp = code.register(MACHINE.stack_pointer, 8);
-                code.store(room, 8, sp);
-                *self = if steps == 0 { Self::None } else { Self::Lowered { cell, index: index + 2 + steps } };
+                if padding.is_none() {
+                    let sp = code.register(MACHINE.stack_pointer, 8);
+                    code.store(room, 8, sp);
+                }
+                if steps > 0 {
+                    *self = Self::Lowered { cell, index: index + 2 + steps, padding };
+                }
             }
             _ => {}
         }

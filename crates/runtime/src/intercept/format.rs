@@ -47,9 +47,9 @@ impl Arguments {
 }
 
 /// What is left of a format.
-struct Format(&'static [u8]);
+struct Format<'a>(&'a [u8]);
 
-impl Format {
+impl Format<'_> {
     /// Moves past the next `%`.
     fn find_conversion(&mut self) -> Option<()> {
         self.0 = &self.0[self.0.iter().position(|&byte| byte == b'%')? + 1..];
@@ -93,7 +93,11 @@ impl Format {
 
 /// Goes through a `printf` format, up to a conversion that it does not know. `argument` gives each one's value, or
 /// `None` to have it go unchecked.
-fn walk_output(mut format: Format, mut argument: impl FnMut(Option<usize>, Class) -> Option<u64>) -> Option<()> {
+fn walk_output(
+    mut format: Format,
+    is_wide: bool,
+    mut argument: impl FnMut(Option<usize>, Class) -> Option<u64>,
+) -> Option<()> {
     loop {
         format.find_conversion()?;
         let position = format.position();
@@ -120,8 +124,10 @@ fn walk_output(mut format: Format, mut argument: impl FnMut(Option<usize>, Class
             (b'n', Some(count), _) => writes(count, length.min(8)),
             (b's', Some(string), None) if length <= 4 => _ = reads_string(string),
             (b's', Some(string), Some(limit)) if length <= 4 => _ = reads_string_within(string, limit),
-            // A precision counts the bytes written, of which a wide character makes several.
-            (b's' | b'S', Some(string), _) => _ = reads_wide_string(string, precision.map_or(u64::MAX, |it| it / 6)),
+            (b's' | b'S', Some(string), _) => {
+                // In a narrow format, a precision counts the bytes written, of which a wide character makes several.
+                reads_wide_string(string, precision.unwrap_or(u64::MAX) / if is_wide { 1 } else { 6 });
+            }
             _ => {}
         }
     }
@@ -129,13 +135,25 @@ fn walk_output(mut format: Format, mut argument: impl FnMut(Option<usize>, Class
 
 fn prints(format: u64, list: u64) {
     report::flush_postponed();
-    if format == 0 {
-        return;
+    if format != 0 {
+        reads_string(format);
+        reads_arguments(bytes(format), false, list);
     }
-    reads_string(format);
-    let (text, mut arguments) = (bytes(format), load::<Arguments>(list));
+}
+
+fn prints_wide(format: u64, list: u64) {
+    report::flush_postponed();
+    if format != 0 {
+        // Only ASCII has a meaning in a format.
+        let narrow = |at: u64| u8::try_from(load::<u32>(format + 4 * at)).unwrap_or(b'?');
+        reads_arguments(&Vec::from_iter((0..reads_wide_string(format, u64::MAX)).map(narrow)), true, list);
+    }
+}
+
+fn reads_arguments(text: &[u8], is_wide: bool, list: u64) {
+    let mut arguments = load::<Arguments>(list);
     let mut classes = [None; MOST_NUMBERED];
-    walk_output(Format(text), |position, class| match position {
+    walk_output(Format(text), is_wide, |position, class| match position {
         Some(position) => {
             classes.get_mut(position)?.replace(class);
             None
@@ -144,7 +162,7 @@ fn prints(format: u64, list: u64) {
     });
     // Where a numbered argument lies depends on the classes of all before it.
     if classes[0].is_some() {
-        walk_output(Format(text), |position, _| {
+        walk_output(Format(text), is_wide, |position, _| {
             let mut arguments = load::<Arguments>(list);
             classes.get(..=position?)?.iter().try_fold(0, |_, class| Some(arguments.take((*class)?)))
         });
@@ -266,6 +284,16 @@ formatters! {
     __snprintf_chk / __vsnprintf_chk(to, room, level, size, format) r9 => |list, real| {
         prints_into(to, room, format, list);
         real()
+    };
+    wprintf / vwprintf(format) rsi, __wprintf_chk / __vwprintf_chk(level, format) rdx,
+    fwprintf / vfwprintf(stream, format) rdx, __fwprintf_chk / __vfwprintf_chk(stream, level, format) rcx => |list, real| {
+        prints_wide(format, list);
+        real()
+    };
+    swprintf / vswprintf(to, room, format) rcx,
+    __swprintf_chk / __vswprintf_chk(to, room, level, size, format) r9 => |list, real| {
+        prints_wide(format, list);
+        after_int(real(), |count| writes(to, 4 * (count + 1)))
     };
     scanf / vscanf(format) rsi, __isoc99_scanf / __isoc99_vscanf(format) rsi, __isoc23_scanf / __isoc23_vscanf(format) rsi,
     fscanf / vfscanf(stream, format) rdx, __isoc99_fscanf / __isoc99_vfscanf(stream, format) rdx,

@@ -67,5 +67,4 @@ intercept! {
     wcstombs(to, from, room), __wcstombs_chk(to, from, room, size) => |real| {
         after(real(), |count| super::writes_optional(to, room.min(count + 1)))
     };
-    vswprintf(to, room, format, list) => |real| super::after_int(real(), |count| writes(to, bytes(count + 1)));
 }

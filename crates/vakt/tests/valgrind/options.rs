@@ -67,3 +67,21 @@ fn each_option_changes_the_output_as_it_should() {
         (!is_right).then(|| format!("{options}: expected {effect:?} only in\n{changed}"))
     });
 }
+
+/// `scripts/slow-checks/gungraun` runs the real one.
+#[test]
+fn what_gungraun_passes_is_accepted() {
+    const ALWAYS: &str = "--trace-children=yes --fair-sched=try --vgdb=no --log-file=log.#%p";
+    const TOOLS: [&str; 4] = [
+        "--tool=memcheck --error-exitcode=201 --xtree-memory-file=tree.#%p --xtree-leak-file=leaks.#%p",
+        "--tool=helgrind --error-exitcode=201 --xtree-memory-file=tree.#%p",
+        "--tool=massif --error-exitcode=0 --xtree-memory-file=tree.#%p",
+        "--tool=callgrind --cache-sim=yes --compress-strings=no --compress-pos=no --dump-line=yes --dump-instr=no \
+         --combine-dumps=no --separate-threads=yes --toggle-collect=*::wrapper::*",
+    ];
+    for options in TOOLS {
+        let bench = bench!();
+        let run = bench.run(bench.command(&bench.vakt).args(ALWAYS.split(' ').chain(options.split(' '))).arg("true"));
+        assert_eq!((run.status, run.stderr.as_str()), (0, ""), "{options}");
+    }
+}
