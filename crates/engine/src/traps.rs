@@ -1,7 +1,8 @@
 //! Places at which translated code hands a thread to the engine: wrapped functions, breakpoints and watched accesses.
 //!
 //! A trap is a translation of its own, in each version that a branch can arrive at. The instruction itself is then
-//! translated in a version [`past`] that, which the tool never sees. Until the first trap is set, translation reads one flag and nothing more.
+//! translated in a version [`past`] that, which the tool never sees. Until the first trap is set, translation
+//! reads one flag and nothing more.
 
 use crate::lock;
 use crate::requests::wrappers::Wrappers;
