@@ -1,7 +1,8 @@
 //! What each segment has cost one thread, in each context that the tool tells apart.
 
+use crate::machine::Core;
+use crate::predictor::{Branch, History};
 use crate::segments::Probe;
-use crate::simulate::Core;
 use crate::{Accesses, End, Irregular, Machine, Record, Segment, Segments};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::AtomicU64;
@@ -41,8 +42,21 @@ struct DataMisses {
     /// The indexes of those that missed and whose segments are still to run: the next, and the rest with the last first.
     next: usize,
     later: Vec<usize>,
-    /// How many accesses belong to segments that have run.
-    passed: usize,
+    /// The data cache's time.
+    now: u64,
+}
+
+/// What changes with each segment. The loops work on a copy, which stays in registers.
+#[derive(Clone, Copy, Default)]
+struct Course {
+    /// A segment whose way out shows only when the next does, and its place among the recent.
+    undecided: Option<&'static Segment>,
+    place: usize,
+    history: History,
+    /// The instruction cache's time.
+    now: u64,
+    /// How many of the batch's accesses belong to segments that have run.
+    accesses: usize,
 }
 
 /// A cell that has been used lately, with the runs that it has not been told of.
@@ -83,9 +97,8 @@ pub struct Ledger {
     pub collecting: bool,
     segments: &'static Segments,
     is_detailed: bool,
-    core: Core,
-    /// A segment whose way out shows only when the next does, and its place among the recent.
-    undecided: Option<(&'static Segment, usize)>,
+    core: Box<Core>,
+    course: Course,
     data_misses: DataMisses,
     cells: Vec<u64>,
     by_key: FxHashMap<u64, Cell>,
@@ -104,7 +117,7 @@ impl Ledger {
             segments,
             is_detailed,
             core: machine.core(),
-            undecided: None,
+            course: Course::default(),
             data_misses: DataMisses::default(),
             cells: vec![0; MISSES],
             by_key: FxHashMap::default(),
@@ -117,7 +130,7 @@ impl Ledger {
 
     /// The next segment does not follow from the last.
     pub fn forget_branch(&mut self) {
-        self.undecided = None;
+        self.course.undecided = None;
     }
 
     pub fn empty_caches(&mut self) {
@@ -173,29 +186,29 @@ impl Ledger {
     /// Settles the branch that led to this segment. It may be repeated.
     #[inline(always)]
     pub fn arrive(&mut self, segment: &Segment) {
-        self.decide::<true>(segment);
-        self.undecided = None;
+        let mut course = self.course;
+        self.decide::<true>(&mut course, segment);
+        (self.course.undecided, self.course.history) = (None, course.history);
     }
 
     #[inline(always)]
-    fn decide<const CLOCKED: bool>(&mut self, segment: &Segment) {
-        let (Some(predictor), Some((from, place))) = (&mut self.core.predictor, self.undecided) else { return };
-        let (pc, is_branch) = (from.next_pc() - u64::from(from.last_size), from.end == End::Branch);
+    fn decide<const CLOCKED: bool>(&mut self, course: &mut Course, segment: &Segment) {
+        let (Some(predictor), Some(from)) = (&mut self.core.predictor, course.undecided) else { return };
         let counts = self.collecting || !CLOCKED;
-        if predictor.misses_direction(pc, is_branch, segment.pc != from.next_pc()) && counts {
-            self.mispredicted(place, Bcm);
+        if predictor.misses_direction(from.branch, &mut course.history, segment.pc != from.next_pc()) && counts {
+            self.mispredicted(course.place, Bcm);
         } else if matches!(from.end, End::IndirectJump | End::IndirectCall) {
             self.clock[Bi as usize] += u64::from(counts);
-            if predictor.misses_target(pc, segment.pc) && counts {
-                self.mispredicted(place, Bim);
+            if predictor.misses_target(from.last_pc(), segment.pc) && counts {
+                self.mispredicted(course.place, Bim);
             }
         }
         if CLOCKED {
-            self.clock[Bc as usize] += u64::from(is_branch & counts);
+            self.clock[Bc as usize] += u64::from(from.branch.exists() & counts);
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn mispredicted(&mut self, place: usize, event: Event) {
         self.cells[self.recent_cells[place % RECENT].0 as usize + MISPREDICTED] += 1;
         self.clock[event as usize] += 1;
@@ -204,24 +217,30 @@ impl Ledger {
     /// Comes before a batch's records. A loop of its own has no branch that depends on the shapes of segments.
     #[inline(never)]
     pub fn run_accesses(&mut self, accesses: Accesses) {
-        let later = &mut self.data_misses.later;
+        let (cache, later, mut now) = (&mut self.core.data, &mut self.data_misses.later, self.data_misses.now);
         later.clear();
-        self.core.data.run(accesses.from(0), |index| later.push(index));
+        for (index, (address, size)) in accesses.from(0).enumerate() {
+            now += 1;
+            if !cache.holds_access(address, size, now) && cache.misses(address, size, &mut now) {
+                later.push(index);
+            }
+        }
         later.reverse();
         self.data_misses.next = later.pop().unwrap_or(usize::MAX);
-        (self.data_misses.accesses, self.data_misses.passed) = (accesses, 0);
+        (self.data_misses.accesses, self.data_misses.now, self.course.accesses) = (accesses, now, 0);
     }
 
     /// Runs a whole trace, for a detailed ledger with one context that always collects. The clock is not kept.
     pub fn run_all(&mut self, records: &[AtomicU64]) {
-        let segments = self.segments.all();
+        let (segments, mut course) = (self.segments.all(), self.course);
         for number in records.iter().map(|word| Record::read(word).number()) {
             let (segment, place) = (&segments[number as usize], key_and_place(0, number).1);
-            self.decide::<false>(segment);
+            self.decide::<false>(&mut course, segment);
             self.admit(0, number);
             self.recent[place].runs += 1;
-            self.simulate(place, segment);
+            self.simulate(&mut course, place, segment);
         }
+        self.course = course;
     }
 
     /// Runs the records from `at` on, while they are known in this context and cannot leave their function. With
@@ -237,7 +256,7 @@ impl Ledger {
         let (segments, counts) = (if DETAILED { self.segments.all() } else { &[] }, u64::from(self.collecting));
         let stops = if single { u32::MAX } else { Record::LEAVING };
         let (mut next, mut instructions, mut latest) = (*at, 0, usize::MAX);
-        let (accesses_before, mut writes, mut atomics) = (self.data_misses.passed, 0, 0);
+        let (mut course, mut writes, mut atomics) = (self.course, 0, 0);
         let stop = loop {
             let Some(word) = records.get(next) else { break Stop::End };
             let record = Record::read(word);
@@ -250,8 +269,8 @@ impl Ledger {
             (next, instructions, latest) = (next + 1, instructions + record.length(), place);
             if DETAILED {
                 let segment = &segments[record.number() as usize];
-                self.decide::<true>(segment);
-                self.simulate(place, segment);
+                self.decide::<true>(&mut course, segment);
+                self.simulate(&mut course, place, segment);
                 (writes, atomics) = (writes + u64::from(segment.writes), atomics + u64::from(segment.atomics));
             }
             if record.0 & stops != 0 {
@@ -260,9 +279,12 @@ impl Ledger {
         };
         self.clock[Ir as usize] += instructions * counts;
         if DETAILED && self.collecting {
-            self.clock[Dr as usize] += (self.data_misses.passed - accesses_before) as u64 - writes;
+            self.clock[Dr as usize] += (course.accesses - self.course.accesses) as u64 - writes;
             self.clock[Dw as usize] += writes;
             self.clock[Ge as usize] += atomics;
+        }
+        if DETAILED {
+            self.course = course;
         }
         self.latest = self.recent_cells.get(latest).copied().unwrap_or(self.latest);
         *at = next;
@@ -270,34 +292,39 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn simulate(&mut self, place: usize, segment: &'static Segment) {
-        self.undecided = Some((segment, place));
-        if segment.fetches > 0 && !self.core.code.holds(segment.pc, segment.next_pc() - 1) {
-            self.fetch(self.recent_cells[place], segment);
+    fn simulate(&mut self, course: &mut Course, place: usize, segment: &'static Segment) {
+        (course.undecided, course.place) = (Some(segment), place);
+        if segment.fetches > 0 && !self.core.code.holds(segment.lines, &mut course.now) {
+            course.now = self.fetch(self.recent_cells[place], segment, course.now);
         }
-        self.data_misses.passed += segment.probes.len() - usize::from(segment.fetches);
-        while self.data_misses.next < self.data_misses.passed {
-            self.charge_data_miss(self.recent_cells[place], segment);
+        course.accesses += segment.traced_addresses();
+        if self.data_misses.next < course.accesses {
+            self.charge_data_misses(self.recent_cells[place], segment, course.accesses);
         }
     }
 
+    /// `end` is the index after the segment's last access.
     #[inline(never)]
-    fn charge_data_miss(&mut self, cell: Cell, segment: &Segment) {
-        let DataMisses { accesses, next, later, passed } = &mut self.data_misses;
-        let missed = std::mem::replace(next, later.pop().unwrap_or(usize::MAX));
-        let (index, address) = (segment.probes.len() - (*passed - missed), accesses.from(missed).next());
-        let probe = &segment.probes[index];
-        self.missed(cell, index, self.event_of(probe), address.unwrap_or_default().0, probe.size);
+    fn charge_data_misses(&mut self, cell: Cell, segment: &Segment, end: usize) {
+        while self.data_misses.next < end {
+            let DataMisses { accesses, next, later, .. } = &mut self.data_misses;
+            let missed = std::mem::replace(next, later.pop().unwrap_or(usize::MAX));
+            let (index, access) = (segment.details.probes.len() - (end - missed), accesses.from(missed).next());
+            let probe = &segment.details.probes[index];
+            self.missed(cell, index, self.event_of(probe), access.unwrap_or_default().0, probe.size);
+        }
     }
 
+    /// Gives the cache's new time.
     #[inline(never)]
-    fn fetch(&mut self, cell: Cell, segment: &Segment) {
-        for (index, probe) in segment.probes[..segment.fetches.into()].iter().enumerate() {
+    fn fetch(&mut self, cell: Cell, segment: &Segment, mut now: u64) -> u64 {
+        for (index, probe) in segment.details.probes[..segment.fetches.into()].iter().enumerate() {
             let address = segment.pc + u64::from(probe.offset);
-            if self.core.code.misses(address, probe.size.into()) {
+            if self.core.code.misses(address, probe.size.into(), &mut now) {
                 self.missed(cell, index, Ir, address, probe.size);
             }
         }
+        now
     }
 
     #[inline]
@@ -331,12 +358,12 @@ impl Ledger {
         }
         let mut costs = [0; EVENTS];
         costs[Ir as usize] = irregular.instructions();
-        self.fetch(cell, segment);
+        self.course.now = self.fetch(cell, segment, self.course.now);
         let mut touch = |this: &mut Self, index: usize, address: u64, times: u64| {
             let Some(probe) = segment.accesses().get(index) else { return };
             let (event, size) = (this.event_of(probe) as usize, probe.size.into());
             costs[event] += times;
-            if this.core.data.misses(address, size) {
+            if this.core.data.misses(address, size, &mut this.data_misses.now) {
                 costs[event + 1] += 1;
                 costs[event + 2] += u64::from(this.core.last_level.misses(address, size));
             }
@@ -355,9 +382,10 @@ impl Ledger {
             irregular.pieces.iter().for_each(|(index, piece)| touch(self, *index, piece.address, 1));
         }
         if let Some((rounds, predictor)) = irregular.rounds.zip(self.core.predictor.as_mut()) {
+            let (branch, history) = (Branch::at(segment.pc), &mut self.course.history);
             let ways = (0..rounds.min(LEARNING)).map(|_| false).chain([true]);
             costs[Bcm as usize] =
-                ways.filter(|&taken| predictor.misses_direction(segment.pc, true, taken)).count() as u64;
+                ways.filter(|&taken| predictor.misses_direction(branch, history, taken)).count() as u64;
             costs[Bc as usize] = rounds + 1;
         }
         costs[Ge as usize] = segment.atomics.into();
@@ -385,12 +413,12 @@ impl Ledger {
                 continue;
             }
             costs.clear();
-            costs.extend(segment.parts.iter().map(|part| {
+            costs.extend(segment.details.parts.iter().map(|part| {
                 let mut own = [0; EVENTS];
                 (own[Ir as usize], own[Ge as usize]) = (runs, if part.is_atomic { runs } else { 0 });
                 own
             }));
-            for (index, probe) in segment.probes.iter().enumerate() {
+            for (index, probe) in segment.details.probes.iter().enumerate() {
                 let is_fetch = index < segment.fetches.into();
                 let event = if is_fetch { Ir } else { self.event_of(probe) } as usize;
                 let own = &mut costs[usize::from(probe.instruction)];
@@ -424,5 +452,5 @@ impl Ledger {
 }
 
 fn size(segment: &Segment, is_detailed: bool) -> usize {
-    if is_detailed { MISSES + 2 * segment.probes.len() } else { MISPREDICTED }
+    if is_detailed { MISSES + 2 * segment.details.probes.len() } else { MISPREDICTED }
 }

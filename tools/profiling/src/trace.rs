@@ -20,8 +20,9 @@ const CAPACITY: usize = 512;
 const ACCESSES: usize = 2 * CAPACITY;
 /// No segment has 128 instructions, so the accesses cannot run over before the records do.
 const END: usize = ACCESSES + ACCESSES * 2 * 128;
-/// An access is an address, with its size in the top byte.
+/// An access is an address, whose top byte says how its size differs from the usual one.
 const SIZE_BYTE: i32 = 7;
+const USUAL_SIZE: u8 = 8;
 
 const fn word(index: usize) -> Place {
     Place::Table(8 * index as u32)
@@ -87,7 +88,7 @@ impl Accesses {
     #[inline(always)]
     pub(crate) fn from(self, first: usize) -> impl Iterator<Item = (u64, u64)> {
         let words = self.0[first..].iter().map(|word| word.load(Relaxed));
-        words.map(|word| (word % (1 << (8 * SIZE_BYTE)), word >> (8 * SIZE_BYTE)))
+        words.map(|word| (word % (1 << (8 * SIZE_BYTE)), word >> (8 * SIZE_BYTE) ^ u64::from(USUAL_SIZE)))
     }
 }
 
@@ -127,7 +128,9 @@ impl Trace {
                     let end = Pointer::Value(*cursor.get_or_insert_with(|| code.load(word(ACCESS_CURSOR), 8).into()));
                     let address = code.address(Pointer::Access(access), 0);
                     code.store(Place::Memory(end, -8 * left), 8, address);
-                    code.store(Place::Memory(end, -8 * left + SIZE_BYTE), 1, u64::from(probe.size));
+                    if probe.size != USUAL_SIZE {
+                        code.store(Place::Memory(end, -8 * left + SIZE_BYTE), 1, u64::from(probe.size ^ USUAL_SIZE));
+                    }
                 }
                 if stack && segment.end >= End::IndirectJump && index == indexes.end - 1 {
                     let popped = if let StackChange::By(bytes @ 1..) = instruction.stack { bytes } else { 0 };
