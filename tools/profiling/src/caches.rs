@@ -75,15 +75,22 @@ impl Lines {
     }
 }
 
+/// In two arrays, a way's two words would be a multiple of 4 KiB apart, and the processor would confuse them.
+#[derive(Clone, Copy)]
+struct Way {
+    start: u64,
+    last_use: u64,
+}
+
+const EMPTY: Way = Way { start: NO_LINE, last_use: 0 };
+
 /// Evicts as [`Cache`] does, but a hit moves nothing: it follows a hint to its way, and notes the time there.
 ///
 /// The time is the caller's, who keeps it in a register.
 pub(crate) struct FirstLevel {
     /// By a line's low bits, the way that last held such a line. It may be wrong.
     hints: [u16; HINTS],
-    /// For each way, its line's address.
-    lines: [u64; MOST_WAYS],
-    last_uses: [u64; MOST_WAYS],
+    ways: [Way; MOST_WAYS],
     shape: CacheShape,
     set_mask: u64,
     /// For an unusual shape this does all the work, and the ways stay empty.
@@ -93,7 +100,7 @@ pub(crate) struct FirstLevel {
 impl FirstLevel {
     pub fn new(shape: CacheShape) -> Self {
         let unusual = (shape.line != LINE || shape.size > LINE * MOST_WAYS as u64).then(|| Cache::new(shape));
-        Self { hints: [0; _], lines: [NO_LINE; _], last_uses: [0; _], shape, set_mask: shape.sets() - 1, unusual }
+        Self { hints: [0; _], ways: [EMPTY; _], shape, set_mask: shape.sets() - 1, unusual }
     }
 
     pub fn line_size(&self) -> u64 {
@@ -105,28 +112,28 @@ impl FirstLevel {
         usize::from(self.hints[(address / LINE) as usize % HINTS]) % MOST_WAYS
     }
 
+    /// Uses the way that the hint names, if that `is_right`.
+    #[inline(always)]
+    fn uses(&mut self, address: u64, now: u64, is_right: impl FnOnce(u64) -> bool) -> bool {
+        let way = &mut self.ways[self.hint(address)];
+        let is_used = is_right(way.start);
+        if is_used {
+            way.last_use = now;
+        }
+        is_used
+    }
+
     /// A short cut. If it fails, [`misses`](Self::misses) must be asked.
     #[inline(always)]
-    pub fn holds(&mut self, lines: Lines, now: &mut u64) -> bool {
-        lines.starts.into_iter().all(|start| {
-            let way = self.hint(start);
-            *now += 1;
-            self.lines[way] == start && {
-                self.last_uses[way] = *now;
-                true
-            }
-        })
+    pub fn holds(&mut self, Lines { starts: [first, last] }: Lines, now: &mut u64) -> bool {
+        *now += 2;
+        self.uses(first, *now - 1, |start| start == first) && self.uses(last, *now, |start| start == last)
     }
 
     /// The same for an access to data.
     #[inline(always)]
     pub fn holds_access(&mut self, address: u64, size: u64, now: u64) -> bool {
-        let way = self.hint(address);
-        let is_held = address.wrapping_sub(self.lines[way]) < (LINE + 1).saturating_sub(size);
-        if is_held {
-            self.last_uses[way] = now;
-        }
-        is_held
+        self.uses(address, now, |start| start == address / LINE * LINE && address % LINE + size <= LINE)
     }
 
     /// An access to two lines misses once at most.
@@ -142,24 +149,22 @@ impl FirstLevel {
 
     #[inline(never)]
     fn misses_line(&mut self, line: u64, now: u64) -> bool {
-        let (mut chosen, mut least) = (self.hint(line), 0);
-        if self.lines[chosen] != line {
-            let start = (((line / LINE) & self.set_mask) * self.shape.ways) as usize;
-            let set = start..start + self.shape.ways as usize;
-            least = u64::MAX;
-            for (way, (&held, &last_use)) in set.clone().zip(self.lines[set.clone()].iter().zip(&self.last_uses[set])) {
-                let worth = select_unpredictable(held == line, 0, last_use + 1);
-                (chosen, least) = (select_unpredictable(worth < least, way, chosen), least.min(worth));
-            }
-            self.hints[(line / LINE) as usize % HINTS] = chosen as u16;
+        if self.uses(line, now, |start| start == line) {
+            return false;
         }
-        (self.lines[chosen % MOST_WAYS], self.last_uses[chosen % MOST_WAYS]) = (line, now);
+        let first = (((line / LINE) & self.set_mask) * self.shape.ways) as usize;
+        let (mut chosen, mut least) = (first, u64::MAX);
+        for (index, way) in (first..).zip(&self.ways[first..first + self.shape.ways as usize]) {
+            let worth = select_unpredictable(way.start == line, 0, way.last_use + 1);
+            (chosen, least) = (select_unpredictable(worth < least, index, chosen), least.min(worth));
+        }
+        self.hints[(line / LINE) as usize % HINTS] = chosen as u16;
+        self.ways[chosen] = Way { start: line, last_use: now };
         least != 0
     }
 
     pub fn clear(&mut self) {
-        self.lines.fill(NO_LINE);
-        self.last_uses.fill(0);
+        self.ways.fill(EMPTY);
         self.unusual.iter().for_each(Cache::clear);
     }
 }
