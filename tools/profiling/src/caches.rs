@@ -23,6 +23,13 @@ impl Cache {
         self.lines.iter().for_each(|line| line.store(u64::MAX, Relaxed));
     }
 
+    /// Has the processor fetch the address's set, which would otherwise hold up [`misses`](Self::misses).
+    #[inline(always)]
+    pub fn prepare(&self, address: u64) {
+        let set = (address >> self.shift & self.set_mask) as usize * self.ways;
+        std::hint::black_box([set, set + self.ways - 1].map(|way| self.lines[way].load(Relaxed)));
+    }
+
     #[inline(always)]
     fn misses_line(&self, line: u64) -> bool {
         let set = (line & self.set_mask) as usize * self.ways;
@@ -58,9 +65,13 @@ impl Cache {
 
 const LINE: u64 = 64;
 const HINTS: usize = 1 << 13;
-const MOST_WAYS: usize = 1 << 10;
+const MOST_WAYS: usize = 1 << 11;
+/// The first hint of every line. It belongs to no set.
+const NO_WAY: u16 = MOST_WAYS as u16 - 1;
+/// The bits of an address that tell its line from others.
+const LINE_BITS: u64 = (1 << 56) - LINE;
 /// No access comes near this address.
-const NO_LINE: u64 = 1 << 62;
+const NO_LINE: u64 = 1 << 55;
 
 /// The lines that a short run of code lies in, made ready for [`FirstLevel::holds`].
 #[derive(Clone, Copy)]
@@ -88,7 +99,7 @@ const EMPTY: Way = Way { start: NO_LINE, last_use: 0 };
 ///
 /// The time is the caller's, who keeps it in a register.
 pub(crate) struct FirstLevel {
-    /// By a line's low bits, the way that last held such a line. It may be wrong.
+    /// By a line's low bits, the way that last held such a line. It may be wrong, but is of no other set.
     hints: [u16; HINTS],
     ways: [Way; MOST_WAYS],
     shape: CacheShape,
@@ -99,8 +110,9 @@ pub(crate) struct FirstLevel {
 
 impl FirstLevel {
     pub fn new(shape: CacheShape) -> Self {
-        let unusual = (shape.line != LINE || shape.size > LINE * MOST_WAYS as u64).then(|| Cache::new(shape));
-        Self { hints: [0; _], ways: [EMPTY; _], shape, set_mask: shape.sets() - 1, unusual }
+        let is_usual = shape.line == LINE && shape.sets() > 1 && shape.size < LINE * MOST_WAYS as u64;
+        let unusual = (!is_usual).then(|| Cache::new(shape));
+        Self { hints: [NO_WAY; _], ways: [EMPTY; _], shape, set_mask: shape.sets() - 1, unusual }
     }
 
     pub fn line_size(&self) -> u64 {
@@ -130,10 +142,11 @@ impl FirstLevel {
         self.uses(first, *now - 1, |start| start == first) && self.uses(last, *now, |start| start == last)
     }
 
-    /// The same for an access to data.
+    /// The same for data, whose addresses may have anything in their top bytes. It fails for bytes in two lines,
+    /// which are of different sets.
     #[inline(always)]
-    pub fn holds_access(&mut self, address: u64, size: u64, now: u64) -> bool {
-        self.uses(address, now, |start| start == address / LINE * LINE && address % LINE + size <= LINE)
+    pub fn holds_access(&mut self, [first, last]: [u64; 2], now: u64) -> bool {
+        self.uses(first, now, |start| (start ^ last) & LINE_BITS == 0)
     }
 
     /// An access to two lines misses once at most.
@@ -185,7 +198,10 @@ mod tests {
                 let size = 1 << (seed >> 20 & 3);
                 let (missed, lines) = (plain.misses(address, size), Lines::of(address, address + size - 1));
                 now += 1;
-                assert_eq!(missed, !data.holds_access(address, size, now) && data.misses(address, size, &mut now));
+                assert_eq!(
+                    missed,
+                    !data.holds_access([address, address + size - 1], now) && data.misses(address, size, &mut now)
+                );
                 assert_eq!(missed, !code.holds(lines, &mut now) && code.misses(address, size, &mut now));
             }
         }

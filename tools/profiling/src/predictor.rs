@@ -10,21 +10,29 @@ const TARGETS: usize = 512;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct History(usize);
 
-/// The part of a prediction that is known before the program runs. The default is for what is no conditional branch.
+/// The part of a prediction that is known before the program runs. The default is for what needs none.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Branch {
     first_counter: u16,
     /// Where its rows of the transitions begin.
     rows: u8,
+    is_indirect: bool,
 }
 
 impl Branch {
+    pub const INDIRECT: Self = Self { first_counter: 0, rows: 0, is_indirect: true };
+
     pub fn at(pc: u64) -> Self {
-        Self { first_counter: ((pc as usize) << HISTORY_BITS) as u16, rows: 8 }
+        Self { first_counter: ((pc as usize) << HISTORY_BITS) as u16, rows: 8, is_indirect: false }
     }
 
     #[inline(always)]
-    pub fn exists(self) -> bool {
+    pub fn is_indirect(self) -> bool {
+        self.is_indirect
+    }
+
+    #[inline(always)]
+    pub fn is_conditional(self) -> bool {
         self.rows != 0
     }
 }
@@ -47,11 +55,12 @@ impl Predictor {
         const TRANSITIONS: [[u8; 4]; 4] =
             [[0, 1, 2, 3], [0, 1, 2, 3], [0, 0, 1 | MISSED, 2 | MISSED], [1 | MISSED, 2 | MISSED, 3, 3]];
         let counter = &mut self.counters[(usize::from(branch.first_counter) | history.0) % COUNTERS];
-        let next = TRANSITIONS.as_flattened()[usize::from(branch.rows + 4 * u8::from(taken) + *counter) % 16];
+        let next = TRANSITIONS.as_flattened()
+            [(usize::from(branch.rows) + 4 * usize::from(taken) + usize::from(*counter)) % 16];
         *counter = next % MISSED;
         let longer = (history.0 << 1 | usize::from(taken)) % (1 << HISTORY_BITS);
-        history.0 = select_unpredictable(branch.exists(), longer, history.0);
-        next >= MISSED
+        history.0 = select_unpredictable(branch.is_conditional(), longer, history.0);
+        next & MISSED != 0
     }
 
     #[inline(always)]

@@ -124,7 +124,11 @@ impl Segment {
         self.writes = self.accesses().iter().filter(|probe| writes(probe.kind)).count() as u8;
         self.atomics = self.details.parts.iter().filter(|part| part.is_atomic).count() as u8;
         self.access_count = if self.is_irregular { 0 } else { self.accesses().len() as u8 };
-        self.branch = if self.end == End::Branch { Branch::at(self.last_pc()) } else { Branch::default() };
+        self.branch = match self.end {
+            End::Branch => Branch::at(self.last_pc()),
+            End::IndirectJump | End::IndirectCall => Branch::INDIRECT,
+            _ => Branch::default(),
+        };
         Self { length: self.details.parts.len() as u8, lines: Lines::of(self.pc, self.next_pc() - 1), ..self }
     }
 }

@@ -84,11 +84,16 @@ impl Record {
 pub struct Accesses(&'static [AtomicU64]);
 
 impl Accesses {
-    /// Each one's address and size.
+    /// The first and the last byte of each from an index on. Their top bytes mean nothing.
     #[inline(always)]
-    pub(crate) fn from(self, first: usize) -> impl Iterator<Item = (u64, u64)> {
-        let words = self.0[first..].iter().map(|word| word.load(Relaxed));
-        words.map(|word| (word % (1 << (8 * SIZE_BYTE)), word >> (8 * SIZE_BYTE) ^ u64::from(USUAL_SIZE)))
+    pub(crate) fn spans(self, from: usize) -> impl Iterator<Item = [u64; 2]> {
+        let last = |word: u64| word.wrapping_add_signed((word as i64 >> (8 * SIZE_BYTE)) + i64::from(USUAL_SIZE - 1));
+        self.0[from..].iter().map(|word| word.load(Relaxed)).map(move |word| [word, last(word)])
+    }
+
+    pub(crate) fn address_and_size(self, index: usize) -> (u64, u64) {
+        let word = self.0[index].load(Relaxed);
+        (word % (1 << (8 * SIZE_BYTE)), ((word >> (8 * SIZE_BYTE)) as u8).wrapping_add(USUAL_SIZE).max(1).into())
     }
 }
 
@@ -129,7 +134,11 @@ impl Trace {
                     let address = code.address(Pointer::Access(access), 0);
                     code.store(Place::Memory(end, -8 * left), 8, address);
                     if probe.size != USUAL_SIZE {
-                        code.store(Place::Memory(end, -8 * left + SIZE_BYTE), 1, u64::from(probe.size ^ USUAL_SIZE));
+                        code.store(
+                            Place::Memory(end, -8 * left + SIZE_BYTE),
+                            1,
+                            u64::from(probe.size.wrapping_sub(USUAL_SIZE)),
+                        );
                     }
                 }
                 if stack && segment.end >= End::IndirectJump && index == indexes.end - 1 {

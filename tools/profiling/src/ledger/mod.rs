@@ -1,5 +1,7 @@
 //! What each segment has cost one thread, in each context that the tool tells apart.
 
+mod flat;
+
 use crate::machine::Core;
 use crate::predictor::{Branch, History};
 use crate::segments::Probe;
@@ -106,6 +108,7 @@ pub struct Ledger {
     recent_cells: Box<[Cell; RECENT]>,
     /// Rare costs, which belong to a segment's last instruction.
     extras: FxHashMap<Cell, Tally>,
+    flat: flat::Flat,
 }
 
 impl Ledger {
@@ -125,6 +128,7 @@ impl Ledger {
             recent_cells: boxed(Cell::default()),
             latest: Cell::default(),
             extras: FxHashMap::default(),
+            flat: flat::Flat::default(),
         }
     }
 
@@ -162,6 +166,7 @@ impl Ledger {
 
     /// Brings the cells up to date, for [`runs`](Self::runs) and [`for_each`](Self::for_each).
     pub fn settle(&mut self) {
+        self.settle_flat();
         for (recent, cell) in self.recent.iter_mut().zip(self.recent_cells.iter()).filter(|entry| entry.0.runs > 0) {
             self.cells[cell.0 as usize + RUNS] += std::mem::take(&mut recent.runs);
         }
@@ -187,28 +192,26 @@ impl Ledger {
     #[inline(always)]
     pub fn arrive(&mut self, segment: &Segment) {
         let mut course = self.course;
-        self.decide::<true>(&mut course, segment);
+        self.decide(&mut course, segment);
         (self.course.undecided, self.course.history) = (None, course.history);
     }
 
     #[inline(always)]
-    fn decide<const CLOCKED: bool>(&mut self, course: &mut Course, segment: &Segment) {
+    fn decide(&mut self, course: &mut Course, segment: &Segment) {
         let (Some(predictor), Some(from)) = (&mut self.core.predictor, course.undecided) else { return };
-        let counts = self.collecting || !CLOCKED;
+        let counts = self.collecting;
         if predictor.misses_direction(from.branch, &mut course.history, segment.pc != from.next_pc()) && counts {
             self.mispredicted(course.place, Bcm);
-        } else if matches!(from.end, End::IndirectJump | End::IndirectCall) {
+        } else if from.branch.is_indirect() {
             self.clock[Bi as usize] += u64::from(counts);
             if predictor.misses_target(from.last_pc(), segment.pc) && counts {
                 self.mispredicted(course.place, Bim);
             }
         }
-        if CLOCKED {
-            self.clock[Bc as usize] += u64::from(from.branch.exists() & counts);
-        }
+        self.clock[Bc as usize] += u64::from(from.branch.is_conditional() & counts);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn mispredicted(&mut self, place: usize, event: Event) {
         self.cells[self.recent_cells[place % RECENT].0 as usize + MISPREDICTED] += 1;
         self.clock[event as usize] += 1;
@@ -217,30 +220,28 @@ impl Ledger {
     /// Comes before a batch's records. A loop of its own has no branch that depends on the shapes of segments.
     #[inline(never)]
     pub fn run_accesses(&mut self, accesses: Accesses) {
-        let (cache, later, mut now) = (&mut self.core.data, &mut self.data_misses.later, self.data_misses.now);
+        let (Core { data, last_level, .. }, DataMisses { later, now, .. }) = (&mut *self.core, &mut self.data_misses);
         later.clear();
-        for (index, (address, size)) in accesses.from(0).enumerate() {
-            now += 1;
-            if !cache.holds_access(address, size, now) && cache.misses(address, size, &mut now) {
+        let mut next = 0;
+        loop {
+            // The loop that finds them calls nothing, so that it has all the registers.
+            let mut time = *now;
+            let unknown = accesses.spans(next).position(|span| {
+                time += 1;
+                !data.holds_access(span, time)
+            });
+            *now = time;
+            let Some(index) = unknown.map(|skipped| next + skipped) else { break };
+            let (address, size) = accesses.address_and_size(index);
+            if data.misses(address, size, now) {
+                last_level.prepare(address);
                 later.push(index);
             }
+            next = index + 1;
         }
         later.reverse();
         self.data_misses.next = later.pop().unwrap_or(usize::MAX);
-        (self.data_misses.accesses, self.data_misses.now, self.course.accesses) = (accesses, now, 0);
-    }
-
-    /// Runs a whole trace, for a detailed ledger with one context that always collects. The clock is not kept.
-    pub fn run_all(&mut self, records: &[AtomicU64]) {
-        let (segments, mut course) = (self.segments.all(), self.course);
-        for number in records.iter().map(|word| Record::read(word).number()) {
-            let (segment, place) = (&segments[number as usize], key_and_place(0, number).1);
-            self.decide::<false>(&mut course, segment);
-            self.admit(0, number);
-            self.recent[place].runs += 1;
-            self.simulate(&mut course, place, segment);
-        }
-        self.course = course;
+        (self.data_misses.accesses, self.course.accesses) = (accesses, 0);
     }
 
     /// Runs the records from `at` on, while they are known in this context and cannot leave their function. With
@@ -269,7 +270,7 @@ impl Ledger {
             (next, instructions, latest) = (next + 1, instructions + record.length(), place);
             if DETAILED {
                 let segment = &segments[record.number() as usize];
-                self.decide::<true>(&mut course, segment);
+                self.decide(&mut course, segment);
                 self.simulate(&mut course, place, segment);
                 (writes, atomics) = (writes + u64::from(segment.writes), atomics + u64::from(segment.atomics));
             }
@@ -309,9 +310,9 @@ impl Ledger {
         while self.data_misses.next < end {
             let DataMisses { accesses, next, later, .. } = &mut self.data_misses;
             let missed = std::mem::replace(next, later.pop().unwrap_or(usize::MAX));
-            let (index, access) = (segment.details.probes.len() - (end - missed), accesses.from(missed).next());
+            let (index, access) = (segment.details.probes.len() - (end - missed), accesses.address_and_size(missed));
             let probe = &segment.details.probes[index];
-            self.missed(cell, index, self.event_of(probe), access.unwrap_or_default().0, probe.size);
+            self.missed(cell, index, self.event_of(probe), access.0, probe.size);
         }
     }
 
