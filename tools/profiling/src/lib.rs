@@ -5,26 +5,24 @@
 //! in batches into a [`Ledger`]. The heap profilers share [`heap`].
 
 mod append_only;
-mod caches;
 pub mod heap;
 mod irregular;
 mod ledger;
-mod machine;
 mod output;
 mod places;
 mod pool;
-mod predictor;
 mod segments;
+mod simulate;
 mod switch;
 mod trace;
 
 pub use irregular::Irregular;
 pub use ledger::{Cell, EVENTS, Event, Ledger, Stop, Tally};
-pub use machine::Machine;
 pub use output::{check_writable, command, finish_with, write_file};
 pub use places::Places;
 pub use pool::Pool;
 pub use segments::{End, Segment, Segments};
+pub use simulate::Machine;
 pub use switch::Switch;
 pub use trace::{Accesses, Leaving, Record, Trace};
 

@@ -1,8 +1,6 @@
 //! Runs of instructions with one way in and one way out, numbered as they are translated.
 
 use crate::append_only::AppendOnly;
-use crate::caches::Lines;
-use crate::predictor::Branch;
 use rustc_hash::{FxHashMap, FxHasher};
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
@@ -57,7 +55,7 @@ pub struct Segment {
     pub zone: u32,
     /// Of its function's start, before `pc`: three bytes, so that all this fills one line of the cache.
     distance: [u8; 3],
-    last_size: u8,
+    pub(crate) last_size: u8,
     pub bytes: u16,
     pub length: u8,
     pub end: End,
@@ -67,17 +65,8 @@ pub struct Segment {
     pub(crate) fetches: u8,
     pub(crate) writes: u8,
     pub(crate) atomics: u8,
-    access_count: u8,
-    pub(crate) branch: Branch,
-    pub(crate) lines: Lines,
-    pub(crate) details: Box<Details>,
-}
-
-/// What the simulation's loops seldom need.
-#[derive(Clone)]
-pub(crate) struct Details {
-    pub parts: Box<[Part]>,
-    pub probes: Box<[Probe]>,
+    pub(crate) parts: Box<[Part]>,
+    pub(crate) probes: Box<[Probe]>,
 }
 
 impl Segment {
@@ -96,7 +85,7 @@ impl Segment {
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
-        self.details.parts.iter().map(|part| self.pc + u64::from(part.offset))
+        self.parts.iter().map(|part| self.pc + u64::from(part.offset))
     }
 
     #[inline]
@@ -105,31 +94,20 @@ impl Segment {
     }
 
     #[inline]
-    pub(crate) fn last_pc(&self) -> u64 {
-        self.next_pc() - u64::from(self.last_size)
-    }
-
-    #[inline]
     pub(crate) fn accesses(&self) -> &[Probe] {
-        &self.details.probes[self.fetches.into()..]
+        &self.probes[self.fetches.into()..]
     }
 
     /// How many accesses it adds to a trace.
     #[inline]
     pub fn traced_addresses(&self) -> usize {
-        self.access_count.into()
+        if self.is_irregular { 0 } else { self.probes.len() - usize::from(self.fetches) }
     }
 
     fn counted(mut self, writes: impl Fn(AccessKind) -> bool) -> Self {
         self.writes = self.accesses().iter().filter(|probe| writes(probe.kind)).count() as u8;
-        self.atomics = self.details.parts.iter().filter(|part| part.is_atomic).count() as u8;
-        self.access_count = if self.is_irregular { 0 } else { self.accesses().len() as u8 };
-        self.branch = match self.end {
-            End::Branch => Branch::at(self.last_pc()),
-            End::IndirectJump | End::IndirectCall => Branch::INDIRECT,
-            _ => Branch::default(),
-        };
-        Self { length: self.details.parts.len() as u8, lines: Lines::of(self.pc, self.next_pc() - 1), ..self }
+        self.atomics = self.parts.iter().filter(|part| part.is_atomic).count() as u8;
+        Self { length: self.parts.len() as u8, ..self }
     }
 }
 
@@ -258,10 +236,8 @@ impl Segments {
                 fetches,
                 writes: 0,
                 atomics: 0,
-                access_count: 0,
-                branch: Branch::default(),
-                lines: Lines::of(pc, pc),
-                details: Box::new(Details { parts: run.iter().map(part).collect(), probes }),
+                parts: run.iter().map(part).collect(),
+                probes,
             };
             self.all.push(segment.counted(|kind| self.writes(kind)));
         }
@@ -304,15 +280,12 @@ impl Segments {
         }
         let beginning = *index.beginnings.entry((number, done)).or_insert_with(|| {
             let has_run = |probe: &&Probe| usize::from(probe.instruction) < done;
-            let Details { parts, probes } = &*whole.details;
             let beginning = Segment {
                 bytes: (pc - whole.pc) as u16,
                 end: End::Next,
-                fetches: probes[..whole.fetches.into()].iter().filter(has_run).count() as u8,
-                details: Box::new(Details {
-                    parts: parts[..done].into(),
-                    probes: probes.iter().filter(has_run).copied().collect(),
-                }),
+                fetches: whole.probes[..whole.fetches.into()].iter().filter(has_run).count() as u8,
+                parts: whole.parts[..done].into(),
+                probes: whole.probes.iter().filter(has_run).copied().collect(),
                 ..*whole
             };
             self.all.push(beginning.counted(|kind| self.writes(kind)));

@@ -20,9 +20,8 @@ const CAPACITY: usize = 512;
 const ACCESSES: usize = 2 * CAPACITY;
 /// No segment has 128 instructions, so the accesses cannot run over before the records do.
 const END: usize = ACCESSES + ACCESSES * 2 * 128;
-/// An access is an address, whose top byte says how its size differs from the usual one.
+/// An access is an address, with its size in the top byte.
 const SIZE_BYTE: i32 = 7;
-const USUAL_SIZE: u8 = 8;
 
 const fn word(index: usize) -> Place {
     Place::Table(8 * index as u32)
@@ -84,16 +83,11 @@ impl Record {
 pub struct Accesses(&'static [AtomicU64]);
 
 impl Accesses {
-    /// The first and the last byte of each from an index on. Their top bytes mean nothing.
+    /// Each one's address and size.
     #[inline(always)]
-    pub(crate) fn spans(self, from: usize) -> impl Iterator<Item = [u64; 2]> {
-        let last = |word: u64| word.wrapping_add_signed((word as i64 >> (8 * SIZE_BYTE)) + i64::from(USUAL_SIZE - 1));
-        self.0[from..].iter().map(|word| word.load(Relaxed)).map(move |word| [word, last(word)])
-    }
-
-    pub(crate) fn address_and_size(self, index: usize) -> (u64, u64) {
-        let word = self.0[index].load(Relaxed);
-        (word % (1 << (8 * SIZE_BYTE)), ((word >> (8 * SIZE_BYTE)) as u8).wrapping_add(USUAL_SIZE).max(1).into())
+    pub(crate) fn from(self, first: usize) -> impl Iterator<Item = (u64, u64)> {
+        let words = self.0[first..].iter().map(|word| word.load(Relaxed));
+        words.map(|word| (word % (1 << (8 * SIZE_BYTE)), word >> (8 * SIZE_BYTE)))
     }
 }
 
@@ -133,13 +127,7 @@ impl Trace {
                     let end = Pointer::Value(*cursor.get_or_insert_with(|| code.load(word(ACCESS_CURSOR), 8).into()));
                     let address = code.address(Pointer::Access(access), 0);
                     code.store(Place::Memory(end, -8 * left), 8, address);
-                    if probe.size != USUAL_SIZE {
-                        code.store(
-                            Place::Memory(end, -8 * left + SIZE_BYTE),
-                            1,
-                            u64::from(probe.size.wrapping_sub(USUAL_SIZE)),
-                        );
-                    }
+                    code.store(Place::Memory(end, -8 * left + SIZE_BYTE), 1, u64::from(probe.size));
                 }
                 if stack && segment.end >= End::IndirectJump && index == indexes.end - 1 {
                     let popped = if let StackChange::By(bytes @ 1..) = instruction.stack { bytes } else { 0 };

@@ -1,10 +1,7 @@
 //! What each segment has cost one thread, in each context that the tool tells apart.
 
-mod flat;
-
-use crate::machine::Core;
-use crate::predictor::{Branch, History};
 use crate::segments::Probe;
+use crate::simulate::Core;
 use crate::{Accesses, End, Irregular, Machine, Record, Segment, Segments};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::AtomicU64;
@@ -44,21 +41,8 @@ struct DataMisses {
     /// The indexes of those that missed and whose segments are still to run: the next, and the rest with the last first.
     next: usize,
     later: Vec<usize>,
-    /// The data cache's time.
-    now: u64,
-}
-
-/// What changes with each segment. The loops work on a copy, which stays in registers.
-#[derive(Clone, Copy, Default)]
-struct Course {
-    /// A segment whose way out shows only when the next does, and its place among the recent.
-    undecided: Option<&'static Segment>,
-    place: usize,
-    history: History,
-    /// The instruction cache's time.
-    now: u64,
-    /// How many of the batch's accesses belong to segments that have run.
-    accesses: usize,
+    /// How many accesses belong to segments that have run.
+    passed: usize,
 }
 
 /// A cell that has been used lately, with the runs that it has not been told of.
@@ -99,8 +83,9 @@ pub struct Ledger {
     pub collecting: bool,
     segments: &'static Segments,
     is_detailed: bool,
-    core: Box<Core>,
-    course: Course,
+    core: Core,
+    /// A segment whose way out shows only when the next does, and its place among the recent.
+    undecided: Option<(&'static Segment, usize)>,
     data_misses: DataMisses,
     cells: Vec<u64>,
     by_key: FxHashMap<u64, Cell>,
@@ -108,7 +93,6 @@ pub struct Ledger {
     recent_cells: Box<[Cell; RECENT]>,
     /// Rare costs, which belong to a segment's last instruction.
     extras: FxHashMap<Cell, Tally>,
-    flat: flat::Flat,
 }
 
 impl Ledger {
@@ -120,7 +104,7 @@ impl Ledger {
             segments,
             is_detailed,
             core: machine.core(),
-            course: Course::default(),
+            undecided: None,
             data_misses: DataMisses::default(),
             cells: vec![0; MISSES],
             by_key: FxHashMap::default(),
@@ -128,13 +112,12 @@ impl Ledger {
             recent_cells: boxed(Cell::default()),
             latest: Cell::default(),
             extras: FxHashMap::default(),
-            flat: flat::Flat::default(),
         }
     }
 
     /// The next segment does not follow from the last.
     pub fn forget_branch(&mut self) {
-        self.course.undecided = None;
+        self.undecided = None;
     }
 
     pub fn empty_caches(&mut self) {
@@ -166,7 +149,6 @@ impl Ledger {
 
     /// Brings the cells up to date, for [`runs`](Self::runs) and [`for_each`](Self::for_each).
     pub fn settle(&mut self) {
-        self.settle_flat();
         for (recent, cell) in self.recent.iter_mut().zip(self.recent_cells.iter()).filter(|entry| entry.0.runs > 0) {
             self.cells[cell.0 as usize + RUNS] += std::mem::take(&mut recent.runs);
         }
@@ -191,24 +173,26 @@ impl Ledger {
     /// Settles the branch that led to this segment. It may be repeated.
     #[inline(always)]
     pub fn arrive(&mut self, segment: &Segment) {
-        let mut course = self.course;
-        self.decide(&mut course, segment);
-        (self.course.undecided, self.course.history) = (None, course.history);
+        self.decide::<true>(segment);
+        self.undecided = None;
     }
 
     #[inline(always)]
-    fn decide(&mut self, course: &mut Course, segment: &Segment) {
-        let (Some(predictor), Some(from)) = (&mut self.core.predictor, course.undecided) else { return };
-        let counts = self.collecting;
-        if predictor.misses_direction(from.branch, &mut course.history, segment.pc != from.next_pc()) && counts {
-            self.mispredicted(course.place, Bcm);
-        } else if from.branch.is_indirect() {
+    fn decide<const CLOCKED: bool>(&mut self, segment: &Segment) {
+        let (Some(predictor), Some((from, place))) = (&mut self.core.predictor, self.undecided) else { return };
+        let (pc, is_branch) = (from.next_pc() - u64::from(from.last_size), from.end == End::Branch);
+        let counts = self.collecting || !CLOCKED;
+        if predictor.misses_direction(pc, is_branch, segment.pc != from.next_pc()) && counts {
+            self.mispredicted(place, Bcm);
+        } else if matches!(from.end, End::IndirectJump | End::IndirectCall) {
             self.clock[Bi as usize] += u64::from(counts);
-            if predictor.misses_target(from.last_pc(), segment.pc) && counts {
-                self.mispredicted(course.place, Bim);
+            if predictor.misses_target(pc, segment.pc) && counts {
+                self.mispredicted(place, Bim);
             }
         }
-        self.clock[Bc as usize] += u64::from(from.branch.is_conditional() & counts);
+        if CLOCKED {
+            self.clock[Bc as usize] += u64::from(is_branch & counts);
+        }
     }
 
     #[inline(always)]
@@ -220,28 +204,24 @@ impl Ledger {
     /// Comes before a batch's records. A loop of its own has no branch that depends on the shapes of segments.
     #[inline(never)]
     pub fn run_accesses(&mut self, accesses: Accesses) {
-        let (Core { data, last_level, .. }, DataMisses { later, now, .. }) = (&mut *self.core, &mut self.data_misses);
+        let later = &mut self.data_misses.later;
         later.clear();
-        let mut next = 0;
-        loop {
-            // The loop that finds them calls nothing, so that it has all the registers.
-            let mut time = *now;
-            let unknown = accesses.spans(next).position(|span| {
-                time += 1;
-                !data.holds_access(span, time)
-            });
-            *now = time;
-            let Some(index) = unknown.map(|skipped| next + skipped) else { break };
-            let (address, size) = accesses.address_and_size(index);
-            if data.misses(address, size, now) {
-                last_level.prepare(address);
-                later.push(index);
-            }
-            next = index + 1;
-        }
+        self.core.data.run(accesses.from(0), |index| later.push(index));
         later.reverse();
         self.data_misses.next = later.pop().unwrap_or(usize::MAX);
-        (self.data_misses.accesses, self.course.accesses) = (accesses, 0);
+        (self.data_misses.accesses, self.data_misses.passed) = (accesses, 0);
+    }
+
+    /// Runs a whole trace, for a detailed ledger with one context that always collects. The clock is not kept.
+    pub fn run_all(&mut self, records: &[AtomicU64]) {
+        let segments = self.segments.all();
+        for number in records.iter().map(|word| Record::read(word).number()) {
+            let (segment, place) = (&segments[number as usize], key_and_place(0, number).1);
+            self.decide::<false>(segment);
+            self.admit(0, number);
+            self.recent[place].runs += 1;
+            self.simulate(place, segment);
+        }
     }
 
     /// Runs the records from `at` on, while they are known in this context and cannot leave their function. With
@@ -257,7 +237,7 @@ impl Ledger {
         let (segments, counts) = (if DETAILED { self.segments.all() } else { &[] }, u64::from(self.collecting));
         let stops = if single { u32::MAX } else { Record::LEAVING };
         let (mut next, mut instructions, mut latest) = (*at, 0, usize::MAX);
-        let (mut course, mut writes, mut atomics) = (self.course, 0, 0);
+        let (accesses_before, mut writes, mut atomics) = (self.data_misses.passed, 0, 0);
         let stop = loop {
             let Some(word) = records.get(next) else { break Stop::End };
             let record = Record::read(word);
@@ -270,8 +250,8 @@ impl Ledger {
             (next, instructions, latest) = (next + 1, instructions + record.length(), place);
             if DETAILED {
                 let segment = &segments[record.number() as usize];
-                self.decide(&mut course, segment);
-                self.simulate(&mut course, place, segment);
+                self.decide::<true>(segment);
+                self.simulate(place, segment);
                 (writes, atomics) = (writes + u64::from(segment.writes), atomics + u64::from(segment.atomics));
             }
             if record.0 & stops != 0 {
@@ -280,12 +260,9 @@ impl Ledger {
         };
         self.clock[Ir as usize] += instructions * counts;
         if DETAILED && self.collecting {
-            self.clock[Dr as usize] += (course.accesses - self.course.accesses) as u64 - writes;
+            self.clock[Dr as usize] += (self.data_misses.passed - accesses_before) as u64 - writes;
             self.clock[Dw as usize] += writes;
             self.clock[Ge as usize] += atomics;
-        }
-        if DETAILED {
-            self.course = course;
         }
         self.latest = self.recent_cells.get(latest).copied().unwrap_or(self.latest);
         *at = next;
@@ -293,39 +270,34 @@ impl Ledger {
     }
 
     #[inline(always)]
-    fn simulate(&mut self, course: &mut Course, place: usize, segment: &'static Segment) {
-        (course.undecided, course.place) = (Some(segment), place);
-        if segment.fetches > 0 && !self.core.code.holds(segment.lines, &mut course.now) {
-            course.now = self.fetch(self.recent_cells[place], segment, course.now);
+    fn simulate(&mut self, place: usize, segment: &'static Segment) {
+        self.undecided = Some((segment, place));
+        if segment.fetches > 0 && !self.core.code.holds(segment.pc, segment.next_pc() - 1) {
+            self.fetch(self.recent_cells[place], segment);
         }
-        course.accesses += segment.traced_addresses();
-        if self.data_misses.next < course.accesses {
-            self.charge_data_misses(self.recent_cells[place], segment, course.accesses);
-        }
-    }
-
-    /// `end` is the index after the segment's last access.
-    #[inline(never)]
-    fn charge_data_misses(&mut self, cell: Cell, segment: &Segment, end: usize) {
-        while self.data_misses.next < end {
-            let DataMisses { accesses, next, later, .. } = &mut self.data_misses;
-            let missed = std::mem::replace(next, later.pop().unwrap_or(usize::MAX));
-            let (index, access) = (segment.details.probes.len() - (end - missed), accesses.address_and_size(missed));
-            let probe = &segment.details.probes[index];
-            self.missed(cell, index, self.event_of(probe), access.0, probe.size);
+        self.data_misses.passed += segment.probes.len() - usize::from(segment.fetches);
+        while self.data_misses.next < self.data_misses.passed {
+            self.charge_data_miss(self.recent_cells[place], segment);
         }
     }
 
-    /// Gives the cache's new time.
     #[inline(never)]
-    fn fetch(&mut self, cell: Cell, segment: &Segment, mut now: u64) -> u64 {
-        for (index, probe) in segment.details.probes[..segment.fetches.into()].iter().enumerate() {
+    fn charge_data_miss(&mut self, cell: Cell, segment: &Segment) {
+        let DataMisses { accesses, next, later, passed } = &mut self.data_misses;
+        let missed = std::mem::replace(next, later.pop().unwrap_or(usize::MAX));
+        let (index, address) = (segment.probes.len() - (*passed - missed), accesses.from(missed).next());
+        let probe = &segment.probes[index];
+        self.missed(cell, index, self.event_of(probe), address.unwrap_or_default().0, probe.size);
+    }
+
+    #[inline(never)]
+    fn fetch(&mut self, cell: Cell, segment: &Segment) {
+        for (index, probe) in segment.probes[..segment.fetches.into()].iter().enumerate() {
             let address = segment.pc + u64::from(probe.offset);
-            if self.core.code.misses(address, probe.size.into(), &mut now) {
+            if self.core.code.misses(address, probe.size.into()) {
                 self.missed(cell, index, Ir, address, probe.size);
             }
         }
-        now
     }
 
     #[inline]
@@ -359,12 +331,12 @@ impl Ledger {
         }
         let mut costs = [0; EVENTS];
         costs[Ir as usize] = irregular.instructions();
-        self.course.now = self.fetch(cell, segment, self.course.now);
+        self.fetch(cell, segment);
         let mut touch = |this: &mut Self, index: usize, address: u64, times: u64| {
             let Some(probe) = segment.accesses().get(index) else { return };
             let (event, size) = (this.event_of(probe) as usize, probe.size.into());
             costs[event] += times;
-            if this.core.data.misses(address, size, &mut this.data_misses.now) {
+            if this.core.data.misses(address, size) {
                 costs[event + 1] += 1;
                 costs[event + 2] += u64::from(this.core.last_level.misses(address, size));
             }
@@ -383,10 +355,9 @@ impl Ledger {
             irregular.pieces.iter().for_each(|(index, piece)| touch(self, *index, piece.address, 1));
         }
         if let Some((rounds, predictor)) = irregular.rounds.zip(self.core.predictor.as_mut()) {
-            let (branch, history) = (Branch::at(segment.pc), &mut self.course.history);
             let ways = (0..rounds.min(LEARNING)).map(|_| false).chain([true]);
             costs[Bcm as usize] =
-                ways.filter(|&taken| predictor.misses_direction(branch, history, taken)).count() as u64;
+                ways.filter(|&taken| predictor.misses_direction(segment.pc, true, taken)).count() as u64;
             costs[Bc as usize] = rounds + 1;
         }
         costs[Ge as usize] = segment.atomics.into();
@@ -414,12 +385,12 @@ impl Ledger {
                 continue;
             }
             costs.clear();
-            costs.extend(segment.details.parts.iter().map(|part| {
+            costs.extend(segment.parts.iter().map(|part| {
                 let mut own = [0; EVENTS];
                 (own[Ir as usize], own[Ge as usize]) = (runs, if part.is_atomic { runs } else { 0 });
                 own
             }));
-            for (index, probe) in segment.details.probes.iter().enumerate() {
+            for (index, probe) in segment.probes.iter().enumerate() {
                 let is_fetch = index < segment.fetches.into();
                 let event = if is_fetch { Ir } else { self.event_of(probe) } as usize;
                 let own = &mut costs[usize::from(probe.instruction)];
@@ -453,5 +424,5 @@ impl Ledger {
 }
 
 fn size(segment: &Segment, is_detailed: bool) -> usize {
-    if is_detailed { MISSES + 2 * segment.details.probes.len() } else { MISPREDICTED }
+    if is_detailed { MISSES + 2 * segment.probes.len() } else { MISPREDICTED }
 }
