@@ -48,6 +48,13 @@ fn entry(code: &mut Code, table: u16, (shift, mask): (u64, u64), address: Value)
     code.binary(Add, offset, table)
 }
 
+/// Tells a pointer at an address from others that share its entry. The address is shifted, or two of each that lie
+/// equally far apart would have the same sum.
+fn key(code: &mut Code, pointer: impl Into<Value>, address: Value) -> Value {
+    let shifted = code.binary(ShiftLeft, address, 24);
+    code.binary(Add, shifted, pointer)
+}
+
 fn in_frame(code: &mut Code, offset: i64) -> Value {
     code.address(Pointer::Register(MACHINE.frame_pointer), offset as i32)
 }
@@ -271,7 +278,7 @@ impl<'a> Tracker<'a> {
             let address = code.address(address, 0);
             let (pointer, entry) =
                 (code.binary(Add, pointer, sum.constant as u64), entry(code, POINTER_TABLE, POINTER_ENTRY, address));
-            let key = code.binary(Add, pointer, address);
+            let key = key(code, pointer, address);
             code.store(word(entry, 0), 8, key);
             code.store(word(entry, 1), 8, tag);
         }
@@ -382,7 +389,7 @@ impl<'a> Tracker<'a> {
 fn load_tag(code: &mut Code, number: u8) -> Value {
     let address = code.address(Pointer::Access(number), 0);
     let pointer = code.load(Place::Memory(Pointer::Value(address), 0), 8);
-    let (key, entry) = (code.binary(Add, pointer, address), entry(code, POINTER_TABLE, POINTER_ENTRY, address));
+    let (key, entry) = (key(code, pointer, address), entry(code, POINTER_TABLE, POINTER_ENTRY, address));
     let tag = code.load(word(entry, 1), 8);
     let stored = code.load(word(entry, 0), 8);
     let difference = code.binary(Sub, key, stored);
