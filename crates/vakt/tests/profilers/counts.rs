@@ -38,17 +38,23 @@ fn signals_and_faults_change_no_count() {
 #[test]
 fn counts_repeat_and_agree_with_valgrind() {
     let program = Program::built_with("gcc -O2 -static", "sorter.c");
+    // By the processor that it sees, the C library would choose when to copy with an instruction that counts each byte.
+    let same_copies = "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x100000";
+    let run = |tool: &str, file: &str| {
+        let options = format!("--tool=cachegrind --cachegrind-out-file={file} {SIMULATION}");
+        program.other("env", &format!("{same_copies} {tool} {options} ./sorter"));
+        program.costs_in(file)
+    };
     // Valgrind otherwise joins some pairs of branches, and counts what lies between them even when it does not run.
-    let options = format!("--tool=cachegrind --vex-guest-chase=no --cachegrind-out-file=peer {SIMULATION} ./sorter");
-    program.other("valgrind", &options);
-    let (own, peer) = (program.costs("cachegrind", SIMULATION), program.costs_in("peer"));
+    let (vakt, peer) = (program.bench.vakt.display().to_string(), run("valgrind --vex-guest-chase=no", "peer"));
+    let own = run(&vakt, "own");
     for (event, percent) in
         [("Ir", 1), ("Dr", 1), ("Dw", 1), ("D1mr", 5), ("D1mw", 5), ("DLmw", 5), ("Bcm", 5), ("Bim", 5)]
     {
         let (own, peer) = (total(&own, event), total(&peer, event));
         assert!(own.abs_diff(peer) * 100 <= peer * percent, "{event}: {own}, and {peer} under Valgrind");
     }
-    assert_eq!(program.costs("cachegrind", SIMULATION).functions, own.functions);
+    assert_eq!(run(&vakt, "own").functions, own.functions);
 
     let dynamic = Program::built_with("gcc -O2", "sorter.c");
     assert_eq!(dynamic.costs("callgrind", SIMULATION).functions, dynamic.costs("callgrind", SIMULATION).functions);

@@ -70,6 +70,8 @@ fn is_exempt(scene: &Scene) -> bool {
         Mnemonic::Bswap | Mnemonic::Shld | Mnemonic::Shrd => {
             instruction.code() == Code::Bswap_r16 || instruction.op1_register().size() == 2
         }
+        // After a full turn through the carry, the overflow flag is undefined, though the decoder says that it stays.
+        Mnemonic::Rcl | Mnemonic::Rcr => instruction.rflags_modified() == 0,
         // The rule takes a bit that is undefined on both sides of the comparison to be one bit.
         Mnemonic::Cmpxchg | Mnemonic::Cmpxchg8b | Mnemonic::Cmpxchg16b => {
             let is_expected = |at: usize| [RAX, RDX].contains(&((at / 8).min(16) as u8));
@@ -176,4 +178,5 @@ fn the_rules_agree_with_the_processor() {
     let list: Vec<_> = complaints.iter().map(|((_, kind), story)| format!("{kind}: {story}")).collect();
     assert!(list.is_empty(), "{}", list.join("\n"));
     assert!(forms > 1500 || !only.is_empty(), "every x86-64 processor has more forms than {forms}");
+    assert!(scenes >= forms || !only.is_empty(), "only {scenes} scenes ran");
 }

@@ -14,9 +14,9 @@ const EXACT_RESULTS: &str = "
     paddb paddw paddd paddq psubb psubw psubd psubq phaddw phaddd phsubw phsubd pminu* pmins* pmax* plzcnt*
     pand* por* pxor* andp* andnp* orp* xorp* pternlog* psll* psrl* psra* prol* pror* pshld* pshrd*
     pcmpeq* pcmpgt* pcmpb pcmpw pcmpd pcmpq pcmpu* ptest* testp* k*
-    pmovzx* pmovsx* pmovm* pmovus* pmovw* pmovd* pmovq* pmovb2m packus* punpck* unpck* pshuf* shuf* perm* palignr align*
-    pblend* blend* pinsr* pextr* insert* extract* pbroadcast* broadcast* maskmov* pmaskmov* zero*
-    pgather* gather* pscatter* scatter* pcompress* compress* pexpand* expand*";
+    pmovzx* pmovsx* pmovm* pmovus* pmovw* pmovd* pmovq* pmovb2m packus* punpck* unpck* shuf* perm* palignr align*
+    pshufb pshufw pshufd pshuflw pshufhw pblend* blend* pinsr* pextr* insert* extract* pbroadcast* broadcast*
+    maskmov* pmaskmov* zero* pgather* gather* pscatter* scatter* pcompress* compress* pexpand* expand*";
 const EXACT_CONDITIONS: &str = "cmp test sub and andn or xor neg scas* cmpsb cmpsw cmpsq";
 const EXACT_ZERO_AND_CARRY: &str = "ptest testp* kortest* ktest*";
 /// These stay exact when both sources are one register.

@@ -1,7 +1,7 @@
 //! Finds every form of instruction by trying the opcodes, and makes random instances of each.
 
 use crate::random::Random;
-use iced_x86::{Code, Decoder, Encoder, Instruction, OpKind};
+use iced_x86::{Code, Decoder, DecoderOptions, Encoder, Instruction, OpKind};
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -77,7 +77,9 @@ pub fn vary(example: &[u8], random: &mut Random, allowed: fn(&Instruction) -> bo
     let mut bytes = example.to_vec();
     let keep_if_good = |bytes: &mut Vec<u8>, new: Vec<u8>| {
         let instruction = decode(&new);
-        if form_of(&instruction) == form && instruction.len() == new.len() && allowed(&instruction) {
+        // An operand-size prefix on a branch means nothing to Intel, but makes AMD cut the target to 16 bits.
+        let is_portable = Decoder::new(64, &new, DecoderOptions::AMD).decode().code() == instruction.code();
+        if form_of(&instruction) == form && instruction.len() == new.len() && is_portable && allowed(&instruction) {
             *bytes = new;
         }
     };

@@ -73,6 +73,8 @@ fn offers(feature: CpuidFeature) -> bool {
 pub fn can_run(instruction: &Instruction) -> bool {
     use Mnemonic::{Enter, Fldcw, Fldenv, Frstor, Fxrstor, Fxrstor64, Ldmxcsr, Lfs, Lgs, Lss, Popf, Popfq, Vldmxcsr};
     let sets_mode = [Fldcw, Fldenv, Frstor, Fxrstor, Fxrstor64, Ldmxcsr, Vldmxcsr, Popf, Popfq, Enter, Lfs, Lgs, Lss];
+    // Where the processor forbids these, the kernel imitates them, and not exactly.
+    let reads_tables = [Mnemonic::Sgdt, Mnemonic::Sidt, Mnemonic::Sldt, Mnemonic::Smsw, Mnemonic::Str];
     let is_data = |register: Register| {
         (register.is_gpr() && register.full_register() != Register::RSP)
             || register.is_vector_register()
@@ -91,6 +93,7 @@ pub fn can_run(instruction: &Instruction) -> bool {
     matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
         && !instruction.is_privileged()
         && !sets_mode.contains(&instruction.mnemonic())
+        && !reads_tables.contains(&instruction.mnemonic())
         && !matches!(instruction.code(), Code::Cpuid | Code::Leavew)
         && !instruction.has_segment_prefix()
         && !instruction.has_rep_prefix()
@@ -99,8 +102,8 @@ pub fn can_run(instruction: &Instruction) -> bool {
         && instruction.cpuid_features().iter().all(|&feature| offers(feature))
 }
 
-/// A division that overflows ends the instruction.
-extern "C" fn on_division_error(_: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+/// A division that overflows ends the instruction, and so does an encoding that only the other maker accepts.
+extern "C" fn on_fault(_: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
     FAULTED.store(true, SeqCst);
     // SAFETY: the kernel passes a valid context.
     unsafe { (*context).uc_mcontext.gregs[libc::REG_RIP as usize] = after_instruction as *const () as i64 };
@@ -121,10 +124,12 @@ impl Processor {
         // SAFETY: the stack and the page are never freed, and the handler has the form that `SA_SIGINFO` asks for.
         let code = unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = on_division_error as *const () as usize;
+            action.sa_sigaction = on_fault as *const () as usize;
             action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
             assert_eq!(libc::sigaltstack(&stack, std::ptr::null_mut()), 0);
-            assert_eq!(libc::sigaction(libc::SIGFPE, &action, std::ptr::null_mut()), 0);
+            for signal in [libc::SIGFPE, libc::SIGILL] {
+                assert_eq!(libc::sigaction(signal, &action, std::ptr::null_mut()), 0);
+            }
             let page = libc::mmap(std::ptr::null_mut(), 4096, rights, kind, -1, 0);
             assert_ne!(page, libc::MAP_FAILED);
             std::slice::from_raw_parts_mut(page.cast(), 4096)
@@ -148,7 +153,7 @@ impl Processor {
         self.uses_mmx = (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_mm());
     }
 
-    /// `None` if a division overflowed.
+    /// `None` if it faulted.
     ///
     /// # Safety
     /// The registers that form addresses must point into the state's memory.
