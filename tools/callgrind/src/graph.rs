@@ -1,7 +1,7 @@
 //! The nodes and edges of one recorder's call graph.
 
+use crate::ledger::{Cell, Ledger};
 use rustc_hash::FxHashMap;
-use vakt_profiling::{Cell, Ledger};
 
 /// A function as the profile tells it apart.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

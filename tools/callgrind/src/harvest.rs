@@ -2,11 +2,12 @@
 
 use crate::Callgrind;
 use crate::graph::SKIPPED;
+use crate::ledger::Cell;
 use crate::recorder::Recorder;
 use rustc_hash::FxHashMap;
 use vakt_options::Options;
 use vakt_profiles::costs::{Call, Costs, Identity, Jump, Position, UNKNOWN};
-use vakt_profiling::{Cell, End, Places, Segment};
+use vakt_profiling::{End, Places, Segment};
 
 struct Harvest<'a, const WIDTH: usize> {
     options: &'a Options,

@@ -6,17 +6,21 @@
 mod dump;
 mod graph;
 mod harvest;
+mod ledger;
+mod misses;
 mod recorder;
 mod rules;
+mod trace;
 mod worker;
 
 use recorder::Recorder;
 use std::sync::Mutex;
+use trace::Trace;
 use vakt_engine::{Process, Thread, Tool, ToolThread};
 use vakt_ir::{Block, Code};
 use vakt_options::{Options, SystemTime};
 use vakt_profiling::Event::{self, *};
-use vakt_profiling::{EVENTS, Machine, Pool, Segments, Switch, Trace, check_writable};
+use vakt_profiling::{EVENTS, Machine, Pool, Segments, Switch, check_writable};
 
 pub use vakt_profiling::NEEDS;
 
@@ -71,7 +75,7 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
 
 impl<const WIDTH: usize> Tool for Callgrind<WIDTH> {
     fn instrument(&self, block: &Block, code: &mut Code) {
-        if self.switch.is_on() { Trace::instrument(self.segments, block, code, true) } else { code.copy(block) }
+        if self.switch.is_on() { Trace::instrument(self.segments, block, code) } else { code.copy(block) }
     }
 
     fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {

@@ -1,11 +1,13 @@
 //! Follows one thread's trace, with a stack of the calls in progress.
 
 use crate::graph::{Context, Graph, SKIPPED};
+use crate::ledger::{Cell, Ledger, Stop};
 use crate::rules::Rules;
+use crate::trace::{Leaving, Record, Trace};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::{Process, Thread};
-use vakt_profiling::{Cell, End, Irregular, Leaving, Ledger, Machine, Record, Segment, Segments, Stop, Tally, Trace};
+use vakt_profiling::{End, Irregular, Lists, Machine, Segment, Segments, Tally};
 
 /// The height of a frame that no move of the stack pointer ends.
 const ROOT: u64 = u64::MAX;
@@ -89,15 +91,19 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
 
     pub fn attach(&mut self, thread: &Thread) {
         (self.thread, self.trace, self.stack) = (thread.number(), Trace::new(thread), thread.stack());
-        self.functions = self.trace.spare();
+        (self.functions, self.ledger.core.lists) = (self.trace.spare(), Lists::new(thread));
         self.ledger.collecting = self.process.options.collect_atstart;
+    }
+
+    pub fn detach(&mut self) {
+        (self.trace, self.ledger.core.lists) = Default::default();
     }
 
     /// Follows the trace to its end, or until there are [`actions`](Self::actions).
     pub fn follow(&mut self) {
         let (records, segments, mut at) = (self.trace.unread(), self.segments.all(), 0);
-        if let Some(accesses) = self.trace.take_accesses().filter(|_| WIDTH > 1) {
-            self.ledger.run_accesses(accesses);
+        if WIDTH > 1 && !self.ledger.core.lists.is_empty() {
+            self.ledger.simulate();
         }
         while self.actions.is_empty() {
             if self.must_look {
@@ -170,9 +176,6 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
 
     #[inline(always)]
     fn arrive(&mut self, number: u32, segment: &Segment) {
-        if WIDTH > 1 {
-            self.ledger.arrive(segment);
-        }
         let (site, mut stays) = (self.ledger.latest, false);
         match (self.call.take(), self.frames[self.floor..].last()) {
             (Some(height), _) => self.enter(segment, height, site),
@@ -336,7 +339,6 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         let (clock, latest) = (self.ledger.clock, self.ledger.latest);
         self.handlers.push(Handler { frame, floor: self.floor, clock, call: self.call.take(), latest });
         (self.floor, self.must_look) = (self.frames.len(), true);
-        self.ledger.forget_branch();
     }
 
     fn leave_handler(&mut self) -> Option<Handler> {
@@ -367,7 +369,6 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         while self.leave_handler().is_some() {}
         self.leave_down_to(0);
         (self.call, self.must_look, self.ledger.latest) = (None, true, Cell::default());
-        self.ledger.forget_branch();
     }
 
     /// Gives the calls in progress what they have cost so far.

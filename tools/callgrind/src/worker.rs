@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard};
 use vakt_engine::{Thread, ToolThread, lock};
 use vakt_ir::HelperId;
 use vakt_options::SystemTime;
-use vakt_profiling::{EVENTS, Event, IRREGULAR, Irregular, Trace};
+use vakt_profiling::{EVENTS, Event, IRREGULAR, Irregular};
 
 const DUMP: u64 = u32::from_be_bytes(*b"CT\0\0") as u64;
 const ZERO: u64 = DUMP + 1;
@@ -60,7 +60,7 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
 
     fn retire(&self, recorder: &'static Mutex<Recorder<WIDTH>>) {
         self.catch_up(recorder).break_off();
-        self.catch_up(recorder).trace = Trace::default();
+        self.catch_up(recorder).detach();
         if self.process.options.separate_threads {
             self.set_aside(recorder);
         }
@@ -86,13 +86,14 @@ impl<const WIDTH: usize> ToolThread for Worker<WIDTH> {
         if helper == IRREGULAR && self.irregular.measure(thread) {
             recorder.run_irregular(segment as u32, &self.irregular);
         }
-        recorder.trace.rewind()
+        0
     }
 
     fn cut_short(&mut self, thread: &mut Thread, block: u64, begun: bool) {
         self.irregular.cut_short(thread);
         if let Some(stop) = self.tool.segments.stopped(block, thread.pc(), begun) {
-            lock(self.recorder).trace.cut_short(self.tool.segments, stop, true);
+            let recorder = &mut *lock(self.recorder);
+            recorder.trace.cut_short(self.tool.segments.all(), recorder.ledger.core.lists, stop);
         }
     }
 
@@ -142,7 +143,7 @@ impl<const WIDTH: usize> ToolThread for Worker<WIDTH> {
                         for recorder in self.tool.recorders.all() {
                             let mut recorder = self.tool.catch_up(recorder);
                             recorder.break_off();
-                            recorder.ledger.empty_caches();
+                            recorder.ledger.core.empty_caches();
                         }
                     });
                 }

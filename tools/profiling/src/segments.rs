@@ -1,9 +1,11 @@
 //! Runs of instructions with one way in and one way out, numbered as they are translated.
 
 use crate::append_only::AppendOnly;
+use crate::{EVENTS, Event, Tally, add_tally};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use vakt_engine::{Process, lock};
 use vakt_ir::{AccessKind, Block, Control, Instruction, Shape};
@@ -33,14 +35,14 @@ pub(crate) struct Part {
     pub is_atomic: bool,
 }
 
-/// An access to a simulated cache.
+/// An access to a simulated cache, or a branch that is predicted.
 #[derive(Clone, Copy)]
-pub(crate) struct Probe {
+pub struct Probe {
     /// Of a fetch, from the start of the segment.
-    pub offset: u16,
-    pub size: u8,
-    pub instruction: u8,
-    pub kind: AccessKind,
+    pub(crate) offset: u16,
+    pub(crate) size: u8,
+    pub(crate) instruction: u8,
+    pub event: Event,
 }
 
 #[derive(Clone)]
@@ -55,18 +57,16 @@ pub struct Segment {
     pub zone: u32,
     /// Of its function's start, before `pc`: three bytes, so that all this fills one line of the cache.
     distance: [u8; 3],
-    pub(crate) last_size: u8,
-    pub bytes: u16,
     pub length: u8,
+    pub bytes: u16,
     pub end: End,
     /// It is one instruction whose accesses are known only when it runs.
     pub is_irregular: bool,
-    /// How many of the probes, from the first, are fetches. Each of the others has an address in the trace.
-    pub(crate) fetches: u8,
-    pub(crate) writes: u8,
-    pub(crate) atomics: u8,
+    /// The probes of all segments are numbered in one series.
+    pub first_probe: u32,
     pub(crate) parts: Box<[Part]>,
-    pub(crate) probes: Box<[Probe]>,
+    /// In the order in which they happen.
+    pub probes: Box<[Probe]>,
 }
 
 impl Segment {
@@ -93,21 +93,32 @@ impl Segment {
         self.pc + u64::from(self.bytes)
     }
 
-    #[inline]
-    pub(crate) fn accesses(&self) -> &[Probe] {
-        &self.probes[self.fetches.into()..]
+    pub(crate) fn address_of(&self, instruction: u8) -> u64 {
+        self.pc + u64::from(self.parts[usize::from(instruction)].offset)
     }
 
-    /// How many accesses it adds to a trace.
-    #[inline]
-    pub fn traced_addresses(&self) -> usize {
-        if self.is_irregular { 0 } else { self.probes.len() - usize::from(self.fetches) }
+    pub fn atomics(&self) -> u64 {
+        self.parts.iter().filter(|part| part.is_atomic).count() as u64
     }
 
-    fn counted(mut self, writes: impl Fn(AccessKind) -> bool) -> Self {
-        self.writes = self.accesses().iter().filter(|probe| writes(probe.kind)).count() as u8;
-        self.atomics = self.parts.iter().filter(|part| part.is_atomic).count() as u8;
-        Self { length: self.parts.len() as u8, ..self }
+    /// Those that go into the list of accesses, and the conditional branch if there is one.
+    pub fn probes_by_list(&self) -> (&[Probe], &[Probe]) {
+        self.probes.split_at(self.probes.partition_point(|probe| probe.event != Event::Bc))
+    }
+
+    /// Works out the costs of each instruction. `misses` has those of each probe, and `extra` goes to the last.
+    pub fn costs(&self, runs: u64, misses: &[[u64; 2]], extra: Option<&Tally>, costs: &mut Vec<Tally>) {
+        costs.clear();
+        costs.resize(self.parts.len(), [0; EVENTS]);
+        for (own, part) in costs.iter_mut().zip(&self.parts) {
+            (own[Event::Ir as usize], own[Event::Ge as usize]) = (runs, if part.is_atomic { runs } else { 0 });
+        }
+        for (probe, &misses) in self.probes.iter().zip(misses) {
+            let own = &mut costs[usize::from(probe.instruction)];
+            own[probe.event as usize] += if probe.event == Event::Ir { 0 } else { runs };
+            probe.event.add_misses(own, misses);
+        }
+        costs.last_mut().zip(extra).into_iter().for_each(|(last, extra)| add_tally(last, extra));
     }
 }
 
@@ -133,6 +144,7 @@ struct Index {
 pub struct Segments {
     process: &'static Process,
     all: AppendOnly<Segment>,
+    probe_count: AtomicU32,
     index: Mutex<Index>,
     /// Whether each round of a repeated instruction counts.
     pub counts_rounds: bool,
@@ -144,11 +156,13 @@ pub struct Segments {
 
 impl Segments {
     pub const MOST: usize = 8_000_000;
+    const MOST_PROBES: usize = 1 << 24;
 
     pub fn new(process: &'static Process) -> Result<Self, String> {
         let all = AppendOnly::new(Self::MOST).ok_or("cannot reserve address space for the profile")?;
         let lines = process.options.cache_sim.then_some([process.options.i1.line, process.options.d1.line]);
-        Ok(Self { process, all, index: Mutex::default(), counts_rounds: true, lines, modifying_writes: false })
+        let (probe_count, index) = Default::default();
+        Ok(Self { process, all, probe_count, index, counts_rounds: true, lines, modifying_writes: false })
     }
 
     #[inline]
@@ -156,19 +170,18 @@ impl Segments {
         self.all.all()
     }
 
+    pub fn probe_count(&self) -> usize {
+        self.probe_count.load(Relaxed) as usize
+    }
+
     /// Whether some code may have run uncounted.
     pub fn is_full(&self) -> bool {
-        self.all().len() > Self::MOST - 1000
+        self.all().len() > Self::MOST - 1000 || self.probe_count() > Self::MOST_PROBES - 1000
     }
 
     pub fn module(&self, segment: &Segment) -> Option<Arc<Module>> {
         let number = ((segment.zone & !ZONE) as usize / 2).checked_sub(1)?;
         Some(lock(&self.index).modules[number].module.clone())
-    }
-
-    #[inline]
-    pub(crate) fn writes(&self, kind: AccessKind) -> bool {
-        kind == AccessKind::Write || kind == AccessKind::Modify && self.modifying_writes
     }
 
     fn is_irregular(&self, instruction: &Instruction) -> bool {
@@ -210,6 +223,7 @@ impl Segments {
         let stands_alone = |it: &Instruction| self.is_irregular(it) || it.control == Control::Branch(it.pc);
         let runs = instructions.chunk_by(|a, b| a.control == Control::Next && !stands_alone(a) && !stands_alone(b));
         let (first, mut symbol) = (self.all().len() as u32, index.symbol_at(module, zone, instructions[0].pc));
+        let mut fetched = None;
         for run in runs {
             let (number, pc) = (self.all().len() as u32, run[0].pc);
             if symbol.as_ref().is_some_and(|symbol| !symbol.contains(&pc)) {
@@ -217,55 +231,59 @@ impl Segments {
             }
             let entry = symbol.as_ref().map_or(pc, |symbol| symbol.start);
             let function = *index.functions.entry((zone, entry)).or_insert(number);
-            let (last, (probes, fetches)) = (&run[run.len() - 1], self.probes(run));
+            let (last, probes) = (&run[run.len() - 1], self.probes(run, &mut fetched));
             let part = |it: &Instruction| Part {
                 offset: (it.pc - pc) as u16,
                 is_atomic: it.atomic && !it.accesses().is_empty(),
             };
-            let segment = Segment {
+            self.all.push(Segment {
                 pc,
                 function,
                 owner: if symbol.is_some() { function } else { zone },
                 zone,
                 distance: [0, 8, 16].map(|shift| ((pc - entry) >> shift) as u8),
-                last_size: last.length,
                 bytes: (last.next_pc() - pc) as u16,
-                length: 0,
+                length: run.len() as u8,
                 end: end_of(last),
                 is_irregular: self.is_irregular(last),
-                fetches,
-                writes: 0,
-                atomics: 0,
+                first_probe: self.probe_count.fetch_add(probes.len() as u32, Relaxed),
                 parts: run.iter().map(part).collect(),
                 probes,
-            };
-            self.all.push(segment.counted(|kind| self.writes(kind)));
+            });
         }
         first..self.all().len() as u32
     }
 
-    fn probes(&self, run: &[Instruction]) -> (Box<[Probe]>, u8) {
-        let Some([code_line, data_line]) = self.lines else { return Default::default() };
-        let (mut probes, mut fetched) = (Vec::new(), None);
+    /// `fetched` is the line of the block's previous instruction, which cannot miss.
+    fn probes(&self, run: &[Instruction], fetched: &mut Option<u64>) -> Box<[Probe]> {
+        const WIDEST: u64 = 64;
+        let mut probes = Vec::new();
         for (instruction, one) in (0..).zip(run) {
-            // An instruction in the line of the one before it cannot miss.
-            let line = Some((one.next_pc() - 1) / code_line);
-            if std::mem::replace(&mut fetched, line) != line {
-                let offset = (one.pc - run[0].pc) as u16;
-                probes.push(Probe { offset, size: one.length, instruction, kind: AccessKind::Read });
+            let probe = |event: Event, size: u64| Probe { offset: 0, size: size as u8, instruction, event };
+            if let Some([code_line, data_line]) = self.lines {
+                let line = (one.next_pc() - 1) / code_line * code_line;
+                let start = if fetched.is_some() { line.max(one.pc) } else { one.pc };
+                if fetched.replace(line) != Some(line) {
+                    probes
+                        .push(Probe { offset: (start - run[0].pc) as u16, ..probe(Event::Ir, one.next_pc() - start) });
+                }
+                probes.extend(one.accesses().iter().map(|access| {
+                    let writes =
+                        access.kind == AccessKind::Write || access.kind == AccessKind::Modify && self.modifying_writes;
+                    probe(
+                        if writes { Event::Dw } else { Event::Dr },
+                        u64::from(access.size).clamp(1, data_line.min(WIDEST)),
+                    )
+                }));
+            }
+            match end_of(one) {
+                _ if !self.process.options.branch_sim => {}
+                End::Branch => probes.push(probe(Event::Bc, 0)),
+                End::IndirectJump | End::IndirectCall => probes.push(probe(Event::Bi, 0)),
+                _ => {}
             }
         }
-        let fetches = probes.len() as u8;
-        for (instruction, one) in (0..).zip(run) {
-            let size = |size: u16| u64::from(size).min(data_line).clamp(1, 128) as u8;
-            probes.extend(one.accesses().iter().map(|it| Probe {
-                offset: 0,
-                size: size(it.size),
-                instruction,
-                kind: it.kind,
-            }));
-        }
-        (probes.into(), fetches)
+        probes.into()
     }
 
     /// For [`cut_short`](vakt_engine::ToolThread::cut_short): the segment that was counted though it did not run
@@ -280,15 +298,14 @@ impl Segments {
         }
         let beginning = *index.beginnings.entry((number, done)).or_insert_with(|| {
             let has_run = |probe: &&Probe| usize::from(probe.instruction) < done;
-            let beginning = Segment {
+            self.all.push(Segment {
+                length: done as u8,
                 bytes: (pc - whole.pc) as u16,
                 end: End::Next,
-                fetches: whole.probes[..whole.fetches.into()].iter().filter(has_run).count() as u8,
                 parts: whole.parts[..done].into(),
                 probes: whole.probes.iter().filter(has_run).copied().collect(),
                 ..*whole
-            };
-            self.all.push(beginning.counted(|kind| self.writes(kind)));
+            });
             self.all().len() as u32 - 1
         });
         Some((number, Some(beginning)))

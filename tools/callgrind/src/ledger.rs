@@ -1,0 +1,280 @@
+//! What each segment has cost one thread, in each context.
+
+use crate::misses::Misses;
+use crate::trace::Record;
+use rustc_hash::FxHashMap;
+use std::sync::atomic::AtomicU64;
+use vakt_profiling::Event::{self, Bc, Bi, Dr, Dw, Ge, Ir};
+use vakt_profiling::{Core, EVENTS, Irregular, Machine, Segment, Segments, Tally, add_tally};
+
+/// The counters of one segment in one context. The default is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cell(pub u32);
+
+/// The words of a cell. From `MISSES` on there are two for each probe.
+const KEY: usize = 0;
+const RUNS: usize = 1;
+const NOTE: usize = 2;
+const MISSES: usize = 3;
+
+const RECENT: usize = 1 << 14;
+
+/// Counts that share a word, each with its lowest bit and its width. They have room for all the segments of a batch,
+/// but `Bi` only for one, since an indirect branch ends [`Ledger::run_known`].
+const PACKED: [(Event, u32, u32); 5] = [(Dr, 0, 18), (Dw, 18, 18), (Ge, 36, 16), (Bc, 52, 11), (Bi, 63, 1)];
+
+/// What a run of a segment adds to the [`PACKED`] counts and to the progress of the misses.
+#[derive(Clone, Copy, Default)]
+struct Steps {
+    counts: u64,
+    progress: u64,
+}
+
+impl Steps {
+    fn of(segment: &Segment) -> Self {
+        let count = |event: Event| match event {
+            Ge => segment.atomics(),
+            _ => segment.probes.iter().filter(|probe| probe.event == event).count() as u64,
+        };
+        Self {
+            counts: PACKED.iter().map(|&(event, low, _)| count(event) << low).sum(),
+            progress: Misses::step(segment),
+        }
+    }
+}
+
+/// A cell that has been used lately, with the runs that it has not been told of.
+#[derive(Clone, Copy)]
+struct Recent {
+    key: u64,
+    runs: u64,
+}
+
+/// Why [`Ledger::run_known`] stopped.
+pub enum Stop {
+    /// There are no more records.
+    End,
+    /// The next must be [admitted](Ledger::admit).
+    Unknown,
+    /// It has run this one, all but the stack pointer.
+    After(Record),
+}
+
+#[inline(always)]
+fn key_and_place(context: u32, number: u32) -> (u64, usize) {
+    (
+        u64::from(context) << 32 | u64::from(number),
+        number.wrapping_add(context.wrapping_mul(0x9e37_79b1) >> 18) as usize % RECENT,
+    )
+}
+
+fn boxed<T: Clone>(item: T) -> Box<[T; RECENT]> {
+    vec![item; RECENT].try_into().unwrap_or_else(|_| unreachable!("that is the length"))
+}
+
+pub struct Ledger {
+    /// The cell of the segment that ran last.
+    pub latest: Cell,
+    /// The sums of all that was counted. A tool may set it back.
+    pub clock: Tally,
+    /// Otherwise the simulation goes on, but nothing is counted.
+    pub collecting: bool,
+    segments: &'static Segments,
+    is_detailed: bool,
+    pub core: Core,
+    misses: Misses,
+    cells: Vec<u64>,
+    by_key: FxHashMap<u64, Cell>,
+    recent: Box<[Recent; RECENT]>,
+    recent_cells: Box<[Cell; RECENT]>,
+    recent_steps: Box<[Steps; RECENT]>,
+    /// Rare costs, which belong to a segment's last instruction.
+    extras: FxHashMap<Cell, Tally>,
+}
+
+impl Ledger {
+    /// Unless `is_detailed` it counts only instructions. The methods' `DETAILED` must be the same.
+    pub fn new(segments: &'static Segments, machine: &Machine, is_detailed: bool) -> Self {
+        Self {
+            clock: [0; EVENTS],
+            collecting: true,
+            segments,
+            is_detailed,
+            core: machine.core(),
+            misses: Misses::default(),
+            cells: vec![0; MISSES],
+            by_key: FxHashMap::default(),
+            recent: boxed(Recent { key: u64::MAX, runs: 0 }),
+            recent_cells: boxed(Cell::default()),
+            recent_steps: boxed(Steps::default()),
+            latest: Cell::default(),
+            extras: FxHashMap::default(),
+        }
+    }
+
+    /// Makes a segment known in a context, until the next is admitted at least.
+    #[inline(always)]
+    pub fn admit(&mut self, context: u32, number: u32) -> Cell {
+        let (key, place) = key_and_place(context, number);
+        if self.recent[place].key != key {
+            self.replace(place, key);
+        }
+        self.recent_cells[place]
+    }
+
+    #[inline(never)]
+    fn replace(&mut self, place: usize, key: u64) {
+        self.cells[self.recent_cells[place].0 as usize + RUNS] += self.recent[place].runs;
+        self.recent[place] = Recent { key, runs: 0 };
+        let segment = &self.segments.all()[key as u32 as usize];
+        if self.is_detailed {
+            self.recent_steps[place] = Steps::of(segment);
+        }
+        self.recent_cells[place] = *self.by_key.entry(key).or_insert_with(|| {
+            let start = self.cells.len();
+            self.cells.resize(start + size(segment), 0);
+            self.cells[start + KEY] = key;
+            Cell(start as u32)
+        });
+    }
+
+    /// Brings the cells up to date, for [`runs`](Self::runs) and [`for_each`](Self::for_each).
+    pub fn settle(&mut self) {
+        for (recent, cell) in self.recent.iter_mut().zip(self.recent_cells.iter()).filter(|entry| entry.0.runs > 0) {
+            self.cells[cell.0 as usize + RUNS] += std::mem::take(&mut recent.runs);
+        }
+    }
+
+    /// The cell's context and the number of its segment.
+    pub fn key(&self, cell: Cell) -> (u32, u32) {
+        let key = self.cells[cell.0 as usize + KEY];
+        ((key >> 32) as u32, key as u32)
+    }
+
+    pub fn runs(&self, cell: Cell) -> u64 {
+        self.cells[cell.0 as usize + RUNS]
+    }
+
+    /// A word for the tool's own use.
+    #[inline(always)]
+    pub fn note(&mut self, cell: Cell) -> &mut u64 {
+        &mut self.cells[cell.0 as usize + NOTE]
+    }
+
+    /// Comes before a batch's first record.
+    pub fn simulate(&mut self) {
+        self.misses.find(&mut self.core);
+    }
+
+    /// Runs the records from `at` on, while they are known in this context and cannot leave their function. With
+    /// `single`, it runs one at most.
+    #[inline(always)]
+    pub fn run_known<const DETAILED: bool>(
+        &mut self,
+        context: u32,
+        records: &[AtomicU64],
+        at: &mut usize,
+        single: bool,
+    ) -> Stop {
+        let (counts, stops) = (u64::from(self.collecting), if single { u32::MAX } else { Record::LEAVING });
+        let (mut next, mut instructions, mut latest) = (*at, 0, usize::MAX);
+        let (mut packed, mut progress) = (0, self.misses.progress);
+        let stop = loop {
+            let Some(word) = records.get(next) else { break Stop::End };
+            let record = Record::read(word);
+            let (key, place) = key_and_place(context, record.number());
+            let recent = &mut self.recent[place];
+            if recent.key != key {
+                break Stop::Unknown;
+            }
+            recent.runs += counts;
+            (next, instructions, latest) = (next + 1, instructions + record.length(), place);
+            if DETAILED {
+                (packed, progress) =
+                    (packed + self.recent_steps[place].counts, progress + self.recent_steps[place].progress);
+                if Misses::are_due(progress) {
+                    progress = self.charge_misses(progress, place, record.number());
+                }
+            }
+            if record.0 & stops != 0 {
+                break Stop::After(record);
+            }
+        };
+        self.clock[Ir as usize] += instructions * counts;
+        if DETAILED {
+            self.misses.progress = progress;
+            for (event, low, width) in PACKED {
+                self.clock[event as usize] += ((packed * counts) >> low) % (1 << width);
+            }
+        }
+        self.latest = self.recent_cells.get(latest).copied().unwrap_or(self.latest);
+        *at = next;
+        stop
+    }
+
+    /// Gives the new progress.
+    #[inline(never)]
+    fn charge_misses(&mut self, progress: u64, place: usize, number: u32) -> u64 {
+        self.misses.progress = progress;
+        let (segment, cell) = (&self.segments.all()[number as usize], self.recent_cells[place % RECENT]);
+        while let Some(miss) = self.misses.take_due() {
+            let index = miss.probe.wrapping_sub(segment.first_probe) as usize;
+            if let Some(probe) = segment.probes.get(index).filter(|_| self.collecting) {
+                let words = &mut self.cells[cell.0 as usize + MISSES + 2 * index..][..2];
+                words.iter_mut().zip(miss.counts()).for_each(|(sum, count)| *sum += count);
+                probe.event.add_misses(&mut self.clock, miss.counts());
+            }
+        }
+        self.misses.progress
+    }
+
+    pub fn run_irregular(&mut self, context: u32, number: u32, irregular: &Irregular) {
+        self.latest = self.admit(context, number);
+        if self.is_detailed {
+            let costs = self.core.run_irregular(&self.segments.all()[number as usize], irregular);
+            self.add_extra(self.latest, &costs);
+        } else if self.collecting {
+            self.cells[self.latest.0 as usize + RUNS] += irregular.instructions();
+            self.clock[Ir as usize] += irregular.instructions();
+        }
+    }
+
+    pub fn add_extra(&mut self, cell: Cell, costs: &Tally) {
+        if self.collecting {
+            add_tally(self.extras.entry(cell).or_insert([0; EVENTS]), costs);
+            add_tally(&mut self.clock, costs);
+        }
+    }
+
+    /// Visits each cell that has costs, with those of each of its instructions.
+    pub fn for_each(&self, mut visit: impl FnMut(Cell, &[Tally])) {
+        let (mut start, mut costs) = (MISSES, Vec::new());
+        while start < self.cells.len() {
+            let cell = Cell(start as u32);
+            let segment = &self.segments.all()[self.key(cell).1 as usize];
+            let words = &self.cells[start..][..size(segment)];
+            start += words.len();
+            let (runs, extra) = (words[RUNS], self.extras.get(&cell));
+            if runs > 0 || extra.is_some() {
+                segment.costs(runs, words[MISSES..].as_chunks().0, extra, &mut costs);
+                visit(cell, &costs);
+            }
+        }
+    }
+
+    /// Sets the cells' costs to zero. Their keys and notes stay, and so does the clock.
+    pub fn zero(&mut self) {
+        self.settle();
+        for (&key, cell) in &self.by_key {
+            let size = size(&self.segments.all()[key as u32 as usize]);
+            let words = &mut self.cells[cell.0 as usize..][..size];
+            words[RUNS] = 0;
+            words[MISSES..].fill(0);
+        }
+        self.extras.clear();
+    }
+}
+
+fn size(segment: &Segment) -> usize {
+    MISSES + 2 * segment.probes.len()
+}

@@ -1,0 +1,169 @@
+//! The caches and branch predictors of Cachegrind's manual.
+//!
+//! Each thread has first-level caches and predictors of its own, as on a core of its own. All share the last level,
+//! with no lock: a race there can only change which line is evicted.
+
+mod caches;
+mod lists;
+mod predictor;
+
+pub use lists::{List, Lists, MOST_SEGMENTS, SPARE};
+
+use crate::{EVENTS, Event, Irregular, Probe, Segment, Tally};
+use caches::{Cache, FETCH, FirstLevel};
+use lists::{INDIRECT, probe_of};
+use predictor::Predictor;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use vakt_options::{CacheShape, Options};
+
+/// What is simulated, and the part of it that threads share.
+pub struct Machine {
+    options: &'static Options,
+    last_level: Arc<Cache>,
+}
+
+impl Machine {
+    pub fn new(options: &'static Options) -> Self {
+        Self { options, last_level: Arc::new(Cache::new(Self::shape(options, options.ll))) }
+    }
+
+    fn shape(options: &Options, shape: CacheShape) -> CacheShape {
+        if options.cache_sim { shape } else { CacheShape { size: shape.line, ways: 1, ..shape } }
+    }
+
+    pub fn core(&self) -> Core {
+        let [data, code] = [self.options.d1, self.options.i1].map(|shape| Self::shape(self.options, shape));
+        Core {
+            lists: Lists::default(),
+            first_level: FirstLevel::new(data, code),
+            last_level: self.last_level.clone(),
+            predictor: Predictor::new(),
+            predicts: self.options.branch_sim,
+            data_line: data.line,
+        }
+    }
+
+    /// The lines that a profile has for the caches.
+    pub fn describe(&self) -> Vec<String> {
+        let caches = [("I1", self.options.i1), ("D1", self.options.d1), ("LL", self.options.ll)];
+        let line = |(name, CacheShape { size, ways, line }): (&str, _)| match ways {
+            1 => format!("{name} cache: {size} B, {line} B, direct-mapped"),
+            _ => format!("{name} cache: {size} B, {line} B, {ways}-way associative"),
+        };
+        caches.into_iter().filter(|_| self.options.cache_sim).map(line).collect()
+    }
+}
+
+/// An entry of a list that missed the first level, or was mispredicted.
+#[derive(Clone, Copy)]
+pub struct Miss {
+    pub probe: u32,
+    /// Its index in its list.
+    pub position: u32,
+    /// It is in the list of conditional branches.
+    pub is_branch: bool,
+    /// It missed the last level too.
+    pub again: bool,
+}
+
+impl Miss {
+    /// At the first level and at the last.
+    #[inline(always)]
+    pub fn counts(self) -> [u64; 2] {
+        [1, self.again.into()]
+    }
+}
+
+/// One thread's part of the machine.
+pub struct Core {
+    pub lists: Lists,
+    first_level: FirstLevel,
+    last_level: Arc<Cache>,
+    predictor: Box<Predictor>,
+    predicts: bool,
+    data_line: u64,
+}
+
+impl Core {
+    pub fn empty_caches(&mut self) {
+        self.first_level.clear();
+        self.last_level.clear();
+    }
+
+    /// Follows the lists and empties them. Each list's misses come in order.
+    #[inline(always)]
+    pub fn run(&mut self, mut missed: impl FnMut(Miss)) {
+        let (accesses, branches) = self.lists.take();
+        let mut position = 0;
+        while let Some(hits) = self.first_level.count_plain_hits(&accesses[position..]) {
+            position += hits;
+            let [address, rest] = accesses[position].each_ref().map(|word| word.load(Relaxed));
+            let outcome = match rest & 0xff {
+                INDIRECT => self.predictor.misses_target(rest >> 32, address).then_some(false),
+                reach => self.touch(address, reach + 1),
+            };
+            if let Some(again) = outcome {
+                missed(Miss {
+                    probe: probe_of(&accesses[position][1]),
+                    position: position as u32,
+                    is_branch: false,
+                    again,
+                });
+            }
+            position += 1;
+        }
+        self.predictor.follow(branches.iter().map(|word| word.load(Relaxed) as u8), |position| {
+            missed(Miss {
+                probe: probe_of(&branches[position]),
+                position: position as u32,
+                is_branch: true,
+                again: false,
+            });
+        });
+    }
+
+    /// If the first level misses, says whether the last does too.
+    #[inline(always)]
+    fn touch(&mut self, address: u64, size: u64) -> Option<bool> {
+        self.first_level.misses(address, size).then(|| self.last_level.misses(address & !FETCH, size))
+    }
+
+    /// All the costs of an irregular segment, this time.
+    pub fn run_irregular(&mut self, segment: &Segment, irregular: &Irregular) -> Tally {
+        /// Within this many rounds the predictor has learnt a loop.
+        const LEARNING: u64 = 12;
+        let (mut costs, line) = ([0; EVENTS], self.data_line);
+        let (fetches, accesses) = segment.probes.split_at(segment.probes.partition_point(|it| it.event == Event::Ir));
+        let mut touch = |probe: &Probe, address: u64, times: u64| {
+            costs[probe.event as usize] += times;
+            if let Some(again) = self.touch(address, probe.size.into()) {
+                probe.event.add_misses(&mut costs, [1, again.into()]);
+            }
+        };
+        fetches.iter().for_each(|probe| touch(probe, FETCH | (segment.pc + u64::from(probe.offset)), 0));
+        let pieces =
+            || irregular.pieces.iter().filter_map(|(index, piece)| Some((accesses.get(*index)?, piece.address)));
+        if let Some((rounds, probe)) = irregular.rounds.zip(accesses.first()) {
+            // Further elements in a line that has just been used cannot miss.
+            let (size, mut round) = (u64::from(probe.size), 0);
+            while round < rounds {
+                let at = |start: u64| start.wrapping_add(round * size);
+                let in_line = pieces().map(|(_, start)| (line - at(start) % line) / size).min();
+                let times = in_line.unwrap_or(1).clamp(1, rounds - round);
+                pieces().for_each(|(probe, start)| touch(probe, at(start), times));
+                round += times;
+            }
+        } else {
+            pieces().for_each(|(probe, address)| touch(probe, address, 1));
+        }
+        if let Some(rounds) = irregular.rounds.filter(|_| self.predicts) {
+            let ways = (0..rounds.min(LEARNING)).map(|_| false).chain([true]);
+            let outcomes = ways.map(|taken| Predictor::outcome(segment.pc, taken));
+            self.predictor.follow(outcomes, |_| costs[Event::Bcm as usize] += 1);
+            costs[Event::Bc as usize] = rounds + 1;
+        }
+        (costs[Event::Ir as usize], costs[Event::Ge as usize]) = (irregular.instructions(), segment.atomics());
+        costs
+    }
+}
