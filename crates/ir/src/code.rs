@@ -62,6 +62,8 @@ pub enum Place {
     Slot(u16),
     /// More of the same, for a tool that has asked for a table: [`Place::TABLE_SIZE`] bytes, which cost when touched.
     Table(u32),
+    /// In the table, at `offset` plus `index` times `scale`, which is 1, 2, 4 or 8. The tool keeps that within it.
+    Entry { offset: u32, index: Temp, scale: u8 },
 }
 
 impl Place {
@@ -73,6 +75,7 @@ impl Place {
             Self::Shadow(pointer, offset) => Self::Shadow(pointer, offset + i32::from(bytes)),
             Self::Slot(offset) => Self::Slot(offset + bytes),
             Self::Table(offset) => Self::Table(offset + u32::from(bytes)),
+            Self::Entry { offset, index, scale } => Self::Entry { offset: offset + u32::from(bytes), index, scale },
         }
     }
 }
@@ -212,6 +215,12 @@ pub enum Op {
         place: Place,
         size: u8,
     },
+    /// The word that follows the one at `place` if that one is `key`, else 0.
+    Lookup {
+        to: Temp,
+        place: Place,
+        key: Value,
+    },
     Store {
         place: Place,
         size: u8,
@@ -339,6 +348,18 @@ impl Code {
 
     pub fn load(&mut self, place: Place, size: u8) -> Temp {
         self.define(|to| Op::Load { to, place, size })
+    }
+
+    pub fn lookup(&mut self, place: Place, key: Value) -> Value {
+        self.define(|to| Op::Lookup { to, place, key }).into()
+    }
+
+    /// The place in the table at `offset` plus `scale` times the bits of `value` that are in `mask`.
+    pub fn entry(&mut self, offset: u32, value: Value, mask: u32, scale: u8) -> Place {
+        match self.binary(BinaryOp::And, value, u64::from(mask)) {
+            Value::Const(index) => Place::Table(offset + index as u32 * u32::from(scale)),
+            Value::Temp(index) => Place::Entry { offset, index, scale },
+        }
     }
 
     pub fn store(&mut self, place: Place, size: u8, value: impl Into<Value>) {

@@ -42,6 +42,16 @@ impl Condition {
     pub fn inverse(self) -> Self {
         Self(self.0 ^ 1)
     }
+
+    /// The same question, of a comparison whose sides have changed places.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::BELOW => Self(7),
+            Self::NOT_BELOW => Self(6),
+            Self::LESS => Self(15),
+            _ => self,
+        }
+    }
 }
 
 /// A memory operand. With no base or index, a displacement that does not fit 32 bits is reached from `rip`.

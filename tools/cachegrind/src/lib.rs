@@ -9,7 +9,7 @@ mod worker;
 use std::sync::Mutex;
 use vakt_engine::{Process, Thread, Tool, ToolThread, lock};
 use vakt_ir::{Block, Code};
-use vakt_profiling::{Irregular, Lists, Machine, Pool, Segments, Switch, check_writable};
+use vakt_profiling::{Irregular, Lister, Machine, Pool, Segments, Switch, check_writable};
 
 pub use vakt_profiling::NEEDS;
 
@@ -40,6 +40,7 @@ impl Tool for Cachegrind {
     fn instrument(&self, block: &Block, code: &mut Code) {
         let divided = self.switch.is_on().then(|| self.segments.divide(block)).flatten();
         let Some(divided) = divided else { return code.copy(block) };
+        let mut lister = Lister::new(&self.process.options, true, &simulation::label);
         for (number, segment, indexes) in divided {
             if segment.is_irregular {
                 Irregular::instrument(code, number, indexes.start);
@@ -47,13 +48,10 @@ impl Tool for Cachegrind {
             }
             for index in indexes.clone() {
                 code.begin(index);
-                if index == 0 && self.machine.is_some() {
-                    Lists::make_room(self.segments, code);
-                }
                 if index == indexes.start {
                     counts::count(code, number);
                 }
-                Lists::execute(code, segment, index - indexes.start, &block.instructions[index]);
+                lister.execute(code, segment, index - indexes.start, &block.instructions[index]);
             }
         }
     }

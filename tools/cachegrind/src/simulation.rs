@@ -1,7 +1,13 @@
 //! What the simulation has found.
 
 use rustc_hash::FxHashMap;
-use vakt_profiling::{Core, EVENTS, Irregular, Machine, Segments, Tally, add_tally};
+use vakt_ir::{Code, Place};
+use vakt_profiling::{Core, EVENTS, Irregular, Machine, Segment, Segments, Tally, add_tally};
+
+/// An entry's label is the number of its probe.
+pub fn label(code: &mut Code, word: Place, byte: u8, (segment, probe): (&Segment, usize)) {
+    code.store(word, 4, (u64::from(segment.first_probe) + probe as u64) << 8 | u64::from(byte));
+}
 
 #[derive(Default)]
 pub struct Findings {
@@ -41,7 +47,7 @@ impl Simulation {
         self.findings.misses.resize(self.segments.probe_count(), [0; 2]);
         let misses = &mut self.findings.misses[..];
         self.core.run(|miss| {
-            misses[miss.probe as usize].iter_mut().zip(miss.counts()).for_each(|(sum, count)| *sum += count);
+            misses[miss.label as usize].iter_mut().zip(miss.counts()).for_each(|(sum, count)| *sum += count);
         });
     }
 

@@ -5,7 +5,7 @@ use crate::{Cachegrind, counts};
 use std::sync::{Mutex, MutexGuard};
 use vakt_engine::{Thread, ToolThread, lock};
 use vakt_ir::HelperId;
-use vakt_profiling::{IRREGULAR, Irregular, Lists};
+use vakt_profiling::{IRREGULAR, Irregular};
 
 const START_INSTRUMENTATION: u64 = u32::from_be_bytes(*b"CG\0\0") as u64;
 const STOP_INSTRUMENTATION: u64 = START_INSTRUMENTATION + 1;
@@ -21,7 +21,7 @@ impl Worker {
     pub fn new(tool: &'static Cachegrind, thread: &Thread) -> Self {
         lock(&tool.counts).add_thread(thread);
         let simulation = tool.machine.as_ref().map(|it| tool.simulations.take(|| Simulation::new(it, tool.segments)));
-        simulation.inspect(|simulation| lock(simulation).core.lists = Lists::new(thread));
+        simulation.inspect(|simulation| lock(simulation).core.serve(Some(thread)));
         Self { tool, thread: thread.number(), simulation, irregular: Irregular::default() }
     }
 
@@ -34,7 +34,7 @@ impl Worker {
     fn retire(&self, simulation: &Mutex<Simulation>) {
         let mut own = lock(simulation);
         own.catch_up();
-        own.core.lists = Lists::default();
+        own.core.serve(None);
         drop(own);
         self.tool.simulations.give_back(simulation);
     }
@@ -59,9 +59,8 @@ impl ToolThread for Worker {
         if switch.is_on() {
             counts::change(thread, whole, -1);
             beginning.into_iter().for_each(|beginning| counts::change(thread, beginning, 1));
+            self.simulation.inspect(|simulation| lock(simulation).core.cut_short(&segments.all()[whole as usize]));
         }
-        let segment = |number: u32| &segments.all()[number as usize];
-        self.simulation.inspect(|it| lock(it).core.lists.cut_short(segment(whole), beginning.map(segment)));
     }
 
     /// What a thread did before it waited should be in the shared cache when another goes on.

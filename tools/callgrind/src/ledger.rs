@@ -23,24 +23,13 @@ const RECENT: usize = 1 << 14;
 /// but `Bi` only for one, since an indirect branch ends [`Ledger::run_known`].
 const PACKED: [(Event, u32, u32); 5] = [(Dr, 0, 18), (Dw, 18, 18), (Ge, 36, 16), (Bc, 52, 11), (Bi, 63, 1)];
 
-/// What a run of a segment adds to the [`PACKED`] counts and to the progress of the misses.
-#[derive(Clone, Copy, Default)]
-struct Steps {
-    counts: u64,
-    progress: u64,
-}
-
-impl Steps {
-    fn of(segment: &Segment) -> Self {
-        let count = |event: Event| match event {
-            Ge => segment.atomics(),
-            _ => segment.probes.iter().filter(|probe| probe.event == event).count() as u64,
-        };
-        Self {
-            counts: PACKED.iter().map(|&(event, low, _)| count(event) << low).sum(),
-            progress: Misses::step(segment),
-        }
-    }
+/// What a run of a segment adds to the [`PACKED`] counts.
+fn packed_counts(segment: &Segment) -> u64 {
+    let count = |event: Event| match event {
+        Ge => segment.atomics(),
+        _ => segment.probes.iter().filter(|probe| probe.event == event).count() as u64,
+    };
+    PACKED.iter().map(|&(event, low, _)| count(event) << low).sum()
 }
 
 /// A cell that has been used lately, with the runs that it has not been told of.
@@ -82,12 +71,13 @@ pub struct Ledger {
     segments: &'static Segments,
     is_detailed: bool,
     pub core: Core,
-    misses: Misses,
+    pub misses: Misses,
     cells: Vec<u64>,
     by_key: FxHashMap<u64, Cell>,
     recent: Box<[Recent; RECENT]>,
     recent_cells: Box<[Cell; RECENT]>,
-    recent_steps: Box<[Steps; RECENT]>,
+    /// The [`packed_counts`] of the segments, as far as any has a cell.
+    packed: Vec<u64>,
     /// Rare costs, which belong to a segment's last instruction.
     extras: FxHashMap<Cell, Tally>,
 }
@@ -106,7 +96,7 @@ impl Ledger {
             by_key: FxHashMap::default(),
             recent: boxed(Recent { key: u64::MAX, runs: 0 }),
             recent_cells: boxed(Cell::default()),
-            recent_steps: boxed(Steps::default()),
+            packed: Vec::new(),
             latest: Cell::default(),
             extras: FxHashMap::default(),
         }
@@ -126,13 +116,12 @@ impl Ledger {
     fn replace(&mut self, place: usize, key: u64) {
         self.cells[self.recent_cells[place].0 as usize + RUNS] += self.recent[place].runs;
         self.recent[place] = Recent { key, runs: 0 };
-        let segment = &self.segments.all()[key as u32 as usize];
-        if self.is_detailed {
-            self.recent_steps[place] = Steps::of(segment);
-        }
         self.recent_cells[place] = *self.by_key.entry(key).or_insert_with(|| {
-            let start = self.cells.len();
-            self.cells.resize(start + size(segment), 0);
+            let (start, segments) = (self.cells.len(), &self.segments.all()[..=key as u32 as usize]);
+            if self.is_detailed {
+                self.packed.extend(segments.iter().skip(self.packed.len()).map(packed_counts));
+            }
+            self.cells.resize(start + size(&segments[key as u32 as usize]), 0);
             self.cells[start + KEY] = key;
             Cell(start as u32)
         });
@@ -161,11 +150,6 @@ impl Ledger {
         &mut self.cells[cell.0 as usize + NOTE]
     }
 
-    /// Comes before a batch's first record.
-    pub fn simulate(&mut self) {
-        self.misses.find(&mut self.core);
-    }
-
     /// Runs the records from `at` on, while they are known in this context and cannot leave their function. With
     /// `single`, it runs one at most.
     #[inline(always)]
@@ -176,9 +160,9 @@ impl Ledger {
         at: &mut usize,
         single: bool,
     ) -> Stop {
-        let (counts, stops) = (u64::from(self.collecting), if single { u32::MAX } else { Record::LEAVING });
+        let counts = u64::from(self.collecting);
         let (mut next, mut instructions, mut latest) = (*at, 0, usize::MAX);
-        let (mut packed, mut progress) = (0, self.misses.progress);
+        let mut packed = 0;
         let stop = loop {
             let Some(word) = records.get(next) else { break Stop::End };
             let record = Record::read(word);
@@ -190,19 +174,17 @@ impl Ledger {
             recent.runs += counts;
             (next, instructions, latest) = (next + 1, instructions + record.length(), place);
             if DETAILED {
-                (packed, progress) =
-                    (packed + self.recent_steps[place].counts, progress + self.recent_steps[place].progress);
-                if Misses::are_due(progress) {
-                    progress = self.charge_misses(progress, place, record.number());
+                packed += self.packed[record.number() as usize];
+                if record.first_miss() != 0 && self.collecting {
+                    self.charge_misses(record, place);
                 }
             }
-            if record.0 & stops != 0 {
+            if record.0 & Record::LEAVING != 0 || single {
                 break Stop::After(record);
             }
         };
         self.clock[Ir as usize] += instructions * counts;
         if DETAILED {
-            self.misses.progress = progress;
             for (event, low, width) in PACKED {
                 self.clock[event as usize] += ((packed * counts) >> low) % (1 << width);
             }
@@ -212,20 +194,16 @@ impl Ledger {
         stop
     }
 
-    /// Gives the new progress.
     #[inline(never)]
-    fn charge_misses(&mut self, progress: u64, place: usize, number: u32) -> u64 {
-        self.misses.progress = progress;
-        let (segment, cell) = (&self.segments.all()[number as usize], self.recent_cells[place % RECENT]);
-        while let Some(miss) = self.misses.take_due() {
-            let index = miss.probe.wrapping_sub(segment.first_probe) as usize;
-            if let Some(probe) = segment.probes.get(index).filter(|_| self.collecting) {
-                let words = &mut self.cells[cell.0 as usize + MISSES + 2 * index..][..2];
-                words.iter_mut().zip(miss.counts()).for_each(|(sum, count)| *sum += count);
-                probe.event.add_misses(&mut self.clock, miss.counts());
+    fn charge_misses(&mut self, record: Record, place: usize) {
+        let cell = self.recent_cells[place % RECENT].0 as usize;
+        for miss in self.misses.of(record) {
+            let (words, events) = (cell + MISSES + 2 * usize::from(miss.probe), usize::from(miss.event) + 1);
+            for sums in [&mut self.cells[words..][..2], &mut self.clock[events..][..2]] {
+                sums[0] += 1;
+                sums[1] += u64::from(miss.again);
             }
         }
-        self.misses.progress
     }
 
     pub fn run_irregular(&mut self, context: u32, number: u32, irregular: &Irregular) {

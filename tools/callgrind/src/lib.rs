@@ -75,7 +75,11 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
 
 impl<const WIDTH: usize> Tool for Callgrind<WIDTH> {
     fn instrument(&self, block: &Block, code: &mut Code) {
-        if self.switch.is_on() { Trace::instrument(self.segments, block, code) } else { code.copy(block) }
+        if self.switch.is_on() {
+            Trace::instrument(&self.process.options, self.segments, block, code)
+        } else {
+            code.copy(block)
+        }
     }
 
     fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {

@@ -1,51 +1,62 @@
-//! The misses of a batch, which are found before its records are run, and wait until their segments come.
+//! The misses of a batch. They are found before its records are run, and hung on those that they belong to.
 
-use vakt_profiling::{Core, Miss, Segment};
+use crate::trace::{self, Record};
+use std::sync::atomic::AtomicU64;
+use vakt_ir::{Code, Place};
+use vakt_profiling::{Core, Segment};
 
-/// In each half of a word, the bit that says that the list's next miss is due.
-const DUE: u64 = 1 << 31;
+/// An entry's label is a byte for its probe's index, one for its event, a spare one, and two for its record.
+pub fn label(code: &mut Code, word: Place, byte: u8, (segment, probe): (&Segment, usize)) {
+    code.store(word, 4, u64::from_le_bytes([byte, probe as u8, segment.probes[probe].event as u8, 0, 0, 0, 0, 0]));
+    let record = trace::latest_record(code, segment);
+    code.store(word.plus(4), 2, record);
+}
 
+#[derive(Clone, Copy)]
+pub struct Miss {
+    pub probe: u8,
+    pub event: u8,
+    /// It missed the last level too.
+    pub again: bool,
+    /// The number of the record's next miss, or 0.
+    next: u32,
+}
+
+/// They are numbered from 1.
 #[derive(Default)]
-pub struct Misses {
-    /// Of the list of accesses and of the list of branches, each with the last first.
-    waiting: [Vec<Miss>; 2],
-    /// A half for each list: how many of its entries have been passed, plus the next miss's [`lead`].
-    pub progress: u64,
-}
-
-/// What makes a count reach `DUE` when it passes the next of these.
-#[inline(always)]
-fn lead(waiting: &[Miss]) -> u64 {
-    waiting.last().map_or(0, |miss| DUE - 1 - u64::from(miss.position))
-}
+pub struct Misses(Vec<Miss>);
 
 impl Misses {
-    /// What a segment adds to the progress.
-    pub fn step(segment: &Segment) -> u64 {
-        let (accesses, branch) = segment.probes_by_list();
-        (branch.len() as u64) << 32 | accesses.len() as u64
-    }
-
-    #[inline(always)]
-    pub fn are_due(progress: u64) -> bool {
-        progress & (DUE << 32 | DUE) != 0
-    }
-
-    /// Comes before a batch's first record.
+    /// `records` has the whole batch.
     #[inline(never)]
-    pub fn find(&mut self, core: &mut Core) {
-        self.waiting.iter_mut().for_each(Vec::clear);
-        core.run(|miss| self.waiting[usize::from(miss.is_branch)].push(miss));
-        self.waiting.iter_mut().for_each(|list| list.reverse());
-        self.progress = lead(&self.waiting[1]) << 32 | lead(&self.waiting[0]);
+    pub fn find(&mut self, core: &mut Core, records: &[AtomicU64]) {
+        core.run(|miss| {
+            let [probe, event, _, low, high, ..] = miss.label.to_le_bytes();
+            let offset = u16::from_le_bytes([low, high]).wrapping_sub(records.as_ptr().addr() as u16);
+            if let Some(word) = records.get(usize::from(offset) / 8) {
+                let record = Record::read(word);
+                self.0.push(Miss { probe, event, again: miss.again, next: record.first_miss() });
+                record.with_first_miss(self.0.len() as u32).write(word);
+            }
+        });
     }
 
     #[inline(always)]
-    pub fn take_due(&mut self) -> Option<Miss> {
-        let half = Self::are_due(self.progress).then_some(usize::from(self.progress & DUE == 0))?;
-        let waiting = &mut self.waiting[half];
-        let (before, miss) = (lead(waiting), waiting.pop());
-        self.progress -= (before - lead(waiting)) << (32 * half);
-        miss
+    pub fn of(&self, record: Record) -> impl Iterator<Item = Miss> {
+        let numbered = |number: u32| self.0.get((number as usize).wrapping_sub(1)).copied();
+        std::iter::successors(numbered(record.first_miss()), move |miss| numbered(miss.next))
+    }
+
+    /// Gives the first of a new chain, of the record's misses at so many of its probes.
+    pub fn keep(&mut self, record: Record, probes: usize) -> u32 {
+        let kept = Vec::from_iter(self.of(record).filter(|miss| usize::from(miss.probe) < probes));
+        kept.into_iter().fold(0, |next, miss| {
+            self.0.push(Miss { next, ..miss });
+            self.0.len() as u32
+        })
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 }

@@ -7,7 +7,7 @@ use crate::trace::{Leaving, Record, Trace};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::{Process, Thread};
-use vakt_profiling::{End, Irregular, Lists, Machine, Segment, Segments, Tally};
+use vakt_profiling::{End, Irregular, Machine, Segment, Segments, Tally};
 
 /// The height of a frame that no move of the stack pointer ends.
 const ROOT: u64 = u64::MAX;
@@ -91,20 +91,45 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
 
     pub fn attach(&mut self, thread: &Thread) {
         (self.thread, self.trace, self.stack) = (thread.number(), Trace::new(thread), thread.stack());
-        (self.functions, self.ledger.core.lists) = (self.trace.spare(), Lists::new(thread));
+        self.functions = self.trace.spare();
+        self.ledger.core.serve(Some(thread));
         self.ledger.collecting = self.process.options.collect_atstart;
     }
 
     pub fn detach(&mut self) {
-        (self.trace, self.ledger.core.lists) = Default::default();
+        self.trace = Trace::default();
+        self.ledger.core.serve(None);
+    }
+
+    pub fn rewind(&mut self) {
+        self.trace.rewind();
+        self.ledger.misses.clear();
+    }
+
+    fn simulate(&mut self) {
+        if WIDTH > 1 {
+            self.ledger.misses.find(&mut self.ledger.core, self.trace.batch());
+        }
+    }
+
+    /// Corrects the last record by what [`Segments::stopped`] says.
+    pub fn cut_short(&mut self, (whole, beginning): (u32, Option<u32>)) {
+        let segments = self.segments.all();
+        // The block may have been translated before instrumentation was turned on.
+        let Some(word) = self.trace.last(whole, &segments[whole as usize]) else { return };
+        self.ledger.core.cut_short(&segments[whole as usize]);
+        self.simulate();
+        if let Some((number, segment)) = beginning.map(|number| (number, &segments[number as usize])) {
+            let first_miss = self.ledger.misses.keep(Record::read(word), segment.probes.len());
+            Record::new(number, segment).with_first_miss(first_miss).write(word);
+        }
+        self.trace.shorten(&segments[whole as usize], beginning.is_some().into());
     }
 
     /// Follows the trace to its end, or until there are [`actions`](Self::actions).
     pub fn follow(&mut self) {
         let (records, segments, mut at) = (self.trace.unread(), self.segments.all(), 0);
-        if WIDTH > 1 && !self.ledger.core.lists.is_empty() {
-            self.ledger.simulate();
-        }
+        self.simulate();
         while self.actions.is_empty() {
             if self.must_look {
                 let Some(word) = records.get(at) else { break };
@@ -200,15 +225,17 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     /// Gives the height and the site of the frame that a jump begins, if it begins one.
     #[inline(always)]
     fn make_way(&mut self, segment: &Segment, mut site: Cell) -> Option<(u64, Cell)> {
-        let Some(&top) = self.frames[self.floor..].last() else { return Some((ROOT, site)) };
+        let Some(&Frame { height, function, zone, edge, .. }) = self.frames[self.floor..].last() else {
+            return Some((ROOT, site));
+        };
         let end = self.segments.all()[self.ledger.key(site).1 as usize].end;
-        if end == End::Return && top.height == ROOT {
+        if end == End::Return && height == ROOT {
             // It has returned to a function that began before the trace did.
             self.leave_down_to(self.floor);
             return Some((ROOT, site));
         }
         // Functions that jump to one another in a ring must not pile up.
-        let chain = self.frames[self.floor..].iter().rev().take_while(|frame| frame.height == top.height);
+        let chain = self.frames[self.floor..].iter().rev().take_while(|frame| frame.height == height);
         if let Some(back) = chain.clone().position(|frame| frame.function == segment.function) {
             let again = self.frames.len() - 1 - back;
             let (site, callee) = (self.charged(site), self.frames[again].context);
@@ -221,11 +248,11 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         }
         // The linker, having found the function that a stub stands for, is not its caller.
         let after_stub = chain.clone().nth(1).is_some_and(|frame| frame.zone & 1 != 0);
-        if after_stub && segment.zone != top.zone && self.rules(top.function).0.has(Rules::LINKER) && top.edge != 0 {
-            site = self.graph.edges[top.edge as usize].site;
+        if after_stub && segment.zone != zone && self.rules(function).0.has(Rules::LINKER) && edge != 0 {
+            site = self.graph.edges[edge as usize].site;
             self.leave();
         }
-        Some((top.height, site))
+        Some((height, site))
     }
 
     /// The call that pays for what a cell of the top frame does.
@@ -296,18 +323,20 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
 
     #[inline(always)]
     fn leave(&mut self) {
-        let Some(frame) = self.frames.pop() else { return };
-        self.context = self.frames.last().map_or(0, |top| top.context);
+        let Some((frame, below)) = self.frames.split_last() else { return };
+        self.context = below.last().map_or(0, |top| top.context);
         let (inclusive, now) = (&mut self.graph.edges[frame.edge as usize].inclusive, &self.ledger.clock);
         for event in 0..WIDTH {
             inclusive[event] = inclusive[event].wrapping_add(now[event] - frame.clock[event]);
         }
-        let (rules, active) = self.rules(frame.function);
-        self.set_rules(frame.function, rules, active - 1);
+        let function = frame.function;
+        self.frames.truncate(self.frames.len() - 1);
+        let (rules, active) = self.rules(function);
+        self.set_rules(function, rules, active - 1);
         if active == 1 && rules.has(Rules::TOGGLE | Rules::DUMP_AFTER) {
             self.ledger.collecting ^= rules.has(Rules::TOGGLE);
             if rules.has(Rules::DUMP_AFTER) {
-                self.dump_for("--dump-after", frame.function);
+                self.dump_for("--dump-after", function);
             }
         }
     }

@@ -3,10 +3,12 @@
 //! Each segment adds its [`Record`], and perhaps the stack pointer. Following hundreds of these in one loop costs far
 //! less than a call to Rust for each.
 
+use crate::misses;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::{MACHINE, Thread};
-use vakt_ir::{Block, Code, Pointer, StackChange};
-use vakt_profiling::{End, Irregular, List, Lists, MOST_SEGMENTS, SPARE, Segment, Segments};
+use vakt_ir::{Block, Code, Pointer, StackChange, Value};
+use vakt_options::Options;
+use vakt_profiling::{End, Irregular, List, Lister, MOST_SEGMENTS, SPARE, Segment, Segments};
 
 /// Small enough to stay in the first-level cache.
 const RECORDS: List = List { cursor: SPARE, start: SPARE + 8, capacity: 512 };
@@ -14,8 +16,9 @@ const RECORDS: List = List { cursor: SPARE, start: SPARE + 8, capacity: 512 };
 const END: usize = RECORDS.start + MOST_SEGMENTS;
 
 /// The first word of a segment's record. It has all that most of them need: the number, the length and the way out.
+/// Its upper half starts as 0, and is for the first of its misses.
 #[derive(Clone, Copy)]
-pub struct Record(pub u32);
+pub struct Record(pub u64);
 
 /// How a segment may leave its function. If it may, the stack pointer ends its record.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,31 +30,46 @@ pub enum Leaving {
 }
 
 impl Record {
-    pub const LEAVING: u32 = 3;
+    pub const LEAVING: u64 = 3;
 
-    fn new(number: u32, segment: &Segment) -> Self {
+    pub fn new(number: u32, segment: &Segment) -> Self {
         let leaving = match segment.end {
             End::IndirectJump | End::Return => Leaving::Back,
             End::IndirectCall | End::Call => Leaving::Call,
             _ => Leaving::No,
         };
-        assert!(segment.length < 1 << 7);
-        Self(number << 9 | u32::from(segment.length) << 2 | leaving as u32)
+        assert!(segment.length <= 64);
+        Self(u64::from(number) << 8 | u64::from(segment.length - 1) << 2 | leaving as u64)
     }
 
     #[inline(always)]
     pub fn read(word: &AtomicU64) -> Self {
-        Self(word.load(Relaxed) as u32)
+        Self(word.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn write(self, word: &AtomicU64) {
+        word.store(self.0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn first_miss(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub fn with_first_miss(self, miss: u32) -> Self {
+        Self(u64::from(miss) << 32 | u64::from(self.0 as u32))
     }
 
     #[inline(always)]
     pub fn number(self) -> u32 {
-        self.0 >> 9
+        self.0 as u32 >> 8
     }
 
     #[inline(always)]
     pub fn length(self) -> u64 {
-        (self.0 >> 2 & 0x7f).into()
+        (self.0 >> 2 & 0x3f) + 1
     }
 
     #[inline(always)]
@@ -73,9 +91,9 @@ pub struct Trace {
 
 impl Trace {
     /// A segment that may enter or leave a function records the stack pointer: as it is before a call, and after a return.
-    pub fn instrument(segments: &Segments, block: &Block, code: &mut Code) {
+    pub fn instrument(options: &Options, segments: &Segments, block: &Block, code: &mut Code) {
         let Some(divided) = segments.divide(block) else { return code.copy(block) };
-        let mut has_room = false;
+        let (mut has_room, mut lister) = (false, Lister::new(options, false, &misses::label));
         for (number, segment, indexes) in divided {
             if segment.is_irregular {
                 Irregular::instrument(code, number, indexes.start);
@@ -91,7 +109,7 @@ impl Trace {
                         RECORDS.make_room(code)
                     };
                     let end = RECORDS.grow(code, end, words(segment));
-                    code.store(List::before(end, words(segment)), 4, u64::from(Record::new(number, segment).0));
+                    code.store(List::before(end, words(segment)), 8, Record::new(number, segment).0);
                 }
                 if segment.end >= End::IndirectJump && index == indexes.end - 1 {
                     let popped = if let StackChange::By(bytes @ 1..) = instruction.stack { bytes } else { 0 };
@@ -99,7 +117,7 @@ impl Trace {
                     let sp = code.address(Pointer::Register(MACHINE.stack_pointer), popped);
                     code.store(List::before(end, 1), 8, sp);
                 }
-                Lists::execute(code, segment, index - indexes.start, instruction);
+                lister.execute(code, segment, index - indexes.start, instruction);
             }
         }
     }
@@ -115,8 +133,12 @@ impl Trace {
     }
 
     /// Only for the thread itself, or while it is stopped.
+    pub fn batch(&self) -> &'static [AtomicU64] {
+        RECORDS.words(self.table)
+    }
+
     pub fn unread(&self) -> &'static [AtomicU64] {
-        &RECORDS.words(self.table)[self.read..]
+        &self.batch()[self.read..]
     }
 
     pub fn consume(&mut self, words: usize) {
@@ -128,16 +150,22 @@ impl Trace {
         RECORDS.truncate(self.table, 0);
     }
 
-    /// Corrects the last record by what [`Segments::stopped`] says.
-    pub fn cut_short(&mut self, segments: &[Segment], lists: Lists, (whole, beginning): (u32, Option<u32>)) {
-        let (unread, segment) = (self.unread(), |number: u32| &segments[number as usize]);
-        // The block may have been translated before instrumentation was turned on.
-        let start = unread.len().checked_sub(words(segment(whole)));
-        let Some(start) = start.filter(|&start| Record::read(&unread[start]).number() == whole) else { return };
-        unread[start].store(beginning.map_or(0, |number| Record::new(number, segment(number)).0).into(), Relaxed);
-        RECORDS.truncate(self.table, self.read + start + beginning.map(segment).map_or(0, words));
-        lists.cut_short(segment(whole), beginning.map(segment));
+    /// The last record, if it is this segment's.
+    pub fn last(&self, number: u32, segment: &Segment) -> Option<&'static AtomicU64> {
+        let unread = self.unread();
+        unread.get(unread.len().checked_sub(words(segment))?).filter(|word| Record::read(word).number() == number)
     }
+
+    /// Takes the last record off, all but so many words.
+    pub fn shorten(&mut self, segment: &Segment, kept: usize) {
+        RECORDS.truncate(self.table, self.batch().len() - words(segment) + kept);
+    }
+}
+
+/// The address of the record that a segment has written.
+pub fn latest_record(code: &mut Code, segment: &Segment) -> Value {
+    let end = RECORDS.end(code);
+    code.address(Pointer::Value(end.into()), -8 * words(segment) as i32)
 }
 
 fn words(segment: &Segment) -> usize {

@@ -44,7 +44,7 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
                 recorder.follow();
             }
             if recorder.actions.is_empty() {
-                recorder.trace.rewind();
+                recorder.rewind();
                 return recorder;
             }
             let actions = std::mem::take(&mut recorder.actions);
@@ -92,8 +92,7 @@ impl<const WIDTH: usize> ToolThread for Worker<WIDTH> {
     fn cut_short(&mut self, thread: &mut Thread, block: u64, begun: bool) {
         self.irregular.cut_short(thread);
         if let Some(stop) = self.tool.segments.stopped(block, thread.pc(), begun) {
-            let recorder = &mut *lock(self.recorder);
-            recorder.trace.cut_short(self.tool.segments.all(), recorder.ledger.core.lists, stop);
+            lock(self.recorder).cut_short(stop);
         }
     }
 

@@ -1,13 +1,14 @@
 //! What the profilers share.
 //!
 //! Code is divided into [`Segment`]s, which run from start to end or not at all, so that one addition counts many
-//! instructions. For a simulation, translated code writes [`Lists`] of accesses and branches, which a [`Core`] follows
+//! instructions. For a simulation, a [`Lister`] adds code that lists accesses and branches, which a [`Core`] follows
 //! in batches. The heap profilers share [`heap`].
 
 mod append_only;
 mod events;
 pub mod heap;
 mod irregular;
+mod list;
 mod output;
 mod places;
 mod pool;
@@ -17,11 +18,12 @@ mod switch;
 
 pub use events::{EVENTS, Event, Tally, add_tally};
 pub use irregular::Irregular;
+pub use list::List;
 pub use output::{check_writable, command, finish_with, write_file};
 pub use places::Places;
 pub use pool::Pool;
 pub use segments::{End, Probe, Segment, Segments};
-pub use simulation::{Core, List, Lists, MOST_SEGMENTS, Machine, Miss, SPARE};
+pub use simulation::{Core, Lister, MOST_SEGMENTS, Machine, Miss, SPARE};
 pub use switch::Switch;
 
 use vakt_engine::Needs;

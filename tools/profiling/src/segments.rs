@@ -101,9 +101,9 @@ impl Segment {
         self.parts.iter().filter(|part| part.is_atomic).count() as u64
     }
 
-    /// Those that go into the list of accesses, and the conditional branch if there is one.
-    pub fn probes_by_list(&self) -> (&[Probe], &[Probe]) {
-        self.probes.split_at(self.probes.partition_point(|probe| probe.event != Event::Bc))
+    /// Whether its last probe is a conditional branch.
+    pub(crate) fn is_predicted(&self) -> bool {
+        self.probes.last().is_some_and(|probe| probe.event == Event::Bc)
     }
 
     /// Works out the costs of each instruction. `misses` has those of each probe, and `extra` goes to the last.
@@ -149,7 +149,7 @@ pub struct Segments {
     /// Whether each round of a repeated instruction counts.
     pub counts_rounds: bool,
     /// The sizes of a line of the instruction cache and of the data cache, if they are simulated.
-    pub(crate) lines: Option<[u64; 2]>,
+    lines: Option<[u64; 2]>,
     /// Whether an instruction that changes memory in place counts as a write, or as a read.
     pub modifying_writes: bool,
 }

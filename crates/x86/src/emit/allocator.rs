@@ -75,13 +75,20 @@ pub fn members(mut set: u16) -> impl Iterator<Item = u8> {
     })
 }
 
+fn in_pointer(pointer: Pointer) -> Value {
+    if let Pointer::Value(value) = pointer { value } else { Value::ZERO }
+}
+
+fn in_place(place: Place) -> Value {
+    match place {
+        Place::Memory(pointer, _) | Place::Shadow(pointer, _) => in_pointer(pointer),
+        Place::Entry { index, .. } => index.into(),
+        Place::Slot(_) | Place::Table(_) => Value::ZERO,
+    }
+}
+
 /// Visits every temporary that an operation defines or uses.
 fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
-    let in_pointer = |pointer: Pointer| if let Pointer::Value(value) = pointer { value } else { Value::ZERO };
-    let in_place = |place: Place| match place {
-        Place::Memory(pointer, _) | Place::Shadow(pointer, _) => in_pointer(pointer),
-        Place::Slot(_) | Place::Table(_) => Value::ZERO,
-    };
     let mut all = |values: &[Value]| {
         values.iter().for_each(|value| {
             if let Value::Temp(temp) = *value {
@@ -93,6 +100,7 @@ fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
         Op::Begin(_) | Op::Execute | Op::Yield | Op::End | Op::Break | Op::Exit(_) | Op::Successor(_) => {}
         Op::Assign { to, value: a } | Op::Unary { to, a, .. } => all(&[to.into(), a]),
         Op::Load { to, place, .. } => all(&[to.into(), in_place(place)]),
+        Op::Lookup { to, place, key } => all(&[to.into(), in_place(place), key]),
         Op::Store { place, value, .. }
         | Op::Update { place, value, .. }
         | Op::If(Test::CompareWith(_, value, place)) => {
@@ -188,6 +196,11 @@ impl Emitter<'_> {
         self.registers.busy |= 1 << register;
         self.registers.holders[usize::from(register)] = temp.0;
         register
+    }
+
+    /// For a result that is written once `place` has been read, so that it may take the register that leads there.
+    pub(super) fn define_from(&mut self, temp: Temp, place: Place) -> u8 {
+        self.define(temp, Some(in_place(place)))
     }
 
     pub(super) fn in_register(&mut self, value: Value) -> u8 {
@@ -325,6 +338,12 @@ impl Emitter<'_> {
         match place {
             Place::Slot(offset) => Memory::thread(SLOTS + usize::from(offset)),
             Place::Table(offset) => Memory::thread(context::TOOL_TABLE_OFFSET + offset as usize % Place::TABLE_SIZE),
+            Place::Entry { offset, index, scale: 1 } => {
+                Memory { base: Some(self.host(index)), ..self.place(Place::Table(offset)) }
+            }
+            Place::Entry { offset, index, scale } => {
+                Memory { index: Some(self.host(index)), scale, ..self.place(Place::Table(offset)) }
+            }
             Place::Memory(pointer, offset) => self.pointer(pointer, offset),
             Place::Shadow(pointer, offset) => Memory { segment: GS, ..self.pointer(pointer, offset) },
         }
@@ -332,7 +351,7 @@ impl Emitter<'_> {
 
     /// Comes straight before a host instruction that touches `place`.
     pub(super) fn may_fault(&mut self, place: Place) {
-        if !matches!(place, Place::Slot(_) | Place::Table(_)) {
+        if matches!(place, Place::Memory(..) | Place::Shadow(..)) {
             self.mark(false);
         }
     }

@@ -1,7 +1,7 @@
 //! A tool's tests and rare paths.
 
 use super::allocator::State;
-use super::operations::condition_of;
+use super::operations::{condition_of, immediate};
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Condition, Memory};
 use crate::registers::RCX;
@@ -45,6 +45,12 @@ impl Emitter<'_> {
             Test::Compare(comparison, a, b) => {
                 self.compare(a, b);
                 self.jump_to_body(Some(condition_of(comparison)));
+            }
+            Test::CompareWith(comparison, value, place) if let Some(constant) = immediate(value, 8) => {
+                let memory = self.place(place);
+                self.may_fault(place);
+                self.code().alu_memory_immediate(Alu::Cmp, 8, memory, constant);
+                self.jump_to_body(Some(condition_of(comparison).mirrored()));
             }
             Test::CompareWith(comparison, value, place) => {
                 let memory = self.place(place);

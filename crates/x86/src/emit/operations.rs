@@ -22,7 +22,7 @@ pub fn condition_of(comparison: Comparison) -> Condition {
 }
 
 /// The immediate that stands for `value` in an instruction on `size` bytes.
-fn immediate(value: Value, size: u8) -> Option<i32> {
+pub fn immediate(value: Value, size: u8) -> Option<i32> {
     let Value::Const(constant) = value else { return None };
     i32::try_from(UnaryOp::SignExtend(size).apply(constant) as i64).ok()
 }
@@ -58,9 +58,18 @@ impl Emitter<'_> {
             }
             Op::Load { to, place, size } => {
                 let memory = self.place(place);
-                let register = self.define(to, None);
+                let register = self.define_from(to, place);
                 self.may_fault(place);
                 self.code().load(size, register, memory);
+            }
+            Op::Lookup { to, place, key } => {
+                self.borrow_flags();
+                let (memory, wanted) = (self.place(place), self.in_register(key));
+                let register = self.define(to, Some(key));
+                self.may_fault(place);
+                self.code().with_memory(8, &[0x3b], wanted, memory, 0);
+                self.code().constant(register, 0);
+                self.code().with_memory(8, &[0x0f, 0x40 | Condition::EQUAL.0], register, memory.plus(8), 0);
             }
             Op::Store { place, size, value } => self.store(place, size, None, value),
             Op::Update { place: place @ (Place::Slot(_) | Place::Table(_)), size: 8, op: BinaryOp::Add, value }
@@ -81,7 +90,7 @@ impl Emitter<'_> {
             Op::Register { to, offset, size } => self.read_register(to, offset, size),
             Op::Address { to, pointer, offset } => {
                 let memory = self.pointer(pointer, offset);
-                let register = self.define(to, None);
+                let register = self.define_from(to, Place::Memory(pointer, offset));
                 self.code().lea(register, memory);
             }
             Op::Unary { to, op, a } => self.unary(to, op, a),
@@ -234,6 +243,12 @@ impl Emitter<'_> {
             self.code().set_if(condition_of(comparison), register);
             self.code().zero_extend(1, register, register);
             return;
+        }
+        if let (BinaryOp::Mul, Some(factor)) = (op, immediate(b, 8)) {
+            let from = self.in_register(a);
+            let register = self.define(to, Some(a));
+            self.code().with_register(8, &[0x69], register, from);
+            return self.code().dword(factor as u32);
         }
         let commutes = matches!(op, BinaryOp::Add | BinaryOp::Mul | BinaryOp::And | BinaryOp::Or | BinaryOp::Xor);
         if commutes && matches!(b, Value::Temp(temp) if self.dies_here(temp)) {

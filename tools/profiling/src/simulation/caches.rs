@@ -141,16 +141,21 @@ impl FirstLevel {
         self.misses_line(cache, first | mark) | (first != last && self.misses_line(cache, last | mark))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn misses_line(&mut self, cache: usize, line: u64) -> bool {
         self.now += 1;
-        let (hint, layout) = (&mut self.hints[line as usize % HINTS], &self.layouts[cache % 2]);
-        if let [held, last_use, ..] = &mut self.words[usize::from(*hint)..]
-            && *held == line
-        {
-            *last_use = self.now;
-            return false;
+        match &mut self.words[usize::from(self.hints[line as usize % HINTS])..] {
+            [held, last_use, ..] if *held == line => {
+                *last_use = self.now;
+                false
+            }
+            _ => self.misses_in_set(cache, line),
         }
+    }
+
+    #[inline(always)]
+    fn misses_in_set(&mut self, cache: usize, line: u64) -> bool {
+        let (hint, layout) = (&mut self.hints[line as usize % HINTS], &self.layouts[cache]);
         let start = layout.start + (line & layout.set_mask) as usize * layout.words_in_set;
         let set = self.words[start..start + layout.words_in_set].as_chunks_mut::<2>().0;
         let (mut chosen, mut least) = (0, u64::MAX);

@@ -1,194 +1,119 @@
 //! The two lists in a thread's table that translated code fills for the simulation.
 //!
-//! One has the conditional branches, and the other all other probes. Each entry names its probe, so that following a
-//! list is one tight loop, with no branch that depends on the shape of the program.
+//! One has the conditional branches, and the other the indirect ones and the accesses that pass a [`Filter`]. Following
+//! either is one tight loop, with no branch that depends on the shape of the program.
+//!
+//! An entry's last word has a byte for the simulation, then five for the tool's *label*, and two more for the simulation.
 
 use super::caches::FETCH;
+use super::filter::{self, Filter};
 use super::predictor::Predictor;
-use crate::{Event, Probe, Segment, Segments};
+use crate::{Event, List, Segment, Segments};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::{MACHINE, Thread};
-use vakt_ir::{AccessKind, Code, Comparison, Instruction, Place, Pointer, Temp, Test, Value};
-
-/// A list in a thread's table. One word there has the address of its next free word, and the next word the address
-/// from which it is full. A block that finds it not full may write past that.
-#[derive(Clone, Copy)]
-pub struct List {
-    pub cursor: usize,
-    pub start: usize,
-    pub capacity: usize,
-}
+use vakt_ir::{AccessKind, Code, Instruction, Place, Pointer, Value};
+use vakt_options::Options;
 
 /// No block has more probes than this.
 const MOST_IN_BLOCK: usize = 256;
-/// Both lists must be followed within this many segments, unless [`Lists::make_room`] sees to them.
+/// A [`Lister`] that makes no room needs both lists to be followed within this many segments.
 pub const MOST_SEGMENTS: usize = 600;
-/// An address, and then the probe's number above its reach.
-const ACCESSES: List = List { cursor: 0, start: 8, capacity: 2 * 512 };
-/// The probe's number above the outcome.
+const FILTERS: usize = 8;
+/// An address, and a word that starts with the distance to the last byte.
+const ACCESSES: List = List { cursor: 0, start: FILTERS + filter::WORDS, capacity: 2 * 256 };
+/// A word that starts with the outcome.
 const BRANCHES: List = List { cursor: 2, start: ACCESSES.start + 2 * MOST_IN_BLOCK * MOST_SEGMENTS, capacity: 512 };
 /// The first word of the table that is the tool's. It has room for one for each segment, and for a small list.
-pub const SPARE: usize = BRANCHES.start + 64 * MOST_SEGMENTS;
+pub const SPARE: usize = BRANCHES.start + MOST_SEGMENTS;
 const _: () = assert!(8 * (SPARE + 4096 + Segments::MOST) <= Place::TABLE_SIZE);
 
-/// Stands for the reach of an indirect branch, which no short cut takes for a hit. The address is the target, and
-/// the branch's own low bits are in the upper half of the other word.
+/// Stands for the distance in an indirect branch's entry, which no short cut then takes for a hit. The address is the
+/// target, and the last two bytes are the lowest of the branch's own address.
 pub const INDIRECT: u64 = 64;
 
-fn word(index: usize) -> Place {
-    Place::Table(8 * index as u32)
+/// For data and for code.
+fn filters(options: &Options) -> [Filter; 2] {
+    [Filter::new(FILTERS, options.d1), Filter::new(FILTERS + 1, options.i1)]
 }
 
-impl List {
-    /// Gives the cursor, once the tool has been called to empty the list if it is full.
-    pub fn make_room(self, code: &mut Code) -> Temp {
-        let cursor = self.end(code);
-        code.when(Test::CompareWith(Comparison::NotBelow, cursor.into(), word(self.cursor + 1)), |code| {
-            code.call(crate::FULL, [Value::ZERO; 3]);
-            let rewound = self.end(code);
-            code.assign(cursor, rewound.into());
-        });
-        cursor
-    }
+/// Writes a label, for a segment and the index of its probe. It must write the byte that it is given first.
+type Label<'a> = dyn Fn(&mut Code, Place, u8, (&Segment, usize)) + 'a;
 
-    pub fn end(self, code: &mut Code) -> Temp {
-        code.load(word(self.cursor), 8)
-    }
-
-    /// Lengthens the list from its present end, and gives the new one.
-    pub fn grow(self, code: &mut Code, end: Temp, words: usize) -> Value {
-        let end = code.address(Pointer::Value(end.into()), 8 * words as i32);
-        code.store(word(self.cursor), 8, end);
-        end
-    }
-
-    /// The word that lies so many before `end`.
-    pub fn before(end: impl Into<Value>, words: usize) -> Place {
-        Place::Memory(Pointer::Value(end.into()), -8 * words as i32)
-    }
-
-    fn address_in(table: &[AtomicU64], index: usize) -> u64 {
-        table.as_ptr() as u64 + 8 * index as u64
-    }
-
-    pub fn set_up(self, table: &[AtomicU64]) {
-        table[self.cursor + 1].store(Self::address_in(table, self.start + self.capacity), Relaxed);
-        self.truncate(table, 0);
-    }
-
-    /// Only for the thread itself, or while it is stopped. An empty table has an empty list.
-    #[inline]
-    pub fn words(self, table: &[AtomicU64]) -> &[AtomicU64] {
-        let Some(cursor) = table.get(self.cursor) else { return &[] };
-        &table[self.start..(cursor.load(Relaxed) - Self::address_in(table, 0)) as usize / 8]
-    }
-
-    #[inline]
-    pub fn truncate(self, table: &[AtomicU64], words: usize) {
-        if let Some(cursor) = table.get(self.cursor) {
-            cursor.store(Self::address_in(table, self.start + words), Relaxed);
-        }
-    }
+/// Adds the code that lists a block's probes.
+pub struct Lister<'a> {
+    filters: [Filter; 2],
+    /// The lists in which the block is still to make room.
+    unchecked: [bool; 2],
+    label: &'a Label<'a>,
 }
 
-/// The default is that of no thread, and is always empty.
-#[derive(Clone, Copy, Default)]
-pub struct Lists(&'static [AtomicU64]);
-
-impl Lists {
-    /// For the start of a block.
-    pub fn make_room(segments: &Segments, code: &mut Code) {
-        ACCESSES.make_room(code);
-        // With caches, each block adds a fetch to the first list, which so bounds the second.
-        if segments.lines.is_none() {
-            BRANCHES.make_room(code);
-        }
+impl<'a> Lister<'a> {
+    pub fn new(options: &Options, makes_room: bool, label: &'a Label<'a>) -> Self {
+        Self { filters: filters(options), unchecked: [makes_room; 2], label }
     }
 
     /// Lists the probes of the segment's instruction with this index, and runs it.
-    pub fn execute(code: &mut Code, segment: &Segment, index: usize, instruction: &Instruction) {
-        let (accesses, branch) = segment.probes_by_list();
-        let note_outcome = |code: &mut Code, end: Value, taken: bool| {
-            let number = u64::from(segment.first_probe) + accesses.len() as u64;
-            let outcome = Predictor::outcome(segment.address_of(branch[0].instruction), taken);
-            code.store(List::before(end, 1), 4, number << 8 | u64::from(outcome));
-        };
-        if index == 0 && !branch.is_empty() {
-            let end = BRANCHES.end(code);
-            let end = BRANCHES.grow(code, end, 1);
-            note_outcome(code, end, true);
+    pub fn execute(&mut self, code: &mut Code, segment: &Segment, index: usize, instruction: &Instruction) {
+        if index == 0 {
+            self.open(code, segment);
         }
-        let mut end = (index == 0 && !accesses.is_empty()).then(|| open_entries(code, segment, accesses));
-        let is_own = |probe: &Probe| usize::from(probe.instruction) == index && probe.event != Event::Ir;
-        for (number, (at, probe)) in (0..).zip(accesses.iter().enumerate().filter(|entry| is_own(entry.1))) {
-            let end = *end.get_or_insert_with(|| ACCESSES.end(code).into());
-            let address = match probe.event {
-                Event::Bi => target(code, instruction),
-                _ => code.address(Pointer::Access(number), 0),
-            };
-            code.store(List::before(end, 2 * (accesses.len() - at)), 8, address);
+        let probes = segment.probes.iter().enumerate().filter(|(_, probe)| usize::from(probe.instruction) == index);
+        for (number, (at, probe)) in
+            (0..).zip(probes.filter(|(_, probe)| ![Event::Ir, Event::Bc].contains(&probe.event)))
+        {
+            if probe.event == Event::Bi {
+                let word = self.add_access(code, (segment, at), INDIRECT as u8, |code| target(code, instruction));
+                code.store(word.plus(6), 2, instruction.pc);
+                continue;
+            }
+            let byte = |code: &mut Code, offset: u8| code.address(Pointer::Access(number), offset.into());
+            let first = byte(code, 0);
+            let last = if probe.size == 1 { first } else { byte(code, probe.size - 1) };
+            self.filters[0].unless_latest(code, [first, last], |code| {
+                self.add_access(code, (segment, at), probe.size - 1, |code| byte(code, 0));
+            });
         }
         code.execute();
-        if index + 1 == usize::from(segment.length) && !branch.is_empty() {
+        if index + 1 == usize::from(segment.length) && segment.is_predicted() {
             let end = BRANCHES.end(code);
-            note_outcome(code, end.into(), false);
+            code.store(List::before(end, 1), 1, u64::from(Predictor::outcome(instruction.pc, false)));
         }
     }
 
-    pub fn new(thread: &Thread) -> Self {
-        [ACCESSES, BRANCHES].into_iter().for_each(|list| list.set_up(thread.table()));
-        Self(thread.table())
-    }
-
-    pub fn is_empty(self) -> bool {
-        ACCESSES.words(self.0).is_empty() && BRANCHES.words(self.0).is_empty()
-    }
-
-    /// Empties both lists. What they held stays until the thread goes on.
-    #[inline]
-    pub(super) fn take(self) -> (&'static [[AtomicU64; 2]], &'static [AtomicU64]) {
-        let lists = (ACCESSES.words(self.0).as_chunks().0, BRANCHES.words(self.0));
-        [ACCESSES, BRANCHES].into_iter().for_each(|list| list.truncate(self.0, 0));
-        lists
-    }
-
-    /// Takes back the entries of a segment, all but those of the `beginning` that ran.
-    pub fn cut_short(self, whole: &Segment, beginning: Option<&Segment>) {
-        let (accesses, branch) = whole.probes_by_list();
-        let unrun = accesses.len() - beginning.map_or(0, |beginning| beginning.probes.len());
-        let last = whole.first_probe + accesses.len() as u32;
-        for (list, words, end) in [(ACCESSES, 2 * unrun, last), (BRANCHES, branch.len(), last + 1)] {
-            // The block may have been translated before instrumentation was turned on.
-            let listed = list.words(self.0);
-            if listed.last().is_some_and(|word| probe_of(word) + 1 == end) {
-                list.truncate(self.0, listed.len().saturating_sub(words));
-            }
+    /// What is constant comes first, where the flags are seldom in use. A branch counts as taken until it is passed.
+    fn open(&mut self, code: &mut Code, segment: &Segment) {
+        if segment.probes.iter().any(|probe| probe.event != Event::Bc) && std::mem::take(&mut self.unchecked[0]) {
+            ACCESSES.make_room(code);
+        }
+        if segment.is_predicted() {
+            let end =
+                if std::mem::take(&mut self.unchecked[1]) { BRANCHES.make_room(code) } else { BRANCHES.end(code) };
+            let (end, outcome) =
+                (BRANCHES.grow(code, end, 1), Predictor::outcome(segment.address_of(segment.length - 1), true));
+            (self.label)(code, List::before(end, 1), outcome, (segment, segment.probes.len() - 1));
+        }
+        for (at, probe) in segment.probes.iter().enumerate().filter(|(_, probe)| probe.event == Event::Ir) {
+            let first = segment.pc + u64::from(probe.offset);
+            self.filters[1].unless_latest(code, [first, first + u64::from(probe.size) - 1].map(Value::Const), |code| {
+                self.add_access(code, (segment, at), probe.size - 1, |_| Value::Const(FETCH | first));
+            });
         }
     }
-}
 
-/// The number in the last word of an entry.
-#[inline(always)]
-pub fn probe_of(word: &AtomicU64) -> u32 {
-    word.load(Relaxed) as u32 >> 8
-}
-
-/// Adds a segment's entries, with all that is constant in them, and gives their end.
-fn open_entries(code: &mut Code, segment: &Segment, probes: &[Probe]) -> Value {
-    let end = ACCESSES.end(code);
-    let end = ACCESSES.grow(code, end, 2 * probes.len());
-    for (at, probe) in probes.iter().enumerate() {
-        let (entry, name) =
-            (List::before(end, 2 * (probes.len() - at)), (u64::from(segment.first_probe) + at as u64) << 8);
-        match probe.event {
-            Event::Bi => code.store(entry.plus(8), 8, segment.address_of(probe.instruction) << 32 | name | INDIRECT),
-            _ => code.store(entry.plus(8), 4, name | u64::from(probe.size - 1)),
-        }
-        if probe.event == Event::Ir {
-            code.store(entry, 8, FETCH | (segment.pc + u64::from(probe.offset)));
-        }
+    /// Gives the entry's last word. The list grows last, since finding the address may fault.
+    fn add_access(
+        &self,
+        code: &mut Code,
+        probe: (&Segment, usize),
+        reach: u8,
+        address: impl FnOnce(&mut Code) -> Value,
+    ) -> Place {
+        let (address, end) = (address(code), ACCESSES.end(code));
+        let end = ACCESSES.grow(code, end, 2);
+        code.store(List::before(end, 2), 8, address);
+        (self.label)(code, List::before(end, 1), reach, probe);
+        List::before(end, 1)
     }
-    end
 }
 
 /// Where an indirect jump or call goes.
@@ -198,4 +123,47 @@ fn target(code: &mut Code, instruction: &Instruction) -> Value {
         (Some(access), _) => code.load(Place::Memory(Pointer::Access(access as u8), 0), 8).into(),
         (None, cell) => code.register(cell.map_or(MACHINE.stack_pointer, |cell| MACHINE.cells[cell].start), 8),
     }
+}
+
+/// One thread's, or no thread's and then always empty.
+#[derive(Clone, Copy)]
+pub struct Lists {
+    table: &'static [AtomicU64],
+    filters: [Filter; 2],
+}
+
+impl Lists {
+    pub fn new(options: &Options, thread: Option<&Thread>) -> Self {
+        let lists = Self { table: thread.map_or(&[], Thread::table), filters: filters(options) };
+        thread.inspect(|thread| [ACCESSES, BRANCHES].into_iter().for_each(|list| list.set_up(thread.table())));
+        lists.clear_filters();
+        lists
+    }
+
+    pub fn clear_filters(self) {
+        self.filters.into_iter().filter(|_| !self.table.is_empty()).for_each(|filter| filter.clear(self.table));
+    }
+
+    /// For bytes that have been used without being listed.
+    pub fn forget(self, address: u64, size: u64) {
+        let filter = self.filters[usize::from(address & FETCH != 0)];
+        [address, address.wrapping_add(size - 1)].into_iter().for_each(|byte| filter.forget(self.table, byte));
+    }
+
+    /// Empties both lists. What they held stays until the thread goes on.
+    #[inline]
+    pub fn take(self) -> (&'static [[AtomicU64; 2]], &'static [AtomicU64]) {
+        let lists = (ACCESSES.words(self.table).as_chunks().0, BRANCHES.words(self.table));
+        [ACCESSES, BRANCHES].into_iter().for_each(|list| list.truncate(self.table, 0));
+        lists
+    }
+
+    pub fn take_back_branch(self) {
+        BRANCHES.truncate(self.table, BRANCHES.words(self.table).len().saturating_sub(1));
+    }
+}
+
+#[inline(always)]
+pub fn label_of(word: &AtomicU64) -> u64 {
+    word.load(Relaxed) << 16 >> 24
 }

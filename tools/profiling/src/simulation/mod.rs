@@ -4,17 +4,19 @@
 //! with no lock: a race there can only change which line is evicted.
 
 mod caches;
+mod filter;
 mod lists;
 mod predictor;
 
-pub use lists::{List, Lists, MOST_SEGMENTS, SPARE};
+pub use lists::{Lister, MOST_SEGMENTS, SPARE};
 
 use crate::{EVENTS, Event, Irregular, Probe, Segment, Tally};
 use caches::{Cache, FETCH, FirstLevel};
-use lists::{INDIRECT, probe_of};
+use lists::{INDIRECT, Lists, label_of};
 use predictor::Predictor;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use vakt_engine::Thread;
 use vakt_options::{CacheShape, Options};
 
 /// What is simulated, and the part of it that threads share.
@@ -35,12 +37,11 @@ impl Machine {
     pub fn core(&self) -> Core {
         let [data, code] = [self.options.d1, self.options.i1].map(|shape| Self::shape(self.options, shape));
         Core {
-            lists: Lists::default(),
+            options: self.options,
+            lists: Lists::new(self.options, None),
             first_level: FirstLevel::new(data, code),
             last_level: self.last_level.clone(),
             predictor: Predictor::new(),
-            predicts: self.options.branch_sim,
-            data_line: data.line,
         }
     }
 
@@ -58,11 +59,7 @@ impl Machine {
 /// An entry of a list that missed the first level, or was mispredicted.
 #[derive(Clone, Copy)]
 pub struct Miss {
-    pub probe: u32,
-    /// Its index in its list.
-    pub position: u32,
-    /// It is in the list of conditional branches.
-    pub is_branch: bool,
+    pub label: u64,
     /// It missed the last level too.
     pub again: bool,
 }
@@ -77,21 +74,32 @@ impl Miss {
 
 /// One thread's part of the machine.
 pub struct Core {
-    pub lists: Lists,
+    options: &'static Options,
+    lists: Lists,
     first_level: FirstLevel,
     last_level: Arc<Cache>,
     predictor: Box<Predictor>,
-    predicts: bool,
-    data_line: u64,
 }
 
 impl Core {
+    pub fn serve(&mut self, thread: Option<&Thread>) {
+        self.lists = Lists::new(self.options, thread);
+    }
+
+    /// The segment that began last has not reached its end.
+    pub fn cut_short(&self, segment: &Segment) {
+        if segment.is_predicted() {
+            self.lists.take_back_branch();
+        }
+    }
+
     pub fn empty_caches(&mut self) {
+        self.lists.clear_filters();
         self.first_level.clear();
         self.last_level.clear();
     }
 
-    /// Follows the lists and empties them. Each list's misses come in order.
+    /// Follows the lists and empties them.
     #[inline(always)]
     pub fn run(&mut self, mut missed: impl FnMut(Miss)) {
         let (accesses, branches) = self.lists.take();
@@ -100,27 +108,16 @@ impl Core {
             position += hits;
             let [address, rest] = accesses[position].each_ref().map(|word| word.load(Relaxed));
             let outcome = match rest & 0xff {
-                INDIRECT => self.predictor.misses_target(rest >> 32, address).then_some(false),
+                INDIRECT => self.predictor.misses_target(rest >> 48, address).then_some(false),
                 reach => self.touch(address, reach + 1),
             };
             if let Some(again) = outcome {
-                missed(Miss {
-                    probe: probe_of(&accesses[position][1]),
-                    position: position as u32,
-                    is_branch: false,
-                    again,
-                });
+                missed(Miss { label: label_of(&accesses[position][1]), again });
             }
             position += 1;
         }
-        self.predictor.follow(branches.iter().map(|word| word.load(Relaxed) as u8), |position| {
-            missed(Miss {
-                probe: probe_of(&branches[position]),
-                position: position as u32,
-                is_branch: true,
-                again: false,
-            });
-        });
+        let outcomes = branches.iter().map(|word| word.load(Relaxed) as u8);
+        self.predictor.follow(outcomes, |position| missed(Miss { label: label_of(&branches[position]), again: false }));
     }
 
     /// If the first level misses, says whether the last does too.
@@ -133,10 +130,11 @@ impl Core {
     pub fn run_irregular(&mut self, segment: &Segment, irregular: &Irregular) -> Tally {
         /// Within this many rounds the predictor has learnt a loop.
         const LEARNING: u64 = 12;
-        let (mut costs, line) = ([0; EVENTS], self.data_line);
+        let (mut costs, line) = ([0; EVENTS], self.options.d1.line);
         let (fetches, accesses) = segment.probes.split_at(segment.probes.partition_point(|it| it.event == Event::Ir));
         let mut touch = |probe: &Probe, address: u64, times: u64| {
             costs[probe.event as usize] += times;
+            self.lists.forget(address, probe.size.into());
             if let Some(again) = self.touch(address, probe.size.into()) {
                 probe.event.add_misses(&mut costs, [1, again.into()]);
             }
@@ -157,7 +155,7 @@ impl Core {
         } else {
             pieces().for_each(|(probe, address)| touch(probe, address, 1));
         }
-        if let Some(rounds) = irregular.rounds.filter(|_| self.predicts) {
+        if let Some(rounds) = irregular.rounds.filter(|_| self.options.branch_sim) {
             let ways = (0..rounds.min(LEARNING)).map(|_| false).chain([true]);
             let outcomes = ways.map(|taken| Predictor::outcome(segment.pc, taken));
             self.predictor.follow(outcomes, |_| costs[Event::Bcm as usize] += 1);
