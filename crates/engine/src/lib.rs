@@ -24,7 +24,7 @@ mod traps;
 
 pub use descriptors::Hidden;
 pub use launch::{Handover, Launch, LaunchError, MakeTool};
-pub use memory::arena::{Arena, reserve, reserve_words};
+pub use memory::arena::{Arena, reserve};
 pub use memory::maps::{Attributes, Mapping};
 pub use memory::program::{Fault, Memory, View};
 pub use memory::shadow::Shadow;

@@ -18,12 +18,12 @@ pub struct Needs {
     pub adds_code: bool,
     /// It wants to hear what the kernel reads and writes.
     pub kernel_accesses: bool,
-    /// A large [table](Thread::table) for each thread.
-    pub table: bool,
+    /// The bytes in each thread's [table](Thread::table): whole pages, up to [`vakt_ir::Place::TABLE_SIZE`].
+    pub table: usize,
 }
 
 impl Needs {
-    pub const NOTHING: Self = Self { shadow: false, adds_code: false, kernel_accesses: false, table: false };
+    pub const NOTHING: Self = Self { shadow: false, adds_code: false, kernel_accesses: false, table: 0 };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -60,13 +60,14 @@ pub enum Place {
     Shadow(Pointer, i32),
     /// The tool's storage for this thread.
     Slot(u16),
-    /// More of the same, for a tool that has asked for a table: [`Place::TABLE_SIZE`] bytes, which cost when touched.
+    /// More of the same, for a tool that has asked for a table. The tool keeps within it, and pays for what it touches.
     Table(u32),
-    /// In the table, at `offset` plus `index` times `scale`, which is 1, 2, 4 or 8. The tool keeps that within it.
+    /// In the table, at `offset` plus `index` times `scale`, which is 1, 2, 4 or 8.
     Entry { offset: u32, index: Temp, scale: u8 },
 }
 
 impl Place {
+    /// The most that a tool can ask for.
     pub const TABLE_SIZE: usize = 64 << 20;
 
     pub fn plus(self, bytes: u16) -> Self {

@@ -9,7 +9,7 @@ use vakt_ir::{Control, Describe, Instruction};
 const MAX_INSTRUCTIONS: usize = 64;
 /// No block is longer than this, even if it is all client requests.
 pub const MAX_BLOCK_BYTES: usize = MAX_INSTRUCTIONS * 19;
-const LOOK_AHEAD: usize = 16;
+const LOOK_AHEAD: usize = 48;
 
 /// Executable memory around the block.
 #[derive(Clone, Copy)]

@@ -43,7 +43,7 @@ impl ThreadTags {
         touched: Range<u64>,
         block_size: impl Fn(u64) -> Option<u64>,
     ) -> Option<Violation> {
-        let (start, number, cached) = (tag & START, tag >> START_BITS, self.cached_size(tag));
+        let (start, number, cached) = (tag & START, tag >> START_BITS, self.tables.cached_size(tag));
         let is_inside = |size: u64| start <= touched.start && touched.end <= start + size;
         if cached.is_some_and(is_inside) || touched.is_empty() {
             return None;
@@ -69,7 +69,7 @@ impl ThreadTags {
         let kind = match gone {
             Some(kind) => (cached == Some(0) && is_inside(size)).then_some(kind)?,
             None => {
-                self.cache(tag, size);
+                self.tables.cache(tag, size);
                 (!is_inside(size) && touched.start.abs_diff(start) < size + FURTHEST).then_some(kind)?
             }
         };
@@ -92,11 +92,29 @@ impl ThreadTags {
         }
         // The library has been at work since the call. But what starts in a variable must end there, however it was reached.
         let starts_inside = |&tag: &u64| {
-            let size = self.cached_size(tag).filter(|_| tag >> START_BITS > HEAP);
+            let size = self.tables.cached_size(tag).filter(|_| tag >> START_BITS > HEAP);
             size.is_some_and(|size| touched.start.wrapping_sub(tag & START) < size)
         };
         let tag = tags.into_iter().find(starts_inside)?;
         self.check(thread, tag, touched, block_size)
+    }
+
+    /// How many bytes from each of a stand-in's first two arguments need no [`check_range`](Self::check_range).
+    #[inline]
+    pub fn room_of_arguments(&self, thread: &Thread) -> [u64; 2] {
+        if !self.has_tagged_arguments(thread) {
+            return [u64::MAX; 2];
+        }
+        let is_handed_over = call_sum(thread) == thread.slot(HANDOVER);
+        [0, 1].map(|index| match thread.slot(slot(cell_of(MACHINE.arguments[index]))) {
+            _ if !is_handed_over => 0,
+            tag if tag as i64 <= 0 => u64::MAX,
+            tag => self
+                .tables
+                .cached_size(tag)
+                .unwrap_or(0)
+                .saturating_sub(thread.argument(index).wrapping_sub(tag & START)),
+        })
     }
 
     /// Whether [`check_range`](Self::check_range) could find anything.

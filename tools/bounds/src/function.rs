@@ -1,6 +1,8 @@
 //! What is known of a covered function before it runs.
 
+use crate::Frame;
 use crate::linear::{self, frame_cell};
+use crate::liveness::{Liveness, Step};
 use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::Process;
@@ -16,6 +18,8 @@ pub struct Function {
     pub plain: PlainFunction,
     /// It saves registers below its frame pointer.
     pub saves_registers: bool,
+    pub frame: Frame,
+    pub liveness: Liveness,
     /// The offsets of which it takes the address, in order.
     addressed: Vec<i64>,
     /// The bytes of the frame that it touches at constant offsets.
@@ -46,7 +50,10 @@ impl Function {
     pub fn new(process: &Process, module: &Arc<Module>, range: Range<u64>) -> Option<Self> {
         let plain = module.plain_function(range.start)?;
         let (mut addressed, mut touched, mut pushes, mut in_prologue) = (Vec::new(), Vec::new(), 0, true);
+        let (mut steps, mut frame) = (Vec::new(), Frame::new(range.clone()));
         process.describe_code(range.clone(), &mut |instruction, flow| {
+            frame.study(instruction);
+            steps.push(Step::new(instruction, flow));
             in_prologue &= matches!(instruction.stack, StackChange::None | StackChange::By(-8))
                 && instruction.accesses().iter().all(|access| access.anchor == Anchor::Stack(-8));
             pushes += usize::from(in_prologue && instruction.stack != StackChange::None);
@@ -63,7 +70,18 @@ impl Function {
         addressed.sort_unstable();
         // The frame pointer and the registers that were saved.
         touched.push(8 - 8 * pushes as i64..8);
-        Some(Self { module: module.clone(), range, plain, saves_registers: pushes > 1, addressed, touched })
+        let mut function = Self {
+            module: module.clone(),
+            range,
+            plain,
+            saves_registers: pushes > 1,
+            frame,
+            liveness: Liveness::new(&steps),
+            addressed,
+            touched,
+        };
+        function.frame.escaping = function.escaping().map(extent).collect();
+        Some(function)
     }
 
     fn is_addressed_within(&self, range: Range<i64>) -> bool {

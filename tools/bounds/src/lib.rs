@@ -8,23 +8,29 @@
 
 mod check;
 mod dynamic;
+mod frame;
 mod function;
 mod instrument;
 mod linear;
+mod liveness;
 mod objects;
+mod recall;
 mod sites;
 mod source;
+mod tables;
 mod tags;
 
 pub use check::Violation;
+pub use frame::Frame;
 pub use instrument::Tracker;
+pub use tables::TABLE_SIZE;
 pub use tags::{ThreadTags, clear_registers};
 
 use function::Function;
 use objects::Objects;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use vakt_engine::{Process, lock};
 use vakt_ir::{Block, HelperId};
@@ -53,8 +59,6 @@ pub struct Bounds {
     knowledge: Mutex<Knowledge>,
     has_candidates: AtomicBool,
     is_active: AtomicBool,
-    /// The tables of threads that have ended.
-    spare_tables: Mutex<Vec<&'static [AtomicU64]>>,
 }
 
 impl Knowledge {
@@ -77,7 +81,7 @@ impl Knowledge {
 impl Bounds {
     pub fn new(process: &'static Process) -> Self {
         let (has_candidates, is_active) = (false.into(), false.into());
-        Self { process, knowledge: Mutex::default(), has_candidates, is_active, spare_tables: Mutex::default() }
+        Self { process, knowledge: Mutex::default(), has_candidates, is_active }
     }
 
     pub fn module_loaded(&self, module: &Arc<Module>) {
@@ -105,7 +109,7 @@ impl Bounds {
     }
 
     pub fn lock_for_fork(&self) -> impl Sized {
-        (lock(&self.knowledge), lock(&self.spare_tables))
+        lock(&self.knowledge)
     }
 
     /// A line for each of the program's own modules whose code was not all covered.

@@ -62,6 +62,11 @@ impl Linear {
         !(self.cells & frame_cell()).is_empty()
     }
 
+    /// Whether a pointer plus the rest cannot get past a guard zone.
+    pub fn stays_close(&self) -> bool {
+        !self.is_indexed() && self.constant.unsigned_abs() < 64
+    }
+
     /// Whether there are two terms that are not constant.
     pub fn is_indexed(&self) -> bool {
         self.cells.0.count_ones() + u32::from(self.has_other) + u32::from(self.loaded.is_some()) > 1

@@ -18,7 +18,7 @@ use vakt_profiling::check_writable;
 use vakt_profiling::heap::{Clock, Heap};
 use vakt_symbols::Module;
 
-pub const NEEDS: Needs = Needs { table: false, kernel_accesses: true, ..vakt_profiling::NEEDS };
+pub const NEEDS: Needs = Needs { table: 0, kernel_accesses: true, ..vakt_profiling::NEEDS };
 
 struct Dhat {
     process: &'static Process,

@@ -16,7 +16,7 @@ use vakt_profiling::check_writable;
 use vakt_profiling::heap::{Clock, Heap};
 use vakt_symbols::Module;
 
-pub const NEEDS: Needs = Needs { table: false, ..vakt_profiling::NEEDS };
+pub const NEEDS: Needs = Needs { table: 0, ..vakt_profiling::NEEDS };
 
 struct Massif {
     process: &'static Process,

@@ -33,7 +33,7 @@ use vakt_ir::{Block, Code, Version};
 use vakt_symbols::Module;
 use worker::Worker;
 
-pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, kernel_accesses: true, ..Needs::NOTHING };
+pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, kernel_accesses: true, table: vakt_bounds::TABLE_SIZE };
 
 pub struct Memcheck {
     process: &'static Process,

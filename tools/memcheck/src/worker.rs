@@ -183,6 +183,7 @@ impl ToolThread for Worker {
         if thread.is_on_alternate_stack() && thread.stack().contains(&frame.start) {
             Stack::note_inner_stack(thread);
         }
+        vakt_bounds::clear_registers(thread);
         self.checker.state.fill_if_allowed(frame.clone(), DEFINED);
         self.interrupted.retain(|other| other.frame.start != frame.start);
         if self.interrupted.len() == MOST_NESTED_HANDLERS {

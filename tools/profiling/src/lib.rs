@@ -30,7 +30,7 @@ use vakt_engine::Needs;
 use vakt_ir::HelperId;
 
 /// The shadow is for its layout: the program then has the same addresses in every run, and so the same counts.
-pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, table: true, ..Needs::NOTHING };
+pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, table: vakt_ir::Place::TABLE_SIZE, ..Needs::NOTHING };
 
 /// A [`List`] is full.
 pub const FULL: HelperId = HelperId(0);

@@ -28,7 +28,7 @@ use vakt_intercept::ProgramHeap;
 use vakt_ir::{Block, Code, Version};
 use vakt_symbols::Module;
 
-pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, table: true, ..Needs::NOTHING };
+pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, table: vakt_ir::Place::TABLE_SIZE, ..Needs::NOTHING };
 
 pub struct Detector {
     process: &'static Process,

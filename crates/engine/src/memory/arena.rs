@@ -2,7 +2,6 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, MutexGuard};
 use vakt_pages::{Blocks, Reserve};
 
@@ -12,12 +11,6 @@ static HEAP: Mutex<Blocks> = Mutex::new(Blocks::new_with_allocator(&PAGES));
 /// Zeroed pages that cost nothing until they are touched, and that are never taken back.
 pub fn reserve(length: usize) -> Option<NonNull<u8>> {
     PAGES.take(length)
-}
-
-/// The same, as words.
-pub fn reserve_words(count: usize) -> Option<&'static [AtomicU64]> {
-    // SAFETY: the pages are aligned, zeroed, and nobody else's for good.
-    reserve(count * 8).map(|start| unsafe { std::slice::from_raw_parts(start.cast().as_ptr(), count) })
 }
 
 pub(crate) fn lock() -> MutexGuard<'static, Blocks> {

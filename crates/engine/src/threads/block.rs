@@ -14,7 +14,6 @@ use std::cell::UnsafeCell;
 use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
-use vakt_ir::Place;
 use vakt_x86::context::{CONTEXT_OFFSET, Context, Registers, TOOL_TABLE_OFFSET};
 
 const STACK_SIZE: u64 = 1 << 20;
@@ -81,7 +80,7 @@ impl Block {
         let (image, locals_size) = thread_locals();
         let below = STACK_SIZE + SIGNAL_STACK_SIZE + page_ceil(locals_size);
         const { assert!(CONTEXT_OFFSET + size_of::<Self>() <= TOOL_TABLE_OFFSET) };
-        let above = TOOL_TABLE_OFFSET + if process.needs.table { Place::TABLE_SIZE } else { 0 };
+        let above = TOOL_TABLE_OFFSET + process.needs.table;
         if let Some(table) = reused.map(|block| block.table().as_ptr_range()).filter(|table| !table.is_empty()) {
             // SAFETY: the pages are the table's alone, and its thread has gone.
             unsafe { sys::change_pages(libc::SYS_madvise, table.start as u64..table.end as u64, libc::MADV_DONTNEED) };
@@ -119,7 +118,7 @@ impl Block {
     }
 
     pub fn table(&self) -> &'static [AtomicU64] {
-        let words = if self.process.needs.table { Place::TABLE_SIZE / 8 } else { 0 };
+        let words = self.process.needs.table / 8;
         // SAFETY: `create` reserved that many, they are never unmapped, and Rust reaches them through atomics alone.
         unsafe { std::slice::from_raw_parts((self.thread_pointer() as usize + TOOL_TABLE_OFFSET) as *const _, words) }
     }

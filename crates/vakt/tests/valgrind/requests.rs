@@ -55,6 +55,21 @@ fn wrappers_calls_printing_and_stacks_behave_alike() {
 }
 
 #[test]
+fn a_forbidden_local_stays_so_for_its_own_function() {
+    let source = "#include <valgrind/memcheck.h>
+        int main(void) {
+            int other = 0, guarded = 0;
+            VALGRIND_MAKE_MEM_NOACCESS(&guarded, sizeof guarded);
+            other = 1;
+            guarded = other;
+        }";
+    for compiler in ["gcc -g", "clang -g"] {
+        let bench = bench!();
+        assert_eq!(bench.vakt("--tool=sgcheck", bench.build(compiler, "local.c", source)).kinds().len(), 1);
+    }
+}
+
+#[test]
 fn our_own_header_serves_c_and_cxx() {
     let source = r#"
         #include "vakt.h"

@@ -65,7 +65,8 @@ impl Emitter<'_> {
             Op::Lookup { to, place, key } => {
                 self.borrow_flags();
                 let (memory, wanted) = (self.place(place), self.in_register(key));
-                let register = self.define(to, Some(key));
+                let register =
+                    self.define(to, Some(key).filter(|_| ![memory.base, memory.index].contains(&Some(wanted))));
                 self.may_fault(place);
                 self.code().with_memory(8, &[0x3b], wanted, memory, 0);
                 self.code().constant(register, 0);

@@ -4,7 +4,7 @@ use super::{CLEAN, FULL, GUARDED, IN_LEAF, NO_ARGUMENTS, any_undefined, frames};
 use crate::Memcheck;
 use crate::state::{DEFINED, UNDEFINED};
 use crate::worker::helper;
-use vakt_bounds::Tracker;
+use vakt_bounds::{Frame, Tracker};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{MACHINE, Mapping};
 use vakt_ir::{
@@ -193,8 +193,13 @@ impl Fast<'_> {
             code.push(Op::Successor(CLEAN));
         }
         self.tracker.iter_mut().for_each(|tracker| tracker.instruction(code, index));
+        frames::leave_known_frame(code, instruction, self.frame(instruction));
         self.execute(code, index);
         self.known.forget_after(instruction);
+    }
+
+    fn frame(&self, instruction: &Instruction) -> Option<&Frame> {
+        super::known_frame(self.checker, &self.tracker, instruction)
     }
 
     /// Marks a run of pops all at once, with the last.
@@ -208,7 +213,7 @@ impl Fast<'_> {
             code.push(Op::Successor(IN_LEAF));
         }
         if !self.checker.tracks_values || !moves_word(&instructions[0], 8) {
-            return frames::execute(self.checker, self.block, index, code);
+            return frames::execute(self.checker, self.block, index, self.frame(&instructions[0]), code);
         }
         let mut rest = instructions[1..].iter().take_while(|next| touches_stack_only_to_release(next));
         let next_release = rest.find(|next| next.stack != StackChange::None);
@@ -234,7 +239,9 @@ impl Fast<'_> {
     fn check(&self, code: &mut Code, instruction: &Instruction, number: u8, access: &Access) {
         let (place, size) = (Place::Shadow(Pointer::Access(number), 0), access.size);
         let (tracks_values, differs) = (self.checker.tracks_values, |byte: u8| Test::Differs { place, size, byte });
-        if frames::is_in_frame(instruction, access) && (!tracks_values || access.kind == AccessKind::Write) {
+        let is_in_frame = frames::is_in_frame(instruction, access)
+            || access.shape == Shape::Plain && self.frame(instruction).is_some_and(|it| it.holds(instruction, access));
+        if is_in_frame && (!tracks_values || access.kind == AccessKind::Write) {
             if tracks_values {
                 code.fill(place, size, DEFINED);
             }

@@ -5,6 +5,8 @@ use crate::Memcheck;
 use crate::registers::{OLD_SP, RED_ZONE_TOP, STACK_LOW};
 use crate::state::UNDEFINED;
 use crate::worker::helper;
+use std::ops::Range;
+use vakt_bounds::Frame;
 use vakt_engine::MACHINE;
 use vakt_ir::{
     Access, AccessKind, Anchor, BinaryOp, Block, Code, Comparison, Control, Instruction, Op, Place, Pointer,
@@ -138,26 +140,33 @@ pub fn ends_red_zone(instruction: &Instruction) -> bool {
     matches!(instruction.control, Control::Return | Control::Call(_)) && !instruction.accesses().iter().any(reads_it)
 }
 
-/// The lowest bytes of the stack.
-fn release(code: &mut Code, bytes: i32) {
+/// At these distances from a register.
+fn release(code: &mut Code, register: u16, offsets: Range<i32>) {
+    let (base, bytes) = (Pointer::Register(register), offsets.end.saturating_sub(offsets.start));
     if bytes > LONGEST_FILL {
-        let start = code.register(MACHINE.stack_pointer, 8);
-        let end = code.address(Pointer::Register(MACHINE.stack_pointer), bytes);
+        let (start, end) = (code.address(base, offsets.start), code.address(base, offsets.end));
         if bytes as u64 <= LONGEST_LOOP {
             code.push(Op::FillShadow { start, end });
         } else {
             code.call(helper::RELEASE, [start, end, Value::ZERO]);
         }
     } else if bytes > 0 {
-        code.fill(at_sp(0), bytes as u16, UNDEFINED);
+        code.fill(Place::Shadow(base, offsets.start), bytes as u16, UNDEFINED);
+    }
+}
+
+/// A leaf whose frame is known does not note that it uses its red zone, so that goes when the frame pointer does.
+pub fn leave_known_frame(code: &mut Code, instruction: &Instruction, frame: Option<&Frame>) {
+    if let Some(frame) = frame.filter(|_| Frame::ends_at(instruction)) {
+        release(code, MACHINE.frame_pointer, frame.red_zone());
     }
 }
 
 /// Runs the instruction, with what must come just before and after it.
-pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code) {
+pub fn execute(checker: &Memcheck, block: &Block, index: usize, frame: Option<&Frame>, code: &mut Code) {
     let instruction = &block.instructions[index];
     if let Some(bytes) = released_late(block, index) {
-        release(code, bytes - i32::from(MACHINE.red_zone));
+        release(code, MACHINE.stack_pointer, 0..bytes - i32::from(MACHINE.red_zone));
         let top = code.address(Pointer::Register(MACHINE.stack_pointer), bytes);
         note_red_zone(code, top);
         return code.execute();
@@ -170,7 +179,10 @@ pub fn execute(checker: &Memcheck, block: &Block, index: usize, code: &mut Code)
         StackChange::By(_) if !checker.tracks_values && !instruction.accesses().is_empty() => {}
         // Assembly within a leaf steps over the red zone, which is in use again afterwards.
         StackChange::By(bytes) if bytes == i32::from(MACHINE.red_zone) && !returns_soon(block, index) => {}
-        StackChange::By(bytes) => release(code, bytes),
+        StackChange::By(bytes) => release(code, MACHINE.stack_pointer, 0..bytes),
+        StackChange::ToFrame(offset) if let Some(size) = frame.and_then(Frame::size) => {
+            release(code, MACHINE.frame_pointer, -size..offset);
+        }
         StackChange::ToFrame(offset) => {
             let end = code.address(Pointer::Register(MACHINE.frame_pointer), offset);
             release_up_to(code, end);

@@ -48,7 +48,9 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
                 pass_origin_on(code, instruction);
             }
         }
-        if is_managed { code.execute() } else { frames::execute(checker, block, index, code) }
+        let frame = super::known_frame(checker, &tracker, instruction);
+        frames::leave_known_frame(code, instruction, frame);
+        if is_managed { code.execute() } else { frames::execute(checker, block, index, frame, code) }
     }
 }
 

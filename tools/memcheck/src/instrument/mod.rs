@@ -8,6 +8,7 @@ use crate::Memcheck;
 use crate::hooks::Hook;
 use crate::registers::{self, RED_ZONE_TOP};
 use crate::worker::helper;
+use vakt_bounds::{Frame, Tracker};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{Extent, MACHINE, Thread};
 use vakt_intercept::{ORIGINAL, call_stand_in};
@@ -74,8 +75,12 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
     }
 }
 
-fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<vakt_bounds::Tracker<'a>> {
+fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a>> {
     checker.bounds.as_ref()?.tracker(block, helper::CHECK_TAG)
+}
+
+fn known_frame<'a>(checker: &Memcheck, tracker: &'a Option<Tracker>, instruction: &Instruction) -> Option<&'a Frame> {
+    tracker.as_ref().filter(|_| checker.tracks_values)?.frame(instruction)
 }
 
 /// How an instruction uses a value that decides something.

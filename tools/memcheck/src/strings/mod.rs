@@ -71,11 +71,12 @@ impl Worker {
     pub fn call_string_function(&mut self, thread: &mut Thread, function: StringFunction) -> Outcome {
         if let Some(row) = ROWS.get(usize::from(function.0))
             && (registers::undefined_cells(thread) & MACHINE.general & !MACHINE.preserved).is_empty()
-            && !self.has_tagged_arguments(thread)
         {
             let (sp, arguments) = (thread.sp(), [thread.argument(0), thread.argument(1), thread.argument(2)]);
             let below_sp = sp.saturating_sub(thread.slot(registers::STACK_LOW));
-            let (quick, arguments) = (&quick::Quick { shadow: self.checker.state.shadow, sp, below_sp }, &arguments);
+            let room = self.tags.as_ref().map_or([u64::MAX; 2], |tags| tags.room_of_arguments(thread));
+            let (quick, arguments) =
+                (&quick::Quick { shadow: self.checker.state.shadow, sp, below_sp, room }, &arguments);
             if let Ok(Some(result)) = thread.memory().attempt(move |view| quick.call(view, row, *arguments)) {
                 thread.set_register(MACHINE.result, result);
                 return Outcome::Return;

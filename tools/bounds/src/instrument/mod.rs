@@ -1,0 +1,169 @@
+//! The code that is added to a covered function, and what becomes of tags where it calls and returns.
+
+mod carry;
+mod checks;
+
+use crate::dynamic::Progress;
+use crate::function::{Function, is_in_scope};
+use crate::objects::Object;
+use crate::recall::Recall;
+use crate::sites::Site;
+use crate::tables::{self, announce};
+use crate::tags::{HANDOVER, UNINDEXED, cell_of, greeting, slot, tagged_cells};
+use crate::{Frame, Knowledge};
+use std::sync::{Arc, MutexGuard};
+use vakt_engine::{MACHINE, Process};
+use vakt_ir::BinaryOp::{Add, And};
+use vakt_ir::flow::Flow;
+use vakt_ir::{Block, Cells, Code, Comparison, Control, HelperId, Instruction, Place, Pointer, Shape, Test, Value};
+use vakt_symbols::Local;
+
+/// Instruments one block of a covered function.
+pub struct Tracker<'a> {
+    process: &'a Process,
+    knowledge: MutexGuard<'a, Knowledge>,
+    function: Arc<Function>,
+    block: &'a Block<'a>,
+    helper: HelperId,
+    /// Registers whose tag is known to be 0.
+    untagged: Cells,
+    /// What the last instruction made of a register: it added this constant, and the frame pointer if true.
+    last_sum: Option<(usize, i64, bool)>,
+    room: Progress,
+    recall: Recall,
+    /// The instructions after the current one.
+    rest: &'a [Instruction],
+}
+
+fn in_frame(code: &mut Code, offset: i64) -> Value {
+    code.address(Pointer::Register(MACHINE.frame_pointer), offset as i32)
+}
+
+/// The sum of some registers and of the stack pointer plus `moved`.
+fn handover(code: &mut Code, registers: &[u16], moved: i32) -> Value {
+    let sp = code.address(Pointer::Register(MACHINE.stack_pointer), moved);
+    registers.iter().fold(sp, |sum, &register| {
+        let value = code.register(register, 8);
+        code.binary(Add, sum, value)
+    })
+}
+
+fn end_life(code: &mut Code, local: &Local) {
+    let start = in_frame(code, local.offset);
+    tables::end_life(code, start);
+}
+
+fn indexed(code: &mut Code, tag: Value) -> Value {
+    code.binary(And, tag, !UNINDEXED)
+}
+
+impl<'a> Tracker<'a> {
+    pub(crate) fn new(
+        process: &'a Process,
+        knowledge: MutexGuard<'a, Knowledge>,
+        function: Arc<Function>,
+        block: &'a Block<'a>,
+        helper: HelperId,
+    ) -> Self {
+        Self {
+            process,
+            knowledge,
+            function,
+            block,
+            helper,
+            untagged: !tagged_cells(),
+            last_sum: None,
+            room: Progress::None,
+            recall: Recall::default(),
+            rest: &[],
+        }
+    }
+
+    /// That of the function, if the instruction is part of it.
+    pub fn frame(&self, instruction: &Instruction) -> Option<&Frame> {
+        self.function.range.contains(&instruction.pc).then_some(&self.function.frame)
+    }
+
+    /// Adds code that must run once, after any way out of the block and before the instruction executes.
+    pub fn instruction(&mut self, code: &mut Code, index: usize) {
+        let (instruction, function) = (&self.block.instructions[index], self.function.clone());
+        if !function.range.contains(&instruction.pc) {
+            return;
+        }
+        let mut flow = Flow::default();
+        self.block.flow.describe(index, &mut flow);
+        self.rest = &self.block.instructions[index + 1..];
+        self.arrive(code, index);
+        if let Some((cell, start, size)) = self.room.step(code, self.block.instructions, index, &flow) {
+            let object = || Object::Dynamic(function.clone(), None);
+            let number = self.knowledge.objects.number((Arc::as_ptr(&function) as u64, i64::MIN), object);
+            let tag = number.map_or(Value::ZERO, |number| announce(code, number, start, size));
+            self.give_tag(code, cell, tag, None);
+        }
+        let site = Site { function: &function, pc: instruction.pc, is_indexed: false };
+        for (number, access) in (0..).zip(instruction.accesses()).filter(|entry| entry.1.shape == Shape::Plain) {
+            self.check(code, site, number, access);
+        }
+        self.recall.pass(instruction);
+        self.store_tags(code, instruction, &flow);
+        self.set_tags(code, site, instruction, &flow);
+        self.depart(code, index);
+    }
+
+    fn arrive(&mut self, code: &mut Code, index: usize) {
+        let pc = self.block.instructions[index].pc;
+        let live = self.function.liveness.before(pc);
+        let is_live = |register: &u16| !(live & MACHINE.cell_of(*register)).is_empty();
+        let clear = |code: &mut Code, registers: &[u16]| {
+            let live = registers.iter().copied().filter(is_live);
+            live.for_each(|register| code.store(Place::Slot(slot(cell_of(register))), 8, 0));
+        };
+        let differs = |value: Value| Test::CompareWith(Comparison::NotEqual, value, Place::Slot(HANDOVER));
+        let clear_unless_handed = |code: &mut Code, registers: &[u16]| {
+            let sum = handover(code, registers, 0);
+            code.when(differs(sum), |code| clear(code, registers));
+        };
+        if index == 0 && pc == self.function.range.start {
+            code.when(differs(greeting(pc).into()), |code| clear_unless_handed(code, &MACHINE.arguments));
+        } else if index == 0 && self.process.is_return_address(pc) {
+            if is_live(&MACHINE.result) {
+                clear_unless_handed(code, &[MACHINE.result]);
+            }
+            // The second register of a result has no place in the sum.
+            clear(code, &[MACHINE.arguments[2]]);
+        }
+        let has_ended = |local: &&Local| local.scope.iter().any(|range| range.end == pc) && !is_in_scope(local, pc);
+        self.function.escaping().filter(has_ended).for_each(|local| end_life(code, local));
+    }
+
+    fn depart(&mut self, code: &mut Code, index: usize) {
+        let instruction = &self.block.instructions[index];
+        let sum = match instruction.control {
+            Control::Call(Some(target)) if self.starts_covered_function(target) => greeting(target).into(),
+            Control::Call(_) => handover(code, &MACHINE.arguments, -8),
+            Control::Return => handover(code, &[MACHINE.result], 8),
+            _ if Frame::ends_at(instruction) => {
+                return self.function.escaping().for_each(|local| end_life(code, local));
+            }
+            _ => return,
+        };
+        code.store(Place::Slot(HANDOVER), 8, sum);
+    }
+
+    fn starts_covered_function(&mut self, pc: u64) -> bool {
+        self.knowledge.function_at(self.process, pc).is_some_and(|function| function.range.start == pc)
+    }
+
+    /// The tag of a sum of these registers: that of the one that has any.
+    fn tag_of(&self, code: &mut Code, cells: Cells) -> Value {
+        (cells & !self.untagged).indexes().fold(Value::ZERO, |tag, cell| {
+            let own = code.load(Place::Slot(slot(cell)), 8).into();
+            if tag == Value::ZERO { own } else { Self::either(code, tag, own) }
+        })
+    }
+
+    fn either(code: &mut Code, one: Value, other: Value) -> Value {
+        let unless_both = code.select(other, Value::ZERO, one);
+        code.select(one, unless_both, other)
+    }
+}
