@@ -5,12 +5,11 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
-use vakt_heap::StackId;
+use vakt_heap::{PAGE, StackId};
 
 pub const RECORDS: usize = 4;
 const ADDRESS_BITS: u32 = 47;
 const CHUNK_BITS: u32 = 20;
-const PAGE: u64 = 4096;
 const GRANULES: usize = 1 << (CHUNK_BITS - 3);
 /// A lock that stays taken for this many yields was left behind by a `fork`.
 const MOST_YIELDS: u32 = 20_000;

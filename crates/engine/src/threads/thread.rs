@@ -205,12 +205,8 @@ impl Thread {
     ) -> u32 {
         let ((pc, sp, fp), stack) = (self.walk_start(), self.stack());
         let start = WalkStart { pc, sp, fp, generation: self.process.modules.generation() };
-        let in_use = if stack.contains(&sp) { stack.end.saturating_sub(sp + 7) } else { 0 };
-        let load = |address: u64| match address.wrapping_sub(sp) < in_use {
-            // SAFETY: a running thread's own stack is mapped from its stack pointer up.
-            true => unsafe { (address as *const u64).read_unaligned() },
-            false => 0,
-        };
+        let own_word = self.own_stack();
+        let load = |address: u64| own_word(address).unwrap_or(0);
         shapes.recall(known, start, load).unwrap_or_else(|| {
             let mut shape = StackShape::new(sp, &stack);
             let depth = self.unwind_noting(frames, |basis| shape.note(basis, &stack));
@@ -225,17 +221,19 @@ impl Thread {
         (self.pc(), self.sp(), self.register(MACHINE.frame_pointer))
     }
 
+    /// Reads the words of this thread's stack that are in use.
+    #[inline(always)]
+    fn own_stack(&self) -> impl Fn(u64) -> Option<u64> + use<> {
+        let sp = self.sp();
+        let in_use = if self.stack.contains(&sp) { self.stack.end.saturating_sub(sp + 7) } else { 0 };
+        // SAFETY: a running thread's own stack is mapped from its stack pointer up.
+        move |address| (address.wrapping_sub(sp) < in_use).then(|| unsafe { (address as *const u64).read_unaligned() })
+    }
+
     #[inline]
     fn unwind_noting(&mut self, into: &mut [u64], note: impl FnMut(Basis)) -> usize {
-        let (start @ (_, sp, _), memory) = (self.walk_start(), self.memory());
-        let in_use = if self.stack.contains(&sp) { self.stack.end.saturating_sub(sp + 7) } else { 0 };
-        let read = |address: u64| {
-            if address.wrapping_sub(sp) >= in_use {
-                return memory.word(address);
-            }
-            // SAFETY: a running thread's own stack is mapped from its stack pointer up.
-            Some(unsafe { (address as *const u64).read_unaligned() })
-        };
+        let (start, memory, own_word) = (self.walk_start(), self.memory(), self.own_stack());
+        let read = |address: u64| own_word(address).or_else(|| memory.word(address));
         self.unwinder.unwind_noting(&self.process.modules, start, read, into, note)
     }
 

@@ -13,6 +13,7 @@ use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkSt
 const MOST_FRAMES: usize = 128;
 
 static KNOWN: KnownStacks = KnownStacks::new();
+/// The modules count their changes too, but reaching them takes a test and two loads, which `malloc` can do without.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 static STACKS: OnceLock<Stacks> = OnceLock::new();
 
