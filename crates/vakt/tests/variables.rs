@@ -61,3 +61,30 @@ fn verdicts_agree_with_address_sanitizer() {
             .then(|| format!("{compiler}: Vakt {own}, ASan {peer}\n{source}"))
     });
 }
+
+/// An optimiser makes pointers that lie outside their arrays, so such code must not be taken for plain code.
+#[test]
+fn optimised_code_is_told_from_plain_code_whatever_its_frame_looks_like() {
+    let source = "#include <stdio.h>
+        #ifdef PRAGMA
+        #pragma GCC optimize(\"O2,no-omit-frame-pointer,no-schedule-insns2\")
+        #endif
+        int main(int argc, char **argv) {
+            char text[8] = \"vakt\";
+            for (int i = 1; i <= argc; i++) puts(&text[i - 1]);
+        }";
+    let builds = [
+        ("gcc -g", true),
+        ("gcc -gdwarf-2", true),
+        ("gcc -g -DPRAGMA", false),
+        ("gcc -gdwarf-4 -DPRAGMA", false),
+        ("clang -gdwarf-4", true),
+        ("clang -g -O2 -fno-omit-frame-pointer", false),
+        ("clang -gdwarf-3 -O2 -fno-omit-frame-pointer", false),
+    ];
+    judge_all(&builds, |&(compiler, is_covered)| {
+        let bench = bench!();
+        let run = bench.vakt("--tool=sgcheck", bench.build(compiler, "loop.c", source));
+        (run.stderr.contains("were not checked") == is_covered).then(|| format!("{compiler}\n{}", run.stderr))
+    });
+}

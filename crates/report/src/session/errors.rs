@@ -63,7 +63,16 @@ impl State {
             .take_if(|dying| dying.0 == evidence.thread)
             .filter(|_| !self.printer.is_classic() && !self.options.xml);
         finding.signal = dying.map(|(_, signal)| resolve::signal(signal)).or(finding.signal);
-        let context = match self.suppression_for(&finding, evidence.stack, true) {
+        let entry = self.suppression_for(&finding, evidence.stack, true);
+        // Which side comes second is chance. This is not remembered, as the stack may meet another partner.
+        if entry.is_none()
+            && matches!(finding.kind, Kind::DataRace | Kind::LockOrder)
+            && !evidence.other.is_empty()
+            && let Some(entry) = self.suppression_for(&finding, evidence.other, true)
+        {
+            return self.add_suppressed(entry, &mut finding, evidence);
+        }
+        let context = match entry {
             Some(entry) => self.add_suppressed(entry, &mut finding, evidence),
             None if self.options.error_limit && self.contexts.distinct_errors >= ERROR_LIMIT => {
                 if self.contexts.distinct_errors == ERROR_LIMIT {

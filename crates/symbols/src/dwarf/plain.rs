@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::DebugInfo;
+use super::entry::Entry;
 use crate::x86_64::{ABOVE_FRAME_POINTER, sets_frame_pointer};
 use crate::{CallFrame, Module, Place, Type};
 
@@ -53,6 +54,25 @@ fn may_be_unoptimised(producer: &str) -> bool {
     is_plain_gcc || producer.contains("clang version")
 }
 
+/// A pragma or an attribute can ask for that. Only then does GCC describe calls, or follow variables as they move.
+fn gcc_has_optimised(function: &Entry) -> bool {
+    let mut pending: Vec<_> = function.children().collect();
+    while let Some(entry) = pending.pop() {
+        let moves = entry.attribute(gimli::DW_AT_location).is_some_and(|location| location.exprloc_value().is_none());
+        if moves || matches!(entry.tag(), gimli::DW_TAG_call_site | gimli::DW_TAG_GNU_call_site) {
+            return true;
+        }
+        pending.extend(entry.children());
+    }
+    false
+}
+
+/// From DWARF 4 on, Clang marks the functions that it has optimised as having all their calls described.
+fn clang_may_have_optimised(function: &Entry) -> bool {
+    let marks = [gimli::DW_AT_call_all_calls, gimli::DW_AT_GNU_all_call_sites];
+    function.unit.header.version() < 4 || marks.into_iter().any(|mark| function.flag(mark))
+}
+
 impl DebugInfo<'_> {
     fn plain_function(&self, module: &Arc<Module>, address: u64) -> Option<PlainFunction> {
         // The unit comes first, because finding a function means reading all of them.
@@ -60,10 +80,9 @@ impl DebugInfo<'_> {
         let producer = self.units().entry_in(&unit, unit.header.root_offset())?.text(gimli::DW_AT_producer)?;
         may_be_unoptimised(&producer).then_some(())?;
         let root = self.function_at(module.offset_of(address))?;
-        // Clang marks the functions that it has optimised as having all their calls described.
-        let marks = [gimli::DW_AT_call_all_calls, gimli::DW_AT_GNU_all_call_sites];
-        (producer.starts_with("GNU") || !marks.into_iter().any(|mark| root.flag(mark))).then_some(())?;
-        let mut function = PlainFunction { folds_offsets: !producer.starts_with("GNU"), ..PlainFunction::default() };
+        let is_gcc = producer.starts_with("GNU");
+        (!if is_gcc { gcc_has_optimised(&root) } else { clang_may_have_optimised(&root) }).then_some(())?;
+        let mut function = PlainFunction { folds_offsets: !is_gcc, ..PlainFunction::default() };
         let frame = made_up_frame(address);
         for (variable, scope) in self.variables_with_scopes(module, &root, &frame) {
             match (&variable.place, variable.ty.size) {

@@ -101,6 +101,17 @@ fn each_mistake_is_reported_once_and_can_be_turned_off() {
 }
 
 #[test]
+fn a_race_is_suppressed_by_either_of_its_stacks() {
+    let bench = bench!();
+    let program = build(&bench, "gcc -g", "mistakes.c");
+    for (caller, findings) in [("fun:main", 0), ("obj:*/libc.so*", 0), ("fun:nest", 1)] {
+        bench.write("race.supp", format!("{{\nrace\nHelgrind:Race\nfun:deposit\n{caller}\n}}\n"));
+        let run = scene(&bench, "--tool=helgrind --suppressions=race.supp", &program, "locks");
+        assert_eq!(run.findings.len(), findings, "{caller}\n{}", run.stderr);
+    }
+}
+
+#[test]
 fn a_deadlock_is_reported_while_it_lasts() {
     let bench = bench!();
     let program = build(&bench, "gcc -g", "mistakes.c");
