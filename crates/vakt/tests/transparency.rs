@@ -46,10 +46,7 @@ fn small_programs() {
             vakt_testkit::say_skipped(&format!("{}: this machine lacks what it tests", source.display()));
             return None;
         }
-        // The shadow lies where this one maps its memory.
-        let tools =
-            if source.ends_with("memory-fixed-high.c") { &["none"][..] } else { &["none", "memcheck", "addrcheck"] };
-        tools.iter().find_map(|tool| {
+        header(&text, "tools").unwrap_or("none memcheck addrcheck").split_whitespace().find_map(|tool| {
             let options = [&format!("--tool={tool}"), "--trace-children=yes", "-q", &bench.json_option()];
             let checked = bench.run(bench.command(&bench.vakt).args(options).arg(&program).args(arguments));
             complaint(source, tool, &native, &checked, header(&text, "allow").or(Some("")))

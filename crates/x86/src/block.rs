@@ -46,7 +46,7 @@ pub struct DecodedBlock {
     pub instructions: Vec<Instruction>,
     /// The block's bytes.
     pub bytes: Vec<u8>,
-    /// It is a call whose caller expects a result in the flags, against the ABI. Flags must be kept from now on.
+    /// It shows that flags outlive a call or a return, against the ABI. They must be kept from now on.
     pub returns_flags: bool,
     pub uses_avx512: bool,
 }
@@ -69,6 +69,9 @@ impl DecodedBlock {
                 }
                 self.returns_flags = true;
             }
+            // A function that a signal's handler injects, such as Go's preemption, restores them for any instruction.
+            let restores = matches!(decoded.instruction.mnemonic(), Mnemonic::Popfq | Mnemonic::Sahf);
+            self.returns_flags |= restores && limits.flags && flags_at(source, summary.next_pc()) == Use::PassedOn;
             self.uses_avx512 |= decoded.instruction.encoding() == EncodingKind::EVEX
                 || (decoded.instruction.encoding() == EncodingKind::VEX
                     && summary.writes & (MASK_CELL | ALL_HIGH_VECTORS) == MASK_CELL);
@@ -89,7 +92,8 @@ impl DecodedBlock {
     }
 
     fn find_live_flags(&mut self, source: Source, thorough: bool) {
-        let live_at = |pc: u64| if source.settled && flags_at(source, pc) == Use::Dead { 0 } else { ALL_FLAGS };
+        let is_dead = |pc: u64| source.settled && matches!(flags_at(source, pc), Use::Dead | Use::PassedOn);
+        let live_at = |pc: u64| if is_dead(pc) { 0 } else { ALL_FLAGS };
         let last = self.decoded.len() - 1;
         let mut live = match self.instructions[last].control {
             Control::Next | Control::Branch(_) => live_at(self.instructions[last].next_pc()),
@@ -132,6 +136,8 @@ fn is_linkage_jump(instruction: &iced_x86::Instruction) -> bool {
 #[derive(PartialEq, Eq)]
 enum Use {
     Dead,
+    /// They reach a return or a call, where the ABI lets them die.
+    PassedOn,
     Read,
     Unknown,
 }
@@ -157,8 +163,8 @@ fn flags_at(source: Source, pc: u64) -> Use {
                 let Some(bytes) = source.from(target) else { break };
                 decoder = reader(bytes, target);
             }
-            (FlowControl::Return | FlowControl::IndirectCall, _) => return Use::Dead,
-            (FlowControl::IndirectBranch, _) if is_linkage_jump(&instruction) => return Use::Dead,
+            (FlowControl::Return | FlowControl::IndirectCall, _) => return Use::PassedOn,
+            (FlowControl::IndirectBranch, _) if is_linkage_jump(&instruction) => return Use::PassedOn,
             _ => break,
         }
     }
