@@ -1,11 +1,6 @@
 // As Go preempts a goroutine: a handler makes the thread call a function, which keeps the flags and returns.
 // tools: none memcheck helgrind
-#define _GNU_SOURCE
-#include <pthread.h>
-#include <signal.h>
-#include <stdio.h>
-#include <ucontext.h>
-#include <unistd.h>
+#include "t.h"
 
 void preempt(void);
 // Compares a with b, sends itself SIGUSR1 by tgkill, and only then reads the flags.

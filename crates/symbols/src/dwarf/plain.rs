@@ -81,7 +81,10 @@ impl DebugInfo<'_> {
         may_be_unoptimised(&producer).then_some(())?;
         let root = self.function_at(module.offset_of(address))?;
         let is_gcc = producer.starts_with("GNU");
-        (!if is_gcc { gcc_has_optimised(&root) } else { clang_may_have_optimised(&root) }).then_some(())?;
+        let may_be_optimised = if is_gcc { gcc_has_optimised(&root) } else { clang_may_have_optimised(&root) };
+        if may_be_optimised {
+            return None;
+        }
         let mut function = PlainFunction { folds_offsets: !is_gcc, ..PlainFunction::default() };
         let frame = made_up_frame(address);
         for (variable, scope) in self.variables_with_scopes(module, &root, &frame) {
