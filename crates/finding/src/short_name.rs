@@ -22,6 +22,11 @@ fn shorten_within(function: &str, depth: usize) -> String {
     }
     while let Some(next) = rest.chars().next() {
         if name.is_empty() || name.ends_with("::") {
+            if let Some(after) = after_clang_lambda(rest) {
+                name.push_str("{lambda}");
+                rest = after;
+                continue;
+            }
             let symbol = operator_length(rest);
             name.push_str(&rest[..symbol]);
             rest = &rest[symbol..];
@@ -65,6 +70,13 @@ fn shorten_within(function: &str, depth: usize) -> String {
         }
     }
     if name.is_empty() { function } else { name }
+}
+
+/// Clang numbers a lambda as it does any unnamed type, `$_3`, and LLVM prints the other sort as `'lambda3'`.
+fn after_clang_lambda(text: &str) -> Option<&str> {
+    let after_number = |prefix| Some(text.strip_prefix(prefix)?.trim_start_matches(|c: char| c.is_ascii_digit()));
+    let unnamed = after_number("$_").filter(|after| after.starts_with("::operator()"));
+    unnamed.or_else(|| after_number("'lambda")?.strip_prefix('\''))
 }
 
 /// The length of a leading `operator<<`, `operator()` or `operator new[]`, whose brackets open no group.
