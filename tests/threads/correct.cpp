@@ -30,7 +30,9 @@ int main() {
         turn.store(seat + 1, std::memory_order_release);
         turn.notify_all();
         round.arrive_and_wait();
-        token.acquire(), data++, token.release();
+        // The `acquire` of libstdc++ 12 can sleep for ever (GCC bug 104928).
+        while (!token.try_acquire()) std::this_thread::yield();
+        data++, token.release();
         round.arrive_and_wait();
         { std::shared_lock reading(shared); seen[seat] += data > 0; }
         { std::unique_lock writing(shared); data++; }

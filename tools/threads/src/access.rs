@@ -104,6 +104,7 @@ impl Worker {
             is_tagged &= granule.head().atomic & bytes == 0 && self.filter.mark(thread, start, bytes, writes);
             match self.record(granule, record.with_bytes(bytes), site.id, is_word, false) {
                 Verdict::Recorded => {}
+                Verdict::Conflict(_) if self.detector.ignore_standard_stream(address) => {}
                 Verdict::Conflict(conflict) if !self.is_synchronization(thread, address, record, conflict, is_word) => {
                     self.report_race(
                         thread,

@@ -1,6 +1,5 @@
 //! What the program says about its own synchronization, in the encoding of Valgrind's `helgrind.h` and `drd.h`.
 
-use crate::history::granules;
 use crate::locks::Mode;
 use crate::worker::Worker;
 use vakt_engine::Thread;
@@ -101,14 +100,7 @@ impl Worker {
                 block.iter().for_each(|block| detector.forget(block.range()));
                 return Some(block.map_or(u64::MAX, |block| block.size));
             }
-            Ignore(is_ignored) => {
-                for (start, bytes) in granules(range(first, second)) {
-                    let granule = detector.history.granule(start)?;
-                    granule.change(|head| {
-                        head.ignored = if is_ignored { head.ignored | bytes } else { head.ignored & !bytes }
-                    });
-                }
-            }
+            Ignore(is_ignored) => detector.history.ignore(range(first, second), is_ignored)?,
             Forget => self.discard(first),
             Locked | ReadWriteLocked => {
                 let mode = if matches!(meaning, Locked) || second != 0 { Mode::Exclusive } else { Mode::Shared };

@@ -3,6 +3,7 @@
 
 use crate::Detector;
 use crate::access::Conflict;
+use crate::deliberate::is_locale_source;
 use crate::history::Record;
 use crate::instrument::Manner;
 use crate::worker::Worker;
@@ -128,6 +129,7 @@ impl Detector {
             _ if RUNTIMES.iter().any(|name| soname.starts_with(name)) => Evidence::InRuntime,
             None => Evidence::NoDebugInformation,
             Some((file, _)) if is_atomics_header(&file) => Evidence::Atomic,
+            Some((file, _)) if is_locale_source(&file) => Evidence::InRuntime,
             Some((file, _)) if file.ends_with(".rs") => Evidence::Plain,
             Some(_) if touched.is_some_and(|address| self.is_atomic_global(address)) => Evidence::Atomic,
             Some((file, line)) => judge_line(sources.lines(file), (line as usize).saturating_sub(1)),
@@ -137,9 +139,10 @@ impl Detector {
 
     /// A runtime reuses its own structures on the strength of what it knows of its threads.
     pub fn is_within_runtime(&self, sites: [StackId; 2]) -> bool {
-        sites
-            .iter()
-            .all(|&site| self.site(site).1.first().is_some_and(|&pc| self.evidence(pc, None) == Evidence::InRuntime))
+        let [Some(one), Some(other)] = sites.map(|site| self.site(site).1.first().copied()) else { return false };
+        let are_both = |evidence| [one, other].iter().all(|&pc| self.evidence(pc, None) == evidence);
+        are_both(Evidence::InRuntime)
+            || are_both(Evidence::NoDebugInformation) && (self.is_peeking(one) || self.is_peeking(other))
     }
 
     fn is_atomic_global(&self, address: u64) -> bool {

@@ -80,6 +80,10 @@ impl Worker {
                     return self.watch_return(thread);
                 }
             }
+            Function::NewCharacterFacet => {
+                detector.ignore_character_tables(first);
+                return self.watch_return(thread);
+            }
             Function::Lock { mode, waits } => call.state = self.begin_lock(thread, first, mode, waits),
             Function::Unlock => call.is_blamed = !self.unlock(thread, first, true),
             Function::SpinUnlock => _ = self.unlock(thread, first, false),

@@ -45,6 +45,8 @@ pub enum Function {
         waits: bool,
     },
     Name,
+    /// A constructor of libstdc++'s `std::ctype<char>`.
+    NewCharacterFacet,
     /// The argument that it writes through, the arguments that it reads through, and how far.
     Text(Option<usize>, &'static [usize], Span),
 }
@@ -81,6 +83,7 @@ const ROWS: &[(Function, &[&str])] = &[
     (Join { waits: true }, &["pthread_join", "thrd_join"]),
     (Join { waits: false }, &["pthread_tryjoin_np", "pthread_timedjoin_np", "pthread_clockjoin_np"]),
     (Name, &["pthread_setname_np"]),
+    (NewCharacterFacet, &["_ZNSt5ctypeIcEC2EPKtbm", "_ZNSt5ctypeIcEC2EP15__locale_structPKtbm"]),
     (COPY, &["memcpy", "memmove", "mempcpy"]),
     (Text(Some(0), &[], Span::Counted), &["memset"]),
     (Text(None, &[0, 1], COMPARE), &["memcmp", "bcmp", "__memcmpeq"]),
@@ -147,7 +150,10 @@ impl Functions {
         let mut found: Vec<_> = module.functions_named(&self.names).collect();
         found.sort_by_key(|entry| entry.0);
         for (index, symbol) in found {
-            if is_c_library || is_named(&SYSTEM) || matches!(self.all[index].1, EnterGuard | LeaveGuard) {
+            if is_c_library
+                || is_named(&SYSTEM)
+                || matches!(self.all[index].1, EnterGuard | LeaveGuard | NewCharacterFacet)
+            {
                 self.hooks.add(symbol.address, Hook(index as u64 | if symbol.is_ifunc { RESOLVER } else { 0 }));
             }
         }

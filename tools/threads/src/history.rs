@@ -208,6 +208,16 @@ impl History {
         Some(Granule { chunk, index: (address / 8) as usize % GRANULES })
     }
 
+    /// Turns the reports of races on these bytes off, or on again. Fails outside the address space.
+    pub fn ignore(&self, range: Range<u64>, is_ignored: bool) -> Option<()> {
+        for (start, bytes) in granules(range) {
+            let set =
+                |head: &mut Head| head.ignored = if is_ignored { head.ignored | bytes } else { head.ignored & !bytes };
+            self.granule(start)?.change(set);
+        }
+        Some(())
+    }
+
     /// Empties every granule that the range touches, and names those that had objects.
     pub fn clear(&self, range: Range<u64>, mut had_objects: impl FnMut(u64)) {
         let (mut next, end) = (range.start & !7, range.end.min(1 << ADDRESS_BITS));

@@ -9,6 +9,7 @@ mod annotations;
 mod atomics;
 mod calls;
 mod clock;
+mod deliberate;
 mod filter;
 mod functions;
 mod history;

@@ -37,6 +37,21 @@ fn correct_programs_are_quiet() {
 }
 
 #[test]
+fn the_librarys_own_races_are_not_reported_and_hide_none() {
+    let builds = [("g++ -g -O0", true), ("clang++ -g -O2 -static-libstdc++", true), ("g++ -g -O2 -static", false)];
+    judge_all(&builds, |&(compiler, has_shared_c_library)| {
+        let bench = bench!();
+        let program = build(&bench, compiler, "library.cpp");
+        let quiet = bench.vakt("--tool=helgrind", &program);
+        // The inner locks of a static C library do order the two writes.
+        let racing = has_shared_c_library.then(|| scene(&bench, "--tool=helgrind", &program, "race"));
+        let missed = racing.filter(|run| run.findings.len() != 1 || !run.stderr.contains("wrote to total"));
+        let wrong = missed.or((quiet.status != 0 || !quiet.findings.is_empty()).then_some(quiet));
+        wrong.map(|run| format!("[{compiler}]: status {}\n{}", run.status, run.stderr))
+    });
+}
+
+#[test]
 fn real_programs_are_quiet() {
     let commands = [
         "zstd -T2 -1 -B1M -c input",

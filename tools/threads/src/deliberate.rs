@@ -1,0 +1,67 @@
+//! Races that the C and C++ libraries have on purpose, in calls that any number of threads may make at once. They are no
+//! mistake of the program's.
+
+use crate::Detector;
+use std::ops::Range;
+
+/// The tables of libstdc++'s `std::ctype<char>`, which `widen` and `narrow` fill in on first use, with the same values in
+/// every thread. Programs inline those functions, so the layout cannot change.
+const CHARACTER_TABLES: Range<u64> = 56..570;
+
+/// Each operation on a standard stream resets its width and its state.
+const STREAMS: [&str; 8] = ["cin", "cout", "cerr", "clog", "wcin", "wcout", "wcerr", "wclog"];
+/// The buffers of the input streams remember the last character. Those of unsynchronized streams are not among these.
+const SYNCHRONIZED_BUFFERS: [&str; 2] = ["__gnu_internal::buf_cin_sync", "__gnu_internal::buf_wcin_sync"];
+
+/// Parts of glibc that look at their flags before they lock. Only a static program has them checked.
+const PEEKING: [&str; 2] = ["_IO_", "__nscd_"];
+
+fn is_standard_stream(symbol: &str) -> bool {
+    let name = vakt_symbols::demangle(symbol.split('@').next().unwrap_or(symbol));
+    let in_std = name.strip_prefix("std::").map(|rest| rest.trim_start_matches("__1::"));
+    in_std.is_some_and(|name| STREAMS.contains(&name)) || SYNCHRONIZED_BUFFERS.contains(&&*name)
+}
+
+/// Each locale of the C++ library publishes its caches with plain stores.
+pub fn is_locale_source(path: &str) -> bool {
+    path.contains("/bits/locale_") || path.contains("/libstdc++") && path.ends_with("/locale.cc")
+}
+
+impl Detector {
+    pub fn ignore_character_tables(&self, facet: u64) {
+        self.history.ignore(facet + CHARACTER_TABLES.start..facet + CHARACTER_TABLES.end, true);
+    }
+
+    /// Says whether the address lies in a standard stream, on which no later access will conflict.
+    #[cold]
+    pub fn ignore_standard_stream(&self, address: u64) -> bool {
+        let Some(module) = self.process.modules.find(address) else { return false };
+        let stream = module.data_at(address).filter(|it| is_standard_stream(&String::from_utf8_lossy(it.name())));
+        stream.and_then(|it| self.history.ignore(it.address..it.address + it.size, true)).is_some()
+    }
+
+    pub fn is_peeking(&self, pc: u64) -> bool {
+        let module = self.process.modules.find(pc).filter(|module| module.is_static());
+        let function = module.as_ref().and_then(|module| module.function_at(pc));
+        function.is_some_and(|it| PEEKING.iter().any(|prefix| it.name().starts_with(prefix.as_bytes())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_standard_streams_are_known() {
+        let known = ["_ZSt4cout", "_ZSt5wcerr@GLIBCXX_3.4", "_ZNSt3__13cinE", "_ZN14__gnu_internal12buf_cin_syncE"];
+        let others = ["cout", "_ZN3app4coutE", "_ZSt7nothrow", "_ZN14__gnu_internal8buf_coutE"];
+        assert_eq!((known.map(is_standard_stream), others.map(is_standard_stream)), ([true; 4], [false; 4]));
+    }
+
+    #[test]
+    fn only_the_librarys_locales_are_known() {
+        let known = ["/usr/include/c++/12/bits/locale_facets.tcc", "/gcc/libstdc++-v3/src/c++98/locale.cc"];
+        let others = ["/src/locale.cc", "/src/c++/locale.cc", "/usr/include/c++/12/bits/stl_vector.h"];
+        assert_eq!((known.map(is_locale_source), others.map(is_locale_source)), ([true; 2], [false; 3]));
+    }
+}
