@@ -1,15 +1,10 @@
 use libc::*;
 
-use crate::scene::{Scene, play, raw, run};
+use crate::scene::{Scene, play, run};
 
-/// A child that makes these calls and exits.
-fn child(calls: &[(i64, &[u64])]) -> u64 {
-    let pid = raw(SYS_fork, &[]);
-    if pid == 0 {
-        calls.iter().for_each(|(number, args)| _ = raw(*number, args));
-        raw(SYS_exit_group, &[3]);
-    }
-    pid as u64
+/// A child that sleeps and exits. It is a new program, since a fork's registers may hold the scene's pattern.
+fn child(seconds: u32) -> u32 {
+    std::process::Command::new("sleep").arg(seconds.to_string()).spawn().unwrap().id()
 }
 
 #[test]
@@ -59,9 +54,9 @@ fn memory() {
 #[test]
 fn children() {
     play(|s| {
-        run!(s => SYS_wait4, child(&[]), s.blank(4), 0, s.blank(144));
-        run!(s => SYS_waitid, P_PID, child(&[]), s.blank(128), WEXITED, s.blank(144));
-        let sleeper = child(&[(SYS_alarm, &[20]), (SYS_pause, &[])]);
+        run!(s => SYS_wait4, child(0), s.blank(4), 0, s.blank(144));
+        run!(s => SYS_waitid, P_PID, child(0), s.blank(128), WEXITED, s.blank(144));
+        let sleeper = child(60);
         assert_eq!(run!(s => SYS_wait4, sleeper, s.blank(4), WNOHANG, s.blank(144)), 0);
         run!(s => SYS_waitid, P_PID, sleeper, s.blank(128), WEXITED | WNOHANG, s.blank(144));
 

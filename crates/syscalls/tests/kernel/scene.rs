@@ -35,12 +35,12 @@ pub struct Scene {
     is_loose: bool,
 }
 
-/// Plays `script` on two patterns. A byte that keeps both was not stored.
+/// Plays `script` on two patterns. A byte that keeps both, and two more to rule out chance, was not stored.
 pub fn play(script: impl Fn(&mut Scene)) {
     // Descriptors, signals and children belong to the whole process.
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    let [first, second] = [0xa5, 0x5a].map(|pattern| {
+    let unchanged = |pattern: u8| {
         let inherited = open_descriptors();
         let mut scene = Scene::new(pattern);
         script(&mut scene);
@@ -48,8 +48,11 @@ pub fn play(script: impl Fn(&mut Scene)) {
             raw(libc::SYS_close, &[fd as u64]);
         }
         scene.unchanged
-    });
-    let never_stored: Vec<_> = first.intersection(&second).collect();
+    };
+    let mut never_stored = &unchanged(0xa5) & &unchanged(0x5a);
+    if !never_stored.is_empty() {
+        never_stored = &never_stored & &(&unchanged(0xc3) & &unchanged(0x3c));
+    }
     assert!(never_stored.is_empty(), "reported as written but never stored: {never_stored:?}");
 }
 
