@@ -29,6 +29,15 @@ fn duplicate_high(fd: RawFd) -> io::Result<RawFd> {
     if result < 0 { Err(io::Error::from_raw_os_error(-result as i32)) } else { Ok(result as RawFd) }
 }
 
+/// What one of the program's descriptors is open on.
+pub fn metadata_of(fd: RawFd) -> io::Result<std::fs::Metadata> {
+    if fd < 0 {
+        return Err(io::Error::from_raw_os_error(libc::EBADF));
+    }
+    // SAFETY: the file is never dropped, and asking about a descriptor that is not open only fails.
+    ManuallyDrop::new(unsafe { File::from_raw_fd(fd) }).metadata()
+}
+
 impl Hidden {
     pub fn new(file: &impl AsFd) -> io::Result<Self> {
         Self::duplicate(file.as_fd().as_raw_fd())

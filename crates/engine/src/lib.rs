@@ -22,7 +22,7 @@ mod threads;
 mod tool;
 mod traps;
 
-pub use descriptors::Hidden;
+pub use descriptors::{Hidden, metadata_of};
 pub use launch::{Handover, Launch, LaunchError, MakeTool};
 pub use memory::arena::{Arena, reserve};
 pub use memory::maps::{Attributes, Mapping};

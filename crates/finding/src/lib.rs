@@ -25,6 +25,7 @@ pub use kind::Kind;
 pub use object::{Element, Member, Object, Storage};
 pub use ownership::own_frame;
 pub use record::{Address, Extra};
+pub use short_name::shorten;
 
 record! {
     /// One bug, as seen once. Every stack is innermost first and includes inlined frames.

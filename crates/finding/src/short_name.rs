@@ -3,7 +3,8 @@
 /// How many of Rust's `<Type as Trait>` may lie within each other.
 const MAX_NESTING: usize = 16;
 
-pub(crate) fn shorten(function: &str) -> String {
+/// The name without its return type, template arguments and parameters.
+pub fn shorten(function: &str) -> String {
     shorten_within(function, 0)
 }
 

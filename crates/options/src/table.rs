@@ -282,8 +282,8 @@ options! {
     "Thread checks" for THREAD_CHECKERS {
         /// In code with no debug information, take a lone load or store of a word for one that may be atomic.
         "trust-plain-moves" trust_plain_moves: bool = "yes";
-        /// Count `free` as a write of the whole block.
-        "free-is-write" free_is_write: bool = "no";
+        /// Count `free` as a write of the whole block. It is off under the name `valgrind`.
+        "free-is-write" free_is_write: bool = "yes";
         /// Report only the first race on each byte.
         "first-race-only" first_race_only: bool = "no";
         /// What a race shows of the earlier access: nothing, its instruction, or its stack.
@@ -373,7 +373,7 @@ impl Options {
             self.leak_check = LeakCheck::Summary;
             self.show_realloc_size_zero = true;
             (self.check_stack_var, self.report_signal_unlocked) = (false, true);
-            self.check_variables = false;
+            (self.check_variables, self.free_is_write) = (false, false);
         }
     }
 

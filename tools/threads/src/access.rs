@@ -1,5 +1,6 @@
 //! An access that the filter has not seen: compared with the history, and then added to it.
 
+use crate::deliberate::{holds_class, stores_same_word};
 use crate::filter::{NO_TAG, SHARED_READS};
 use crate::history::{Granule, Head, RECORDS, Record, granules};
 use crate::instrument::{Manner, slot};
@@ -7,7 +8,7 @@ use crate::objects::atomic_key;
 use crate::worker::Worker;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use vakt_engine::{Thread, lock};
+use vakt_engine::Thread;
 use vakt_heap::StackId;
 use vakt_options::HistoryLevel;
 
@@ -20,6 +21,8 @@ pub struct Site {
     pub id: StackId,
     /// Debug information shows that the instruction is an atomic load or store.
     is_atomic: bool,
+    /// It replaces an object's pointer to its virtual functions.
+    sets_class: bool,
 }
 
 /// An earlier access that is not ordered with this one.
@@ -31,6 +34,8 @@ pub struct Conflict {
 
 enum Verdict {
     Recorded,
+    /// It is recorded, and is a store for which the threads of these lanes may be waiting.
+    Awaited([Option<u16>; RECORDS]),
     /// Some of the bytes belong to an atomic.
     Atomic,
     Conflict(Conflict),
@@ -46,12 +51,12 @@ impl Worker {
         let entry = &thread.table()[SHARED_READS + 2 * ((key >> 40) as usize % SITES_CACHED)..][..2];
         // Calls are not counted until there is a second thread.
         if entry[0].load(Relaxed) != key || !self.detector.is_threaded.load(Relaxed) {
-            let Site { id, is_atomic } = self.new_site(thread, touched);
+            let Site { id, is_atomic, sets_class } = self.new_site(thread, touched);
             entry[0].store(key, Relaxed);
-            entry[1].store(u64::from(id.0) | u64::from(is_atomic) << 32, Relaxed);
+            entry[1].store(u64::from(id.0) | u64::from(is_atomic) << 32 | u64::from(sets_class) << 33, Relaxed);
         }
         let word = entry[1].load(Relaxed);
-        Site { id: StackId(word as u32), is_atomic: word >> 32 != 0 }
+        Site { id: StackId(word as u32), is_atomic: word >> 32 & 1 != 0, sets_class: word >> 33 != 0 }
     }
 
     #[inline(never)]
@@ -67,7 +72,9 @@ impl Worker {
         let id = self.detector.heap.stacks.intern(&words[..first_frame + depth]);
         let is_atomic =
             touched.is_some_and(|(address, manner)| self.detector.is_atomic_access(thread.pc(), address, manner));
-        Site { id, is_atomic }
+        let sets_class =
+            touched.is_some_and(|(address, manner)| manner.has(Manner::WRITES) && holds_class(thread, address));
+        Site { id, is_atomic, sets_class }
     }
 
     #[inline]
@@ -76,7 +83,7 @@ impl Worker {
     }
 
     #[inline]
-    fn is_ordered(&self, record: Record) -> bool {
+    pub fn is_ordered(&self, record: Record) -> bool {
         record.time() <= self.clock.of(record.lane())
     }
 
@@ -95,6 +102,7 @@ impl Worker {
         if site.is_atomic {
             return self.access_atomic(thread, address, size, manner);
         }
+        let writes = writes && !(site.sets_class && stores_same_word(thread, address));
         self.settle(thread);
         let record = Record::new(self.lane, self.clock.of(self.lane), writes, is_word && manner.has(Manner::MOVE));
         let mut is_tagged = true;
@@ -103,7 +111,9 @@ impl Worker {
             // The tag comes first, so that a thread which makes these bytes an atomic wipes it.
             is_tagged &= granule.head().atomic & bytes == 0 && self.filter.mark(thread, start, bytes, writes);
             match self.record(granule, record.with_bytes(bytes), site.id, is_word, false) {
+                Verdict::Recorded if writes && granule.head().has_objects => self.detector.renew_locks(start),
                 Verdict::Recorded => {}
+                Verdict::Awaited(lanes) => lanes.into_iter().flatten().for_each(|lane| self.release_to(thread, lane)),
                 Verdict::Conflict(_) if self.detector.ignore_standard_stream(address) => {}
                 Verdict::Conflict(conflict) if !self.is_synchronization(thread, address, record, conflict, is_word) => {
                     self.report_race(
@@ -140,7 +150,12 @@ impl Worker {
     }
 
     /// By a block instruction, a string function or the kernel.
-    pub fn access_range(&mut self, thread: &mut Thread, mut range: Range<u64>, writes: bool) {
+    pub fn access_range(&mut self, thread: &mut Thread, range: Range<u64>, writes: bool) {
+        self.access_range_at(thread, range, writes, None);
+    }
+
+    /// The site is the present one, unless it is given.
+    pub fn access_range_at(&mut self, thread: &mut Thread, mut range: Range<u64>, writes: bool, site: Option<StackId>) {
         const PLAUSIBLE_LENGTH: u64 = 1 << 20;
         if range.is_empty() || self.is_left_out(writes) {
             return;
@@ -150,14 +165,39 @@ impl Worker {
             let end = block.or_else(|| Some(thread.process.mapping_at(range.start)?.range.end));
             range.end = range.end.min(end.unwrap_or(0).max(range.start + PLAUSIBLE_LENGTH));
         }
-        let site = self.site(thread, None).id;
+        let site = site.unwrap_or_else(|| self.site(thread, None).id);
+        self.access_parts(thread, range.clone(), [range], writes, site);
+    }
+
+    /// A write of the whole block. Past its start it is recorded only where there is a history, which keeps it cheap.
+    pub fn access_freed(&mut self, thread: &mut Thread, block: Range<u64>) {
+        const ALWAYS_RECORDED: u64 = 64;
+        let (split, end) = (block.end.min(block.start + ALWAYS_RECORDED), block.end);
+        if !self.is_left_out(true) {
+            let used = self.detector.history.used(split..end).map(|address| address..end.min(address + 8));
+            let site = self.site(thread, None).id;
+            self.access_parts(thread, block.clone(), std::iter::once(block.start..split).chain(used), true, site);
+        }
+    }
+
+    fn access_parts(
+        &mut self,
+        thread: &mut Thread,
+        range: Range<u64>,
+        parts: impl IntoIterator<Item = Range<u64>>,
+        writes: bool,
+        site: StackId,
+    ) {
         self.settle(thread);
         let record = Record::new(self.lane, self.clock.of(self.lane), writes, false);
-        for (start, bytes) in granules(range.clone()) {
+        for (start, bytes) in parts.into_iter().flat_map(granules) {
             let Some(granule) = self.detector.history.granule(start) else { return };
             if let Verdict::Conflict(conflict) = self.record(granule, record.with_bytes(bytes), site, false, false) {
                 self.report_race(thread, range.clone(), start, record.with_bytes(bytes), site, conflict);
                 self.record(granule, record.with_bytes(bytes), site, false, true);
+            }
+            if writes && granule.head().has_objects {
+                self.detector.renew_locks(start);
             }
         }
     }
@@ -181,15 +221,19 @@ impl Worker {
                 head.atomic &= if new.writes() { !new.bytes() } else { 0xff };
             }
             let new = new.with_bytes(new.bytes() & !head.atomic);
+            let mut waiting = [None; RECORDS];
             for at in (0..usize::from(head.count)).filter(|_| !is_forced) {
                 let old = granule.record(at);
                 let collides = old.bytes() & new.bytes() & !head.ignored != 0 && (old.writes() || new.writes());
                 if collides && !self.is_ordered(old) {
                     return Verdict::Conflict(Conflict { record: old, site: granule.site(at) });
                 }
+                if collides && new.is_move() && self.may_be_waiting(old) {
+                    waiting[at] = Some(old.lane());
+                }
             }
             self.add(granule, head, new, site);
-            Verdict::Recorded
+            if waiting == [None; RECORDS] { Verdict::Recorded } else { Verdict::Awaited(waiting) }
         })
     }
 
@@ -240,40 +284,6 @@ impl Worker {
         }
         if manner.has(Manner::READS) {
             self.loaded = Some(key);
-        }
-    }
-
-    /// The accesses so far were taken for plain ones. Those that are not ordered with this one now release and acquire.
-    #[cold]
-    fn make_atomic(&mut self, thread: &mut Thread, granule: Granule, address: u64, bytes: u8) {
-        let (detector, key) = (self.detector, atomic_key(address));
-        let readers = detector.with_object(key, |object| {
-            let (records, has_dropped_records) = granule.change(|head| {
-                head.atomic |= bytes;
-                let take = |at: usize| {
-                    let old = granule.record(at);
-                    granule.set_record(at, old.with_bytes(old.bytes() & !bytes));
-                    (old.bytes() & bytes != 0).then_some(old)
-                };
-                (Vec::from_iter((0..head.count.into()).filter_map(take)), head.has_dropped_records)
-            });
-            let mut readers = if has_dropped_records { lock(&detector.lanes).in_use() } else { Vec::new() };
-            for record in records.into_iter().filter(|&record| !self.is_ordered(record)) {
-                if record.writes() {
-                    let lane = lock(&detector.lanes).get(record.lane());
-                    let mut clock = lock(&lane.shared).clock.clone();
-                    clock.set(record.lane(), record.time());
-                    object.clock.join(&clock);
-                } else {
-                    readers.push(record.lane());
-                }
-            }
-            readers
-        });
-        thread.process.shadow().fill(address & !7, 8, NO_TAG);
-        self.filter.wipe(thread);
-        for lane in readers.into_iter().filter(|&lane| lane != self.lane) {
-            lock(&detector.lanes).get(lane).owe(key);
         }
     }
 }

@@ -13,10 +13,24 @@ use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::{Thread, lock};
 use vakt_heap::StackId;
+use vakt_report::finding::shorten;
 use vakt_symbols::{Allocator, Type, code_addresses};
 
 /// Libraries that exist to synchronize, with plain instructions and often with no debug information.
 const RUNTIMES: [&str; 4] = ["libgomp.", "libomp.", "libiomp", "libtbb"];
+/// Parts of a shared C++ library that have no atomics: strings, the nodes of lists and trees, and the output of streams.
+const CXX_LIBRARIES: [&str; 2] = ["libstdc++.", "libc++."];
+const PLAIN_PARTS: [&str; 9] = [
+    "std::__cxx11::basic_string",
+    "std::__1::basic_string",
+    "std::__detail::_List_node_base",
+    "std::_Rb_tree",
+    "std::basic_streambuf::",
+    "std::basic_filebuf::",
+    "std::ostream::",
+    "std::__ostream_insert",
+    "std::__1::basic_ostream::",
+];
 const LARGEST_SOURCE: u64 = 16 << 20;
 /// Beside `atomic` in a name, these make it that of a store.
 const STORING: [&str; 4] = ["store", "set", "clear", "write"];
@@ -125,8 +139,14 @@ impl Detector {
         let module = self.process.modules.find(pc);
         let soname = module.as_ref().and_then(|module| module.soname()).unwrap_or("");
         let described = module.as_ref().filter(|module| module.has_own_variables());
+        let is_in_plain_part = || {
+            let Some(function) = module.as_ref().and_then(|module| module.function_at(pc)) else { return false };
+            let name = shorten(&vakt_symbols::demangle(&String::from_utf8_lossy(function.name())));
+            PLAIN_PARTS.iter().any(|part| name.starts_with(part))
+        };
         let evidence = match described.and_then(|module| module.source_lines(&[pc]).pop()?) {
             _ if RUNTIMES.iter().any(|name| soname.starts_with(name)) => Evidence::InRuntime,
+            None if CXX_LIBRARIES.iter().any(|name| soname.starts_with(name)) && is_in_plain_part() => Evidence::Plain,
             None => Evidence::NoDebugInformation,
             Some((file, _)) if is_atomics_header(&file) => Evidence::Atomic,
             Some((file, _)) if is_locale_source(&file) => Evidence::InRuntime,

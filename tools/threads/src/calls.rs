@@ -1,11 +1,13 @@
 //! Follows the calls of watched functions from entry to return, and gives each its meaning.
 
-use crate::functions::{Function, Hook, Span};
+use crate::buffers::Target;
+use crate::functions::{Function, Hook};
 use crate::instrument::{Manner, slot};
 use crate::locks::{Misuse, Mode};
 use crate::objects::atomic_key;
 use crate::worker::Worker;
 use vakt_engine::{MACHINE, Thread, lock};
+use vakt_heap::StackId;
 
 /// `pthread_once` calls the program's function from within this many bytes of stack.
 const ONCE_FRAMES: u64 = 512;
@@ -21,26 +23,29 @@ pub struct Call {
     /// Where the return address lies, and its value.
     sp: u64,
     caller: u64,
-    arguments: [u64; 2],
+    arguments: [u64; 3],
     /// The function's meaning is known, so how it works is of no interest.
     pub hides_accesses: bool,
     /// It is on the list of the threads that wait.
     is_listed: bool,
     /// A mistake in it has been reported already.
     is_blamed: bool,
-    /// For a barrier the round, and for a wait whether it let go of a mutex.
+    /// For a barrier the round, for a wait whether it let go of a mutex, and otherwise the site of the call.
     state: u64,
 }
 
 impl Worker {
+    fn is_once(&self, call: &Call) -> bool {
+        call.hook.is_some_and(|hook| matches!(self.detector.functions.get(hook).1, Function::Once))
+    }
+
     fn watch_return(&self, thread: &mut Thread) {
-        let is_once = |call: &Call| call.hook.is_some() && !call.hides_accesses;
-        let lowest = self.calls.last().map(|call| call.sp - if is_once(call) { ONCE_FRAMES } else { 0 });
+        let lowest = self.calls.last().map(|call| call.sp - if self.is_once(call) { ONCE_FRAMES } else { 0 });
         thread.set_slot(slot::WATCHED_SP, lowest.unwrap_or(u64::MAX));
     }
 
     fn new_call(thread: &Thread, hook: Option<Hook>, sp: u64) -> Call {
-        let (caller, arguments) = (thread.memory().word(sp).unwrap_or(0), [0, 1].map(|at| thread.argument(at)));
+        let (caller, arguments) = (thread.memory().word(sp).unwrap_or(0), [0, 1, 2].map(|at| thread.argument(at)));
         Call { hook, sp, caller, arguments, hides_accesses: false, is_listed: false, is_blamed: false, state: 0 }
     }
 
@@ -69,13 +74,15 @@ impl Worker {
             return self.watch_return(thread);
         }
         let mut call = Self::new_call(thread, Some(hook), thread.sp());
-        let [first, second] = call.arguments;
+        let [first, second, third] = call.arguments;
         match function {
             _ if hook.is_resolver() => {}
-            Function::Text(written, read, span) => {
-                if !detector.functions.is_system(call.caller) {
-                    self.touch_text(thread, written, read, span);
-                }
+            Function::Fills(_) if detector.functions.is_system(call.caller) => return self.watch_return(thread),
+            Function::Text(target, read, span) => {
+                // What the library writes for itself is under locks that we leave out. So it is never recorded, and
+                // the library's reads can conflict only with the program's writes.
+                let is_librarys = detector.functions.is_system(call.caller);
+                self.touch_text(thread, if is_librarys { Target::Nowhere } else { target }, read, span);
                 if detector.functions.is_system(thread.pc()) {
                     return self.watch_return(thread);
                 }
@@ -91,15 +98,16 @@ impl Worker {
             Function::Destroy => call.is_blamed = !self.destroy(thread, first),
             Function::Wait => call.state = self.begin_wait(thread, first, second).into(),
             Function::Signal => self.signal(thread, first),
+            Function::Fills(_) => call.state = self.site(thread, None).id.0.into(),
             Function::Post => self.release(thread, first),
-            Function::InitializeBarrier => self.set_up_barrier(first, u64::from(thread.argument(2) as u32)),
+            Function::InitializeBarrier => self.set_up_barrier(first, u64::from(third as u32)),
             Function::Barrier => call.state = self.arrive(thread, first),
             Function::LeaveGuard => self.access_atomic(thread, first, 1, Manner(Manner::WRITES)),
             Function::Name if first == thread.thread_pointer() => self.rename(thread, second),
             _ => {}
         }
         call.is_blamed |= function == Function::Wait && call.state == 0;
-        call.hides_accesses = function != Function::Once;
+        call.hides_accesses = !matches!(function, Function::Once | Function::Fills(_));
         self.calls.push(call);
         self.watch_return(thread);
     }
@@ -115,7 +123,7 @@ impl Worker {
                 call.hook.into_iter().for_each(|hook| self.finish_call(thread, hook, &call));
             }
             // The function that `pthread_once` called may be the one that returns.
-            Some(call) if call.hook.is_some() && !call.hides_accesses => self.release(thread, call.arguments[0]),
+            Some(call) if self.is_once(&call) => self.release(thread, call.arguments[0]),
             _ => {}
         }
         self.watch_return(thread);
@@ -131,7 +139,11 @@ impl Worker {
                 is_new.then(|| thread.process.session.name_code(result, name));
             }
             Function::Lock { mode, .. } if [0, OWNER_DIED].contains(&error) => {
-                self.end_lock(thread, first, mode, vakt_heap::StackId(call.state as u32));
+                self.end_lock(thread, first, mode, StackId(call.state as u32));
+            }
+            Function::Fills(output) => {
+                let written = output.range(thread, call.arguments, result);
+                self.access_range_at(thread, written, true, Some(StackId(call.state as u32)));
             }
             Function::Wait => self.end_wait(thread, call, error == 0),
             Function::Take if error == 0 => self.acquire(first),
@@ -191,7 +203,7 @@ impl Worker {
     }
 
     fn end_wait(&mut self, thread: &mut Thread, call: &Call, was_signalled: bool) {
-        let [condition, mutex] = call.arguments;
+        let [condition, mutex, _] = call.arguments;
         self.detector.objects.look(condition, |object| object.waiters = object.waiters.saturating_sub(1));
         if was_signalled {
             self.acquire(condition);
@@ -245,20 +257,5 @@ impl Worker {
     pub fn rename(&self, thread: &Thread, text: u64) {
         let name = thread.memory().string(text, 64).unwrap_or_default();
         self.shared.rename(String::from_utf8_lossy(&name).into_owned());
-    }
-
-    fn touch_text(&mut self, thread: &mut Thread, written: Option<usize>, read: &[usize], span: Span) {
-        let arguments = [0, 1, 2].map(|at| thread.argument(at));
-        let length = thread.memory().attempt(|view| match span {
-            Span::Counted => arguments[2],
-            Span::String(at) => view.find(arguments[at], 0, u64::MAX).map_or(0, |length| length + 1),
-            Span::Compared { is_counted, ends_at_zero } => {
-                let limit = if is_counted { arguments[2] } else { u64::MAX };
-                view.mismatch(arguments[0], arguments[1], limit, ends_at_zero).saturating_add(1).min(limit)
-            }
-        });
-        let range = |at: usize| arguments[at]..arguments[at].saturating_add(length.unwrap_or(0));
-        read.iter().for_each(|&at| self.access_range(thread, range(at), false));
-        written.into_iter().for_each(|at| self.access_range(thread, range(at), true));
     }
 }

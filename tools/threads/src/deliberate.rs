@@ -1,8 +1,10 @@
-//! Races that the C and C++ libraries have on purpose, in calls that any number of threads may make at once. They are no
-//! mistake of the program's.
+//! Races that the C and C++ libraries and compilers have on purpose. They are no mistake of the program's.
 
 use crate::Detector;
 use std::ops::Range;
+use vakt_engine::Thread;
+use vakt_ir::RegisterFile;
+use vakt_ir::flow::{Effect, Operation};
 
 /// The tables of libstdc++'s `std::ctype<char>`, which `widen` and `narrow` fill in on first use, with the same values in
 /// every thread. Programs inline those functions, so the layout cannot change.
@@ -25,6 +27,26 @@ fn is_standard_stream(symbol: &str) -> bool {
 /// Each locale of the C++ library publishes its caches with plain stores.
 pub fn is_locale_source(path: &str) -> bool {
     path.contains("/bits/locale_") || path.contains("/libstdc++") && path.ends_with("/locale.cc")
+}
+
+/// Whether the word here points into a table of virtual functions.
+pub fn holds_class(thread: &Thread, address: u64) -> bool {
+    let Some(word) = thread.memory().word(address) else { return false };
+    let module = thread.process.modules.find(word);
+    module.is_some_and(|module| module.data_at(word).is_some_and(|table| table.name().starts_with(b"_ZTV")))
+}
+
+/// A destructor begins by setting the object's class, and only then can it stop the threads that use the object. In the
+/// first destructor to run, that changes nothing.
+pub fn stores_same_word(thread: &mut Thread, address: u64) -> bool {
+    let Some(described) = thread.instruction_at(thread.pc()) else { return false };
+    let &[Effect::Store { value, .. }] = described.flow.effects() else { return false };
+    let stored = match described.flow.node(value).operation {
+        Operation::Constant(word) => word,
+        Operation::Get(register) => thread.word(register),
+        _ => return false,
+    };
+    thread.memory().word(address) == Some(stored)
 }
 
 impl Detector {

@@ -1,22 +1,13 @@
 //! The functions whose calls mean something to the detector. They run as they are, watched from outside.
 
+use crate::buffers::Target::{self, End, Nowhere, Padded, Start};
+use crate::buffers::{Output, Span};
 use crate::locks::Mode::{self, Exclusive, Shared};
 use Function::*;
 use std::ops::Range;
 use std::sync::OnceLock;
 use vakt_intercept::Hooks;
 use vakt_symbols::{Module, NameSet};
-
-/// How far a string function goes from one of its pointers.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Span {
-    /// As many bytes as the third argument says.
-    Counted,
-    /// The string at this argument, with its terminator.
-    String(usize),
-    /// Up to the first difference between the first two arguments.
-    Compared { is_counted: bool, ends_at_zero: bool },
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Function {
@@ -47,13 +38,15 @@ pub enum Function {
     Name,
     /// A constructor of libstdc++'s `std::ctype<char>`.
     NewCharacterFacet,
-    /// The argument that it writes through, the arguments that it reads through, and how far.
-    Text(Option<usize>, &'static [usize], Span),
+    /// Where it writes, the arguments that it reads through, and how far.
+    Text(Target, &'static [usize], Span),
+    /// What it reads is seen in the string functions that it calls.
+    Fills(Output),
 }
 
 const BLOCKING: Function = Lock { mode: Exclusive, waits: true };
 const TRYING: Function = Lock { mode: Exclusive, waits: false };
-const COPY: Function = Text(Some(0), &[1], Span::Counted);
+const COPY: Function = Text(Start, &[1], Span::Counted);
 const COMPARE: Span = Span::Compared { is_counted: true, ends_at_zero: false };
 
 /// C11's functions are made of these. Of several names for one address, the first counts.
@@ -85,14 +78,30 @@ const ROWS: &[(Function, &[&str])] = &[
     (Name, &["pthread_setname_np"]),
     (NewCharacterFacet, &["_ZNSt5ctypeIcEC2EPKtbm", "_ZNSt5ctypeIcEC2EP15__locale_structPKtbm"]),
     (COPY, &["memcpy", "memmove", "mempcpy"]),
-    (Text(Some(0), &[], Span::Counted), &["memset"]),
-    (Text(None, &[0, 1], COMPARE), &["memcmp", "bcmp", "__memcmpeq"]),
-    (Text(None, &[0], Span::String(0)), &["strlen", "strrchr"]),
-    (Text(Some(0), &[1], Span::String(1)), &["strcpy", "stpcpy"]),
-    (Text(None, &[0, 1], Span::Compared { is_counted: false, ends_at_zero: true }), &["strcmp"]),
-    (Text(None, &[0, 1], Span::Compared { is_counted: true, ends_at_zero: true }), &["strncmp"]),
+    (Text(Start, &[], Span::Counted), &["memset"]),
+    (Text(Nowhere, &[0, 1], COMPARE), &["memcmp", "bcmp", "__memcmpeq"]),
+    (Text(Nowhere, &[0], Span::String(0)), &["strlen", "strrchr"]),
+    (Text(Start, &[1], Span::String(1)), &["strcpy", "stpcpy"]),
+    (Text(Nowhere, &[0, 1], Span::Compared { is_counted: false, ends_at_zero: true }), &["strcmp"]),
+    (Text(Nowhere, &[0, 1], Span::Compared { is_counted: true, ends_at_zero: true }), &["strncmp"]),
+    (Text(Nowhere, &[0], Span::Prefix(0)), &["strnlen"]),
+    (Text(Padded, &[1], Span::Prefix(1)), &["strncpy", "stpncpy"]),
+    (Text(End, &[1], Span::String(1)), &["strcat"]),
+    (Text(End, &[1], Span::Prefix(1)), &["strncat"]),
+    (Text(Nowhere, &[0], Span::Searched { is_counted: true }), &["memchr"]),
+    (Text(Nowhere, &[0], Span::Searched { is_counted: false }), &["strchr", "strchrnul"]),
     // These read past what they need, which matters only where the C library's code is checked like the program's.
-    (Text(None, &[], Span::Counted), &["memchr", "memrchr", "strchr", "strchrnul", "strnlen", "strstr", "strncpy"]),
+    (Text(Nowhere, &[], Span::Counted), &["memrchr", "strstr"]),
+    (Fills(Output::Printed { is_limited: false }), &["sprintf", "vsprintf", "__sprintf_chk", "__vsprintf_chk"]),
+    (Fills(Output::Printed { is_limited: true }), &["snprintf", "vsnprintf", "__snprintf_chk", "__vsnprintf_chk"]),
+    (Fills(Output::Printed { is_limited: true }), &["strftime"]),
+    (Fills(Output::Items), &["fread", "fread_unlocked"]),
+    (Fills(Output::Sorted), &["qsort", "qsort_r"]),
+    (Fills(Output::String), &["fgets", "fgets_unlocked", "__fgets_chk", "getcwd", "inet_ntop"]),
+    (Fills(Output::String), &["ctime", "ctime_r", "asctime", "asctime_r"]),
+    (Fills(Output::Time), &["localtime", "localtime_r", "gmtime", "gmtime_r"]),
+    // `strtok` jumps here, with the address of its one position.
+    (Fills(Output::Position), &["strtok_r"]),
 ];
 
 /// Libraries whose own accesses are not checked: they race on purpose, and their inner locks order nothing for the program.
@@ -148,6 +157,8 @@ impl Functions {
             _ = self.system.iter().any(|place| place.set(module.range()).is_ok());
         }
         let mut found: Vec<_> = module.functions_named(&self.names).collect();
+        // A static program shows the lock of a stream itself, which the library also takes without these functions.
+        found.retain(|entry| !module.is_static() || !self.all[entry.0].0.ends_with("lockfile"));
         found.sort_by_key(|entry| entry.0);
         for (index, symbol) in found {
             if is_c_library
@@ -167,6 +178,6 @@ impl Functions {
     /// Only a string function is ever entered in the middle of a block, from the fortified form before it.
     pub fn at(&self, pc: u64, starts_block: bool, is_threaded: bool) -> Option<Hook> {
         let hook = (starts_block || is_threaded && self.is_system(pc)).then(|| self.hooks.at(pc))??;
-        (is_threaded || hook.is_resolver() || !matches!(self.get(hook).1, Text(..))).then_some(hook)
+        (is_threaded || hook.is_resolver() || !matches!(self.get(hook).1, Text(..) | Fills(_))).then_some(hook)
     }
 }

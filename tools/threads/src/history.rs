@@ -218,20 +218,36 @@ impl History {
         Some(())
     }
 
+    /// The parts of the range, each within a page, in which some granule may have been used.
+    fn used_pages(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &'static Chunk, &'static AtomicBool)> {
+        let (mut next, end) = (range.start & !7, if range.is_empty() { 0 } else { range.end.min(1 << ADDRESS_BITS) });
+        std::iter::from_fn(move || {
+            while next < end {
+                let Some(chunk) = self.existing(next) else {
+                    next = (next + 1).next_multiple_of(1 << CHUNK_BITS);
+                    continue;
+                };
+                let part = next..(next + 1).next_multiple_of(PAGE).min(end);
+                next = part.end;
+                let is_used = &chunk.is_used[(part.start / PAGE) as usize % chunk.is_used.len()];
+                if is_used.load(Relaxed) {
+                    return Some((part, chunk, is_used));
+                }
+            }
+            None
+        })
+    }
+
+    /// The granules that the range touches and that have records.
+    pub fn used(&self, range: Range<u64>) -> impl Iterator<Item = u64> {
+        self.used_pages(range).flat_map(|(part, chunk, _)| {
+            part.step_by(8).filter(move |address| Granule { chunk, index: (address / 8) as usize }.head().count > 0)
+        })
+    }
+
     /// Empties every granule that the range touches, and names those that had objects.
     pub fn clear(&self, range: Range<u64>, mut had_objects: impl FnMut(u64)) {
-        let (mut next, end) = (range.start & !7, range.end.min(1 << ADDRESS_BITS));
-        while next < end {
-            let Some(chunk) = self.existing(next) else {
-                next = (next + 1).next_multiple_of(1 << CHUNK_BITS);
-                continue;
-            };
-            let part = next..(next + 1).next_multiple_of(PAGE).min(end);
-            next = part.end;
-            let is_used = &chunk.is_used[(part.start / PAGE) as usize % chunk.is_used.len()];
-            if !is_used.load(Relaxed) {
-                continue;
-            }
+        for (part, chunk, is_used) in self.used_pages(range) {
             is_used.store(part.end - part.start < PAGE, Relaxed);
             for address in part.step_by(8) {
                 let head = &chunk.planes[0][(address / 8) as usize % GRANULES].head;

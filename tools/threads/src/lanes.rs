@@ -34,12 +34,16 @@ pub struct Shared {
 #[derive(Default)]
 pub struct Lane {
     pub shared: Mutex<Shared>,
+    /// The thread has to acquire those, and to move its time on.
     pub is_owed: AtomicBool,
 }
 
 impl Lane {
     pub fn owe(&self, key: u64) {
-        lock(&self.shared).owed.push(key);
+        let owed = &mut lock(&self.shared).owed;
+        if owed.last() != Some(&key) {
+            owed.push(key);
+        }
         self.is_owed.store(true, SeqCst);
     }
 

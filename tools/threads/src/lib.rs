@@ -7,11 +7,14 @@
 mod access;
 mod annotations;
 mod atomics;
+mod buffers;
 mod calls;
+mod channels;
 mod clock;
 mod deliberate;
 mod filter;
 mod functions;
+mod hindsight;
 mod history;
 mod instrument;
 mod lanes;
@@ -40,6 +43,7 @@ pub struct Detector {
     functions: functions::Functions,
     history: history::History,
     objects: objects::Objects,
+    running: hindsight::Running,
     lanes: Mutex<lanes::Lanes>,
     tags: Mutex<filter::Tags>,
     order: Mutex<order::Order>,
@@ -55,6 +59,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         functions: Default::default(),
         history: history::History::new().ok_or("cannot reserve address space for the history of accesses")?,
         objects: Default::default(),
+        running: Default::default(),
         lanes: Mutex::default(),
         tags: Mutex::default(),
         order: Mutex::default(),

@@ -71,6 +71,7 @@ impl Worker {
     }
 
     pub fn end_lock(&mut self, thread: &mut Thread, address: u64, mode: Mode, site: StackId) {
+        self.settle(thread);
         let detector = self.detector;
         let (id, is_new) = detector.with_object(address, |object| {
             let mut is_new = self.clock.join(&object.clock);

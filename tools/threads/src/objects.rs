@@ -12,6 +12,17 @@ const SHARDS: usize = 64;
 const ATOMIC: u64 = 1 << 63;
 /// One object stands for all pipes, sockets and signals.
 pub const KERNEL: u64 = u64::MAX;
+/// Files share this many objects, so that there is an end to them.
+const FILES: u64 = 4093;
+
+pub fn file_key(inode: u64) -> u64 {
+    KERNEL - 8 * (1 + inode % FILES)
+}
+
+/// For what is released to one lane's thread.
+pub fn lane_key(lane: u16) -> u64 {
+    KERNEL - 8 * (1 + FILES + u64::from(lane))
+}
 
 /// Atomics that share a granule share a clock, since one may be used in several widths.
 pub fn atomic_key(address: u64) -> u64 {
@@ -71,6 +82,16 @@ impl Objects {
         let mut shard = lock(self.shard(granule));
         let removed = (granule..granule + 8).chain([atomic_key(granule)]).filter_map(|key| shard.remove(&key));
         removed.map(|object| object.lock_id).filter(|&id| id != 0).collect()
+    }
+
+    /// Takes the ids from the free locks among them, and answers with those.
+    pub fn retire_locks_within(&self, granule: u64) -> Vec<u64> {
+        let mut shard = lock(self.shard(granule));
+        let retire = |key: u64| {
+            let object = shard.get_mut(&key).filter(|object| object.owner.is_none() && object.readers.is_empty())?;
+            Some(std::mem::take(&mut object.lock_id)).filter(|&id| id != 0)
+        };
+        (granule..granule + 8).filter_map(retire).collect()
     }
 
     pub fn lock_id(&self, object: &mut Object) -> u64 {

@@ -1,5 +1,6 @@
 //! Deadlocks: those that the order of taking locks makes possible, and those that happen.
 
+use crate::Detector;
 use crate::locks::{Held, Mode};
 use crate::worker::Worker;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -79,6 +80,14 @@ impl Order {
         let back =
             std::iter::successors(Some(*reached_by.get(&first)?), |edge| reached_by.get(&edge.first.id).copied());
         Some(Vec::from_iter(back.cloned()).into_iter().rev().collect())
+    }
+}
+
+impl Detector {
+    /// The program has written over a lock. That is how `std::mutex` and the static initializers make a new one.
+    #[cold]
+    pub fn renew_locks(&self, granule: u64) {
+        self.objects.retire_locks_within(granule).into_iter().for_each(|id| lock(&self.order).forget(id));
     }
 }
 

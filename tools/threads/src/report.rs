@@ -82,8 +82,8 @@ impl Worker {
     ) {
         let (detector, options) = (self.detector, &thread.process.options);
         let shared = own.bytes() & other.record.bytes();
-        let address =
-            if range.end - range.start <= 8 { range.start } else { granule + u64::from(shared.trailing_zeros()) };
+        let is_scalar = matches!(range.end - range.start, 2 | 4 | 8) && !detector.functions.is_system(thread.pc());
+        let address = if is_scalar { range.start } else { granule + u64::from(shared.trailing_zeros()) };
         if options.first_race_only {
             detector.history.granule(granule).into_iter().for_each(|it| it.change(|head| head.ignored |= shared));
         }
@@ -97,7 +97,9 @@ impl Worker {
         let op = |record: Record| if record.writes() { Op::Write } else { Op::Read };
         let access = Access { address: Some(Address(address)), ..Access::new(op(own), range.end - range.start) };
         let mut finding = Finding { access: Some(access), ..Finding::new(Kind::DataRace) };
-        let Some(stack) = thread.stack_if_new(&Problem::Described(&finding)) else { return };
+        let Some(mut stack) = thread.stack_if_new(&Problem::Described(&finding)) else { return };
+        // What a function has written is checked as it returns, perhaps from another that it jumped to.
+        stack.first_mut().into_iter().zip(detector.site(site).1).for_each(|(top, entry)| *top = *entry);
         finding.other_access = Some(Access::new(op(other.record), other.record.bytes().count_ones().into()));
         finding.thread = Some(detector.describe_thread(own, Some(site)));
         finding.other_thread = Some(detector.describe_thread(other.record, Some(other.site)));

@@ -2,6 +2,7 @@
 
 use crate::Detector;
 use crate::calls::Call;
+use crate::channels::may_wait_for_message;
 use crate::clock::Clock;
 use crate::filter::Filter;
 use crate::functions::Hook;
@@ -22,45 +23,6 @@ use vakt_ir::HelperId;
 const CONTROL_BLOCK: u64 = 2304;
 const LARGEST_THREAD_LOCALS: u64 = 64 << 20;
 const IS_THREAD: u64 = 0x1_0000;
-
-/// Calls through which one thread can tell another that something has happened.
-const SENDING: &[&str] = &[
-    "write",
-    "writev",
-    "sendto",
-    "sendmsg",
-    "sendmmsg",
-    "shutdown",
-    "connect",
-    "epoll_ctl",
-    "kill",
-    "tgkill",
-    "mq_timedsend",
-    "msgsnd",
-    "semop",
-    "semtimedop",
-];
-const RECEIVING: &[&str] = &[
-    "read",
-    "readv",
-    "recvfrom",
-    "recvmsg",
-    "recvmmsg",
-    "accept",
-    "accept4",
-    "poll",
-    "ppoll",
-    "select",
-    "pselect6",
-    "epoll_wait",
-    "epoll_pwait",
-    "epoll_pwait2",
-    "rt_sigtimedwait",
-    "mq_timedreceive",
-    "msgrcv",
-    "semop",
-    "semtimedop",
-];
 
 pub struct Worker {
     pub detector: &'static Detector,
@@ -104,7 +66,7 @@ impl Worker {
             detector.forget_history(stack.start..stack.end.max(if is_above { pointer + CONTROL_BLOCK } else { 0 }));
         }
         thread.set_slot(slot::WATCHED_SP, u64::MAX);
-        Self {
+        let worker = Self {
             detector,
             allocator: Some(Allocator::new(&detector.heap, thread.process.session.stack_depth())),
             lane,
@@ -120,7 +82,9 @@ impl Worker {
             scratch: Vec::new(),
             is_guest,
             system_call: "",
-        }
+        };
+        worker.set_running(true);
+        worker
     }
 
     /// Brings the clock up to date. It comes before every use of the clock.
@@ -139,7 +103,7 @@ impl Worker {
             self.shared.is_owed.store(false, SeqCst);
             let owed = std::mem::take(&mut lock(&self.shared.shared).owed);
             owed.into_iter().for_each(|key| self.acquire(key));
-            self.filter.wipe(thread);
+            self.tick(thread);
         }
     }
 
@@ -162,14 +126,13 @@ impl Worker {
     /// What the thread does from now on is not part of what it has released.
     pub fn tick(&mut self, thread: &mut Thread) {
         self.clock.set(self.lane, self.clock.of(self.lane) + 1);
+        self.set_running(true);
         self.filter.wipe(thread);
     }
 
-    /// In a system call that the program made through the C library, and not one of the library's own.
-    fn is_programs_call(&mut self, thread: &mut Thread) -> bool {
-        let mut frames = [0; 2];
-        let depth = thread.unwind(&mut frames);
-        frames[..depth].iter().any(|&pc| !self.detector.functions.is_system(pc))
+    fn leave_kernel(&mut self, thread: &mut Thread) {
+        self.set_running(true);
+        self.settle(thread);
     }
 }
 
@@ -186,7 +149,7 @@ impl Observer for Worker {
         let detector = self.detector;
         let is_programs = || thread.return_address().is_some_and(|caller| !detector.functions.is_system(caller));
         if thread.process.options.free_is_write && detector.is_threaded() && is_programs() {
-            self.access_range(thread, block.range(), true);
+            self.access_freed(thread, block.range());
         }
     }
 }
@@ -211,28 +174,21 @@ impl ToolThread for Worker {
     fn system_call_begins(&mut self, thread: &mut Thread, name: &'static str) {
         self.system_call = name;
         self.settle(thread);
-        // What is printed tells no other thread anything.
-        let is_printing = name.starts_with("write") && thread.argument(0) as u32 <= 2;
         if name == "futex" {
             self.about_to_wait(thread);
-        } else if self.detector.is_threaded() && SENDING.contains(&name) && !is_printing {
-            self.release(thread, KERNEL);
+        } else if self.detector.is_threaded() {
+            self.send(thread, name);
         }
-        if ["futex", "clock_nanosleep", "sched_yield"].contains(&name) || RECEIVING.contains(&name) {
+        if ["futex", "clock_nanosleep", "sched_yield"].contains(&name) || may_wait_for_message(name) {
             self.filter.give_back_tag(thread, true);
         }
+        self.set_running(false);
     }
 
     fn system_call_ended(&mut self, thread: &mut Thread, name: &'static str, arguments: [u64; 6], result: i64) {
-        if !self.detector.is_threaded() || result < 0 {
-            return;
-        }
-        if RECEIVING.contains(&name) {
-            self.acquire(KERNEL);
-        }
-        // A buffer that was sent may be changed by whoever got the message, so only those that were filled are checked.
-        if ["read", "pread64", "recvfrom"].contains(&name) && self.is_programs_call(thread) {
-            self.access_range(thread, arguments[1]..arguments[1] + arguments[2].min(result as u64), true);
+        self.leave_kernel(thread);
+        if self.detector.is_threaded() && result >= 0 {
+            self.receive(thread, name, arguments, result as u64);
         }
     }
 
@@ -269,6 +225,7 @@ impl ToolThread for Worker {
     }
 
     fn signal_entered(&mut self, thread: &mut Thread, frame: Range<u64>) {
+        self.leave_kernel(thread);
         self.acquire(KERNEL);
         self.enter_handler(thread, frame.start);
     }
@@ -282,6 +239,7 @@ impl ToolThread for Worker {
         self.check_exit(thread);
         self.settle(thread);
         self.filter.give_back_tag(thread, false);
+        self.set_running(false);
         if !self.is_guest {
             lock(&self.detector.lanes).vacate(self.lane, thread.thread_pointer(), self.clock.clone());
         }

@@ -1,6 +1,7 @@
 //! The one line that guesses. Each guess needs its own evidence; with none, the line is left out.
 
 use super::expression::{Declaration, Line, Target};
+use super::site::Site;
 use super::subject::{Array, Ending, Position, Subject, allocator, releaser};
 use super::summary::recursion;
 use super::{pointers, signal, undefined_behavior};
@@ -49,7 +50,7 @@ pub(super) fn guess(s: &Subject, context: &Context) -> Option<String> {
         Kind::UninitializedValue => uninitialized(s),
         Kind::Overlap => Some("memmove is needed here. It is the one copy that allows the two to overlap.".into()),
         Kind::Leak => leak(s),
-        Kind::DataRace => Some(race(s).into()),
+        Kind::DataRace => Some(race(s)),
         Kind::LockOrder => {
             Some("one of the two should change, so that all code takes these locks in one order.".into())
         }
@@ -425,7 +426,18 @@ fn leak(s: &Subject) -> Option<String> {
     })
 }
 
-fn race(s: &Subject) -> &'static str {
+fn race(s: &Subject) -> String {
+    let sites = [s.site, Site::of(&s.finding.other)];
+    match sites.iter().find_map(Site::not_reentrant) {
+        Some(function) => format!("{function} has one variable for all threads. Call {function}_r, which takes yours."),
+        None if sites.iter().any(Site::frees) => {
+            "the block should be freed only once the other thread is known to be done with it, as after a join.".into()
+        }
+        None => missing_lock(s).into(),
+    }
+}
+
+fn missing_lock(s: &Subject) -> &'static str {
     let locks = [&s.finding.thread, &s.finding.other_thread]
         .map(|thread| thread.as_ref().map_or(&[][..], |thread| &thread.locks));
     match locks {

@@ -44,9 +44,17 @@ const PUBLIC_NAMES: &[(&str, &str)] = &[
     ("alloc::boxed::Box", "Box"),
 ];
 
-/// Compilers call these in place of the functions that follow.
-const SUBSTITUTES: &[&str] = &["puts", "putchar", "fputs", "fputc", "fwrite", "strlen", "strcpy", "stpcpy", "memcpy"];
-const SUBSTITUTED: &[&str] = &["printf", "fprintf", "sprintf", "snprintf", "fputs", "strcat", "strncat", "strcpy"];
+/// Compilers and the C library call these in place of the functions that follow.
+const SUBSTITUTES: &[&str] =
+    &["puts", "putchar", "fputs", "fputc", "fwrite", "strlen", "strcpy", "stpcpy", "memcpy", "strtok_r", "qsort_r"];
+const SUBSTITUTED: &[&str] =
+    &["printf", "fprintf", "sprintf", "snprintf", "fputs", "strcat", "strncat", "strcpy", "strtok", "qsort"];
+
+/// The C library's functions below the first of a thread, which say nothing of what it was doing.
+const THREAD_ROOTS: &[&str] = &["start_thread", "clone", "clone3", "start_main", "start_call_main"];
+
+/// Each keeps its result or its position in one place for all threads, and has a form with `_r` that does not.
+const NOT_REENTRANT: &[&str] = &["localtime", "gmtime", "ctime", "asctime", "strtok"];
 
 const ALLOCATOR: &[&str] = &[
     "malloc",
@@ -73,10 +81,12 @@ pub(super) struct Site<'a> {
 
 impl<'a> Site<'a> {
     pub fn of(stack: &'a [Frame]) -> Self {
+        let is_telling = |name: String| !is_allocator(&name) && !THREAD_ROOTS.contains(&name.as_str());
         // In a static program, only the lack of lines tells the C library from the program.
         let at = (stack.iter().position(|frame| frame.is_own() && frame.line.is_some()))
             .or_else(|| stack.iter().position(Frame::is_own))
-            .or_else(|| stack.iter().position(|frame| name(frame).is_some_and(|name| !is_allocator(&name))))
+            .or_else(|| stack.iter().position(|frame| name(frame).is_some_and(is_telling)))
+            .or_else(|| stack.iter().position(|frame| name(frame).is_none()))
             .unwrap_or(0);
         Self { library: &stack[..at], frame: stack.get(at), callers: stack.get(at + 1..).unwrap_or(&[]) }
     }
@@ -122,6 +132,16 @@ impl<'a> Site<'a> {
     /// Whether the program's own line called the allocator.
     pub fn calls_allocator(&self) -> bool {
         self.callee().is_none_or(|callee| is_allocator(&callee))
+    }
+
+    /// Whether the innermost function gives a heap block back.
+    pub fn frees(&self) -> bool {
+        self.library.first().and_then(name).is_some_and(|name| name == "free" || name.starts_with("operator delete"))
+    }
+
+    /// [`Self::callee`], if it is a function that only one thread may use.
+    pub fn not_reentrant(&self) -> Option<String> {
+        self.callee().filter(|callee| NOT_REENTRANT.contains(&callee.as_str()))
     }
 
     pub fn is_same_line(&self, other: &Site) -> bool {

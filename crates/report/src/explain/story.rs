@@ -305,7 +305,8 @@ fn race<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {
             Some(Op::Write) => Target::Write,
             _ => s.object.name.clone().map_or(Target::Read, Target::Name),
         };
-        Some(Step { site, target, label: here(past(op), by(thread) + &holding), primary })
+        let verb = if site.frees() { "freed" } else { past(op) };
+        Some(Step { site, target, label: here(verb, by(thread) + &holding), primary })
     };
     let f = s.finding;
     let other = side(Site::of(&f.other), &f.other_access, &f.other_thread, false);

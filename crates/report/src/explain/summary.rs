@@ -305,6 +305,7 @@ fn leak(s: &Subject) -> String {
 fn race(s: &Subject) -> String {
     let part = if s.finding.object.is_some() { part(s) } else { "memory".to_owned() };
     let other_did = match s.finding.other_access.as_ref().and_then(|access| access.op) {
+        _ if Site::of(&s.finding.other).frees() => "freeing",
         Some(Op::Write) => "writing",
         Some(Op::Read) => "reading",
         _ => "using",
@@ -313,7 +314,14 @@ fn race(s: &Subject) -> String {
         Some(function) if function != s.who() => format!("{function}, in another thread,"),
         _ => "another thread".to_owned(),
     };
-    format!("{} {} {part} while {other} could be {other_did} it", s.actor(), touched(s))
+    let did = match s.site.not_reentrant() {
+        Some(callee) if s.access.op == Some(Op::Write) => {
+            format!("{} made {callee} change its hidden variable", s.who())
+        }
+        _ if s.site.frees() => format!("{} freed {}", s.who(), s.thing()),
+        _ => format!("{} {} {part}", s.actor(), touched(s)),
+    };
+    format!("{did} while {other} could be {other_did} it")
 }
 
 fn other(s: &Subject) -> String {

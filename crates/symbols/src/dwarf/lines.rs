@@ -37,7 +37,7 @@ impl DebugInfo<'_> {
 
     fn qualified_name(&self, offset: u64, entry: Option<gimli::UnitOffset>) -> Option<String> {
         let unit = self.lines.find_dwarf_and_unit(offset).skip_all_loads()?;
-        names::qualified(&self.units().entry_in(&unit, entry?)?)
+        names::function(&self.units().entry_in(&unit, entry?)?)
     }
 }
 

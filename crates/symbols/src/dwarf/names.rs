@@ -63,7 +63,19 @@ pub(super) fn qualified(entry: &Entry) -> Option<String> {
 
 pub(super) fn function(entry: &Entry) -> Option<String> {
     let linkage_name = entry.text(gimli::DW_AT_linkage_name).or_else(|| entry.text(gimli::DW_AT_MIPS_linkage_name));
-    linkage_name.map(|name| demangle(&name).into_owned()).or_else(|| qualified(entry))
+    linkage_name.map(|name| demangle(&name).into_owned()).or_else(|| lambda(entry)).or_else(|| qualified(entry))
+}
+
+/// The call operator of a class with no name, inside a function.
+fn lambda(entry: &Entry) -> Option<String> {
+    let is_unnamed = |scope: &Entry| is_record(scope.tag()) && scope.name().is_none();
+    let is_lambda = |entry: &Entry| {
+        entry.name().is_some_and(|name| name.starts_with("operator()"))
+            && entry.scope().is_some_and(|it| is_unnamed(&it))
+    };
+    let mut scopes = std::iter::successors(entry.scope().filter(|_| is_lambda(entry)), Entry::scope).take(MAX_CHAIN);
+    let outer = scopes.find(|scope| scope.tag() == gimli::DW_TAG_subprogram && !is_lambda(scope))?;
+    Some(format!("{}::{{lambda}}::operator()", qualified(&outer)?))
 }
 
 /// A type's name. `None` stands for `void`.

@@ -24,6 +24,11 @@ fn correct_programs_are_quiet() {
         ("gcc -g -O2 -static", "correct.c"),
         ("clang -O2", "correct.c"),
         ("g++ -g -O1 -std=c++20", "correct.cpp"),
+        ("gcc -g -O0", "kernel.c"),
+        ("gcc -g -O2 -static", "kernel.c"),
+        ("gcc -O2", "hindsight.c"),
+        ("g++ -g -O0", "lifetimes.cpp"),
+        ("clang++ -g -O2 -fno-pie -no-pie", "lifetimes.cpp"),
         ("gcc -g -O2 -fopenmp", "openmp.c"),
         ("gcc -g -O0", "annotated.c"),
     ];
@@ -48,6 +53,40 @@ fn the_librarys_own_races_are_not_reported_and_hide_none() {
         let missed = racing.filter(|run| run.findings.len() != 1 || !run.stderr.contains("wrote to total"));
         let wrong = missed.or((quiet.status != 0 || !quiet.findings.is_empty()).then_some(quiet));
         wrong.map(|run| format!("[{compiler}]: status {}\n{}", run.status, run.stderr))
+    });
+}
+
+#[test]
+fn races_inside_the_libraries_calls_are_found() {
+    let bench = bench!();
+    let program = build(&bench, "g++ -g -O1 -fno-builtin", "buffers.cpp");
+    let scenes = [
+        ("snprintf", "snprintf, called by a lambda in main, wrote to text"),
+        ("printf", "printf, called by a lambda in main, read text[1]"),
+        ("fgets", "fgets, called by a lambda in main, wrote to text"),
+        ("fread", "fread, called by a lambda in main, wrote to text"),
+        ("write", "write, called by a lambda in main, read text[1]"),
+        ("strcat", "strcat, called by a lambda in main, wrote to text[3]"),
+        ("strncpy", "strncpy, called by a lambda in main, wrote to text[9]"),
+        ("strchr", "strchr, called by a lambda in main, read text[1]"),
+        ("qsort", "qsort, called by a lambda in main, wrote to text"),
+        ("localtime", "Call localtime_r"),
+        ("strtok", "Call strtok_r"),
+        ("append", "std::string::append, called by a lambda in main"),
+        ("stream", "operator<<, called by a lambda in main"),
+        ("files", "a lambda in main wrote to text[1]"),
+        ("far-free", "a lambda in main freed"),
+        ("after-free", "could be freeing it"),
+        ("base-destructor", "Base::~Base wrote to"),
+        ("beside-strcat", ""),
+        ("beyond-strchr", ""),
+        ("beyond-snprintf", ""),
+    ];
+    judge_all(&scenes, |&(name, expected)| {
+        let run = scene(&bench!(), "--tool=helgrind", &program, name);
+        let said = Vec::from_iter(run.stderr.split_whitespace()).join(" ");
+        let is_right = said.contains(expected) && run.findings.is_empty() == expected.is_empty() && run.status == 0;
+        (!is_right).then(|| format!("{name}: wanted {expected:?} in\n{}", run.stderr))
     });
 }
 
@@ -83,8 +122,8 @@ fn each_mistake_is_reported_once_and_can_be_turned_off() {
         ("--tool=helgrind", "stack", "total"),
         ("--tool=helgrind --check-stack-refs=no", "stack", ""),
         ("--tool=drd --check-stack-var=no", "stack", ""),
-        ("--tool=helgrind --free-is-write=yes", "free", "could be"),
-        ("--tool=helgrind", "free", ""),
+        ("--tool=helgrind", "free", "main freed"),
+        ("--tool=helgrind --free-is-write=no", "free", ""),
         ("--tool=helgrind", "cycle", "accounts[1] taken here by thread 1, before accounts[2]"),
         ("--tool=helgrind --track-lockorders=no", "cycle", ""),
         ("--tool=helgrind", "gated", ""),
