@@ -52,6 +52,7 @@ int main(int, char **words) {
     SCENE("snprintf") in_turn(look, [] { snprintf(text, sizeof text, "%d", 1234); });
     SCENE("printf") in_turn(change, [] { printf("%d %s\n", 1, text); });
     SCENE("fgets") in_turn(look, [&] { seen = !fgets(text, sizeof text, self); });
+    SCENE("sscanf") in_turn(look, [] { seen = sscanf("xyz", "%s", text); });
     SCENE("fread") in_turn(look, [&] { seen = fread(text, 2, 4, self); });
     SCENE("write") in_turn(change, [] { seen = write(1, text, 3); });
     SCENE("strcat") in_turn([] { seen = text[3]; }, [] { strcat(text, "def"); });

@@ -2,7 +2,9 @@
 
 use crate::function::{Function, is_in_scope};
 use crate::objects::Object;
-use crate::tags::{HANDOVER, HEAP, START, START_BITS, ThreadTags, UNINDEXED, call_sum, cell_of, slot};
+use crate::tags::{
+    HANDOVER, HEAP, LOAN_ENDS, START, START_BITS, ThreadTags, call_sum, cell_of, slot, tags_of_arguments,
+};
 use std::ops::Range;
 use vakt_engine::{MACHINE, Thread, lock};
 use vakt_report::finding::{self, Address, Frame, Kind, Storage};
@@ -86,17 +88,27 @@ impl ThreadTags {
         touched: Range<u64>,
         block_size: impl Fn(u64) -> Option<u64>,
     ) -> Option<Violation> {
-        let tags = MACHINE.arguments.map(|register| thread.slot(slot(cell_of(register))) & !UNINDEXED);
+        let tags = tags_of_arguments(thread);
         if let Some(index) = argument.filter(|_| call_sum(thread) == thread.slot(HANDOVER)) {
             return (tags[index] != 0).then(|| self.check(thread, tags[index], touched, block_size))?;
         }
         // The library has been at work since the call. But what starts in a variable must end there, however it was reached.
         let starts_inside = |&tag: &u64| {
-            let size = self.tables.cached_size(tag).filter(|_| tag >> START_BITS > HEAP);
-            size.is_some_and(|size| touched.start.wrapping_sub(tag & START) < size)
+            let size = || self.tables.cached_size(tag).or_else(|| self.size_of_global(tag));
+            tag >> START_BITS > HEAP && size().is_some_and(|size| touched.start.wrapping_sub(tag & START) < size)
         };
         let tag = tags.into_iter().find(starts_inside)?;
-        self.check(thread, tag, touched, block_size)
+        // It is not to be reported again when the function returns.
+        self.check(thread, tag, touched, block_size).inspect(|_| thread.set_slot(LOAN_ENDS, 0))
+    }
+
+    #[cold]
+    fn size_of_global(&self, tag: u64) -> Option<u64> {
+        let &Object::Global { size } = lock(&self.bounds.knowledge).objects.get(tag >> START_BITS)? else {
+            return None;
+        };
+        self.tables.cache(tag, size);
+        Some(size)
     }
 
     /// How many bytes from each of a stand-in's first two arguments need no [`check_range`](Self::check_range).

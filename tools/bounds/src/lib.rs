@@ -13,6 +13,7 @@ mod function;
 mod instrument;
 mod linear;
 mod liveness;
+mod loans;
 mod objects;
 mod recall;
 mod sites;
@@ -22,7 +23,8 @@ mod tags;
 
 pub use check::Violation;
 pub use frame::Frame;
-pub use instrument::Tracker;
+pub use instrument::{Helpers, Tracker};
+pub use loans::Loan;
 pub use tables::TABLE_SIZE;
 pub use tags::{ThreadTags, clear_registers};
 
@@ -33,7 +35,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use vakt_engine::{Process, lock};
-use vakt_ir::{Block, HelperId};
+use vakt_ir::Block;
 use vakt_symbols::Module;
 
 /// A module that has debug information of its own.
@@ -100,12 +102,16 @@ impl Bounds {
         self.is_active.load(Relaxed)
     }
 
-    /// `None` if the block is not covered. `helper` is to call [`check`](Self::check) with its arguments.
-    pub fn tracker<'a>(&'a self, block: &'a Block<'a>, helper: HelperId) -> Option<Tracker<'a>> {
-        let mut knowledge = self.has_candidates.load(Relaxed).then(|| lock(&self.knowledge))?;
+    pub fn may_cover_code(&self) -> bool {
+        self.has_candidates.load(Relaxed)
+    }
+
+    /// `None` if the block is not covered.
+    pub fn tracker<'a>(&'a self, block: &'a Block<'a>, helpers: Helpers) -> Option<Tracker<'a>> {
+        let mut knowledge = self.may_cover_code().then(|| lock(&self.knowledge))?;
         let function = knowledge.function_at(self.process, block.instructions[0].pc)?;
         self.is_active.store(true, Relaxed);
-        Some(Tracker::new(self.process, knowledge, function, block, helper))
+        Some(Tracker::new(self.process, knowledge, function, block, helpers))
     }
 
     pub fn lock_for_fork(&self) -> impl Sized {

@@ -3,6 +3,7 @@
 //! A tag is an object's start with the object's number above it.
 
 use crate::Bounds;
+use crate::loans::Loan;
 use crate::tables::Tables;
 use std::ops::Range;
 use vakt_engine::{MACHINE, Thread};
@@ -24,6 +25,8 @@ pub const HANDOVER: u16 = FIRST_SLOT + 128;
 pub const NEW_ROOM: u16 = HANDOVER + 8;
 /// For the tags of locals, within one block.
 pub const SPARE: Range<u16> = NEW_ROOM + 8..NEW_ROOM + 72;
+/// Where the stack pointer will be when the function that has been lent a variable returns.
+pub const LOAN_ENDS: u16 = SPARE.end;
 
 /// The registers that carry tags. The others outlive calls, and so jumps that nothing sees.
 pub fn tagged_cells() -> Cells {
@@ -36,6 +39,11 @@ pub fn slot(cell: usize) -> u16 {
 
 pub fn cell_of(register: u16) -> usize {
     usize::from(register / 8)
+}
+
+#[inline]
+pub fn tags_of_arguments(thread: &Thread) -> [u64; 6] {
+    MACHINE.arguments.map(|register| thread.slot(slot(cell_of(register))) & !UNINDEXED)
 }
 
 pub fn clear_registers(thread: &mut Thread) {
@@ -56,11 +64,12 @@ pub fn call_sum(thread: &Thread) -> u64 {
 pub struct ThreadTags {
     pub(crate) bounds: &'static Bounds,
     pub(crate) tables: Tables,
+    pub(crate) loan: Option<Loan>,
 }
 
 impl ThreadTags {
     pub fn new(bounds: &'static Bounds, thread: &Thread) -> Self {
-        Self { bounds, tables: Tables::new(thread) }
+        Self { bounds, tables: Tables::new(thread), loan: None }
     }
 
     /// A stand-in for an allocator is about to return, with a new block or a null pointer.

@@ -1,15 +1,18 @@
 //! Stands in for the program's functions when they are translated, which serves static programs too.
 //!
 //! [`Hooks`] finds the functions. [`AllocatorFunctions`] knows the `malloc` and `new` families, and [`Allocator`]
-//! carries out their calls on a heap of the tool's own, telling an [`Observer`] what happens.
+//! carries out their calls on a heap of the tool's own, telling an [`Observer`] what happens. [`BUFFERS`] says what
+//! functions that run as they are do with their callers' memory.
 
 mod allocator;
 mod arena;
+mod buffers;
 mod functions;
 mod hooks;
 mod stand_in;
 
 pub use allocator::{Allocator, Observer, ProgramHeap};
+pub use buffers::{BUFFERS, Buffer, Used};
 pub use functions::{AllocatorFunction, AllocatorFunctions, Call};
 pub use hooks::Hooks;
 pub use stand_in::{ORIGINAL, Outcome, RESUME, call_stand_in};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::Process;
-use vakt_intercept::Hooks;
+use vakt_intercept::{BUFFERS, Hooks};
 use vakt_ir::Instruction;
 use vakt_options::Options;
 use vakt_symbols::{Module, NameSet};
@@ -16,8 +16,10 @@ pub enum Hook {
     /// Chooses a string function for the processor. Several names may choose the same code, so each gets an address
     /// of its own instead: the resolver's second byte.
     Resolver,
-    /// It is only watched, not replaced.
+    /// These two are only watched, not replaced.
     Exit,
+    /// With its row of [`BUFFERS`].
+    Buffer(u8),
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +91,14 @@ impl Functions {
             } else if is_c_library && function.is_replaced_when_plain() {
                 self.hooks.add(symbol.address, Hook::String(function));
             }
+        }
+    }
+
+    pub fn watch_buffers(&self, c_library: &Module) {
+        let rows = (0..).zip(BUFFERS).flat_map(|(row, (_, names))| names.iter().map(move |&name| (row, name)));
+        let (rows, names): (Vec<u8>, Vec<_>) = rows.unzip();
+        for (index, symbol) in c_library.functions_named(&NameSet::new(names)).filter(|entry| !entry.1.is_ifunc) {
+            self.hooks.add(symbol.address, Hook::Buffer(rows[index]));
         }
     }
 

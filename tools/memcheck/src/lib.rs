@@ -94,7 +94,12 @@ impl Tool for Memcheck {
     fn module_loaded(&self, module: &Arc<Module>) {
         let is_c_library = self.heap.functions.module_loaded(module);
         self.functions.module_loaded(self.process, module, is_c_library);
-        self.bounds.iter().for_each(|bounds| bounds.module_loaded(module));
+        if let Some(bounds) = &self.bounds {
+            bounds.module_loaded(module);
+            if is_c_library {
+                self.functions.watch_buffers(module);
+            }
+        }
     }
 
     fn module_unloaded(&self, module: &Arc<Module>) {

@@ -2,8 +2,9 @@
 
 use crate::access::Touch;
 use crate::worker::Worker;
-use vakt_bounds::Violation;
-use vakt_engine::Thread;
+use vakt_bounds::{Loan, Violation};
+use vakt_engine::{MACHINE, Thread};
+use vakt_intercept::{BUFFERS, Used};
 use vakt_report::finding::{Kind, Op};
 use vakt_report::{Evidence, Problem};
 
@@ -23,7 +24,7 @@ impl Worker {
         let touch = Touch::new(if how & 1 == 0 { Op::Read } else { Op::Write }, address, how >> 1);
         let range = address..address.saturating_add(touch.size);
         let found = self.tags.as_ref().and_then(|tags| tags.check(thread, tag, range, |at| self.block_size(at)));
-        self.report_violation(thread, touch, found);
+        self.report_violation(thread, touch, found, None);
     }
 
     /// For a stand-in's argument, or for the kernel's. Says whether the other checks are still due.
@@ -31,11 +32,34 @@ impl Worker {
         let Some(tags) = self.tags.as_ref().filter(|tags| tags.has_tagged_arguments(thread)) else { return true };
         let range = touch.address..touch.address.saturating_add(touch.size);
         let found = tags.check_range(thread, argument, range, |at| self.block_size(at));
-        !self.report_violation(thread, touch, found)
+        !self.report_violation(thread, touch, found, None)
     }
 
-    /// Says whether there was one that is now accounted for.
-    fn report_violation(&self, thread: &mut Thread, touch: Touch, found: Option<Violation>) -> bool {
+    /// A function of the C library has returned to covered code, which had lent it a variable.
+    pub fn check_loan(&mut self, thread: &mut Thread) {
+        let Some(Loan { function: (address, row), arguments, tags, .. }) =
+            self.tags.as_mut().and_then(|tags| tags.take_back(thread))
+        else {
+            return;
+        };
+        let buffer = BUFFERS[row as usize].0;
+        let op = if buffer.writes() { Op::Write } else { Op::Read };
+        for Used { argument, range } in buffer.used(thread.memory(), arguments, thread.register(MACHINE.result)) {
+            let Some(tag) = argument.map(|at| tags[at]).filter(|&tag| tag != 0) else { continue };
+            let touch = Touch::new(op, range.start, range.end - range.start);
+            let found = self.tags.as_ref().and_then(|tags| tags.check(thread, tag, range, |at| self.block_size(at)));
+            self.report_violation(thread, touch, found, Some(address));
+        }
+    }
+
+    /// Says whether there was one that is now accounted for. `callee` is a function that did it and has returned.
+    fn report_violation(
+        &self,
+        thread: &mut Thread,
+        touch: Touch,
+        found: Option<Violation>,
+        callee: Option<u64>,
+    ) -> bool {
         let Some(Violation { kind, start, variable }) = found else { return false };
         let (checker, Touch { op, address, size, parameter }) = (self.checker, touch);
         // Guard zones speak for themselves.
@@ -44,6 +68,7 @@ impl Worker {
         }
         let problem = Problem::Access { kind, op, address, size, parameter };
         let Some(stack) = thread.stack_if_new(&problem) else { return true };
+        let stack = Vec::from_iter(callee.into_iter().chain(stack));
         let block = checker.heap.blocks.block_at(start).filter(|_| variable.is_none());
         let block = block.map(|block| checker.heap.describe(&block));
         thread.report(Evidence { block, object: variable.as_ref(), ..Evidence::new(problem, &stack) });

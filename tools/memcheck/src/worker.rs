@@ -33,6 +33,8 @@ pub mod helper {
     pub const RESOLVER: HelperId = HelperId(11);
     pub const EXIT: HelperId = HelperId(12);
     pub const CHECK_TAG: HelperId = HelperId(13);
+    pub const LEND: HelperId = HelperId(14);
+    pub const TAKE_BACK: HelperId = HelperId(15);
 
     /// For the statistics, by number.
     pub const NAMES: [&str; 16] = [
@@ -50,8 +52,8 @@ pub mod helper {
         "resolvers",
         "exit",
         "tags",
-        "other",
-        "other",
+        "variables lent",
+        "variables taken back",
     ];
 }
 
@@ -147,6 +149,8 @@ impl ToolThread for Worker {
             helper::DECIDE => self.decide(thread, if first == 0 { Use::Branch } else { Use::Address }),
             helper::UNDEFINED_ADDRESS => self.undefined_address(thread, Cells(first)),
             helper::CHECK_TAG => self.check_tag(thread, first, second, third),
+            helper::LEND => self.tags.iter_mut().for_each(|tags| tags.lend(thread, first)),
+            helper::TAKE_BACK => self.check_loan(thread),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),
             helper::RELEASE

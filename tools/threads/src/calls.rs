@@ -1,10 +1,10 @@
 //! Follows the calls of watched functions from entry to return, and gives each its meaning.
 
-use crate::buffers::Target;
 use crate::functions::{Function, Hook};
 use crate::instrument::{Manner, slot};
 use crate::locks::{Misuse, Mode};
 use crate::objects::atomic_key;
+use crate::strings::Target;
 use crate::worker::Worker;
 use vakt_engine::{MACHINE, Thread, lock};
 use vakt_heap::StackId;
@@ -23,7 +23,7 @@ pub struct Call {
     /// Where the return address lies, and its value.
     sp: u64,
     caller: u64,
-    arguments: [u64; 3],
+    arguments: [u64; 6],
     /// The function's meaning is known, so how it works is of no interest.
     pub hides_accesses: bool,
     /// It is on the list of the threads that wait.
@@ -45,7 +45,8 @@ impl Worker {
     }
 
     fn new_call(thread: &Thread, hook: Option<Hook>, sp: u64) -> Call {
-        let (caller, arguments) = (thread.memory().word(sp).unwrap_or(0), [0, 1, 2].map(|at| thread.argument(at)));
+        let (caller, arguments) =
+            (thread.memory().word(sp).unwrap_or(0), std::array::from_fn(|at| thread.argument(at)));
         Call { hook, sp, caller, arguments, hides_accesses: false, is_listed: false, is_blamed: false, state: 0 }
     }
 
@@ -74,10 +75,10 @@ impl Worker {
             return self.watch_return(thread);
         }
         let mut call = Self::new_call(thread, Some(hook), thread.sp());
-        let [first, second, third] = call.arguments;
+        let [first, second, third, ..] = call.arguments;
         match function {
             _ if hook.is_resolver() => {}
-            Function::Fills(_) if detector.functions.is_system(call.caller) => return self.watch_return(thread),
+            Function::Uses(_) if detector.functions.is_system(call.caller) => return self.watch_return(thread),
             Function::Text(target, read, span) => {
                 // What the library writes for itself is under locks that we leave out. So it is never recorded, and
                 // the library's reads can conflict only with the program's writes.
@@ -98,7 +99,7 @@ impl Worker {
             Function::Destroy => call.is_blamed = !self.destroy(thread, first),
             Function::Wait => call.state = self.begin_wait(thread, first, second).into(),
             Function::Signal => self.signal(thread, first),
-            Function::Fills(_) => call.state = self.site(thread, None).id.0.into(),
+            Function::Uses(_) => call.state = self.site(thread, None).id.0.into(),
             Function::Post => self.release(thread, first),
             Function::InitializeBarrier => self.set_up_barrier(first, u64::from(third as u32)),
             Function::Barrier => call.state = self.arrive(thread, first),
@@ -107,7 +108,7 @@ impl Worker {
             _ => {}
         }
         call.is_blamed |= function == Function::Wait && call.state == 0;
-        call.hides_accesses = !matches!(function, Function::Once | Function::Fills(_));
+        call.hides_accesses = !matches!(function, Function::Once | Function::Uses(_));
         self.calls.push(call);
         self.watch_return(thread);
     }
@@ -141,9 +142,10 @@ impl Worker {
             Function::Lock { mode, .. } if [0, OWNER_DIED].contains(&error) => {
                 self.end_lock(thread, first, mode, StackId(call.state as u32));
             }
-            Function::Fills(output) => {
-                let written = output.range(thread, call.arguments, result);
-                self.access_range_at(thread, written, true, Some(StackId(call.state as u32)));
+            Function::Uses(buffer) => {
+                for used in buffer.used(thread.memory(), call.arguments, result) {
+                    self.access_range_at(thread, used.range, buffer.writes(), Some(StackId(call.state as u32)));
+                }
             }
             Function::Wait => self.end_wait(thread, call, error == 0),
             Function::Take if error == 0 => self.acquire(first),
@@ -203,7 +205,7 @@ impl Worker {
     }
 
     fn end_wait(&mut self, thread: &mut Thread, call: &Call, was_signalled: bool) {
-        let [condition, mutex, _] = call.arguments;
+        let [condition, mutex, ..] = call.arguments;
         self.detector.objects.look(condition, |object| object.waiters = object.waiters.saturating_sub(1));
         if was_signalled {
             self.acquire(condition);

@@ -1,12 +1,12 @@
 //! The functions whose calls mean something to the detector. They run as they are, watched from outside.
 
-use crate::buffers::Target::{self, End, Nowhere, Padded, Start};
-use crate::buffers::{Output, Span};
 use crate::locks::Mode::{self, Exclusive, Shared};
+use crate::strings::Span;
+use crate::strings::Target::{self, End, Nowhere, Padded, Start};
 use Function::*;
 use std::ops::Range;
 use std::sync::OnceLock;
-use vakt_intercept::Hooks;
+use vakt_intercept::{BUFFERS, Buffer, Hooks};
 use vakt_symbols::{Module, NameSet};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,8 +40,8 @@ pub enum Function {
     NewCharacterFacet,
     /// Where it writes, the arguments that it reads through, and how far.
     Text(Target, &'static [usize], Span),
-    /// What it reads is seen in the string functions that it calls.
-    Fills(Output),
+    /// What else it reads is seen in the string functions that it calls.
+    Uses(Buffer),
 }
 
 const BLOCKING: Function = Lock { mode: Exclusive, waits: true };
@@ -92,16 +92,6 @@ const ROWS: &[(Function, &[&str])] = &[
     (Text(Nowhere, &[0], Span::Searched { is_counted: false }), &["strchr", "strchrnul"]),
     // These read past what they need, which matters only where the C library's code is checked like the program's.
     (Text(Nowhere, &[], Span::Counted), &["memrchr", "strstr"]),
-    (Fills(Output::Printed { is_limited: false }), &["sprintf", "vsprintf", "__sprintf_chk", "__vsprintf_chk"]),
-    (Fills(Output::Printed { is_limited: true }), &["snprintf", "vsnprintf", "__snprintf_chk", "__vsnprintf_chk"]),
-    (Fills(Output::Printed { is_limited: true }), &["strftime"]),
-    (Fills(Output::Items), &["fread", "fread_unlocked"]),
-    (Fills(Output::Sorted), &["qsort", "qsort_r"]),
-    (Fills(Output::String), &["fgets", "fgets_unlocked", "__fgets_chk", "getcwd", "inet_ntop"]),
-    (Fills(Output::String), &["ctime", "ctime_r", "asctime", "asctime_r"]),
-    (Fills(Output::Time), &["localtime", "localtime_r", "gmtime", "gmtime_r"]),
-    // `strtok` jumps here, with the address of its one position.
-    (Fills(Output::Position), &["strtok_r"]),
 ];
 
 /// Libraries whose own accesses are not checked: they race on purpose, and their inner locks order nothing for the program.
@@ -133,8 +123,8 @@ pub struct Functions {
 
 impl Default for Functions {
     fn default() -> Self {
-        let all: Vec<_> =
-            ROWS.iter().flat_map(|&(function, names)| names.iter().map(move |&name| (name, function))).collect();
+        let rows = ROWS.iter().copied().chain(BUFFERS.iter().map(|&(buffer, names)| (Uses(buffer), names)));
+        let all: Vec<_> = rows.flat_map(|(function, names)| names.iter().map(move |&name| (name, function))).collect();
         Self {
             names: NameSet::new(all.iter().map(|row| row.0)),
             all,
@@ -178,6 +168,6 @@ impl Functions {
     /// Only a string function is ever entered in the middle of a block, from the fortified form before it.
     pub fn at(&self, pc: u64, starts_block: bool, is_threaded: bool) -> Option<Hook> {
         let hook = (starts_block || is_threaded && self.is_system(pc)).then(|| self.hooks.at(pc))??;
-        (is_threaded || hook.is_resolver() || !matches!(self.get(hook).1, Text(..) | Fills(_))).then_some(hook)
+        (is_threaded || hook.is_resolver() || !matches!(self.get(hook).1, Text(..) | Uses(_))).then_some(hook)
     }
 }

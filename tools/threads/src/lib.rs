@@ -7,7 +7,6 @@
 mod access;
 mod annotations;
 mod atomics;
-mod buffers;
 mod calls;
 mod channels;
 mod clock;
@@ -22,6 +21,7 @@ mod locks;
 mod objects;
 mod order;
 mod report;
+mod strings;
 mod worker;
 
 use std::ops::Range;

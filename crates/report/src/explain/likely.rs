@@ -75,6 +75,14 @@ fn overflow(s: &Subject, context: &Context) -> Option<String> {
     if let Some(callee) = s.finding.syscall.as_ref().map(|call| call.name.clone()).or_else(|| s.site.callee()) {
         return match s.access.op {
             _ if !past_end || callee.contains("::") => None,
+            Some(Op::Write)
+                if callee.ends_with("scanf") && !s.is_heap() && s.type_name().is_some() && s.array().is_none() =>
+            {
+                Some(format!("a conversion in the format is for a larger type than that of {name}."))
+            }
+            Some(Op::Write) if callee.ends_with("time_r") => {
+                Some(format!("{name} is too small for what {callee} stores."))
+            }
             Some(Op::Write) if STRING_WRITERS.contains(&callee.as_str()) => Some(format!(
                 "the text, with its closing '\\0', is longer than {name}. {callee} does not know how much room there is."
             )),

@@ -1,10 +1,12 @@
 //! The families of `printf` and `scanf`.
 
+use super::io::uses_stream;
 use super::wide::reads_wide_string;
 use super::{after_int, reads_string, reads_string_within};
 use crate::checks::writes;
 use crate::program::{bytes, load, string_length};
 use crate::{report, shadow, sys};
+use vakt_conversions::{Format, Stored, stores};
 
 /// Formats that number more arguments than this are checked up to here.
 const MOST_NUMBERED: usize = 64;
@@ -43,51 +45,6 @@ impl Arguments {
             }
         }
         0
-    }
-}
-
-/// What is left of a format.
-struct Format<'a>(&'a [u8]);
-
-impl Format<'_> {
-    /// Moves past the next `%`.
-    fn find_conversion(&mut self) -> Option<()> {
-        self.0 = &self.0[self.0.iter().position(|&byte| byte == b'%')? + 1..];
-        Some(())
-    }
-
-    fn take_if(&mut self, is_wanted: impl Fn(u8) -> bool) -> Option<u8> {
-        let (&first, rest) = self.0.split_first().filter(|(first, _)| is_wanted(**first))?;
-        self.0 = rest;
-        Some(first)
-    }
-
-    fn skip(&mut self, wanted: u8) -> bool {
-        self.take_if(|byte| byte == wanted).is_some()
-    }
-
-    fn number(&mut self) -> Option<u64> {
-        let digits = std::iter::from_fn(|| self.take_if(|byte| byte.is_ascii_digit()));
-        digits.map(|digit| u64::from(digit - b'0')).reduce(|all, digit| all.saturating_mul(10).saturating_add(digit))
-    }
-
-    /// The argument that `N$` names, from 0.
-    fn position(&mut self) -> Option<usize> {
-        let mut ahead = Self(self.0);
-        let number = ahead.number().filter(|_| ahead.skip(b'$'))?.checked_sub(1)?;
-        *self = ahead;
-        Some(number as usize)
-    }
-
-    /// The size of the integer that the length modifier stands for; 16 for those that make a `long double`.
-    fn length(&mut self) -> u64 {
-        match self.take_if(|byte| matches!(byte, b'h' | b'l' | b'L' | b'q' | b'j' | b'z' | b'Z' | b't')) {
-            None => 4,
-            Some(b'h') => 2 - u64::from(self.skip(b'h')),
-            Some(b'l') if self.skip(b'l') => 16,
-            Some(b'L' | b'q') => 16,
-            Some(_) => 8,
-        }
     }
 }
 
@@ -181,42 +138,14 @@ fn prints_into(buffer: u64, room: u64, format: u64, list: u64) {
 }
 
 /// Checks the places that the first `assigned` conversions of a `scanf` format stored to.
-fn scanned(format: u64, list: Arguments, mut assigned: u64) -> Option<()> {
-    let (mut format, mut arguments) = (Format(bytes(format)), list);
-    loop {
-        format.find_conversion()?;
-        let position = format.position();
-        let mut is_discarded = false;
-        while let Some(flag) = format.take_if(|byte| matches!(byte, b'*' | b'\'' | b'I')) {
-            is_discarded |= flag == b'*';
-        }
-        let (width, allocates) = (format.number(), format.skip(b'm'));
-        let (length, conversion) = (format.length(), format.take_if(|_| true)?);
-        if conversion == b'[' {
-            _ = (format.skip(b'^'), format.skip(b']'));
-            while format.take_if(|_| true)? != b']' {}
-        }
-        if is_discarded || conversion == b'%' {
-            continue;
-        }
-        // A `%n` is not counted, so whether one after the last assignment was reached is not known.
-        assigned = assigned.checked_sub(1)? + u64::from(conversion == b'n');
-        let place = match position {
-            Some(position) => (0..=position).scan(list, |list, _| Some(list.take(Class::Integer))).last()?,
-            None => arguments.take(Class::Integer),
-        };
-        let is_wide = length > 4 || matches!(conversion, b'C' | b'S');
-        let size = match conversion {
-            _ if allocates => 8,
-            b'p' => 8,
-            b'b' | b'd' | b'i' | b'n' | b'o' | b'u' | b'x' | b'X' => length.min(8),
-            // Before C99, `%as` allocated a string.
-            b'a' if matches!(format.0.first(), Some(b's' | b'S' | b'[')) => return None,
-            b'a' | b'A' | b'e'..=b'g' | b'E'..=b'G' => length.min(10),
-            b'c' | b'C' => width.unwrap_or(1) * if is_wide { 4 } else { 1 },
-            b's' | b'S' | b'[' if is_wide => 4 * (next!(wcslen(place)) + 1),
-            b's' | b'[' => string_length(place) + 1,
-            _ => return None,
+fn scanned(format: u64, list: Arguments, assigned: u64) {
+    for (position, stored) in stores(bytes(format), assigned) {
+        let mut arguments = list;
+        let place = (0..=position).fold(0, |_, _| arguments.take(Class::Integer));
+        let size = match stored {
+            Stored::Bytes(size) => size,
+            Stored::String => string_length(place) + 1,
+            Stored::WideString => 4 * (next!(wcslen(place)) + 1),
         };
         writes(place, size);
     }
@@ -225,7 +154,7 @@ fn scanned(format: u64, list: Arguments, mut assigned: u64) -> Option<()> {
 fn scans(format: u64, list: u64, real: impl FnOnce() -> u64) -> u64 {
     reads_string(format);
     let arguments = load(list);
-    after_int(real(), |assigned| _ = scanned(format, arguments, assigned))
+    after_int(real(), |assigned| scanned(format, arguments, assigned))
 }
 
 /// Defines a function that takes a `va_list` and, from it, its twin that takes `...`. The register is the one that
@@ -265,9 +194,13 @@ macro_rules! formatters {
 
 formatters! {
     printf / vprintf(format) rsi, __printf_chk / __vprintf_chk(level, format) rdx,
-    fprintf / vfprintf(stream, format) rdx, __fprintf_chk / __vfprintf_chk(stream, level, format) rcx,
     dprintf / vdprintf(file, format) rdx, __dprintf_chk / __vdprintf_chk(file, level, format) rcx,
     syslog / vsyslog(priority, format) rdx, __syslog_chk / __vsyslog_chk(priority, level, format) rcx => |list, real| {
+        prints(format, list);
+        real()
+    };
+    fprintf / vfprintf(stream, format) rdx, __fprintf_chk / __vfprintf_chk(stream, level, format) rcx => |list, real| {
+        uses_stream(stream);
         prints(format, list);
         real()
     };
@@ -295,9 +228,13 @@ formatters! {
         prints_wide(format, list);
         after_int(real(), |count| writes(to, 4 * (count + 1)))
     };
-    scanf / vscanf(format) rsi, __isoc99_scanf / __isoc99_vscanf(format) rsi, __isoc23_scanf / __isoc23_vscanf(format) rsi,
+    scanf / vscanf(format) rsi, __isoc99_scanf / __isoc99_vscanf(format) rsi, __isoc23_scanf / __isoc23_vscanf(format) rsi
+        => |list, real| scans(format, list, real);
     fscanf / vfscanf(stream, format) rdx, __isoc99_fscanf / __isoc99_vfscanf(stream, format) rdx,
-    __isoc23_fscanf / __isoc23_vfscanf(stream, format) rdx => |list, real| scans(format, list, real);
+    __isoc23_fscanf / __isoc23_vfscanf(stream, format) rdx => |list, real| {
+        uses_stream(stream);
+        scans(format, list, real)
+    };
     sscanf / vsscanf(text, format) rdx, __isoc99_sscanf / __isoc99_vsscanf(text, format) rdx,
     __isoc23_sscanf / __isoc23_vsscanf(text, format) rdx => |list, real| {
         reads_string(text);

@@ -42,6 +42,13 @@ fn writes_string(string: u64) {
     writes(string, string_length(string) + 1);
 }
 
+/// A stream that was opened lies on the heap, and `fclose` frees it.
+pub fn uses_stream(stream: u64) {
+    if stream != 0 {
+        reads(stream, 4);
+    }
+}
+
 /// The kernel says how long the whole address is, but stores only what fits.
 fn returns_address(address: u64, length: u64, real: impl FnOnce() -> u64) -> u64 {
     if address == 0 || length == 0 {
@@ -92,6 +99,7 @@ intercept! {
     };
 
     fread(to, unit, count, stream), fread_unlocked(to, unit, count, stream) => |real| {
+        uses_stream(stream);
         after(real(), |got| writes(to, got * unit))
     };
     __fread_chk(to, room, unit, count, stream), __fread_unlocked_chk(to, room, unit, count, stream) => |real| {
@@ -100,9 +108,19 @@ intercept! {
     };
     fwrite(from, unit, count, stream), fwrite_unlocked(from, unit, count, stream) => |real| {
         report::flush_postponed();
+        uses_stream(stream);
         after(real(), |sent| reads(from, sent.wrapping_mul(unit)))
     };
-    fgets(to, len, stream), fgets_unlocked(to, len, stream) => |real| after_pointer(real(), writes_string);
+    fgets(to, len, stream), fgets_unlocked(to, len, stream) => |real| {
+        uses_stream(stream);
+        after_pointer(real(), writes_string)
+    };
+    gets(to) => |real| after_pointer(real(), writes_string);
+    fgetc(stream), getc(stream), fputc(byte, stream), putc(byte, stream), feof(stream), ferror(stream), fflush(stream),
+    fseek(stream, offset, whence), ftell(stream), rewind(stream) => |real| {
+        uses_stream(stream);
+        real()
+    };
     __fgets_chk(to, room, len, stream), __fgets_unlocked_chk(to, room, len, stream) => |real| {
         fortified(to, int(len), room);
         after_pointer(real(), writes_string)
@@ -112,7 +130,13 @@ intercept! {
         writes_optional(room, 8);
         after(real(), |length| writes(load(line), length + 1))
     };
-    puts(text), fputs(text, stream), fputs_unlocked(text, stream), perror(text), system(text) => |real| {
+    fputs(text, stream), fputs_unlocked(text, stream) => |real| {
+        report::flush_postponed();
+        uses_stream(stream);
+        reads_optional_string(text);
+        real()
+    };
+    puts(text), perror(text), system(text) => |real| {
         report::flush_postponed();
         reads_optional_string(text);
         real()

@@ -64,6 +64,7 @@ fn races_inside_the_libraries_calls_are_found() {
         ("snprintf", "snprintf, called by a lambda in main, wrote to text"),
         ("printf", "printf, called by a lambda in main, read text[1]"),
         ("fgets", "fgets, called by a lambda in main, wrote to text"),
+        ("sscanf", "sscanf, called by a lambda in main, wrote to text"),
         ("fread", "fread, called by a lambda in main, wrote to text"),
         ("write", "write, called by a lambda in main, read text[1]"),
         ("strcat", "strcat, called by a lambda in main, wrote to text[3]"),

@@ -12,7 +12,7 @@ impl Tracker<'_> {
     fn call_check(&self, code: &mut Code, tag: Value, number: u8, access: &Access) {
         let address = code.address(Pointer::Access(number), 0);
         let how = u64::from(access.size) << 1 | u64::from(access.kind == AccessKind::Write);
-        code.call(self.helper, [tag, address, how.into()]);
+        code.call(self.helpers.check, [tag, address, how.into()]);
     }
 
     /// For an object whose start and size are at hand.

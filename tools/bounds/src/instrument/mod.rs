@@ -9,7 +9,7 @@ use crate::objects::Object;
 use crate::recall::Recall;
 use crate::sites::Site;
 use crate::tables::{self, announce};
-use crate::tags::{HANDOVER, UNINDEXED, cell_of, greeting, slot, tagged_cells};
+use crate::tags::{HANDOVER, LOAN_ENDS, UNINDEXED, cell_of, greeting, slot, tagged_cells};
 use crate::{Frame, Knowledge};
 use std::sync::{Arc, MutexGuard};
 use vakt_engine::{MACHINE, Process};
@@ -18,13 +18,21 @@ use vakt_ir::flow::Flow;
 use vakt_ir::{Block, Cells, Code, Comparison, Control, HelperId, Instruction, Place, Pointer, Shape, Test, Value};
 use vakt_symbols::Local;
 
+#[derive(Clone, Copy)]
+pub struct Helpers {
+    /// Is to call [`check`](crate::ThreadTags::check) with its arguments.
+    pub check: HelperId,
+    /// Is to call [`take_back`](crate::ThreadTags::take_back).
+    pub take_back: HelperId,
+}
+
 /// Instruments one block of a covered function.
 pub struct Tracker<'a> {
     process: &'a Process,
     knowledge: MutexGuard<'a, Knowledge>,
     function: Arc<Function>,
     block: &'a Block<'a>,
-    helper: HelperId,
+    helpers: Helpers,
     /// Registers whose tag is known to be 0.
     untagged: Cells,
     /// What the last instruction made of a register: it added this constant, and the frame pointer if true.
@@ -63,14 +71,14 @@ impl<'a> Tracker<'a> {
         knowledge: MutexGuard<'a, Knowledge>,
         function: Arc<Function>,
         block: &'a Block<'a>,
-        helper: HelperId,
+        helpers: Helpers,
     ) -> Self {
         Self {
             process,
             knowledge,
             function,
             block,
-            helper,
+            helpers,
             untagged: !tagged_cells(),
             last_sum: None,
             room: Progress::None,
@@ -126,6 +134,10 @@ impl<'a> Tracker<'a> {
         if index == 0 && pc == self.function.range.start {
             code.when(differs(greeting(pc).into()), |code| clear_unless_handed(code, &MACHINE.arguments));
         } else if index == 0 && self.process.is_return_address(pc) {
+            let sp = code.register(MACHINE.stack_pointer, 8);
+            code.when(Test::CompareWith(Comparison::Equal, sp, Place::Slot(LOAN_ENDS)), |code| {
+                code.call(self.helpers.take_back, [Value::ZERO; 3]);
+            });
             if is_live(&MACHINE.result) {
                 clear_unless_handed(code, &[MACHINE.result]);
             }

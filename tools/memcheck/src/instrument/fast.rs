@@ -71,7 +71,7 @@ impl Known {
 }
 
 /// `first` is called on entry.
-pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, first: Option<HelperId>) {
+pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, watcher: Option<(HelperId, u64)>) {
     let version = block.version;
     let tracker = super::tracker(checker, block);
     let mut fast = Fast {
@@ -91,7 +91,7 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, first: Opt
     for (index, instruction) in block.instructions.iter().enumerate() {
         code.begin(index);
         if index == 0 {
-            enter(code, version, first);
+            enter(code, version, watcher);
         }
         if starts_run && checker.tracks_values {
             let mut runs = block.instructions[index..].split_inclusive(|it| it.control != Control::Next);
@@ -108,9 +108,9 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, first: Opt
     }
 }
 
-fn enter(code: &mut Code, version: Version, helper: Option<HelperId>) {
-    if let Some(helper) = helper {
-        code.call(helper, NO_ARGUMENTS);
+fn enter(code: &mut Code, version: Version, watcher: Option<(HelperId, u64)>) {
+    if let Some((helper, argument)) = watcher {
+        code.call(helper, [argument, 0, 0].map(Into::into));
     }
     if version == GUARDED {
         code.when(Test::NoBits { place: Place::Slot(UNDEFINED_CELLS), mask: MACHINE.scalar.0 as u32 }, |code| {

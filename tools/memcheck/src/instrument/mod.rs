@@ -8,7 +8,7 @@ use crate::Memcheck;
 use crate::hooks::Hook;
 use crate::registers::{self, RED_ZONE_TOP};
 use crate::worker::helper;
-use vakt_bounds::{Frame, Tracker};
+use vakt_bounds::{Bounds, Frame, Helpers, Tracker};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{Extent, MACHINE, Thread};
 use vakt_intercept::{ORIGINAL, call_stand_in};
@@ -70,13 +70,19 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
         code.push(Op::Successor(if checker.tracks_values { GUARDED } else { IN_LEAF }));
         full::instrument(checker, block, code);
     } else {
-        let is_exit = matches!(checker.functions.hooks.at(first.pc), Some(Hook::Exit));
-        fast::instrument(checker, block, code, is_exit.then_some(helper::EXIT));
+        let watcher = match checker.functions.hooks.at(first.pc) {
+            Some(Hook::Exit) => Some((helper::EXIT, 0)),
+            Some(Hook::Buffer(row)) if checker.bounds.as_ref().is_some_and(Bounds::may_cover_code) => {
+                Some((helper::LEND, row.into()))
+            }
+            _ => None,
+        };
+        fast::instrument(checker, block, code, watcher);
     }
 }
 
 fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a>> {
-    checker.bounds.as_ref()?.tracker(block, helper::CHECK_TAG)
+    checker.bounds.as_ref()?.tracker(block, Helpers { check: helper::CHECK_TAG, take_back: helper::TAKE_BACK })
 }
 
 fn known_frame<'a>(checker: &Memcheck, tracker: &'a Option<Tracker>, instruction: &Instruction) -> Option<&'a Frame> {

@@ -1,10 +1,8 @@
-//! The memory that a function of the C library uses on its caller's behalf.
+//! The memory that a string function uses on its caller's behalf.
 
 use crate::worker::Worker;
 use std::ops::Range;
 use vakt_engine::{Thread, View};
-
-const BROKEN_DOWN_TIME: u64 = 56;
 
 /// How far a string function goes from one of its pointers.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,24 +29,6 @@ pub enum Target {
     Padded,
     /// At the end of the string there.
     End,
-}
-
-/// What a function has written, which is known only when it returns.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Output {
-    /// At the first argument, a string whose length is the result.
-    Printed {
-        is_limited: bool,
-    },
-    /// There, as many items as the result says, of the size that the second argument says.
-    Items,
-    /// There, as many items as the second argument says, of the size that the third says.
-    Sorted,
-    /// The string or the `struct tm` that the result points to.
-    String,
-    Time,
-    /// The pointer that the third argument points to.
-    Position,
 }
 
 fn from(start: u64, length: u64) -> Range<u64> {
@@ -92,25 +72,6 @@ impl Worker {
         self.access_range(thread, from(first, kept), false);
         if target != Target::Nowhere {
             self.access_range(thread, from(first + kept, if target == Target::Padded { count } else { length }), true);
-        }
-    }
-}
-
-impl Output {
-    pub fn range(self, thread: &Thread, [first, second, third]: [u64; 3], result: u64) -> Range<u64> {
-        match self {
-            Self::Printed { is_limited } => {
-                let size = u64::try_from(result as i32).map_or(0, |length| length + 1);
-                from(first, if is_limited { size.min(second) } else { size })
-            }
-            Self::Items => from(first, result.saturating_mul(second)),
-            Self::Sorted if second > 1 => from(first, second.saturating_mul(third)),
-            Self::String if result != 0 => {
-                from(result, thread.memory().attempt(|view| string_size(view, result, u64::MAX)).unwrap_or(0))
-            }
-            Self::Time if result != 0 => from(result, BROKEN_DOWN_TIME),
-            Self::Position => from(third, 8),
-            _ => 0..0,
         }
     }
 }
