@@ -6,14 +6,14 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-static atomic_long early, late, asked, answered;
+static atomic_long early, late, asked, answered, sent;
 static long data;
 static pthread_barrier_t both;
 
 #define SET(flag) atomic_store_explicit(&flag, 1, memory_order_release)
 #define AWAIT(flag) while (!atomic_load_explicit(&flag, memory_order_acquire))
 
-__attribute__((noipa)) static void update(void) { data++; }
+__attribute__((noinline)) static void update(void) { data++; }
 
 static void *first(void *unused) {
     SET(early);
@@ -41,8 +41,15 @@ static void *ask(void *unused) {
     return unused;
 }
 
+// The only writer of an index needs no locked instruction.
+static void *produce(void *unused) {
+    update();
+    atomic_store_explicit(&sent, atomic_load_explicit(&sent, memory_order_relaxed) + 1, memory_order_release);
+    return unused;
+}
+
 int main(void) {
-    pthread_t threads[3];
+    pthread_t threads[4];
     pthread_barrier_init(&both, NULL, 2);
     pthread_create(&threads[0], NULL, first, NULL), pthread_create(&threads[1], NULL, second, NULL);
     for (int is_done = 0; !is_done; sched_yield()) prctl(PR_GET_CHILD_SUBREAPER, &is_done);
@@ -56,5 +63,10 @@ int main(void) {
     update();
     SET(answered);
     for (int at = 0; at < 3; at++) pthread_join(threads[at], NULL);
+
+    pthread_create(&threads[3], NULL, produce, NULL);
+    AWAIT(sent);
+    update();
+    pthread_join(threads[3], NULL);
     printf("%ld\n", data);
 }

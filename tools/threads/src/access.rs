@@ -105,6 +105,7 @@ impl Worker {
         let writes = writes && !(site.sets_class && stores_same_word(thread, address));
         self.settle(thread);
         let record = Record::new(self.lane, self.clock.of(self.lane), writes, is_word && manner.has(Manner::MOVE));
+        let record = record.publishing(is_word && manner.has(Manner::MAY_PUBLISH));
         let mut is_tagged = true;
         for (start, bytes) in granules(address..address.saturating_add(size)) {
             let Some(granule) = self.detector.history.granule(start) else { return };
@@ -228,7 +229,7 @@ impl Worker {
                 if collides && !self.is_ordered(old) {
                     return Verdict::Conflict(Conflict { record: old, site: granule.site(at) });
                 }
-                if collides && new.is_move() && self.may_be_waiting(old) {
+                if collides && (new.is_move() || new.may_publish()) && self.may_be_waiting(old) {
                     waiting[at] = Some(old.lane());
                 }
             }

@@ -213,10 +213,11 @@ impl Worker {
         let sides =
             [(thread.pc(), own), (other_pc, other.record)].map(|(pc, record)| (detector.evidence(pc, None), record));
         let trusts_moves = detector.process.options.trust_plain_moves;
+        let has_lone_load = sides.iter().any(|(_, record)| record.is_move() && !record.writes());
         let may_be_atomic = |&(evidence, record): &(Evidence, Record)| match evidence {
             Evidence::Plain => false,
             Evidence::BesideAtomic => !record.writes(),
-            Evidence::NoDebugInformation => trusts_moves && record.is_move(),
+            Evidence::NoDebugInformation => trusts_moves && (record.is_move() || record.may_publish() && has_lone_load),
             _ => true,
         };
         let is_sure = |&(evidence, record): &(Evidence, Record)| {

@@ -14,22 +14,28 @@ const GRANULES: usize = 1 << (CHUNK_BITS - 3);
 /// A lock that stays taken for this many yields was left behind by a `fork`.
 const MOST_YIELDS: u32 = 20_000;
 
-/// One access: from the top, the time, the lane, two flags and a bit for each byte.
+/// One access: from the top, the time, the lane, three flags and a bit for each byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Record(u64);
 
 impl Record {
     const WRITES: u64 = 1 << 8;
     const IS_MOVE: u64 = 1 << 9;
+    const MAY_PUBLISH: u64 = 1 << 10;
 
     #[inline]
     pub fn new(lane: u16, time: u64, writes: bool, is_move: bool) -> Self {
-        Self(time << 26 | u64::from(lane) << 10 | u64::from(is_move) << 9 | u64::from(writes) << 8)
+        Self(time << 27 | u64::from(lane) << 11 | u64::from(is_move) << 9 | u64::from(writes) << 8)
     }
 
     #[inline]
     pub fn with_bytes(self, bytes: u8) -> Self {
         Self(self.0 & !0xff | u64::from(bytes))
+    }
+
+    #[inline]
+    pub fn publishing(self, may_publish: bool) -> Self {
+        Self(self.0 | if may_publish { Self::MAY_PUBLISH } else { 0 })
     }
 
     pub fn bytes(self) -> u8 {
@@ -45,18 +51,23 @@ impl Record {
         self.0 & Self::IS_MOVE != 0
     }
 
+    /// Whether it was an update that a compiler makes of an atomic load and store, by the variable's only writer.
+    pub fn may_publish(self) -> bool {
+        self.0 & Self::MAY_PUBLISH != 0
+    }
+
     pub fn lane(self) -> u16 {
-        (self.0 >> 10) as u16
+        (self.0 >> 11) as u16
     }
 
     pub fn time(self) -> u64 {
-        self.0 >> 26
+        self.0 >> 27
     }
 
     /// Whether whatever races with `other` races with this too.
     #[inline]
     pub fn covers(self, other: Self) -> bool {
-        self.0 >> 10 == other.0 >> 10 && other.0 & !self.0 & (Self::WRITES | 0xff) == 0
+        self.0 >> 11 == other.0 >> 11 && other.0 & !self.0 & (Self::WRITES | 0xff) == 0
     }
 }
 

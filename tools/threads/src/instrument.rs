@@ -48,6 +48,8 @@ impl Manner {
     pub const MOVE: u64 = 8;
     /// The address is relative to the function's own frame.
     pub const LOCAL: u64 = 16;
+    /// It ends an update, in code so optimised that `index.store(index.load() + 1)` looks the same as `index++`.
+    pub const MAY_PUBLISH: u64 = 32;
 
     pub fn of(kind: AccessKind) -> Self {
         Self([Self::READS, Self::WRITES, Self::READS | Self::WRITES][kind as usize])
@@ -140,7 +142,9 @@ fn manner(instructions: &[Instruction], index: usize, access: &Access) -> Manner
         AccessKind::Write => instructions[..index].iter().rev().take_while(is_straight).any(has_partner),
         AccessKind::Modify => true,
     };
+    let uses_frame = |other: &Instruction| other.accesses().iter().any(|it| matches!(it.anchor, Anchor::Frame(..0)));
     let flags = [
+        (Manner::MAY_PUBLISH, is_update && access.kind != AccessKind::Read && !instructions.iter().any(uses_frame)),
         (Manner::LOCKED, instruction.atomic),
         (Manner::MOVE, !is_update && access.size <= 8 && access.shape == Shape::Plain),
         (Manner::LOCAL, matches!(access.anchor, Anchor::Stack(_) | Anchor::Frame(_))),

@@ -27,6 +27,7 @@ fn correct_programs_are_quiet() {
         ("gcc -g -O0", "kernel.c"),
         ("gcc -g -O2 -static", "kernel.c"),
         ("gcc -O2", "hindsight.c"),
+        ("clang -O2", "hindsight.c"),
         ("g++ -g -O0", "lifetimes.cpp"),
         ("clang++ -g -O2 -fno-pie -no-pie", "lifetimes.cpp"),
         ("gcc -g -O2 -fopenmp", "openmp.c"),
