@@ -86,6 +86,15 @@ pub fn queue_signal(process: u32, thread: u32, info: &[u64; 16]) {
     unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) };
 }
 
+/// Whether a process that shared this one's memory has let go of it, even if nobody has waited for it yet.
+pub fn has_ended(process: u32) -> bool {
+    let mut byte = 0_u8;
+    let place = [&raw mut byte as u64, 1];
+    let list = place.as_ptr() as u64;
+    // SAFETY: at most `byte` is written.
+    unsafe { syscall(libc::SYS_process_vm_readv, [process.into(), list, 1, list, 1, 0]) == failure(libc::ESRCH) }
+}
+
 /// Sets the host's signal mask, and returns the old one.
 pub fn set_signal_mask(mask: u64) -> u64 {
     let mut old = 0_u64;

@@ -106,3 +106,8 @@ pub fn allow_unaligned_accesses() {
     // SAFETY: it changes one flag, which the kernel puts back when the handler returns.
     unsafe { asm!("pushfq", "btr qword ptr [rsp], 18", "popfq") };
 }
+
+pub fn time_stamp() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}

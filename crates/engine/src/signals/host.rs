@@ -4,7 +4,7 @@ use super::{ALL_BUT_FAULTS, FAULT_MASK, Info, bit};
 use crate::cache::Place;
 use crate::threads::{self, Block, attention};
 use crate::{ending, sys};
-use libc::{REG_CR2, REG_EFL, REG_ERR, REG_RDX, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO};
+use libc::{REG_CR2, REG_EFL, REG_ERR, REG_RAX, REG_RDX, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO};
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use vakt_x86::context::TRAP_FLAG;
@@ -15,6 +15,8 @@ pub const GENERAL: [usize; 16] = [13, 14, 12, 11, 15, 10, 9, 8, 0, 1, 2, 3, 4, 5
 /// In a page fault's error code.
 pub const WAS_WRITE: u64 = 2;
 const PUSH_FLAGS: u8 = 0x9c;
+/// `rdtsc` and `rdtscp`.
+const READ_COUNTER: [&[u8]; 2] = [&[0x0f, 0x31], &[0x0f, 0x01, 0xf9]];
 
 /// The kernel's `struct ucontext`.
 #[repr(C)]
@@ -121,6 +123,24 @@ fn leave(block: &Block, at: &mut Interrupted, place: Place) {
     (context.registers.pc, context.exit) = (place.pc, switch::EXIT_INTERRUPTED);
 }
 
+/// The program can forbid its thread the time-stamp counter, which the engine's clock reads in the kernel's vDSO.
+fn read_forbidden_counter(at: &mut Interrupted) -> bool {
+    // SAFETY: the engine's code was running there, so a whole instruction can be read.
+    let byte = |offset: u64| unsafe { ((at[REG_RIP] + offset) as *const u8).read() };
+    let is_next = |code: &&[u8]| (0..).zip(*code).all(|(offset, &wanted)| byte(offset) == wanted);
+    let Some(code) = READ_COUNTER.into_iter().find(is_next) else { return false };
+    // SAFETY: it concerns this thread's use of the counter alone.
+    let set_mode = |mode: i32| unsafe { sys::syscall(libc::SYS_prctl, [libc::PR_SET_TSC as u64, mode as u64]) } == 0;
+    if !set_mode(libc::PR_TSC_ENABLE) {
+        return false;
+    }
+    let count = vakt_x86::cpu::time_stamp();
+    set_mode(libc::PR_TSC_SIGSEGV);
+    (at[REG_RAX], at[REG_RDX]) = (count & u64::from(u32::MAX), count >> 32);
+    at[REG_RIP] += code.len() as u64;
+    true
+}
+
 fn fault(block: &Block, info: &Info, at: &mut Interrupted, in_cache: bool) {
     let pc = at[REG_RIP];
     if let Some(place) = in_cache.then(|| block.process.cache.place_of(pc)).flatten() {
@@ -130,6 +150,9 @@ fn fault(block: &Block, info: &Info, at: &mut Interrupted, in_cache: bool) {
         }
         block.attention().fetch_or(attention::SIGNAL, SeqCst);
         return leave(block, at, place);
+    }
+    if info.code() == libc::SI_KERNEL && read_forbidden_counter(at) {
+        return;
     }
     // SAFETY: only a number is read, which this thread alone writes.
     let Some((resume, sp)) = unsafe { &*block.context.get() }.recovery() else {

@@ -19,6 +19,7 @@ use vakt_x86::switch::{self, RESTART};
 pub type Answer = Result<i64, i32>;
 
 const SYS_IO_PGETEVENTS: i64 = 333;
+const SET_USER_DISPATCH: i32 = 59;
 const URING_HAS_STRUCTURE: u64 = 1 << 3;
 
 impl vakt_syscalls::Memory for Memory {
@@ -116,6 +117,7 @@ impl Runner {
             SYS_arch_prctl => self.segment_bases(args),
             // The kernel would compare the program's addresses with those of translated code.
             SYS_rseq => Err(ENOSYS),
+            SYS_prctl if args[0] as i32 == SET_USER_DISPATCH => Err(EINVAL),
             SYS_getrlimit => self.change_limit([0, args[0], 0, args[1], 0, 0]),
             SYS_setrlimit => self.change_limit([0, args[0], args[1], 0, 0, 0]),
             SYS_prlimit64 => self.change_limit(args),

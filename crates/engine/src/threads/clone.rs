@@ -72,10 +72,12 @@ impl Request {
 
     fn child_stack(&self, parent: &Thread) -> Range<u64> {
         let Some(top) = self.stack_top() else { return parent.stack() };
-        // A stack that was carved out of something else has no known bottom.
-        let own_mapping = || parent.process.mapping_at(top - 1).filter(|mapping| mapping.attributes.stack);
-        let bottom = if self.is_structure { Some(self.words[5]) } else { own_mapping().map(|own| own.range.start) };
-        bottom.unwrap_or(top)..top
+        if self.is_structure {
+            return self.words[5]..top;
+        }
+        // A stack that was carved out of something else, such as the parent's frame, has no known bottom.
+        let own_mapping = parent.process.mapping_at(top - 1).filter(|mapping| mapping.attributes.stack);
+        own_mapping.map_or(top..top, |own| parent.process.threads.stack_below(top, own.range.start))
     }
 
     /// Gives `call` the engine's own version: on no stack of the program's, and with the engine's thread pointer.

@@ -132,18 +132,32 @@ impl Registry {
     pub fn stop_others(&self) -> Stopped<'_> {
         let stopped = Stopped { registry: self, _held: lock(&self.stop) };
         self.stopping.store(true, Ordering::SeqCst);
-        let is_inside = |block: &&Block| block.inside.load(Ordering::SeqCst);
-        let is_other = |block: &&Block| current().is_none_or(|own| !std::ptr::eq(own, *block));
-        let running: Vec<_> = self.lock().live.values().map(|m| m.block).filter(is_other).filter(is_inside).collect();
-        for block in &running {
+        let is_inside = |block: &Block| block.inside.load(Ordering::SeqCst);
+        let is_other = |block: &Block| current().is_none_or(|own| !std::ptr::eq(own, block));
+        let all = Vec::from_iter(self.lock().live.values().map(|member| (member.block, member.is_guest)));
+        let running = Vec::from_iter(all.into_iter().filter(|&(block, _)| is_other(block) && is_inside(block)));
+        for &(block, is_guest) in &running {
             block.attention().fetch_or(attention::STOP, Ordering::SeqCst);
             let [process, thread] = [&block.process_id, &block.thread_id].map(|id| id.load(Ordering::SeqCst));
-            sys::queue_signal(process, thread, &signals::Info::POKE.0);
+            // In a namespace of its own, a guest has a number that here is someone else's.
+            if !(is_guest && process == 1) {
+                sys::queue_signal(process, thread, &signals::Info::POKE.0);
+            }
         }
-        while running.iter().any(is_inside) {
-            std::thread::yield_now();
+        for (block, is_guest) in running {
+            // Unlike a thread, a guest can be killed alone, and then never comes out.
+            while is_inside(block) && !(is_guest && sys::has_ended(block.process_id.load(Ordering::SeqCst))) {
+                std::thread::yield_now();
+            }
         }
         stopped
+    }
+
+    /// How far down a stack with this top can reach, within a mapping that starts at `bottom` and may hold others.
+    pub fn stack_below(&self, top: u64, bottom: u64) -> Range<u64> {
+        let members = self.lock();
+        let lower = members.live.values().map(|member| &member.stack).filter(|other| other.start < top);
+        lower.map(|other| other.end.min(top)).fold(bottom, u64::max)..top
     }
 
     pub fn snapshots(&self) -> Vec<Snapshot> {
