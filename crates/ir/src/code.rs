@@ -434,7 +434,7 @@ impl Code {
         self.define(|to| Op::Call { to, helper, arguments, clobbers: false }).into()
     }
 
-    /// A cheaper call, for where the program expects a function to run.
+    /// A cheaper call, for the entry of a function that takes no floating-point arguments: it loses vector registers.
     pub fn call_as_function(&mut self, helper: HelperId, arguments: [Value; 3]) -> Value {
         self.define(|to| Op::Call { to, helper, arguments, clobbers: true }).into()
     }

@@ -2,6 +2,7 @@
 
 use crate::Detector;
 use crate::filter::{EACH_BYTE, SHARED_READS, SIZE_SHIFT};
+use crate::functions::Function;
 use vakt_engine::MACHINE;
 use vakt_intercept::{AllocatorFunction, call_stand_in};
 use vakt_ir::BinaryOp::{Add, And, Mul, Or, ShiftLeft, ShiftRight, Sub, Xor};
@@ -79,7 +80,10 @@ pub fn block(detector: &Detector, block: &Block, code: &mut Code) {
         if let Some(function) = replaced {
             call_stand_in(code, helper::ALLOCATOR, function.0.into());
         } else if let Some(hook) = detector.functions.at(instruction.pc, index == 0, is_threaded) {
-            code.call_as_function(helper::ENTER, [hook.0.into(), Value::ZERO, Value::ZERO]);
+            // The function runs afterwards, and those like `sprintf` have arguments in vector registers.
+            let may_take_floats = matches!(detector.functions.get(hook).1, Function::Uses(_));
+            let call = if may_take_floats { Code::call } else { Code::call_as_function };
+            call(code, helper::ENTER, [hook.0.into(), Value::ZERO, Value::ZERO]);
         }
         for (number, access) in instruction.accesses().iter().enumerate().filter(|_| checks) {
             let is_linkage = matches!(instruction.control, Control::Jump(_) | Control::Call(_));
