@@ -122,7 +122,7 @@ options! {
         "child-silent-after-fork" child_silent_after_fork: bool = "no";
         /// The size of the main thread's stack in bytes, in place of `ulimit -s`.
         "main-stacksize" main_stacksize: Option<u64> = "", in 0..=0x100_0000_0000;
-        /// A move of the stack pointer by more bytes than this is a switch to another stack.
+        /// Outside a thread's own stack, a move of the stack pointer by more bytes than this is a switch to another.
         "max-stackframe" max_stackframe: u64 = "2000000";
     }
 

@@ -72,6 +72,8 @@ fn later_sources_win_and_an_unsafe_file_is_skipped() {
     let o = invoke("vakt --redzone-size=4 a", &outside).unwrap().options;
     assert_eq!((o.num_callers, o.error_exitcode, o.freelist_vol, o.redzone_size), (1, 2, 3, 4));
     assert_eq!(o.suppressions, [project.path().join("a b")]);
+    let o = invoke("vakt --command-line-only=yes --redzone-size=4 a", &outside).unwrap().options;
+    assert_eq!((o.num_callers, o.error_exitcode, o.redzone_size, o.suppressions.len()), (12, 0, 4, 0));
 
     let assert_skipped = |outside: &Environment, why| {
         let run = invoke("vakt a", outside).unwrap();

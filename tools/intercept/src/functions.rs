@@ -150,6 +150,7 @@ pub struct AllocatorFunctions {
     is_glibc: AtomicBool,
     errno_location: AtomicU64,
     has_malloc: AtomicBool,
+    has_chosen_allocator: AtomicBool,
 }
 
 impl AllocatorFunctions {
@@ -165,6 +166,7 @@ impl AllocatorFunctions {
             is_glibc: false.into(),
             errno_location: 0.into(),
             has_malloc: false.into(),
+            has_chosen_allocator: false.into(),
         }
     }
 
@@ -189,6 +191,7 @@ impl AllocatorFunctions {
             if if family == Malloc { replaces_malloc } else { replaces_operators } {
                 self.hooks.add(symbol.address, AllocatorFunction(index as u8));
                 self.has_malloc.store(true, Relaxed);
+                self.has_chosen_allocator.fetch_or(is_chosen, Relaxed);
             } else if family != Malloc {
                 self.has_own_operators.store(true, Relaxed);
             } else if name == "malloc" && symbol.binding != Binding::Local {
@@ -216,6 +219,11 @@ impl AllocatorFunctions {
     /// Whether any allocator was found. A stripped static program has none to find.
     pub fn has_malloc(&self) -> bool {
         self.has_malloc.load(Relaxed)
+    }
+
+    /// A compiler that sees an allocator and its caller together lets values stay in the registers that it does not use.
+    pub fn must_keep_vectors(&self) -> bool {
+        self.has_chosen_allocator.load(Relaxed)
     }
 
     pub(crate) fn has_own_operators(&self) -> bool {

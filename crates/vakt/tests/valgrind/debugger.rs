@@ -61,6 +61,15 @@ fn a_stop_names_the_sort_of_its_breakpoint() {
 }
 
 #[test]
+fn the_program_waits_at_its_start_and_its_exit_when_asked() {
+    let scene = Scene::new();
+    let child = scene.start("--vgdb-stop-at=startup,exit", &[]);
+    let output = scene.gdb("backtrace\ncontinue\ncontinue\nbacktrace\ncontinue\n");
+    assert_in_order(&output, &["_start (", "_exit (", "exited with code 03"]);
+    child.wait_with_output().unwrap();
+}
+
+#[test]
 fn gdb_breaks_steps_watches_and_stops_at_findings() {
     let scene = Scene::new();
     let child = scene.start("--vgdb-error=0", &[]);

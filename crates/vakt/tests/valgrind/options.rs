@@ -1,6 +1,7 @@
 //! Valgrind's options do what they say, in a real run.
 
-use vakt_testkit::{bench, judge_all};
+use std::path::Path;
+use vakt_testkit::{bench, judge_all, repository};
 
 const PROGRAM: &str = r#"
     #include <stdint.h>
@@ -60,12 +61,69 @@ fn each_option_changes_the_output_as_it_should() {
         run.stdout + &run.stderr
     };
     let usual = output("");
-    judge_all(EFFECTS, |&(options, effect)| {
-        let (text, appears) = (effect.trim_start_matches('!'), !effect.starts_with('!'));
-        let changed = output(options);
-        let is_right = changed.contains(text) == appears && usual.contains(text) != appears;
-        (!is_right).then(|| format!("{options}: expected {effect:?} only in\n{changed}"))
+    judge_all(EFFECTS, |&(options, effect)| complaint(options, effect, &usual, &output(options)));
+}
+
+fn complaint(options: &str, effect: &str, usual: &str, changed: &str) -> Option<String> {
+    let (text, appears) = (effect.trim_start_matches('!'), !effect.starts_with('!'));
+    let is_right = changed.contains(text) == appears && usual.contains(text) != appears;
+    (!is_right).then(|| format!("{options}: expected {effect:?} only in\n{changed}\nand not in\n{usual}"))
+}
+
+/// The options of both runs, the option of one, its effect, and a program of `tests/options/scenes.c` with its scene.
+const SCENES: &[(&str, &str, &str, &str)] = &[
+    ("--tool=helgrind", "--first-race-only=yes", "1 errors from 1 contexts", "./scenes races"),
+    ("--tool=helgrind", "--history-backtrace-size=2", "!outermost", "./scenes races"),
+    ("--tool=helgrind", "--trust-plain-moves=no", "Possible data race", "./stripped races"),
+    ("--tool=drd", "--show-confl-seg=no", "!call_store", "./scenes races"),
+    ("", "--ignore-range-below-sp=8192-8189", "!Invalid read", "./scenes below_stack"),
+    ("", "--check-variables=no", "!table[4]", "./scenes overrun"),
+    ("--report-style=explained", "--color=yes", "\x1b[0m", "./scenes overrun"),
+    ("", "--run-libc-freeres=no", "!All heap blocks were freed", "./scenes print"),
+    ("--trace-children=yes", "--trace-children-skip-by-arg=skip*", "!Command: /bin/true", "./scenes child"),
+    ("", "--leak-check-heuristics=none", "possibly lost: 40 bytes", "./scenes counted_block"),
+    ("", "--max-stackframe=50000", "!uninitialised", "./scenes large_frame"),
+    ("--leak-check-heuristics=none", "--extra-debuginfo-path=elsewhere", "scenes.c:", "./stripped counted_block"),
+    ("--tool=callgrind", "--collect-atstart=no", "Collected : 0", "./scenes print"),
+    ("--tool=dhat", "--dhat-out-file=chosen.dhat", "chosen.dhat", "./scenes print"),
+    ("--tool=bbv", "--bb-out-file=chosen.bb", "chosen.bb", "./scenes print"),
+];
+
+#[test]
+fn options_for_rare_needs_change_the_output_too() {
+    let bench = bench!();
+    bench.compile("gcc -g -pthread -Wl,--build-id=0x0123456789", &repository("tests/options/scenes.c"));
+    let split = "strip scenes -o stripped && install -D scenes elsewhere/.build-id/01/23456789.debug";
+    assert_eq!(bench.run(bench.command("sh").args(["-c", split])).status, 0);
+    judge_all(SCENES, |&(both, option, effect, command)| {
+        let output = |option: &str| {
+            let words = ["--report-style=classic", both, option, command].into_iter().flat_map(str::split_whitespace);
+            bench.run(bench.command(&bench.vakt).args(words)).stderr
+        };
+        complaint(option, effect, &output(""), &output(option))
     });
+}
+
+#[test]
+fn a_chosen_allocator_is_replaced_and_its_callers_keep_their_registers() {
+    let bench = bench!();
+    let program = bench.compile("gcc -O2 -fno-builtin", &repository("tests/options/allocator.c"));
+    let native = bench.native(&program);
+    assert_eq!(native.stderr, "own allocator\n");
+    for tool in ["memcheck", "helgrind", "massif", "dhat"] {
+        let run = bench.vakt(&format!("-q --tool={tool} --soname-synonyms=somalloc=NONE"), &program);
+        assert_eq!((run.stdout.as_str(), run.stderr.as_str()), (native.stdout.as_str(), "replaced\n"), "{tool}");
+    }
+}
+
+#[test]
+fn perf_is_told_the_names_of_translated_code() {
+    let bench = bench!();
+    let run = bench.run(bench.command(&bench.vakt).args(["--perf-map=yes", "sh", "-c", "echo $$"]));
+    let path = Path::new("/tmp").join(format!("perf-{}.map", run.stdout.trim()));
+    let map = std::fs::read_to_string(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    assert!(map.lines().any(|line| line.splitn(3, ' ').nth(2) == Some("free [v0]")), "no block of free is named");
 }
 
 /// `scripts/slow-checks/gungraun` runs the real one.
