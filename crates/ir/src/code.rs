@@ -434,8 +434,8 @@ impl Code {
         self.define(|to| Op::Call { to, helper, arguments, clobbers: false }).into()
     }
 
-    /// A cheaper call, for the entry of a function that takes no floating-point arguments: it loses vector registers.
-    pub fn call_as_function(&mut self, helper: HelperId, arguments: [Value; 3]) -> Value {
-        self.define(|to| Op::Call { to, helper, arguments, clobbers: true }).into()
+    /// For the entry of a function. It is cheaper if the vector registers may be lost.
+    pub fn call_as_function(&mut self, helper: HelperId, arguments: [Value; 3], keeps_vectors: bool) -> Value {
+        self.define(|to| Op::Call { to, helper, arguments, clobbers: !keeps_vectors }).into()
     }
 }

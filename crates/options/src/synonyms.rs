@@ -11,6 +11,10 @@ pub struct SonameSynonyms {
 }
 
 impl SonameSynonyms {
+    pub fn is_given(&self) -> bool {
+        self.allocator.is_some()
+    }
+
     /// Whether the user says that the module with this soname holds an allocator to replace.
     pub fn names_allocator(&self, soname: Option<&str>) -> bool {
         let soname = soname.unwrap_or("NONE").as_bytes();

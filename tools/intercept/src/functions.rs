@@ -150,7 +150,6 @@ pub struct AllocatorFunctions {
     is_glibc: AtomicBool,
     errno_location: AtomicU64,
     has_malloc: AtomicBool,
-    has_chosen_allocator: AtomicBool,
 }
 
 impl AllocatorFunctions {
@@ -166,7 +165,6 @@ impl AllocatorFunctions {
             is_glibc: false.into(),
             errno_location: 0.into(),
             has_malloc: false.into(),
-            has_chosen_allocator: false.into(),
         }
     }
 
@@ -191,7 +189,6 @@ impl AllocatorFunctions {
             if if family == Malloc { replaces_malloc } else { replaces_operators } {
                 self.hooks.add(symbol.address, AllocatorFunction(index as u8));
                 self.has_malloc.store(true, Relaxed);
-                self.has_chosen_allocator.fetch_or(is_chosen, Relaxed);
             } else if family != Malloc {
                 self.has_own_operators.store(true, Relaxed);
             } else if name == "malloc" && symbol.binding != Binding::Local {
@@ -223,7 +220,7 @@ impl AllocatorFunctions {
 
     /// A compiler that sees an allocator and its caller together lets values stay in the registers that it does not use.
     pub fn must_keep_vectors(&self) -> bool {
-        self.has_chosen_allocator.load(Relaxed)
+        self.process.options.soname_synonyms.is_given()
     }
 
     pub(crate) fn has_own_operators(&self) -> bool {

@@ -19,8 +19,7 @@ pub enum Outcome {
 
 /// Calls a helper that answers with an [`Outcome`]. What follows runs if that is `Return`.
 pub fn call_stand_in(code: &mut Code, helper: HelperId, argument: u64, keeps_vectors: bool) {
-    let call = if keeps_vectors { Code::call } else { Code::call_as_function };
-    let outcome = call(code, helper, [argument.into(), Value::ZERO, Value::ZERO]);
+    let outcome = code.call_as_function(helper, [argument.into(), Value::ZERO, Value::ZERO], keeps_vectors);
     code.when(Test::Compare(Comparison::NotEqual, outcome, Value::ZERO), |code| {
         code.exit_when(Test::Compare(Comparison::Equal, outcome, (Outcome::RunOriginal as u64).into()), ORIGINAL);
         code.push(Op::Yield);

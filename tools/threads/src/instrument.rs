@@ -82,8 +82,7 @@ pub fn block(detector: &Detector, block: &Block, code: &mut Code) {
         } else if let Some(hook) = detector.functions.at(instruction.pc, index == 0, is_threaded) {
             // The function runs afterwards, and those like `sprintf` have arguments in vector registers.
             let may_take_floats = matches!(detector.functions.get(hook).1, Function::Uses(_));
-            let call = if may_take_floats { Code::call } else { Code::call_as_function };
-            call(code, helper::ENTER, [hook.0.into(), Value::ZERO, Value::ZERO]);
+            code.call_as_function(helper::ENTER, [hook.0.into(), Value::ZERO, Value::ZERO], may_take_floats);
         }
         for (number, access) in instruction.accesses().iter().enumerate().filter(|_| checks) {
             let is_linkage = matches!(instruction.control, Control::Jump(_) | Control::Call(_));

@@ -63,7 +63,8 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
     if let Some((helper, argument)) = may_be_stand_in.then(|| stand_in(checker, first.pc, block.version)).flatten() {
         code.push(Op::Successor(if block.version == GUARDED { GUARDED } else { CLEAN }));
         code.begin(0);
-        call_stand_in(code, helper, argument, checker.heap.functions.must_keep_vectors());
+        let keeps_vectors = helper == helper::ALLOCATOR && checker.heap.functions.must_keep_vectors();
+        call_stand_in(code, helper, argument, keeps_vectors);
         frames::release_return_address(checker, code);
         code.execute();
     } else if [FULL, ORIGINAL].contains(&block.version) {
