@@ -8,9 +8,9 @@ use crate::traps;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 use vakt_ir::{HelperId, Version};
-use vakt_x86::context::{CallFrame, TRAP_FLAG};
-use vakt_x86::emit::{Exit, ExitKind};
-use vakt_x86::{cpu, lookup, switch};
+use vakt_x86_64::context::{CallFrame, TRAP_FLAG};
+use vakt_x86_64::emit::{Exit, ExitKind};
+use vakt_x86_64::{cpu, lookup, switch};
 
 pub struct Runner {
     pub thread: Thread,

@@ -7,8 +7,8 @@ use crate::{outputs, sys, threads};
 use std::io::Write;
 use std::sync::atomic::Ordering;
 use vakt_report::{Evidence, FatalSignal, Outcome, Problem};
-use vakt_x86::registers::MACHINE;
-use vakt_x86::switch::RESTART;
+use vakt_x86_64::registers::MACHINE;
+use vakt_x86_64::switch::RESTART;
 
 /// `EX_SOFTWARE`.
 const INTERNAL_FAILURE: i32 = 70;

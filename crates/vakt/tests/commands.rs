@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-const LOGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../logs/tests/logs");
+const LOGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../reports/logs/tests/logs");
 
 /// The status, standard output and standard error.
 fn vakt(folder: &Path, arguments: &[&str]) -> (i32, String, String) {

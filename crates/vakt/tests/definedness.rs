@@ -1,4 +1,4 @@
-//! Undefined values in code that optimisers and AVX-512 make. `crates/x86/tests/rules` tests each instruction alone.
+//! Undefined values in code that optimisers and AVX-512 make. `arch/x86_64/tests/rules` tests each instruction alone.
 
 use std::collections::BTreeSet;
 use vakt_testkit::{Run, bench, repository};

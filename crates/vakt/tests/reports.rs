@@ -51,7 +51,7 @@ fn steady(report: &str) -> Vec<&str> {
 fn reports_read_as_they_should() {
     let of_log = |log| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_vakt"));
-        let output = command.arg("explain").arg(repository(&format!("crates/logs/tests/logs/{log}.log"))).output();
+        let output = command.arg("explain").arg(repository(&format!("reports/logs/tests/logs/{log}.log"))).output();
         format!("======== {log}\n{}", String::from_utf8(output.unwrap().stdout).unwrap())
     };
     let texts = std::thread::scope(|scope| {

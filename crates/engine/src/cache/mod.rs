@@ -20,9 +20,9 @@ use std::sync::{Mutex, MutexGuard};
 use store::Store;
 use translate::Workshop;
 use vakt_ir::Version;
-use vakt_x86::block::MAX_BLOCK_BYTES;
-use vakt_x86::emit::Exit;
-use vakt_x86::lookup::key;
+use vakt_x86_64::block::MAX_BLOCK_BYTES;
+use vakt_x86_64::emit::Exit;
+use vakt_x86_64::lookup::key;
 
 const NONE: u32 = u32::MAX;
 

@@ -9,9 +9,9 @@ use std::io::Write;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 use vakt_ir::{Block, Code, Version};
-use vakt_x86::block::{DecodedBlock, Limits, MAX_BLOCK_BYTES, Source};
-use vakt_x86::emit::{Placement, Translation};
-use vakt_x86::switch;
+use vakt_x86_64::block::{DecodedBlock, Limits, MAX_BLOCK_BYTES, Source};
+use vakt_x86_64::emit::{Placement, Translation};
+use vakt_x86_64::switch;
 
 /// More would translate much code that never runs.
 const BRANCHES_IN_LONG_BLOCK: usize = 4;

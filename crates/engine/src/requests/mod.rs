@@ -9,9 +9,9 @@ pub use stacks::RegisteredStacks;
 use crate::dispatch::Runner;
 use crate::lock;
 use vakt_options::{Choice, Tool};
-use vakt_x86::context::Registers;
-use vakt_x86::marker::Marker;
-use vakt_x86::registers::{MACHINE, RAX, RDX, general};
+use vakt_x86_64::context::Registers;
+use vakt_x86_64::marker::Marker;
+use vakt_x86_64::registers::{MACHINE, RAX, RDX, general};
 
 const RUNNING_ON_VALGRIND: u64 = 0x1001;
 const DISCARD_TRANSLATIONS: u64 = 0x1002;

@@ -6,7 +6,7 @@ use crate::dispatch::Runner;
 use crate::lock;
 use crate::syscalls::{Answer, forward};
 use vakt_syscalls::Args;
-use vakt_x86::switch::RESTART;
+use vakt_x86_64::switch::RESTART;
 
 const SET_SIZE: u64 = 8;
 

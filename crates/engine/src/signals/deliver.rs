@@ -6,7 +6,7 @@ use crate::threads::attention;
 use crate::{lock, sys};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use vakt_report::Problem;
-use vakt_x86::switch::{self, RESTART};
+use vakt_x86_64::switch::{self, RESTART};
 
 const DEBUG_TRAP: Trap = [0, 1, 0];
 

@@ -10,9 +10,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use vakt_syscalls::Args;
-use vakt_x86::context::Registers;
-use vakt_x86::registers::MACHINE;
-use vakt_x86::switch::{self, RESTART, ThreadStart};
+use vakt_x86_64::context::Registers;
+use vakt_x86_64::registers::MACHINE;
+use vakt_x86_64::switch::{self, RESTART, ThreadStart};
 
 const SHARES_MEMORY: u64 = libc::CLONE_VM as u64;
 const SHARES_ACTIONS: u64 = libc::CLONE_SIGHAND as u64;

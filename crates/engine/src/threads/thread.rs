@@ -12,9 +12,9 @@ use std::rc::Rc;
 use vakt_ir::RegisterFile;
 use vakt_report::{Evidence, Machine, Problem};
 use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
-use vakt_x86::context::{CallFrame, Context, RegisterView, SLOTS_SIZE, SavedVectors};
-use vakt_x86::registers::{MACHINE, general};
-use vakt_x86::{cpu, switch};
+use vakt_x86_64::context::{CallFrame, Context, RegisterView, SLOTS_SIZE, SavedVectors};
+use vakt_x86_64::registers::{MACHINE, general};
+use vakt_x86_64::{cpu, switch};
 
 /// A call from translated code that has not returned yet.
 #[derive(Clone, Copy)]
