@@ -16,6 +16,7 @@ mod kind;
 mod object;
 mod ownership;
 mod short_name;
+mod unchecked;
 
 pub use detail::*;
 pub use file::{Damage, MAX_FILE_BYTES, for_each_record};
@@ -26,6 +27,7 @@ pub use object::{Element, Member, Object, Storage};
 pub use ownership::own_frame;
 pub use record::{Address, Extra};
 pub use short_name::shorten;
+pub use unchecked::{Gap, Unchecked};
 
 record! {
     /// One bug, as seen once. Every stack is innermost first and includes inlined frames.

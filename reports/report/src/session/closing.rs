@@ -137,6 +137,7 @@ impl State {
             "suppressed": self.contexts.tally(|fate| matches!(fate, Fate::Suppressed(_))).0,
             "in_baseline": self.contexts.tally(|fate| fate == Fate::InBaseline).0,
             "repeats": repeats,
+            "unchecked": self.unchecked,
         }));
         let in_xml = shown().filter(|(unique, _)| self.printer.xml_has(*unique));
         let errors: Vec<_> = in_xml.map(|(unique, context)| (context.count, unique)).collect();

@@ -22,10 +22,11 @@ use contexts::Contexts;
 use names::Names;
 use printer::Printer;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use vakt_finding::{Finding, RequestProblem};
+use vakt_finding::{Finding, RequestProblem, Unchecked};
 use vakt_options::{Environment, Options};
 use vakt_symbols::Modules;
 
@@ -89,6 +90,7 @@ struct State {
     /// In force during a search that was asked for.
     leak_query: Option<LeakQuery>,
     loss_records: Vec<leaks::Kept>,
+    unchecked: BTreeSet<Unchecked>,
     lacked_origin: bool,
     has_finished: bool,
 }
@@ -115,6 +117,7 @@ impl Session {
             leak_totals: None,
             leak_query: None,
             loss_records: Vec::new(),
+            unchecked: BTreeSet::new(),
             lacked_origin: false,
             has_finished: false,
             options,
@@ -203,6 +206,11 @@ impl Session {
     /// Reports one leak search as the options ask, with every record of every class. It may be called more than once.
     pub fn leaks(&self, records: &[LeakRecord]) -> LeakTotals {
         self.lock().leaks(records, None, None)
+    }
+
+    /// Notes something of the user's own that this run does not check, to be said beside the verdict.
+    pub fn admit(&self, unchecked: Unchecked) {
+        self.lock().unchecked.insert(unchecked);
     }
 
     /// A line that is always shown, as `warning: TEXT`.
