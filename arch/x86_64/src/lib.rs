@@ -7,6 +7,7 @@ mod assembler;
 pub mod block;
 pub mod context;
 pub mod cpu;
+pub mod debugger;
 pub mod decode;
 pub mod emit;
 pub mod flow;

@@ -7,10 +7,10 @@ use crate::tool::{NoTool, ToolThread};
 use crate::traps;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
+use vakt_host::context::{CallFrame, TRAP_FLAG};
+use vakt_host::emit::{Exit, ExitKind};
+use vakt_host::{cpu, lookup, switch};
 use vakt_ir::{HelperId, Version};
-use vakt_x86_64::context::{CallFrame, TRAP_FLAG};
-use vakt_x86_64::emit::{Exit, ExitKind};
-use vakt_x86_64::{cpu, lookup, switch};
 
 pub struct Runner {
     pub thread: Thread,

@@ -6,9 +6,9 @@ use crate::signals::{self, Info};
 use crate::{outputs, sys, threads};
 use std::io::Write;
 use std::sync::atomic::Ordering;
+use vakt_host::registers::MACHINE;
+use vakt_host::switch::RESTART;
 use vakt_report::{Evidence, FatalSignal, Outcome, Problem};
-use vakt_x86_64::registers::MACHINE;
-use vakt_x86_64::switch::RESTART;
 
 /// `EX_SOFTWARE`.
 const INTERNAL_FAILURE: i32 = 70;

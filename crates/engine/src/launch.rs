@@ -146,7 +146,7 @@ impl Launch {
     }
 
     fn prepare(self) -> Result<Infallible, LaunchError> {
-        if !vakt_x86_64::cpu::features().xsave {
+        if !vakt_host::cpu::features().xsave {
             return Err(LaunchError::Processor);
         }
         let modules = Arc::new(Modules::with_debug_directories(self.options.extra_debuginfo_path.clone()));

@@ -33,9 +33,9 @@ pub use requests::RegisteredStacks;
 pub use threads::{Described, Snapshot, Thread};
 pub use tool::{BadAccess, Extent, Needs, NoTool, Tool, ToolThread};
 pub use traps::{Points, Watch};
+pub use vakt_host::context::Registers;
+pub use vakt_host::registers::MACHINE;
 pub use vakt_syscalls::{Access as KernelAccess, Effect, Name};
-pub use vakt_x86_64::context::Registers;
-pub use vakt_x86_64::registers::MACHINE;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -11,7 +11,6 @@ mod signals;
 mod stub;
 mod sys;
 pub mod vgdb;
-mod x86_64;
 
 use vakt_engine::debug::MakeDebugger;
 use vakt_options::{Options, Vgdb};

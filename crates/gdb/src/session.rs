@@ -1,11 +1,12 @@
 //! One debugger's conversation with the checked process, in GDB's remote protocol.
 
 use crate::packets::{self, LONGEST, Received, hex, unhex};
-use crate::{signals, sys, x86_64};
+use crate::{signals, sys};
 use std::collections::BTreeSet;
 use std::io;
 use vakt_engine::debug::{End, Reason, Resume, Stop};
 use vakt_engine::{Hidden, Points, Watch};
+use vakt_host::debugger;
 use vakt_ir::AccessKind;
 
 const FEATURES: &str = "QStartNoAckMode+;QPassSignals+;multiprocess+;swbreak+;hwbreak+;vContSupported+;\
@@ -164,10 +165,10 @@ impl Session {
         let (memory, rest) = (stop.thread.memory(), packet.get(1..).unwrap_or(""));
         match packet.bytes().next().unwrap_or(0) {
             b'?' => return reply(self.stop_reply(stop, libc::SIGTRAP)),
-            b'g' => return reply(hex(&x86_64::read_all(&stop.registers(self.selected)?))),
+            b'g' => return reply(hex(&debugger::read_all(&stop.registers(self.selected)?))),
             b'P' => {
                 let ((which, value), mut registers) = (rest.split_once('=')?, stop.registers(self.selected)?);
-                x86_64::write(&mut registers, number(which)? as usize, &unhex(value.as_bytes())?)?;
+                debugger::write(&mut registers, number(which)? as usize, &unhex(value.as_bytes())?)?;
                 stop.set_registers(self.selected, registers).then_some(())?;
             }
             b'm' => {
@@ -236,7 +237,7 @@ impl Session {
     fn transfer(&self, stop: &Stop, request: &str) -> Option<Outcome> {
         let [object, "read", _, window] = request.split(':').collect::<Vec<_>>()[..] else { return reply("") };
         let whole = match object {
-            "features" => x86_64::description().into_bytes(),
+            "features" => debugger::description().into_bytes(),
             "auxv" => stop.auxiliary_vector(),
             "exec-file" => stop.executable().to_bytes().to_vec(),
             "threads" => {

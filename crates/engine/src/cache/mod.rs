@@ -19,10 +19,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use store::Store;
 use translate::Workshop;
+use vakt_host::block::MAX_BLOCK_BYTES;
+use vakt_host::emit::Exit;
+use vakt_host::lookup::key;
 use vakt_ir::Version;
-use vakt_x86_64::block::MAX_BLOCK_BYTES;
-use vakt_x86_64::emit::Exit;
-use vakt_x86_64::lookup::key;
 
 const NONE: u32 = u32::MAX;
 

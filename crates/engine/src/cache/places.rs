@@ -1,7 +1,7 @@
 //! From an address in the cache back to the program's instruction.
 
-use vakt_x86_64::context::Borrowed;
-use vakt_x86_64::emit::Mark;
+use vakt_host::context::Borrowed;
+use vakt_host::emit::Mark;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Place {

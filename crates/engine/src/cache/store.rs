@@ -4,9 +4,9 @@ use crate::memory::layout::{HUGE_PAGE, Layout};
 use crate::sys;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use vakt_x86_64::emit::{self, Exit, MISSED_OFFSET, PRELUDE_SIZE, Placement, Translation};
-use vakt_x86_64::lookup::{NEXT_SITE_DISTANCE, TABLE_ENTRIES, table_index};
-use vakt_x86_64::switch;
+use vakt_host::emit::{self, Exit, MISSED_OFFSET, PRELUDE_SIZE, Placement, Translation};
+use vakt_host::lookup::{NEXT_SITE_DISTANCE, TABLE_ENTRIES, table_index};
+use vakt_host::switch;
 
 /// More than any one translation puts into a part.
 const HEADROOM: u64 = 128 << 10;

@@ -8,10 +8,10 @@ use crate::tool::Extent;
 use std::io::Write;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
+use vakt_host::block::{DecodedBlock, Limits, MAX_BLOCK_BYTES, Source};
+use vakt_host::emit::{Placement, Translation};
+use vakt_host::switch;
 use vakt_ir::{Block, Code, Version};
-use vakt_x86_64::block::{DecodedBlock, Limits, MAX_BLOCK_BYTES, Source};
-use vakt_x86_64::emit::{Placement, Translation};
-use vakt_x86_64::switch;
 
 /// More would translate much code that never runs.
 const BRANCHES_IN_LONG_BLOCK: usize = 4;

@@ -4,8 +4,8 @@ use crate::threads::Thread;
 use crate::{lock, signals};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
+use vakt_host::registers::MACHINE;
 use vakt_symbols::Unwinder;
-use vakt_x86_64::registers::MACHINE;
 
 /// The first word of each line is the command.
 const COMMANDS: &[&str] = &[

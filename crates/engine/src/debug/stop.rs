@@ -8,9 +8,9 @@ use std::ffi::CStr;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
+use vakt_host::context::{Registers, USER_FLAGS};
+use vakt_host::registers::general;
 use vakt_ir::RegisterFile;
-use vakt_x86_64::context::{Registers, USER_FLAGS};
-use vakt_x86_64::registers::general;
 
 /// How often a halted thread looks for a knock, which may have come to it.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -46,7 +46,7 @@ impl Stop<'_> {
             registers.flags = self.thread.flags();
             for number in 0..16 {
                 let mut bytes = [0; 32];
-                self.thread.read(vakt_x86_64::registers::vector(number), &mut bytes);
+                self.thread.read(vakt_host::registers::vector(number), &mut bytes);
                 registers.vectors.set_vector(number, &bytes);
             }
         }
@@ -160,7 +160,7 @@ impl Thread {
         let taken = lock(&debugging.control).debugger.take();
         let mut debugger = taken.unwrap_or_else(|| debugging.make.expect("with no stub, --vgdb is off")(process));
         let mut stop = Stop { thread: self, reason, is_at_boundary };
-        let resume = vakt_x86_64::cpu::with_default_rounding(|| debugger.serve(&mut stop));
+        let resume = vakt_host::cpu::with_default_rounding(|| debugger.serve(&mut stop));
         let step = resume.as_ref().and_then(|resume| resume.step);
         let step = step.map(|thread| Step { thread, from: stop.registers(thread).map(|registers| registers.pc) });
 

@@ -12,8 +12,8 @@ use crate::process::Process;
 use crate::sys::page_ceil;
 use std::ffi::OsString;
 use std::ops::Range;
-use vakt_x86_64::context::Registers;
-use vakt_x86_64::registers::MACHINE;
+use vakt_host::context::Registers;
+use vakt_host::registers::MACHINE;
 
 pub struct Loaded {
     pub registers: Registers,

@@ -8,8 +8,8 @@ use super::arena;
 use crate::LaunchError;
 use crate::sys::{self, READ_WRITE};
 use std::ops::Range;
+use vakt_host::lookup::{TABLE_ENTRIES, TABLE_OFFSET};
 use vakt_pages::gaps;
-use vakt_x86_64::lookup::{TABLE_ENTRIES, TABLE_OFFSET};
 
 const TABLE: u64 = 1 << 46;
 /// A round 2^46 would put each byte and its shadow in the same cache set and make their loads and stores alias.

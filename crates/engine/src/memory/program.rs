@@ -4,8 +4,8 @@ use crate::sys::{PAGE, page_floor};
 use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_setzero_si128};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering};
-pub use vakt_x86_64::switch::Fault;
-use vakt_x86_64::switch::{abandon, guarded};
+pub use vakt_host::switch::Fault;
+use vakt_host::switch::{abandon, guarded};
 
 /// The program's memory. Only the engine's threads have one, and there a fault is caught.
 ///

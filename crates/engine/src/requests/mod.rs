@@ -8,10 +8,10 @@ pub use stacks::RegisteredStacks;
 
 use crate::dispatch::Runner;
 use crate::lock;
+use vakt_host::context::Registers;
+use vakt_host::marker::Marker;
+use vakt_host::registers::{MACHINE, RAX, RDX, general};
 use vakt_options::{Choice, Tool};
-use vakt_x86_64::context::Registers;
-use vakt_x86_64::marker::Marker;
-use vakt_x86_64::registers::{MACHINE, RAX, RDX, general};
 
 const RUNNING_ON_VALGRIND: u64 = 0x1001;
 const DISCARD_TRANSLATIONS: u64 = 0x1002;

@@ -67,7 +67,7 @@ impl Action {
         Self {
             handler: host::handle as *const () as u64,
             flags: flags | (libc::SA_SIGINFO | libc::SA_ONSTACK) as u64 | HAS_RESTORER,
-            restorer: vakt_x86_64::switch::signal_return_address(),
+            restorer: vakt_host::switch::signal_return_address(),
             mask: u64::MAX,
         }
     }

@@ -5,8 +5,8 @@ use super::{ALL_BUT_FAULTS, FAULT_MASK, UNBLOCKABLE, bit};
 use crate::dispatch::Runner;
 use crate::lock;
 use crate::syscalls::{Answer, forward};
+use vakt_host::switch::RESTART;
 use vakt_syscalls::Args;
-use vakt_x86_64::switch::RESTART;
 
 const SET_SIZE: u64 = 8;
 

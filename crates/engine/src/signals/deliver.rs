@@ -5,8 +5,8 @@ use crate::dispatch::Runner;
 use crate::threads::attention;
 use crate::{lock, sys};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use vakt_host::switch::{self, RESTART};
 use vakt_report::Problem;
-use vakt_x86_64::switch::{self, RESTART};
 
 const DEBUG_TRAP: Trap = [0, 1, 0];
 

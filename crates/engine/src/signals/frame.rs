@@ -7,9 +7,9 @@ use crate::threads::Thread;
 use libc::{REG_CR2, REG_CSGSFS, REG_EFL, REG_ERR, REG_OLDMASK, REG_RIP, REG_TRAPNO};
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
-use vakt_x86_64::context::{DIRECTION_FLAG, TRAP_FLAG, USER_FLAGS, VectorState};
-use vakt_x86_64::cpu::{self, XSAVE_EXTENDED, XSAVE_HEADER, XSAVE_MXCSR};
-use vakt_x86_64::registers::MACHINE;
+use vakt_host::context::{DIRECTION_FLAG, TRAP_FLAG, USER_FLAGS, VectorState};
+use vakt_host::cpu::{self, XSAVE_EXTENDED, XSAVE_HEADER, XSAVE_MXCSR};
+use vakt_host::registers::MACHINE;
 
 // Indexes of words in the frame.
 const CONTEXT: usize = 1;

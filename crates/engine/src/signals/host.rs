@@ -7,8 +7,8 @@ use crate::{ending, sys};
 use libc::{REG_CR2, REG_EFL, REG_ERR, REG_RAX, REG_RDX, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO};
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
-use vakt_x86_64::context::TRAP_FLAG;
-use vakt_x86_64::switch;
+use vakt_host::context::TRAP_FLAG;
+use vakt_host::switch;
 
 /// Where a signal's context keeps each general register, in the processor's order.
 pub const GENERAL: [usize; 16] = [13, 14, 12, 11, 15, 10, 9, 8, 0, 1, 2, 3, 4, 5, 6, 7];
@@ -46,7 +46,7 @@ pub fn use_stack(stack: Range<u64>) {
 }
 
 pub extern "C" fn handle(signal: i32, info: &[u64; 16], at: &mut Interrupted) {
-    vakt_x86_64::cpu::allow_unaligned_accesses();
+    vakt_host::cpu::allow_unaligned_accesses();
     let (Some(block), info) = (threads::current(), Info(*info)) else { return };
     let is_raised = bit(signal) & FAULT_MASK != 0 && info.code() > 0;
     let pc = at[REG_RIP];
@@ -134,7 +134,7 @@ fn read_forbidden_counter(at: &mut Interrupted) -> bool {
     if !set_mode(libc::PR_TSC_ENABLE) {
         return false;
     }
-    let count = vakt_x86_64::cpu::time_stamp();
+    let count = vakt_host::cpu::time_stamp();
     set_mode(libc::PR_TSC_SIGSEGV);
     (at[REG_RAX], at[REG_RDX]) = (count & u64::from(u32::MAX), count >> 32);
     at[REG_RIP] += code.len() as u64;

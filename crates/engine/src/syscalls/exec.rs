@@ -10,8 +10,8 @@ use crate::{lock, outputs, signals, sys};
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
+use vakt_host::switch::RESTART;
 use vakt_syscalls::Args;
-use vakt_x86_64::switch::RESTART;
 
 /// The kernel's limit on one argument.
 const LONGEST_ARGUMENT: u64 = 128 << 10;

@@ -11,9 +11,9 @@ use crate::dispatch::Runner;
 use crate::memory::program::Memory;
 use crate::sys::failure;
 use std::sync::atomic::Ordering;
+use vakt_host::registers::MACHINE;
+use vakt_host::switch::{self, RESTART};
 use vakt_syscalls::{Args, Syscall, UNKNOWN};
-use vakt_x86_64::registers::MACHINE;
-use vakt_x86_64::switch::{self, RESTART};
 
 /// A call's raw result, or an error number.
 pub type Answer = Result<i64, i32>;

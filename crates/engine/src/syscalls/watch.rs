@@ -2,8 +2,8 @@
 
 use crate::dispatch::Runner;
 use crate::lock;
+use vakt_host::registers::MACHINE;
 use vakt_syscalls::{Args, IoUrings, Saved, Syscall};
-use vakt_x86_64::registers::MACHINE;
 
 impl Runner {
     pub(super) fn before_call(&mut self, number: i64, call: &Syscall, args: &Args) -> Saved {

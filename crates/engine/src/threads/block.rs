@@ -14,7 +14,7 @@ use std::cell::UnsafeCell;
 use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
-use vakt_x86_64::context::{CONTEXT_OFFSET, Context, Registers, TOOL_TABLE_OFFSET};
+use vakt_host::context::{CONTEXT_OFFSET, Context, Registers, TOOL_TABLE_OFFSET};
 
 const STACK_SIZE: u64 = 1 << 20;
 const SIGNAL_STACK_SIZE: u64 = 64 << 10;

@@ -9,10 +9,10 @@ use crate::{lock, signals};
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
+use vakt_host::context::Registers;
+use vakt_host::registers::MACHINE;
+use vakt_host::switch::{self, RESTART, ThreadStart};
 use vakt_syscalls::Args;
-use vakt_x86_64::context::Registers;
-use vakt_x86_64::registers::MACHINE;
-use vakt_x86_64::switch::{self, RESTART, ThreadStart};
 
 const SHARES_MEMORY: u64 = libc::CLONE_VM as u64;
 const SHARES_ACTIONS: u64 = libc::CLONE_SIGHAND as u64;

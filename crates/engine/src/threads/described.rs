@@ -5,9 +5,9 @@ use crate::sys::{PAGE, page_floor};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
+use vakt_host::decode::{Decoded, Decoder, reader};
 use vakt_ir::flow::Flow;
 use vakt_ir::{Instruction, Piece, RegisterFile};
-use vakt_x86_64::decode::{Decoded, Decoder, reader};
 
 /// Past this many, a thread starts afresh.
 const MOST_KEPT: usize = 1 << 14;
@@ -25,7 +25,7 @@ impl Described {
 
     /// Visits the bytes that an access will touch, given the registers before the instruction.
     pub fn for_each_piece(&self, access: usize, registers: &dyn RegisterFile, visit: &mut dyn FnMut(Piece)) {
-        vakt_x86_64::pieces::for_each_piece(&self.decoded, &self.instruction, access, registers, visit);
+        vakt_host::pieces::for_each_piece(&self.decoded, &self.instruction, access, registers, visit);
     }
 }
 
@@ -50,7 +50,7 @@ impl Descriptions {
             [bytes.len(), in_page].into_iter().find(|&n| process.memory().read(pc, &mut bytes[..n]).is_ok())?;
         let (decoded, instruction) = Decoder::default().decode(&bytes[..length], pc).ok()?;
         let mut flow = Flow::default();
-        vakt_x86_64::flow::describe(&decoded, &instruction, &mut flow);
+        vakt_host::flow::describe(&decoded, &instruction, &mut flow);
         Some(self.by_address.entry(pc).or_insert(Rc::new(Described { instruction, flow, decoded })).clone())
     }
 }
@@ -63,7 +63,7 @@ impl Process {
         let (mut decoder, mut reader, mut flow) = (Decoder::default(), reader(&bytes, range.start), Flow::default());
         while let Ok((decoded, instruction)) = decoder.next(&mut reader, &bytes) {
             flow.clear();
-            vakt_x86_64::flow::describe(&decoded, &instruction, &mut flow);
+            vakt_host::flow::describe(&decoded, &instruction, &mut flow);
             visit(&instruction, &flow);
         }
     }

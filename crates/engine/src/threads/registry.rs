@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard};
-use vakt_x86_64::context::SLOTS_SIZE;
+use vakt_host::context::SLOTS_SIZE;
 
 struct Member {
     block: &'static Block,

@@ -9,12 +9,12 @@ use crate::tool::BadAccess;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::rc::Rc;
+use vakt_host::context::{CallFrame, Context, RegisterView, SLOTS_SIZE, SavedVectors};
+use vakt_host::registers::{MACHINE, general};
+use vakt_host::{cpu, switch};
 use vakt_ir::RegisterFile;
 use vakt_report::{Evidence, Machine, Problem};
 use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
-use vakt_x86_64::context::{CallFrame, Context, RegisterView, SLOTS_SIZE, SavedVectors};
-use vakt_x86_64::registers::{MACHINE, general};
-use vakt_x86_64::{cpu, switch};
 
 /// A call from translated code that has not returned yet.
 #[derive(Clone, Copy)]

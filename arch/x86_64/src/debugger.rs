@@ -1,6 +1,6 @@
 //! The registers as GDB knows them: their description, and their bytes in that order.
 
-use vakt_engine::Registers;
+use crate::context::Registers;
 
 #[derive(Clone, Copy)]
 enum Source {
