@@ -3,8 +3,8 @@
 use crate::{Merged, relative};
 use std::io::{self, Write};
 use std::path::Path;
-use vakt_report::markup::Escaped;
-use vakt_report::{Explainer, Severity, severity};
+use vakt_explain::markup::Escaped;
+use vakt_explain::{Explainer, Severity, severity};
 
 pub fn write(merged: &Merged, explainer: &mut Explainer, root: &Path, out: &mut dyn Write) -> io::Result<()> {
     let findings = merged.entries().count();

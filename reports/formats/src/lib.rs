@@ -11,8 +11,8 @@ pub use merge::{Entry, Merged, Reading};
 
 use std::io::{self, Write};
 use std::path::Path;
+use vakt_explain::{Explainer, Style};
 use vakt_finding::{Finding, Frame};
-use vakt_report::{Explainer, Style};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -3,8 +3,8 @@
 use serde_json::Value;
 use std::collections::hash_map::{self, HashMap};
 use std::collections::{BTreeMap, HashSet};
+use vakt_explain::text::count;
 use vakt_finding::{Damage, Finding, for_each_record};
-use vakt_report::count;
 
 pub struct Entry {
     /// As it was first seen. It has a `summary` and a `fingerprint`, and its `count` covers every sighting.
@@ -80,7 +80,7 @@ impl Merged {
                 new.insert(self.entries.len());
                 finding.fingerprint = Some(fingerprint);
                 if finding.summary.is_empty() {
-                    finding.summary = vakt_report::summary(&finding);
+                    finding.summary = vakt_explain::summary(&finding);
                 }
                 self.entries.push(Entry { finding, first_file: file.to_owned() });
             }

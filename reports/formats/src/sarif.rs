@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::Path;
+use vakt_explain::text::printable;
+use vakt_explain::{Explainer, severity};
 use vakt_finding::{Frame, Kind, own_frame};
-use vakt_report::{Explainer, printable, severity};
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ROOT: &str = "%SRCROOT%";

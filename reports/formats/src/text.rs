@@ -2,7 +2,8 @@
 
 use crate::Merged;
 use std::io::{self, Write};
-use vakt_report::{Explainer, printable};
+use vakt_explain::Explainer;
+use vakt_explain::text::printable;
 
 pub fn write(merged: &Merged, explainer: &mut Explainer, out: &mut dyn Write) -> io::Result<()> {
     for entry in merged.entries() {

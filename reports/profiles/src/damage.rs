@@ -37,7 +37,7 @@ pub(crate) fn each_line(text: &str, mut read: impl FnMut(&str) -> Result<(), Str
 }
 
 pub(crate) fn quoted(text: &str) -> String {
-    format!("{:?}", vakt_report::clip(text, 40))
+    format!("{:?}", vakt_explain::text::clip(text, 40))
 }
 
 pub(crate) fn number(word: &str) -> Result<u64, String> {

@@ -5,7 +5,7 @@ use crate::phases::Phase;
 use crate::words::{percent, ranked, short_name};
 use crate::{Profile, Vectors};
 use rustc_hash::FxHashMap;
-use vakt_report::{count, grouped};
+use vakt_explain::text::{count, grouped};
 
 /// What the user wants to see.
 #[derive(Clone, Debug)]

@@ -37,7 +37,7 @@ pub(crate) fn short_name(name: &str) -> String {
             _ => {}
         }
     }
-    vakt_report::clip(&short, ROOM)
+    vakt_explain::text::clip(&short, ROOM)
 }
 
 /// The largest first, and equals in order of their keys.

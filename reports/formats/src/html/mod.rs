@@ -3,9 +3,9 @@
 use crate::{Entry, Merged, story};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use vakt_explain::markup::{Escaped, begin_page, end_page};
+use vakt_explain::{Explainer, severity};
 use vakt_finding::Frame;
-use vakt_report::markup::{Escaped, begin_page, end_page};
-use vakt_report::{Explainer, severity};
 
 /// With more findings than this, all start folded.
 const MAX_UNFOLDED: usize = 5;

@@ -3,7 +3,7 @@
 use super::{Costs, Identity, UNKNOWN, add};
 use crate::words::{file_name, percent, ranked, short_name};
 use rustc_hash::FxHashMap;
-use vakt_report::grouped;
+use vakt_explain::text::grouped;
 
 /// One function, with all the levels of its recursion.
 #[derive(Clone, Debug)]

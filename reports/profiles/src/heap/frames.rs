@@ -3,7 +3,7 @@
 use crate::costs::{Call, Costs, Identity, Position, UNKNOWN};
 use crate::words::{file_name, percent, ranked, short_name};
 use rustc_hash::FxHashMap;
-use vakt_report::grouped;
+use vakt_explain::text::grouped;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Frame<'a> {

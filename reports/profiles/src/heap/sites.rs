@@ -3,7 +3,7 @@
 use super::frames::{self, Stack};
 use serde::{Deserialize, Serialize};
 use std::io::{self, Write};
-use vakt_report::{count, grouped};
+use vakt_explain::text::{count, grouped};
 
 fn is_empty<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -4,7 +4,7 @@ use super::frames::{self, Stack};
 use crate::words::{one_line, percent};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use vakt_report::{count, grouped};
+use vakt_explain::text::{count, grouped};
 
 /// The children of a place are its callers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use vakt_report::Explainer;
-use vakt_report::markup::{begin_page, end_page};
+use vakt_explain::Explainer;
+use vakt_explain::markup::{begin_page, end_page};
 
 const MOST_FILES: usize = 200;
 const LINES_AROUND: u32 = 3;

@@ -6,7 +6,7 @@ use unicode_width::UnicodeWidthStr;
 use vakt_options::Environment;
 
 /// A report this wide survives being pasted.
-pub(crate) const WIDTH: usize = 100;
+pub const WIDTH: usize = 100;
 
 /// Whether output that goes to a terminal should be coloured.
 pub fn terminal_has_colour(environment: &Environment) -> bool {
@@ -32,12 +32,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     safe.into()
 }
 
-pub(crate) fn width(text: &str) -> usize {
+pub fn width(text: &str) -> usize {
     text.width()
 }
 
 /// Breaks text at spaces into lines of at most `room` columns. A longer word stays whole, as does short code in backticks.
-pub(crate) fn wrap(text: &str, room: usize) -> Vec<String> {
+pub fn wrap(text: &str, room: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     let mut rest = Some(text);
     while let Some(text) = rest {
@@ -89,7 +89,7 @@ pub fn count(number: u64, noun: &str) -> String {
 }
 
 /// `an Account`, `an 88-byte block`, `a uint8_t`
-pub(crate) fn a(noun: &str) -> String {
+pub fn a(noun: &str) -> String {
     let lower = noun.to_ascii_lowercase();
     let leading_digits = lower.split(|c: char| !c.is_ascii_digit()).next().unwrap_or("");
     let vowel = lower.starts_with(['a', 'e', 'i', 'o', '8'])

@@ -1,6 +1,10 @@
 //! The lines of source files, read when a report first needs them.
+#![forbid(unsafe_code)]
 
-use crate::read_text;
+mod input;
+
+pub use input::read_text;
+
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
@@ -12,7 +16,7 @@ const MAX_CACHED_BYTES: usize = 64 << 20;
 /// A longer line is generated code, and would only swell the findings file.
 const MAX_LINE_BYTES: usize = 1000;
 
-pub(crate) struct Sources {
+pub struct Sources {
     /// Where relative paths start.
     folder: PathBuf,
     files: HashMap<String, Option<File>>,

@@ -1,6 +1,6 @@
 //! A stack as its reader sees it: a line of their own, the library function that it called, and its callers.
 
-use super::expression::Line;
+use crate::expression::Line;
 use crate::text::clip;
 use vakt_finding::Frame;
 

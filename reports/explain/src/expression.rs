@@ -9,7 +9,7 @@ use vakt_finding::Frame;
 
 /// What happened on a line.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Target {
+pub enum Target {
     Read,
     Write,
     /// A read or a write.
@@ -24,7 +24,7 @@ pub(crate) enum Target {
 
 /// How a variable gets its first value.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Declaration {
+pub enum Declaration {
     Bare,
     Initialized,
     Parameter,
@@ -56,7 +56,7 @@ impl Chain {
     }
 }
 
-pub(crate) struct Line<'a> {
+pub struct Line<'a> {
     text: &'a str,
     tokens: Vec<Range<usize>>,
     /// The token at the frame's column.

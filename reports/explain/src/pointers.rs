@@ -1,7 +1,7 @@
 //! Guesses at why a pointer is null or wild.
 
-use super::signal;
-use super::subject::Subject;
+use crate::signal;
+use crate::subject::Subject;
 use vakt_finding::{Kind, Op, Use};
 
 /// Slips with `scanf` and `printf`, whose arguments the compiler does not hold to their types.

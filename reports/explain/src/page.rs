@@ -1,10 +1,10 @@
 //! Lays an explanation out for a terminal. All text passes through [`printable`] here, before any colour is added.
 
-use super::Severity;
-use super::calls::Chain;
-use super::expression::Line;
-use super::site::{describe, name, position};
-use super::story::{Label, Step, Story};
+use crate::Severity;
+use crate::calls::Chain;
+use crate::expression::Line;
+use crate::site::{describe, name, position};
+use crate::story::{Label, Step, Story};
 use crate::text::{WIDTH, clip, printable, width, wrap};
 use std::ops::Range;
 use vakt_finding::{Frame, Kind};

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 /// One line of text for an element. XML has no way to write most control characters, nor U+FFFE and U+FFFF.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     printable(text)
         .replace('&', "&amp;")
         .replace('<', "&lt;")

@@ -1,7 +1,7 @@
 //! UBSan's checks in plain words.
 
-use super::subject::Subject;
-use super::summary::message;
+use crate::subject::Subject;
+use crate::summary::message;
 use crate::text::{a, clip, count};
 use vakt_finding::Operands;
 

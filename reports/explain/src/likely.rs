@@ -1,11 +1,11 @@
 //! The one line that guesses. Each guess needs its own evidence; with none, the line is left out.
 
-use super::expression::{Declaration, Line, Target};
-use super::site::Site;
-use super::subject::{Array, Ending, Position, Subject, allocator, releaser};
-use super::summary::recursion;
-use super::{pointers, signal, undefined_behavior};
+use crate::expression::{Declaration, Line, Target};
+use crate::site::Site;
+use crate::subject::{Array, Ending, Position, Subject, allocator, releaser};
+use crate::summary::recursion;
 use crate::text::grouped;
+use crate::{pointers, signal, undefined_behavior};
 use vakt_finding::{Creation, Family, Kind, LeakClass, Op, RequestProblem, Storage, Use};
 
 /// The numbered source lines that end with the finding's own, nearest first.

@@ -2,11 +2,13 @@
 //!
 //! A report is a sentence, the source lines in time order, a picture, further facts, the calls and one guess. Each
 //! part has its own module and is left out when it has nothing to say; `page` alone knows about columns and colour.
+#![forbid(unsafe_code)]
 
 mod calls;
 mod expression;
 mod facts;
 mod likely;
+pub mod markup;
 mod page;
 mod picture;
 mod pointers;
@@ -15,19 +17,20 @@ mod site;
 mod story;
 mod subject;
 mod summary;
+pub mod text;
 mod undefined_behavior;
 
-pub(crate) use expression::{Line, Target};
-pub(crate) use signal::describe as describe_signal;
-pub(crate) use subject::family;
-pub(crate) use summary::amount;
+pub use expression::{Line, Target};
+pub use signal::describe as describe_signal;
+pub use subject::family;
+pub use summary::amount;
 
-use crate::source::Sources;
 use page::Page;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use subject::Subject;
 use vakt_finding::{Finding, LeakClass};
+use vakt_source::Sources;
 
 /// How far above an access its loop is looked for.
 const CONTEXT_LINES: u32 = 8;
@@ -97,7 +100,7 @@ impl Explainer {
         finding.fingerprint = Some(finding.fingerprint_or_computed());
     }
 
-    pub(crate) fn attach_sources(&mut self, finding: &mut Finding) {
+    pub fn attach_sources(&mut self, finding: &mut Finding) {
         for frame in finding.stacks_mut().flatten().filter(|frame| frame.is_own()) {
             self.sources.attach(frame);
         }

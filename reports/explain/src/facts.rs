@@ -1,12 +1,12 @@
 //! What is known beyond the first sentence and the marked lines, stated flatly.
 
-use super::expression::{Declaration, Line, Target};
-use super::signal;
-use super::site::{Site, describe};
-use super::subject::{Position, Subject, thread_name};
-use super::summary::amount;
-use super::undefined_behavior;
+use crate::expression::{Declaration, Line, Target};
+use crate::signal;
+use crate::site::{Site, describe};
+use crate::subject::{Position, Subject, thread_name};
+use crate::summary::amount;
 use crate::text::{a, count, grouped};
+use crate::undefined_behavior;
 use vakt_finding::{Kind, LeakClass, Op, Storage, Use};
 
 pub(super) fn facts(s: &Subject, has_picture: bool) -> Vec<String> {

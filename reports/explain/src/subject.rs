@@ -1,7 +1,7 @@
 //! What the parts of an explanation all need to know about a finding: who acted, on what, and where in it.
 
-use super::expression::{Declaration, Line, Target};
-use super::site::Site;
+use crate::expression::{Declaration, Line, Target};
+use crate::site::Site;
 use crate::text::{a, clip, grouped};
 use vakt_finding::{Access, Family, Finding, Frame, Kind, Object, Op, Storage, Thread, Use, Variable};
 
@@ -328,7 +328,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-pub(crate) fn family(library: &[Frame]) -> Option<Family> {
+pub fn family(library: &[Frame]) -> Option<Family> {
     library.iter().filter_map(super::site::name).fold(None, |inner, name| match name.as_str() {
         "operator new[]" | "operator delete[]" => Some(Family::NewArray),
         "operator new" | "operator delete" => Some(Family::New),

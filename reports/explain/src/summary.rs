@@ -1,10 +1,10 @@
 //! The first sentence: what happened, in the program's own names, with no guess in it.
 
-use super::signal;
-use super::site::Site;
-use super::subject::{Ending, Position, Subject, allocator};
-use super::undefined_behavior;
+use crate::signal;
+use crate::site::Site;
+use crate::subject::{Ending, Position, Subject, allocator};
 use crate::text::{a, clip, count, grouped};
+use crate::undefined_behavior;
 use vakt_finding::{Creation, Family, Kind, LeakClass, Op, RequestProblem, Storage, Use};
 
 pub(super) fn sentence(s: &Subject) -> String {
@@ -274,7 +274,7 @@ fn uninitialized(s: &Subject) -> String {
 }
 
 /// `64 bytes`, `120 bytes in 5 blocks`
-pub(crate) fn amount(bytes: Option<u64>, blocks: Option<u64>) -> String {
+pub fn amount(bytes: Option<u64>, blocks: Option<u64>) -> String {
     match (bytes, blocks) {
         (Some(bytes), Some(blocks @ 2..)) => format!("{} in {}", count(bytes, "byte"), count(blocks, "block")),
         (Some(bytes), _) => count(bytes, "byte"),

@@ -1,7 +1,7 @@
 //! A small drawing of the object, with the access marked on it or beside it.
 
-use super::expression::Declaration;
-use super::subject::{Array, Position, Subject};
+use crate::expression::Declaration;
+use crate::subject::{Array, Position, Subject};
 use crate::text::{WIDTH, clip, count, printable, width};
 use vakt_finding::{Kind, Member, Storage, Use};
 

@@ -1,11 +1,11 @@
 //! Which source lines a report shows, in which order, and what it says under each.
 
-use super::expression::{Declaration, Target};
-use super::site::Site;
-use super::subject::{Ending, Position, Subject, allocator, family, thread_name};
-use super::summary::{amount, undefined_part};
-use super::undefined_behavior;
+use crate::expression::{Declaration, Target};
+use crate::site::Site;
+use crate::subject::{Ending, Position, Subject, allocator, family, thread_name};
+use crate::summary::{amount, undefined_part};
 use crate::text::{a, count};
+use crate::undefined_behavior;
 use std::slice;
 use vakt_finding::{Access, Creation, Family, Kind, LeakClass, Op, Owned, Thread, Use};
 

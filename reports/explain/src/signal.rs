@@ -1,6 +1,6 @@
 //! Signals in plain words.
 
-use super::subject::Subject;
+use crate::subject::Subject;
 use vakt_finding::{Finding, Signal};
 
 const MEANINGS: &[(&str, &str)] = &[
@@ -26,7 +26,7 @@ pub(super) fn code(finding: &Finding) -> Option<&str> {
 }
 
 /// `SIGSEGV (a segmentation fault)`
-pub(crate) fn describe(signal: &Signal) -> String {
+pub fn describe(signal: &Signal) -> String {
     match MEANINGS.iter().find(|(name, _)| *name == signal.name) {
         Some((name, meaning)) => format!("{name} ({meaning})"),
         None => signal.name.clone(),

@@ -1,8 +1,8 @@
 //! The calls that led to each step, with libraries and recursion folded.
 
-use super::expression::Line;
-use super::site::{describe, is_same_call, name};
-use super::story::Story;
+use crate::expression::Line;
+use crate::site::{describe, is_same_call, name};
+use crate::story::Story;
 use crate::text::count;
 use vakt_finding::Frame;
 
