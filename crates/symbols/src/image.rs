@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use memmap2::Mmap;
 use object::{Object, ObjectSection};
@@ -71,6 +72,11 @@ impl Image {
     pub fn was_rewritten(&self, path: &Path) -> bool {
         let Self::Mapped { stamp, .. } = self else { return false };
         fs::metadata(path).map(|now| Stamp::of(&now)).is_ok_and(|now| now.inode == stamp.inode && now != *stamp)
+    }
+
+    pub fn written_at(&self) -> Option<SystemTime> {
+        let Self::Mapped { stamp: Stamp { version: (_, seconds, nanoseconds), .. }, .. } = *self else { return None };
+        SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds.try_into().ok()?, nanoseconds.try_into().ok()?))
     }
 
     pub fn object(&self) -> Option<object::File<'_>> {

@@ -24,7 +24,7 @@ mod variable;
 mod x86_64;
 
 pub use demangle::demangle;
-pub use dwarf::{DynamicArray, Local, PlainFunction};
+pub use dwarf::{CompiledFile, DynamicArray, Local, PlainFunction};
 pub use elf::{Binding, Symbol};
 pub use heap::{Allocator, Block, BlockType};
 pub use module::Module;

@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 use vakt_finding::Kind;
 use vakt_testkit::{Bench, bench, repository};
 
@@ -81,5 +82,36 @@ fn reports_read_as_they_should() {
     let tutorial = fs::read_to_string(repository("docs/reports.md")).unwrap();
     for example in tutorial.split("```text\n").skip(1).filter_map(|rest| rest.split("```").next()) {
         assert!(all.contains(example), "docs/reports.md shows a report that Vakt does not write:\n{example}");
+    }
+}
+
+const STALE: &str =
+    "#include <stdlib.h>\nint main(void) {\n    int *count = malloc(4);\n    free(count);\n    *count = 1;\n}\n";
+
+#[test]
+fn only_source_that_was_compiled_is_quoted() {
+    // Of these, clang alone records a checksum.
+    for (compiler, has_checksum) in [("gcc -g -w", false), ("clang -gdwarf-5 -w", true), ("clang -gdwarf-4 -w", false)]
+    {
+        let bench = bench!();
+        let program = bench.build(compiler, "stale.c", STALE);
+        let built = fs::metadata(&program).unwrap().modified().unwrap();
+        let (before, after) = (built - Duration::from_secs(5), built + Duration::from_secs(5));
+        let report = |text: &str, written| {
+            fs::File::open(bench.write("stale.c", text)).unwrap().set_modified(written).unwrap();
+            let run = bench.vakt("-q", &program);
+            assert_eq!(run.kinds(), ["heap-use-after-free"]);
+            run.stderr
+        };
+        let untouched = report(STALE, before);
+        assert!(untouched.contains("*count = 1;") && !untouched.contains("note:"), "{untouched}");
+        let copied = report(STALE, after);
+        assert!(copied.contains("*count = 1;") && copied.contains("is newer") != has_checksum, "{copied}");
+        let moved = STALE.replace("    int *", "\n\n    int innocent;\n    int *");
+        for edited in
+            [report(&moved, after), report(&moved, before), report(&STALE.replace("*count =", "innocent ="), after)]
+        {
+            assert!(edited.contains("stale.c has changed") && !edited.contains("innocent"), "{compiler}: {edited}");
+        }
     }
 }

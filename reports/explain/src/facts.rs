@@ -201,7 +201,7 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
             Some(format!("{calls} have no names. Compile with -g, and do not strip the program, to get them."))
         }
         (_, _, None) => Some(format!("{calls} have no line numbers. Compile with -g to get them.")),
-        (_, Some(file), _) if frame.source.is_none() => {
+        (_, Some(file), _) if frame.source.is_none() && !frame.source_changed => {
             Some(format!("{file} was not found here, so its lines are not shown."))
         }
         _ => None,

@@ -29,8 +29,8 @@ use page::Page;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use subject::Subject;
-use vakt_finding::{Finding, LeakClass};
-use vakt_source::Sources;
+use vakt_finding::{Finding, Frame, LeakClass};
+use vakt_source::{Sources, Standing};
 
 /// How far above an access its loop is looked for.
 const CONTEXT_LINES: u32 = 8;
@@ -81,7 +81,7 @@ pub struct Style {
 /// Renders a series of findings. It keeps the source files that it has read, and gives general advice only once.
 pub struct Explainer {
     style: Style,
-    sources: Sources,
+    pub sources: Sources,
     already_said: HashSet<String>,
 }
 
@@ -148,13 +148,31 @@ impl Explainer {
             page.likely(&guess);
         }
         page.gap();
-        let missing = facts::missing(&subject, self.style.from_log).into_iter().filter(|note| self.is_news(note));
+        let missing = [self.doubts_of_source(&story), facts::missing(&subject, self.style.from_log)];
+        let missing = missing.into_iter().flatten().filter(|note| self.is_news(note));
         finding.notes.iter().cloned().chain(missing).for_each(|note| page.note(&note));
         if self.style.verbose {
             page.gap();
             add_details(&mut page, &finding);
         }
         page.finish()
+    }
+
+    /// Names the story's files that are not, or may not be, what was compiled.
+    fn doubts_of_source(&self, story: &story::Story) -> Vec<String> {
+        let doubt = |frame: &Frame| {
+            let (path, name) = (frame.file.as_deref()?, frame.file_name()?);
+            match self.sources.known_standing(path) {
+                _ if frame.source_changed => {
+                    Some(format!("{name} has changed since it was compiled, so its lines are not shown. Build again."))
+                }
+                Some(Standing::Newer) => Some(format!(
+                    "{name} is newer than the program. Its lines are shown because they still fit the compiled code."
+                )),
+                _ => None,
+            }
+        };
+        story.steps.iter().filter_map(|step| doubt(step.site.frame?)).collect()
     }
 
     fn is_news(&mut self, text: &str) -> bool {

@@ -25,6 +25,8 @@ record! {
         pub build_id: Option<String>,
         /// The text of `line`, so that a finding can be shown where its source is not.
         pub source: Option<String>,
+        /// `file` was found, but is not the text that was compiled.
+        pub source_changed: bool,
     }
 }
 

@@ -1,61 +1,127 @@
-//! The lines of source files, read when a report first needs them.
+//! The one reader of source files.
+//!
+//! A file on disk need not be the one that was compiled, and a report that marks the wrong line misleads. So
+//! [`Sources`] compares each file with the program, and gives no text from one that has changed. Source words reports;
+//! what must decide anything by it asks for [`Sources::verified_at`].
 #![forbid(unsafe_code)]
 
+mod compare;
+mod file;
 mod input;
 
+pub use compare::Standing;
 pub use input::read_text;
 
+use file::File;
 use std::collections::HashMap;
-use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
 use vakt_finding::Frame;
+use vakt_symbols::{Module, Modules};
 
-/// Above any file that people write, and above SQLite's amalgamation.
-const MAX_FILE_BYTES: u64 = 32 << 20;
 const MAX_CACHED_BYTES: usize = 64 << 20;
 /// A longer line is generated code, and would only swell the findings file.
 const MAX_LINE_BYTES: usize = 1000;
 
+#[derive(Default)]
 pub struct Sources {
     /// Where relative paths start.
     folder: PathBuf,
+    /// The program, where it is at hand. Without it, files are taken as they are.
+    modules: Option<Arc<Modules>>,
     files: HashMap<String, Option<File>>,
     cached_bytes: usize,
+    /// For each file, how it stands to each build that was asked about, the latest last.
+    standings: HashMap<String, Vec<(Build, Standing)>>,
 }
 
-struct File {
-    text: String,
-    line_starts: Vec<usize>,
+/// A module's path, and when it was written.
+type Build = (PathBuf, Option<SystemTime>);
+
+/// A place in a file that is known to be the text that was compiled.
+pub struct Verified<'a> {
+    pub path: String,
+    /// Counted from 1.
+    pub line: u32,
+    /// Counted in bytes from 1.
+    pub column: Option<u32>,
+    /// That of the whole line.
+    pub text: &'a str,
+    file: &'a File,
+}
+
+impl<'a> Verified<'a> {
+    /// Another line of the same file.
+    pub fn other_line(&self, number: u32) -> Option<&'a str> {
+        self.file.line(number)
+    }
+
+    pub fn whole_file(&self) -> &'a str {
+        &self.file.text
+    }
 }
 
 impl Sources {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, files: HashMap::new(), cached_bytes: 0 }
+        Self { folder, ..Self::default() }
     }
 
+    /// From now on, files are compared with these modules before they are quoted.
+    pub fn compare_with(&mut self, modules: Arc<Modules>) {
+        self.modules = Some(modules);
+    }
+
+    /// How the file that frames call `path` stands to the module. `address` is that of code which came from it.
+    pub fn standing(&mut self, module: &Module, path: &str, address: Option<u64>) -> Standing {
+        let build = (module.path().to_owned(), module.written_at());
+        let known = self.standings.get_mut(path).and_then(|known| {
+            let at = known.iter().position(|(other, _)| *other == build)?;
+            Some(known.remove(at).1)
+        });
+        let standing = known.unwrap_or_else(|| match self.file(path) {
+            Some(file) => compare::standing(file, &module.compiled_file(path, address).unwrap_or_default(), build.1),
+            None => Standing::Absent,
+        });
+        self.standings.entry(path.to_owned()).or_default().push((build, standing));
+        standing
+    }
+
+    /// The text from which the instruction at `pc` was compiled, if the file on disk is surely that text.
+    pub fn verified_at(&mut self, module: &Module, pc: u64) -> Option<Verified<'_>> {
+        self.verified(module, &module.symbolize(pc).into_iter().next()?)
+    }
+
+    /// The same for any frame that the module gave, such as the caller of an inlined function.
+    pub fn verified(&mut self, module: &Module, frame: &vakt_symbols::Frame) -> Option<Verified<'_>> {
+        let (path, line, column) = (frame.file.clone()?, frame.line?, frame.column);
+        if self.standing(module, &path, Some(frame.offset.wrapping_add(module.bias()))) != Standing::AsCompiled {
+            return None;
+        }
+        let file = self.file(&path)?;
+        let text = file.line(line).filter(|text| compare::begins_token(text, column.unwrap_or(0)))?;
+        Some(Verified { path, line, column, text, file })
+    }
+
+    /// What was last found of the file, if it was ever compared.
+    pub fn known_standing(&self, path: &str) -> Option<Standing> {
+        Some(self.standings.get(path)?.last()?.1)
+    }
+
+    /// A line to quote. A file that has changed gives none.
     pub fn line(&mut self, path: &str, line: u32) -> Option<&str> {
-        if !self.files.contains_key(path) {
-            let file = self.read(path);
-            self.cached_bytes += path.len() + file.as_ref().map_or(0, |file| file.text.len());
-            if self.cached_bytes > MAX_CACHED_BYTES {
-                self.files.clear();
-                self.cached_bytes = 0;
-            }
-            self.files.insert(path.to_owned(), file);
-        }
-        let file = self.files.get(path)?.as_ref()?;
-        let start = *file.line_starts.get(line.checked_sub(1)? as usize)?;
-        file.text[start..].lines().next().map(str::trim_end).filter(|text| text.len() <= MAX_LINE_BYTES)
+        self.quote(path, line, None)
     }
 
-    /// Gives the frame the text of its line, unless it has it already.
+    /// Gives the frame the text of its line, unless it has it already, or marks that its file has changed.
     pub fn attach(&mut self, frame: &mut Frame) {
-        if let (None, Some(file), Some(line)) = (&frame.source, &frame.file, frame.line) {
-            frame.source = self.line(file, line).map(str::to_owned);
+        if let (None, false, Some(file), Some(line)) = (&frame.source, frame.source_changed, &frame.file, frame.line) {
+            frame.source = self.quote(file, line, frame.address.map(|address| address.0)).map(str::to_owned);
+            frame.source_changed = self.known_standing(file) == Some(Standing::Changed);
         }
     }
 
-    /// Up to `count` lines that end with the frame's own, nearest first. Only that one if the file has changed.
+    /// Up to `count` lines that end with the frame's own, nearest first. Only that one if the file now has another.
     pub fn lines_up_to(&mut self, frame: &Frame, count: u32) -> Vec<(u32, String)> {
         let (Some(file), Some(last), Some(text)) = (&frame.file, frame.line, &frame.source) else { return Vec::new() };
         if self.line(file, last) != Some(text) {
@@ -65,12 +131,34 @@ impl Sources {
         numbers.filter_map(|number| Some((number, self.line(file, number)?.to_owned()))).collect()
     }
 
-    fn read(&self, path: &str) -> Option<File> {
-        let path = self.folder.join(path);
-        // Opening a pipe or a device could block for ever.
-        fs::metadata(&path).ok().filter(|about| about.is_file() && about.len() <= MAX_FILE_BYTES)?;
-        let text = read_text(fs::File::open(path).ok()?, MAX_FILE_BYTES).ok()?;
-        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Some(File { text, line_starts })
+    fn quote(&mut self, path: &str, line: u32, address: Option<u64>) -> Option<&str> {
+        self.file(path)?;
+        if let Some(modules) = self.modules.clone() {
+            if let Some(module) = address.and_then(|address| modules.find(address)) {
+                self.standing(&module, path, address);
+            } else if self.known_standing(path).is_none() {
+                let has_file = |it: &Arc<Module>| it.has_own_debug_info() && it.compiled_file(path, None).is_some();
+                modules.loaded().into_iter().find(has_file).map(|module| self.standing(&module, path, None));
+            }
+        }
+        if self.known_standing(path) == Some(Standing::Changed) {
+            return None;
+        }
+        self.file(path)?.line(line).filter(|text| text.len() <= MAX_LINE_BYTES)
+    }
+
+    fn file(&mut self, path: &str) -> Option<&File> {
+        if !self.files.contains_key(path) {
+            if self.cached_bytes > MAX_CACHED_BYTES {
+                // A file that is read again may have been edited meanwhile.
+                self.standings.clear();
+                self.files.clear();
+                self.cached_bytes = 0;
+            }
+            let file = File::read(&self.folder.join(path));
+            self.cached_bytes += path.len() + file.as_ref().map_or(0, |file| file.text.len());
+            self.files.insert(path.to_owned(), file);
+        }
+        self.files.get(path)?.as_ref()
     }
 }

@@ -44,6 +44,7 @@ fn head(tool: &Dhat, ledger: &Ledger) -> Sites {
 pub fn finish(tool: &Dhat, ledger: &Ledger) {
     let (process, is_heap, mut profile) = (tool.process, tool.mode == DhatMode::Heap, head(tool, ledger));
     let (mut labels, mut sources) = (Labels::new(process), Explainer::new(Style::default()));
+    sources.sources.compare_with(process.modules.clone());
     let (mut numbers, mut by_frames) = (FxHashMap::<String, usize>::default(), FxHashMap::<_, usize>::default());
     for ((site, end), peak) in ledger.sites.iter().zip(ledger.gauges.now()).zip(ledger.gauges.at_peak()) {
         let stack = tool.heap.program.stacks.frames(site.stack);

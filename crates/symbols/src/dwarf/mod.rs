@@ -1,6 +1,7 @@
 //! A module's DWARF. Addresses here are the file's own, and nothing that leaves borrows from it.
 
 mod catalog;
+mod compiled_file;
 mod entry;
 mod lines;
 mod names;
@@ -9,6 +10,7 @@ mod plain;
 mod types;
 mod variables;
 
+pub use compiled_file::CompiledFile;
 pub use plain::{DynamicArray, Local, PlainFunction};
 
 use std::borrow::Cow;

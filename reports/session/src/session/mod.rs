@@ -104,7 +104,8 @@ impl Session {
     /// Reads the suppressions and the baseline, and opens the outputs.
     pub fn new(setup: Setup) -> Result<Self, Error> {
         let options = Arc::new(setup.options.clone());
-        let state = State {
+        let modules = setup.modules.clone();
+        let mut state = State {
             suppressions: Suppressions::load(&options)?,
             baseline: options.baseline.as_deref().map(Baseline::read).transpose()?.unwrap_or_default(),
             names: Names::new(setup.modules.clone(), options.num_callers, options.show_below_main),
@@ -122,6 +123,7 @@ impl Session {
             has_finished: false,
             options,
         };
+        state.printer.explainer.sources.compare_with(modules);
         Ok(Self { options: state.options.clone(), state: Mutex::new(state) })
     }
 
