@@ -28,6 +28,8 @@ const LOOP_SET_STATUS64: u32 = 0x4c04;
 const LOOP_GET_STATUS64: u32 = 0x4c05;
 const LOOP_CONFIGURE: u32 = 0x4c0a;
 const LOOP_CTL_GET_FREE: u32 = 0x4c82;
+const PAGEMAP_SCAN: u32 = 0xc060_6610;
+const PROCMAP_QUERY: u32 = 0xc068_6611;
 const USERFAULTFD_IOC_NEW: u32 = 0xaa00;
 
 const INTERFACE_NAME: u64 = 16;
@@ -108,6 +110,8 @@ const REQUESTS: Commands = Commands {
         case(&[LOOP_CONFIGURE], &[carried("arg", Bytes(304))]),
         case(&[FS_IOC_FIEMAP], &[odd("FS_IOC_FIEMAP", extent_map)]),
         case(&[FIDEDUPERANGE], &[odd("FIDEDUPERANGE", dedupe_range)]),
+        case(&[PAGEMAP_SCAN], &[odd("PAGEMAP_SCAN", page_scan)]),
+        case(&[PROCMAP_QUERY], &[odd("PROCMAP_QUERY", mapping_query)]),
         case(&[SG_IO], &[odd("SG_IO", scsi_command)]),
 
         case(&[SIOCGIFCONF], &[odd("SIOCGIFCONF", interface_list)]),
@@ -207,6 +211,26 @@ fn extent_map(call: &mut Visit, map: u64) {
 fn dedupe_range(call: &mut Visit, range: u64) {
     call.read("", range, 24);
     call.output("", at(range, 24), 32 * call.memory.u16(at(range, 16)).unwrap_or(0));
+}
+
+/// `struct pm_scan_arg`. The result says how many regions were stored.
+fn page_scan(call: &mut Visit, scan: u64) {
+    const REGION: u64 = 24;
+    call.output("", scan, 96);
+    if let (Some(regions @ 1..), Some(room)) = (call.memory.u64(at(scan, 40)), call.memory.u64(at(scan, 48))) {
+        call.may_write(".vec", regions, room.saturating_mul(REGION));
+        call.wrote(regions, call.success().unwrap_or(0).saturating_mul(REGION));
+    }
+}
+
+/// `struct procmap_query`. The kernel replaces the size of each buffer with that of what it stored there.
+fn mapping_query(call: &mut Visit, query: u64) {
+    call.output("", query, 104);
+    for (part, size, buffer) in [(".vma_name_addr", 80, 88), (".build_id_addr", 84, 96)] {
+        if let Some(buffer @ 1..) = call.memory.u64(at(query, buffer)) {
+            call.output(part, buffer, call.memory.u32(at(query, size)).unwrap_or(0));
+        }
+    }
 }
 
 /// `struct sg_io_hdr`.
