@@ -1,17 +1,17 @@
 //! Carries out the program's calls of `malloc`, `new` and their kin.
 
-use crate::arena::Arena;
-use crate::functions::{Action, AllocatorFunction, AllocatorFunctions, Call};
+use crate::call::{AllocatorFunction, Call};
+use crate::heap::{Observer, ProgramHeap, reported_family};
+use crate::own::OwnCall;
 use crate::{Outcome, RESUME};
-use std::ops::Range;
-use vakt_engine::{BadAccess, MACHINE, Process, Thread};
-use vakt_heap::{
-    Allocation, Block, Cache, Config, Event, Family, FreeError, Heap, PAGE, Request, StackId, Stacks, Totals,
-};
+use std::sync::atomic::Ordering::Relaxed;
+use vakt_engine::{BadAccess, MACHINE, Thread};
+use vakt_heap::{Block, Cache, Event, Family, FreeError, Request, StackId, Totals};
 use vakt_ir::AccessKind;
+use vakt_libc::allocators::{Action, Parameter, Provider, ROWS};
 use vakt_options::Personality;
 use vakt_report::Problem;
-use vakt_report::finding::{self, Kind, RequestProblem};
+use vakt_report::finding::{Kind, RequestProblem};
 use vakt_symbols::{KnownStacks, StackShapes};
 
 const ENOMEM: u64 = 12;
@@ -22,87 +22,19 @@ const BETWEEN_LIMIT_CHECKS: u64 = 256 << 10;
 /// A process has one heap, whose stacks all keep the same number of frames.
 static KNOWN_STACKS: KnownStacks = KnownStacks::new();
 
-/// What a tool hears of the heap.
-pub trait Observer {
-    /// Whether `free` is worth a stack.
-    const KEEPS_RELEASE_STACKS: bool = true;
-
-    /// The block holds zeros for the program if `cleared`.
-    fn allocated(&mut self, _thread: &mut Thread, _allocation: &Allocation, _request: &Request, _cleared: bool) {}
-
-    /// `realloc` has copied this many bytes to the block just allocated, and is about to release the old one.
-    fn moved(&mut self, _thread: &mut Thread, _old: &Block, _new_start: u64, _length: u64) {}
-
-    /// No thread can have been given the memory again yet.
-    fn released(&mut self, _thread: &mut Thread, _block: &Block) {}
-
-    /// A stand-in has stored into the program's memory.
-    fn wrote(&mut self, _thread: &mut Thread, _range: Range<u64>) {}
-
-    fn misused(&mut self, _thread: &mut Thread, _problem: Problem, _block: Option<Block>) {}
-}
-
-/// The heap that all threads share.
-pub struct ProgramHeap {
-    pub functions: AllocatorFunctions,
-    pub blocks: Heap<Arena>,
-    pub stacks: Stacks,
-}
-
-impl ProgramHeap {
-    /// With `forbidden`, that is the shadow of all that lies between blocks. The tool needs a shadow either way.
-    pub fn new(process: &'static Process, quarantine_bytes: u64, forbidden: Option<u8>) -> Result<Self, String> {
-        Self::at_most(u64::MAX, process, quarantine_bytes, forbidden)
-    }
-
-    /// The same, in only the first `bytes` of the range that the engine offers.
-    pub fn at_most(
-        bytes: u64,
-        process: &'static Process,
-        quarantine_bytes: u64,
-        forbidden: Option<u8>,
-    ) -> Result<Self, String> {
-        let config = Config { quarantine_bytes, min_guard: process.options.redzone_size };
-        let blocks = Arena::new(process, bytes, forbidden).and_then(|arena| Heap::new(arena, config));
-        let (blocks, stacks) = blocks.zip(Stacks::new::<Arena>()).ok_or("cannot reserve address space for the heap")?;
-        Ok(Self { functions: AllocatorFunctions::new(process), blocks, stacks })
-    }
-
-    pub fn lock_for_fork(&self) -> impl Sized {
-        (self.blocks.lock_for_fork(), self.stacks.lock_for_fork())
-    }
-
-    /// The block as a report takes it.
-    pub fn describe(&self, block: &Block) -> vakt_report::Block<'_> {
-        let number = |event: Event| if event.thread == Event::UNKNOWN_THREAD { 0 } else { event.thread };
-        let allocated = self.stacks.frames(block.allocated.stack);
-        vakt_report::Block {
-            alignment: block.align,
-            freed: block.freed.map(|event| self.stacks.frames(event.stack)),
-            allocated_by: number(block.allocated),
-            freed_by: block.freed.map_or(0, number),
-            ..vakt_report::Block::new(block.start, block.size, reported_family(block.family), allocated)
-        }
-    }
-}
-
-fn reported_family(family: Family) -> finding::Family {
-    match family {
-        Family::Malloc => finding::Family::Malloc,
-        Family::New => finding::Family::New,
-        Family::NewArray => finding::Family::NewArray,
-    }
-}
-
 /// One thread's way into the heap.
 pub struct Allocator {
-    heap: &'static ProgramHeap,
+    pub(crate) heap: &'static ProgramHeap,
     cache: Box<Cache>,
     frames: Vec<u64>,
     /// Made when first needed, since many threads never allocate.
     shapes: Option<Box<StackShapes>>,
     /// An operator that failed here, and whose own code now calls `malloc` and the handler until it works or throws.
     retrying: Option<Call>,
+    pub(crate) own_calls: Vec<OwnCall>,
+    /// The functions that need nothing but to be replaced: all the rows, or none if each call is to be shown.
+    plain_functions: usize,
+    has_admitted_gap: bool,
     error: u64,
     until_limit_check: u64,
 }
@@ -110,12 +42,16 @@ pub struct Allocator {
 impl Allocator {
     /// Stacks keep `depth` frames.
     pub fn new(heap: &'static ProgramHeap, depth: usize) -> Self {
+        heap.users.fetch_add(1, Relaxed);
         Self {
             heap,
             cache: Box::default(),
             frames: vec![0; depth],
             shapes: None,
             retrying: None,
+            own_calls: Vec::new(),
+            plain_functions: if heap.functions.process.options.trace_malloc { 0 } else { ROWS.len() },
+            has_admitted_gap: false,
             error: 0,
             until_limit_check: 0,
         }
@@ -136,6 +72,9 @@ impl Allocator {
     /// Where the thread is now.
     #[inline]
     pub fn event(&mut self, thread: &mut Thread) -> Event {
+        if !self.own_calls.is_empty() {
+            return self.event_within_own_call(thread);
+        }
         let memory = (&mut **self.shapes.get_or_insert_default(), &KNOWN_STACKS);
         let id = thread.stack_id(memory, &mut self.frames, |frames| self.heap.stacks.intern(frames).0);
         Event { stack: StackId(id), thread: thread.number() }
@@ -144,8 +83,50 @@ impl Allocator {
     /// Stands in for the function whose entry the thread has reached.
     #[inline]
     pub fn perform<O: Observer>(&mut self, thread: &mut Thread, function: AllocatorFunction, tool: &mut O) -> Outcome {
-        let mut call = function.call(thread);
-        let result = match call.action {
+        match ROWS.get(usize::from(function.0)).filter(|_| usize::from(function.0) < self.plain_functions) {
+            Some(row) => self.replace(thread, Call::new(row, thread), tool),
+            None => self.perform_unusual(thread, function, tool),
+        }
+    }
+
+    #[inline(never)]
+    fn perform_unusual(
+        &mut self,
+        thread: &mut Thread,
+        function: AllocatorFunction,
+        tool: &mut impl Observer,
+    ) -> Outcome {
+        let Some(row) = function.row() else {
+            if function == AllocatorFunction::RETURNED {
+                return self.leave_own(thread, tool);
+            }
+            _ = thread.memory().write(thread.register(MACHINE.result), &(self.error as u32).to_le_bytes());
+            thread.set_register(MACHINE.result, 0);
+            return Outcome::Return;
+        };
+        let call = Call::new(row, thread);
+        if function.is_own() {
+            return self.enter_own(thread, call, tool);
+        }
+        let spelled = Call::spelled(row, thread);
+        let (outcome, result) = (self.replace(thread, call, tool), thread.register(MACHINE.result));
+        let stored = || call.destination.and_then(|address| thread.memory().word(address)).filter(|_| result == 0);
+        thread.process.session.print(&match row.action {
+            _ if outcome != Outcome::Return => spelled,
+            Action::Release | Action::Summarize(_) => spelled,
+            Action::Measure | Action::Answer(_) => format!("{spelled} = {result}"),
+            _ if call.destination.is_some() => format!("{spelled} = 0x{:X}", stored().unwrap_or(0)),
+            _ => format!("{spelled} = 0x{result:X}"),
+        });
+        outcome
+    }
+
+    #[inline(always)]
+    fn replace<O: Observer>(&mut self, thread: &mut Thread, call: Call, tool: &mut O) -> Outcome {
+        if self.heap.functions.has_branded_allocator() && self.is_left_to_allocator(thread, &call) {
+            return Outcome::RunOriginal;
+        }
+        let result = match call.row.action {
             Action::Release => {
                 if call.block != 0 {
                     let event = if O::KEEPS_RELEASE_STACKS { self.event(thread) } else { Event::default() };
@@ -154,32 +135,52 @@ impl Allocator {
                 return Outcome::Return;
             }
             Action::Allocate => self.allocate(thread, call, tool).map(|(start, _)| start),
-            Action::AllocatePages(whole) => {
-                call.alignment = Some(PAGE);
-                call.size =
-                    call.size.map(|size| size.checked_next_multiple_of(if whole { PAGE } else { 1 }).unwrap_or(size));
-                self.allocate(thread, call, tool).map(|(start, _)| start)
-            }
+            Action::AllocatePages(_) => self.allocate(thread, call.in_whole_pages(), tool).map(|(start, _)| start),
             Action::Reallocate => self.reallocate(thread, call, tool),
             Action::Measure => Ok(self.live_block(call.block).map_or(0, |block| block.size)),
-            Action::SetError => {
-                _ = thread.memory().write(thread.register(MACHINE.result), &(self.error as u32).to_le_bytes());
-                Ok(0)
-            }
+            Action::Answer(answer) if self.heap.blocks.owns(call.block) => Ok(answer),
+            Action::Summarize(field_size) => return self.summarize(thread, field_size.into(), tool),
+            Action::Answer(_) | Action::Unchecked | Action::DropsLayout => return Outcome::RunOriginal,
         };
         match (result, call.destination) {
             (Ok(value), None) | (Err(value), Some(_)) => thread.set_register(MACHINE.result, value),
-            (Ok(start), Some(address)) => {
-                if thread.memory().write_words(address, &[start]).is_err() {
-                    thread.fail_access(BadAccess { address, access: Some((AccessKind::Write, 8)) });
-                    return Outcome::Fault;
-                }
-                tool.wrote(thread, address..address + 8);
-                thread.set_register(MACHINE.result, 0);
-            }
+            (Ok(start), Some(address)) => return store(thread, address, &start.to_le_bytes(), 0, tool),
             (Err(error), None) => return self.fail(thread, call, error, tool),
         }
         Outcome::Return
+    }
+
+    /// Whether the call makes or takes a block that a replaced allocator still looks after itself.
+    #[inline(never)]
+    fn is_left_to_allocator(&mut self, thread: &Thread, call: &Call) -> bool {
+        let (process, block) = (thread.process, call.block);
+        let makes_one = call.row.action == Action::Unchecked
+            || block == 0 && call.row.action == Action::Reallocate && call.row.parameters[0] == Parameter::Arena;
+        if makes_one && !std::mem::replace(&mut self.has_admitted_gap, true) {
+            let why = "mimalloc keeps the blocks of mi_heap_*, mi_*_at and mi_strdup to itself";
+            self.heap.functions.admit(process.modules.find(thread.pc()).as_deref(), why);
+        }
+        let is_variable = || thread.stack().contains(&block) || process.modules.find(block).is_some();
+        makes_one
+            || block != 0 && !self.heap.blocks.owns(block) && process.mapping_at(block).is_some() && !is_variable()
+    }
+
+    /// The whole heap is told as one arena, with nothing in it to spare.
+    #[cold]
+    fn summarize(&self, thread: &mut Thread, field_size: usize, tool: &mut impl Observer) -> Outcome {
+        const FIELDS: usize = 10;
+        const ARENA: usize = 0;
+        const IN_USE: usize = 7;
+        let in_use = match (self.heap.users.load(Relaxed), self.totals()) {
+            (1, totals) => totals.bytes_allocated - totals.bytes_freed,
+            _ => self.heap.blocks.live_blocks().map(|block| block.size).sum(),
+        };
+        let mut fields = vec![0; FIELDS * field_size];
+        for field in [ARENA, IN_USE] {
+            fields[field * field_size..][..field_size].copy_from_slice(&in_use.to_le_bytes()[..field_size]);
+        }
+        let address = thread.argument(0);
+        store(thread, address, &fields, address, tool)
     }
 
     #[cold]
@@ -196,15 +197,15 @@ impl Allocator {
         Outcome::Return
     }
 
-    fn live_block(&self, start: u64) -> Option<Block> {
+    pub(crate) fn live_block(&self, start: u64) -> Option<Block> {
         self.heap.blocks.block_at(start).filter(|block| block.start == start && block.is_live())
     }
 
     #[inline]
     fn allocate(&mut self, thread: &mut Thread, call: Call, tool: &mut impl Observer) -> Result<(u64, Event), u64> {
-        let asked = call.size.unwrap_or(0);
-        let size = asked.saturating_mul(call.count.unwrap_or(1));
+        let size = call.bytes();
         self.retrying.take_if(|first| first.size != call.size);
+        let layout = if self.own_calls.is_empty() { None } else { self.notice_passing_on(thread, size) };
         if size > i64::MAX as u64 || call.alignment.is_some() {
             self.check_request(thread, &call, size, tool)?;
         }
@@ -216,37 +217,58 @@ impl Allocator {
             self.until_limit_check = BETWEEN_LIMIT_CHECKS + size;
         }
         self.until_limit_check -= size;
-        let Call { family, alignment, .. } = self.retrying.unwrap_or(call);
-        let request = Request { size, align: alignment, family, event: self.event(thread) };
-        let allocation = self.heap.blocks.allocate(&mut self.cache, request).ok_or(ENOMEM)?;
+        let (Call { family, alignment, .. }, event) = (self.retrying.unwrap_or(call), self.event(thread));
+        let start = self.place(thread, &Call { family, alignment, ..call }, event, tool).ok_or(ENOMEM)?;
         self.retrying = None;
+        if let Some(alignment) = layout {
+            self.note_layout(start, alignment);
+        }
+        Ok((start, event))
+    }
+
+    /// Makes the block, with no question asked of the request.
+    #[inline(always)]
+    pub(crate) fn place(
+        &mut self,
+        thread: &mut Thread,
+        call: &Call,
+        event: Event,
+        tool: &mut impl Observer,
+    ) -> Option<u64> {
+        let request = Request { size: call.bytes(), align: call.alignment, family: call.family, event };
+        let allocation = self.heap.blocks.allocate(&mut self.cache, request)?;
         let fill =
             if call.clears { Some(0).filter(|_| !allocation.zeroed) } else { thread.process.options.malloc_fill };
         if let Some(byte) = fill {
-            _ = thread.memory().attempt(|view| view.fill(allocation.start, byte, size));
+            _ = thread.memory().attempt(|view| view.fill(allocation.start, byte, request.size));
         }
         tool.allocated(thread, &allocation, &request, call.clears);
-        Ok((allocation.start, request.event))
+        Some(allocation.start)
     }
 
     #[cold]
     fn check_request(&self, thread: &mut Thread, call: &Call, size: u64, tool: &mut impl Observer) -> Result<(), u64> {
-        let alignment = call.alignment.unwrap_or(8);
+        let (alignment, name, options) = (call.alignment.unwrap_or(8), call.row.names, &thread.process.options);
         let is_misaligned = !alignment.is_power_of_two() || call.destination.is_some() && alignment < 8;
         let overflows = call.size.zip(call.count).is_some_and(|(size, count)| size.checked_mul(count).is_none());
-        let is_strict = thread.process.options.personality == Personality::Valgrind;
+        let is_strict = options.personality == Personality::Valgrind;
         let (problem, result) = match () {
-            _ if overflows => (RequestProblem::Overflow, Err(ENOMEM)),
-            _ if size > i64::MAX as u64 => (RequestProblem::TooLarge, Err(ENOMEM)),
+            _ if overflows => (Some(RequestProblem::Overflow), Err(ENOMEM)),
+            _ if size > i64::MAX as u64 => (Some(RequestProblem::TooLarge), Err(ENOMEM)),
             // The C library's `memalign` rounds up, and the others refuse.
-            _ if is_misaligned && call.name == "memalign" => (RequestProblem::BadAlignment, Ok(())),
-            _ if is_misaligned => (RequestProblem::BadAlignment, Err(EINVAL)),
-            _ if is_strict && call.name == "aligned_alloc" && !size.is_multiple_of(alignment) => {
-                (RequestProblem::SizeNotMultipleOfAlignment, Ok(()))
+            _ if is_misaligned && name == "memalign" => (Some(RequestProblem::BadAlignment), Ok(())),
+            _ if is_misaligned => (Some(RequestProblem::BadAlignment), Err(EINVAL)),
+            _ if is_strict && name == "aligned_alloc" && !size.is_multiple_of(alignment) => {
+                (Some(RequestProblem::SizeNotMultipleOfAlignment), Ok(()))
             }
-            _ => return Ok(()),
+            _ => (None, Ok(())),
         };
-        if self.retrying.is_none() {
+        let is_unportable = size == 0
+            && options.show_realloc_size_zero
+            && (call.row.provider, call.family) == (Provider::Standard, Family::Malloc)
+            && call.row.parameters.contains(&Parameter::Alignment);
+        let problems = problem.into_iter().chain(is_unportable.then_some(RequestProblem::ZeroSize));
+        for problem in problems.filter(|_| self.retrying.is_none()) {
             tool.misused(thread, request_problem(problem, call), None);
         }
         result
@@ -256,27 +278,40 @@ impl Allocator {
         if call.block == 0 {
             return Ok(self.allocate(thread, call, tool)?.0);
         }
-        let release = Call { size: None, alignment: None, ..call };
-        let old = self.live_block(call.block);
-        let Some(old) = old.filter(|_| call.size != Some(0) || !self.heap.functions.is_glibc()) else {
-            if old.is_some() && thread.process.options.show_realloc_size_zero {
-                tool.misused(thread, request_problem(RequestProblem::ZeroSize, &call), old);
-            }
+        let (old, is_emptied) = (self.live_block(call.block), call.bytes() == 0);
+        if is_emptied && old.is_some() && thread.process.options.show_realloc_size_zero {
+            tool.misused(thread, request_problem(RequestProblem::ZeroSize, &call), old);
+        }
+        let Some(old) = old.filter(|_| !is_emptied || !self.heap.functions.frees_on_zero()) else {
             let event = self.event(thread);
-            self.release(thread, &release, event, tool);
+            self.release(thread, &call.as_release(), event, tool);
             return Ok(0);
         };
         // The block always moves, so that a pointer to its old place is caught.
-        let (start, event) = self.allocate(thread, call, tool)?;
-        let length = old.size.min(call.size.unwrap_or(0));
-        _ = thread.memory().attempt(|view| view.copy(start, old.start, length));
-        tool.moved(thread, &old, start, length);
-        self.release(thread, &release, event, tool);
-        Ok(start)
+        let new = self.allocate(thread, call, tool)?;
+        self.move_block(thread, &call, &old, new, tool);
+        Ok(new.0)
     }
 
     #[inline]
-    fn release(&mut self, thread: &mut Thread, call: &Call, event: Event, tool: &mut impl Observer) {
+    pub(crate) fn move_block(
+        &mut self,
+        thread: &mut Thread,
+        call: &Call,
+        old: &Block,
+        (start, event): (u64, Event),
+        tool: &mut impl Observer,
+    ) {
+        if start != 0 {
+            let length = old.size.min(call.bytes());
+            _ = thread.memory().attempt(|view| view.copy(start, old.start, length));
+            tool.moved(thread, old, start, length);
+        }
+        self.release(thread, &call.as_release(), event, tool);
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, thread: &mut Thread, call: &Call, event: Event, tool: &mut impl Observer) {
         let freed = self.heap.blocks.free(&mut self.cache, call.block, event, |block| {
             if let Some(byte) = thread.process.options.free_fill {
                 _ = thread.memory().attempt(|view| view.fill(block.start, byte, block.size));
@@ -285,33 +320,52 @@ impl Allocator {
         });
         let (kind, block) = match freed {
             Ok(block) if self.matches(call, &block) || !thread.process.options.show_mismatched_frees => return,
-            Ok(block) => (Kind::AllocDeallocMismatch, Some(Block { freed: None, ..block })),
+            Ok(block) => return Self::report_mismatch(thread, call, block, tool),
             Err(FreeError::Double(block)) => (Kind::DoubleFree, Some(block)),
             Err(FreeError::NotABlock) => (Kind::BadFree, self.heap.blocks.nearest(call.block)),
         };
-        let Call { block: address, family, size, alignment, .. } = *call;
-        tool.misused(
-            thread,
-            Problem::Release { kind, address, family: reported_family(family), size, alignment },
-            block,
-        );
+        tool.misused(thread, release_problem(kind, call), block);
+    }
+
+    #[cold]
+    pub(crate) fn report_mismatch(thread: &mut Thread, call: &Call, block: Block, tool: &mut impl Observer) {
+        tool.misused(thread, release_problem(Kind::AllocDeallocMismatch, call), Some(Block { freed: None, ..block }));
     }
 
     #[inline]
     fn matches(&self, call: &Call, block: &Block) -> bool {
+        let functions = &self.heap.functions;
         if call.family != block.family {
             // Operators of the program's own are seen only as the `malloc` and `free` within them.
-            return self.heap.functions.has_own_operators() && [call.family, block.family].contains(&Family::Malloc);
+            return functions.merges_families()
+                || functions.has_own_operators() && [call.family, block.family].contains(&Family::Malloc);
         }
         let names_alignment = call.family != Family::Malloc || call.alignment.is_some();
         call.size.is_none_or(|size| size == block.size) && (!names_alignment || call.alignment == block.align)
+            || functions.merges_families()
     }
 }
 
+/// Ends a call that stores `bytes` through a pointer of the program's, and answers with `result`.
+fn store(thread: &mut Thread, address: u64, bytes: &[u8], result: u64, tool: &mut impl Observer) -> Outcome {
+    if thread.memory().write(address, bytes).is_err() {
+        thread.fail_access(BadAccess { address, access: Some((AccessKind::Write, bytes.len() as u64)) });
+        return Outcome::Fault;
+    }
+    tool.wrote(thread, address..address + bytes.len() as u64);
+    thread.set_register(MACHINE.result, result);
+    Outcome::Return
+}
+
+fn release_problem(kind: Kind, call: &Call) -> Problem<'static> {
+    let Call { block: address, family, size, alignment, .. } = *call;
+    Problem::Release { kind, address, family: reported_family(family), size, alignment }
+}
+
 fn request_problem(problem: RequestProblem, call: &Call) -> Problem<'static> {
-    let Call { name, family, size, count, alignment, .. } = *call;
+    let Call { row, family, size, count, alignment, .. } = *call;
     let function = match family {
-        Family::Malloc => name,
+        Family::Malloc => row.name(),
         Family::New => "operator new",
         Family::NewArray => "operator new[]",
     };

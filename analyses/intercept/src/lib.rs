@@ -7,12 +7,17 @@
 mod allocator;
 mod arena;
 mod buffers;
+mod call;
 mod functions;
+mod heap;
 mod hooks;
+mod own;
 mod stand_in;
 
-pub use allocator::{Allocator, Observer, ProgramHeap};
+pub use allocator::Allocator;
 pub use buffers::{BUFFERS, Buffer, Used};
-pub use functions::{AllocatorFunction, AllocatorFunctions, Call};
+pub use call::AllocatorFunction;
+pub use functions::AllocatorFunctions;
+pub use heap::{Observer, ProgramHeap};
 pub use hooks::Hooks;
 pub use stand_in::{ORIGINAL, Outcome, RESUME, call_stand_in};

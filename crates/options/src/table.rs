@@ -157,7 +157,12 @@ options! {
     "Heap" for EVERY_TOOL {
         /// The least number of guard bytes on each side of a heap block, for tools that replace `malloc`.
         "redzone-size" redzone_size: u64 = "16", in 0..=4096;
-        /// `somalloc=PATTERN` also replaces the allocator of each library whose soname matches. `NONE` is the program.
+        /// Whether `realloc` to a size of 0 frees the block or gives an empty one. By default, as the allocator does.
+        "realloc-zero-bytes-frees" realloc_zero_bytes_frees: Option<bool> = "";
+        /// Show each call of `malloc`, `free` and their kin, with its result.
+        "trace-malloc" trace_malloc: bool = "no";
+        /// `somalloc=PATTERN` replaces outright the allocator of each library whose soname matches, and leaves alone the
+        /// program's others. `NONE` is the program.
         "soname-synonyms" soname_synonyms: SonameSynonyms = "";
         /// Before counting the blocks in use at exit, have the C library free what it keeps.
         "run-libc-freeres" run_libc_freeres: bool = "yes";
@@ -342,7 +347,8 @@ options! {
         "partial-loads-ok" partial_loads_ok: bool = "yes";
         /// Report a block released by the wrong one of `free`, `delete` and `delete[]`.
         "show-mismatched-frees" show_mismatched_frees: bool = "yes";
-        /// Report `realloc` to a size of 0, which C libraries treat differently. It is on under the name `valgrind`.
+        /// Report `realloc` to a size of 0 and an aligned block of no bytes, which C libraries treat differently. It is
+        /// on under the name `valgrind`.
         "show-realloc-size-zero" show_realloc_size_zero: bool = "no";
         /// Report no bad access to these addresses.
         "ignore-ranges" ignore_ranges: AddressRanges = "";

@@ -172,11 +172,15 @@ fn bad_allocation(finding: &Finding) -> String {
     let (function, size) = (request.function.unwrap_or_default(), request.size.unwrap_or(0));
     let alignment = request.alignment.unwrap_or(0);
     match request.problem {
+        Some(RequestProblem::BadAlignment) if function == "posix_memalign" => format!(
+            "Invalid alignment value: {alignment} (should be non-zero, a power of 2 and a multiple of sizeof(void*))"
+        ),
         Some(RequestProblem::BadAlignment) => format!("Invalid alignment value: {alignment} (should be power of 2)"),
         Some(RequestProblem::SizeNotMultipleOfAlignment) => {
             format!("Invalid size value: {size} alignment value: {alignment} (size should be a multiple of alignment)")
         }
-        Some(RequestProblem::ZeroSize) => format!("{function}() with size 0"),
+        Some(RequestProblem::ZeroSize) if function.starts_with("realloc") => format!("{function}() with size 0"),
+        Some(RequestProblem::ZeroSize) => "Unsafe allocation with size of zero is implementation-defined".into(),
         _ => {
             let parameter = request.parameter.as_deref().unwrap_or("size");
             let value = request.count.filter(|_| parameter == "nmemb").unwrap_or(size) as i64;

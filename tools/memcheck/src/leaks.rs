@@ -143,9 +143,7 @@ impl Memcheck {
 
 pub fn finish(worker: &mut Worker, thread: &mut Thread) {
     let (checker, options) = (worker.checker, &thread.process.options);
-    if !checker.heap.functions.has_malloc() {
-        thread.process.session.note("No malloc was found in this program, so its heap was not checked.");
-    }
+    checker.heap.functions.admit_if_none_found();
     let (mut totals, told) = (worker.allocator.totals(), vakt_engine::lock(&checker.records.all));
     totals += told.totals;
     let own = Vec::from_iter(told.loose.blocks.values().copied());

@@ -78,7 +78,12 @@ pub fn block(detector: &Detector, block: &Block, code: &mut Code) {
     for (index, instruction) in block.instructions.iter().enumerate() {
         code.begin(index);
         if let Some(function) = replaced {
-            call_stand_in(code, helper::ALLOCATOR, function.0.into(), detector.heap.functions.must_keep_vectors());
+            call_stand_in(
+                code,
+                helper::ALLOCATOR,
+                function.0.into(),
+                detector.heap.functions.must_keep_vectors(function),
+            );
         } else if let Some(hook) = detector.functions.at(instruction.pc, index == 0, is_threaded) {
             // The function runs afterwards, and those like `sprintf` have arguments in vector registers.
             let may_take_floats = matches!(detector.functions.get(hook).1, Function::Uses(_));

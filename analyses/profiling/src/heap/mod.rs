@@ -75,7 +75,7 @@ impl Heap {
             code.begin(index);
             before(code, index);
             if let Some(function) = stand_in {
-                call_stand_in(code, ALLOCATOR, function.0.into(), self.program.functions.must_keep_vectors());
+                call_stand_in(code, ALLOCATOR, function.0.into(), self.program.functions.must_keep_vectors(function));
             } else if index == 0 && first.pc == self.landmarks[0].load(Relaxed) {
                 code.call(EXIT, [Value::ZERO; 3]);
             }

@@ -108,6 +108,12 @@ impl Module {
         self.with_debug_info(|info| info.plain_function(self, address))
     }
 
+    /// Whether the DWARF says that the function at `address` was also inlined somewhere.
+    pub fn has_inlined_copies(&self, address: u64) -> bool {
+        let is_instance = |function: Entry| function.attribute(gimli::DW_AT_abstract_origin).is_some();
+        self.with_debug_info(|info| info.function_at(self.offset_of(address)).map(is_instance)).unwrap_or(false)
+    }
+
     /// The one-dimensional array whose address the code at `address` finds at this offset from its frame pointer.
     pub fn dynamic_array(self: &Arc<Self>, address: u64, offset: i64) -> Option<DynamicArray> {
         // Each word of a made-up frame holds a number that tells which word it is.

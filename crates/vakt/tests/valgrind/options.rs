@@ -49,6 +49,8 @@ const EFFECTS: &[(&str, &str)] = &[
     ("--run-cxx-freeres=no", "suppressed: 72,704 bytes"),
     ("--run-cxx-freeres=no --default-suppressions=no", "still reachable: 72,704 bytes"),
     ("--trace-syscalls=yes", "wait4("),
+    ("--trace-malloc=yes", " malloc(12) = 0x"),
+    ("--realloc-zero-bytes-frees=no", "6 allocs, 4 frees"),
 ];
 
 #[test]

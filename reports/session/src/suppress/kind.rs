@@ -128,7 +128,7 @@ pub(super) fn names(finding: &Finding) -> Names {
             (Some(RequestProblem::BadAlignment | RequestProblem::SizeNotMultipleOfAlignment), _) => {
                 also(memcheck("BadAlign"), &["BadSize"])
             }
-            (Some(RequestProblem::ZeroSize), "realloc") => memcheck("ReallocZero"),
+            (Some(RequestProblem::ZeroSize), "realloc" | "reallocarray") => memcheck("ReallocZero"),
             (Some(RequestProblem::ZeroSize), _) => also(memcheck("UnsafeZeroSize"), &["BadSize"]),
             (_, function) => {
                 let argument = format!("{function}({})", request.parameter.as_deref().unwrap_or("size"));

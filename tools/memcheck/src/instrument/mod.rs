@@ -11,7 +11,7 @@ use crate::worker::helper;
 use vakt_bounds::{Bounds, Frame, Helpers, Tracker};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{Extent, MACHINE, Thread};
-use vakt_intercept::{ORIGINAL, call_stand_in};
+use vakt_intercept::{AllocatorFunction, ORIGINAL, call_stand_in};
 use vakt_ir::{Block, Cells, Code, Comparison, Control, HelperId, Instruction, Op, Place, Test, Value, Version};
 use vakt_report::finding::Use;
 
@@ -63,7 +63,8 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
     if let Some((helper, argument)) = may_be_stand_in.then(|| stand_in(checker, first.pc, block.version)).flatten() {
         code.push(Op::Successor(if block.version == GUARDED { GUARDED } else { CLEAN }));
         code.begin(0);
-        let keeps_vectors = helper == helper::ALLOCATOR && checker.heap.functions.must_keep_vectors();
+        let keeps_vectors =
+            helper == helper::ALLOCATOR && checker.heap.functions.must_keep_vectors(AllocatorFunction(argument as u8));
         call_stand_in(code, helper, argument, keeps_vectors);
         frames::release_return_address(checker, code);
         code.execute();

@@ -1,0 +1,4 @@
+//! The C library as data.
+#![forbid(unsafe_code)]
+
+pub mod allocators;
