@@ -30,6 +30,9 @@ int main(void) {
     TRY("cmp $5, %[u]; je 1f; cmp $1, %[no]; 1: mov $0, %%edx; sete %%dl; mov %%rdx, %[r]"); // BUG
     TRY("cmp $5, %[u]; jle 9f; movq $1, (%[one]); test %[no], %[no]; je 9f; ud2"); // BUG
     TRY("test %[u], %[u]; je 1f; mov (%[one]), %[r]; 1: test %[no], %[no]; cmovne %[no], %[r]"); // BUG
+    // Results that the look-ahead cannot work out, from inputs that differ.
+    TRY("cmp $5, %[u]; jle 1f; cvtsi2sdq (%[one]), %%xmm1; jmp 2f; 1: cvtsi2sd %[no], %%xmm1; 2: addsd %%xmm1, %%xmm1; movq %%xmm1, %[r]"); // BUG
+    TRY("cmp $5, %[u]; mov $0, %%edx; jle 1f; mov $1, %%edx; 1: cmp $1, %%edx; mov $0, %%edx; sete %%dl; mov %%rdx, %[r]"); // BUG
     free(u);
     puts("done");
 }

@@ -3,11 +3,12 @@
 //! An optimiser may turn `if (valid && value > 0)` into a branch on `value` and then one on `valid`, or choose by a
 //! branch between two values that nothing will use. Such a program is correct. So before a branch is reported, both
 //! ways on from it are run on copies of the registers, for as long as they only compute. It is harmless if they meet
-//! and are then alike.
+//! and are then alike. Only an optimiser speculates, so the caller does not ask about unoptimised code.
 
 use crate::interpret::{Inputs, Interpreter, Words, words_of};
 use crate::word::{Bits, ones};
 use arrayvec::ArrayVec;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use vakt_ir::flow::{Effect, Flow};
 use vakt_ir::{AccessKind, Cells, Control, Instruction, Machine, RegisterFile, Shape, StackChange};
 
@@ -57,12 +58,12 @@ pub fn is_harmless_branch<S: Surroundings>(machine: &Machine, pc: u64, around: &
     for _ in 0..REACH {
         let differing = a.differences(b, around) | b.differences(a, around);
         let Some(next) = around.describe(a.pc).map(|described| *S::parts(&described).0) else { return false };
-        if differing.is_empty() && a.stale(b).is_empty() {
+        if differing.is_empty() && a.stale(b, around).is_empty() {
             return true;
         }
         match (a.step(around), b.step(around)) {
             (Some(()), Some(())) if a.pc == b.pc => scratch = scratch & !next.writes,
-            (None, None) => return (differing & (next.reads | !scratch) | next.reads & a.stale(b)).is_empty(),
+            (None, None) => return (differing & (next.reads | !scratch) | next.reads & a.stale(b, around)).is_empty(),
             _ => return false,
         }
     }
@@ -91,12 +92,15 @@ struct Way<'a> {
     /// The written cells that have been used since, and those of them that were so when a branch was passed.
     used: Cells,
     tested: Cells,
+    /// For a cell whose value could not be worked out, a hash of what it was made from; otherwise 0.
+    unknowns: Vec<u64>,
 }
 
 impl<'a> Way<'a> {
     fn new(machine: &'a Machine, pc: u64, rival: u64, conditions: Cells) -> Self {
         let (written, used, tested) = Default::default();
-        Self { machine, pc, rival, conditions, compared_at: None, changes: Vec::new(), written, used, tested }
+        let (changes, unknowns) = (Vec::new(), vec![0; machine.cells.len()]);
+        Self { machine, pc, rival, conditions, compared_at: None, changes, written, used, tested, unknowns }
     }
 
     fn place<S: Surroundings>(&self, around: &mut S) -> u64 {
@@ -104,9 +108,33 @@ impl<'a> Way<'a> {
         if returns { RETURN } else { self.pc }
     }
 
-    /// The conditions, unless both ways last set them at the same place.
-    fn stale(&self, other: &Self) -> Cells {
-        if self.compared_at == other.compared_at { Cells::NONE } else { self.conditions }
+    /// The conditions, unless both ways last set them at the same place and to the same.
+    fn stale(&self, other: &Self, around: &impl Surroundings) -> Cells {
+        let is_alike = |cell| self.digest(cell, around) == other.digest(cell, around);
+        if self.compared_at == other.compared_at && self.conditions.indexes().all(is_alike) {
+            Cells::NONE
+        } else {
+            self.conditions
+        }
+    }
+
+    /// A hash of all that is known of a cell.
+    fn digest(&self, cell: usize, around: &impl Surroundings) -> u64 {
+        let (view, mut hasher) = (View { way: self, around, loaded: [&[]; 2] }, DefaultHasher::new());
+        let size = if Cells::one(cell) == self.conditions { 1 } else { 8 };
+        for bits in self.machine.cells[cell].clone().step_by(size.into()).map(|offset| view.bits(offset, size)) {
+            (bits.value, bits.shadow).hash(&mut hasher);
+        }
+        self.unknowns[cell].hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// Names a result that cannot be worked out, so that it is like another only if made in the same way from the same.
+    fn name_unknown(&self, instruction: &Instruction, loaded: &impl Hash, around: &impl Surroundings) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (instruction.pc, loaded).hash(&mut hasher);
+        instruction.reads.indexes().for_each(|cell| self.digest(cell, around).hash(&mut hasher));
+        hasher.finish() | 1
     }
 
     /// The cells that this way has changed to something else than the other holds, apart from the conditions.
@@ -114,7 +142,9 @@ impl<'a> Way<'a> {
         let changed = self.changes.iter().map(|change| (change.offset, self.machine.cell_of(change.offset)));
         changed.filter(|&(_, cell)| cell != self.conditions).fold(Cells::NONE, |cells, (offset, cell)| {
             let [mine, theirs] = [self, other].map(|way| View { way, around, loaded: [&[]; 2] }.bits(offset, 8));
-            if (mine.value, mine.shadow) == (theirs.value, theirs.shadow) { cells } else { cells | cell }
+            let is_alike = (mine.value, mine.shadow) == (theirs.value, theirs.shadow)
+                && cell.indexes().all(|index| self.unknowns[index] == other.unknowns[index]);
+            if is_alike { cells } else { cells | cell }
         })
     }
 
@@ -158,13 +188,23 @@ impl<'a> Way<'a> {
             }
             _ => return None,
         };
-        for effect in flow.effects() {
-            let Effect::Put { offset, value } = *effect else { continue };
+        let puts = flow.effects().iter().filter_map(|effect| match *effect {
+            Effect::Put { offset, value } => Some((offset, value)),
+            _ => None,
+        });
+        let is_unknown = instruction.reads.indexes().any(|cell| self.unknowns[cell] != 0)
+            || puts.clone().any(|(_, value)| !flow.node(value).computable);
+        let name = if is_unknown { self.name_unknown(instruction, &loaded, around) } else { 0 };
+        instruction.writes.indexes().for_each(|cell| self.unknowns[cell] = 0);
+        for (offset, value) in puts {
             for (at, size) in words_of(flow.size(value)) {
-                // A result that the flow cannot work out is like no other.
-                let unknown = Bits { value: !instruction.pc, shadow: u64::MAX };
+                let (offset, unknown) = (offset + u16::from(at), Bits { value: name, shadow: u64::MAX });
                 let bits = if flow.node(value).computable { results.word(value, at) } else { unknown };
-                self.write(offset + u16::from(at), size, bits);
+                // A result with no undefined bit owes nothing to an unknown input.
+                if bits.shadow & ones(size) != 0 {
+                    self.machine.cell_of(offset).indexes().for_each(|cell| self.unknowns[cell] = name);
+                }
+                self.write(offset, size, bits);
             }
         }
         self.note_use(instruction);

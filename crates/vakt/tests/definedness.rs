@@ -28,6 +28,15 @@ fn a_branch_is_reported_unless_it_changes_nothing() {
     }
 }
 
+#[test]
+fn unoptimised_code_is_never_excused_even_without_debug_information() {
+    let bench = bench!();
+    for compiler in ["gcc -O0 -w", "clang -O0 -w"] {
+        let program = bench.compile(compiler, &repository("tests/cases/uninit/first_of_two_conditions.c"));
+        assert_eq!(bench.vakt("", &program).kinds(), ["uninitialized-value"], "{compiler}");
+    }
+}
+
 /// Without the extension, the program must be stopped in the same way as natively.
 #[test]
 fn avx512_is_checked_lane_by_lane() {

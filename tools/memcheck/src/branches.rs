@@ -1,25 +1,78 @@
-//! A branch on an undefined value is reported unless a look ahead shows that it changes nothing.
+//! A branch on an undefined value is reported unless an optimiser made it and a look ahead shows that it changes
+//! nothing.
 
 use crate::Memcheck;
 use crate::origin::Origin;
 use crate::registers::CURRENT_ORIGIN;
 use crate::state::ESCAPED;
 use crate::worker::Worker;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use vakt_definedness::{Surroundings, is_harmless_branch};
-use vakt_engine::{Described, MACHINE, Thread};
+use vakt_engine::{Described, MACHINE, Process, Thread};
 use vakt_ir::flow::Flow;
-use vakt_ir::{Instruction, RegisterFile};
+use vakt_ir::{AccessKind, Anchor, Cells, Control, Instruction, RegisterFile};
 use vakt_report::finding::Use;
 
 impl Worker {
     /// An undefined value decides where the current instruction goes, or which bytes it touches.
     pub fn decide(&self, thread: &mut Thread, used_as: Use) {
         let pc = thread.pc();
-        if used_as != Use::Branch || !is_harmless_branch(&MACHINE, pc, &mut Ahead { checker: self.checker, thread }) {
+        let is_speculation = used_as == Use::Branch
+            && is_harmless_branch(&MACHINE, pc, &mut Ahead { checker: self.checker, thread })
+            && !self.unoptimised.borrow_mut().holds(thread.process, pc);
+        if !is_speculation {
             self.report_use(thread, used_as, Origin(thread.slot(CURRENT_ORIGIN)));
         }
     }
+}
+
+/// Remembers which branches lie in unoptimised code, for as long as the modules stay the same.
+#[derive(Default)]
+pub struct Unoptimised {
+    generation: u64,
+    by_branch: FxHashMap<u64, bool>,
+}
+
+impl Unoptimised {
+    fn holds(&mut self, process: &Process, pc: u64) -> bool {
+        let generation = process.modules.generation();
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            self.by_branch.clear();
+        }
+        *self.by_branch.entry(pc).or_insert_with(|| {
+            let Some(module) = process.modules.find(pc).filter(|it| !it.is_system_library()) else { return false };
+            module.function_at(pc).is_some_and(|function| {
+                module.plain_function(function.address).is_some()
+                    || keeps_all_in_its_frame(process, function.address..function.address + function.size)
+            })
+        })
+    }
+}
+
+/// Tells unoptimised code without DWARF. It loads again what it has just stored in its frame, and carries nothing but
+/// a result in a register from one basic block to the next.
+fn keeps_all_in_its_frame(process: &Process, function: Range<u64>) -> bool {
+    let scratch = MACHINE.general & !MACHINE.preserved & !MACHINE.cell_of(MACHINE.result);
+    let (mut written, mut stored, mut reloads, mut carries) = (scratch, Vec::new(), false, false);
+    process.describe_code(function, &mut |instruction, _| {
+        // An instruction that sets only a part of a register reads the rest.
+        carries |= !(instruction.reads & !instruction.writes & scratch & !written).is_empty();
+        written |= instruction.writes;
+        for access in instruction.accesses() {
+            let Anchor::Frame(offset @ ..0) = access.anchor else { continue };
+            match access.kind {
+                AccessKind::Write => stored.push((offset, access.size)),
+                _ => reloads |= stored.contains(&(offset, access.size)),
+            }
+        }
+        if instruction.control != Control::Next {
+            written = if matches!(instruction.control, Control::Call(_)) { scratch } else { Cells::NONE };
+            stored.clear();
+        }
+    });
+    reloads && !carries
 }
 
 struct Ahead<'a> {

@@ -1,13 +1,80 @@
 //! What the program hands to the kernel.
+//!
+//! The shadow knows of the heap and the stack. Whether memory is there at all, and may be written, is asked of the
+//! address space; but many calls take a null pointer or a number in a pointer's place, so the kernel's answer counts too.
 
 use crate::Memcheck;
 use crate::access::Touch;
 use crate::registers;
 use crate::worker::Worker;
 use std::ops::Range;
-use vakt_engine::{Effect, KernelAccess, MACHINE, Name, Thread};
-use vakt_report::finding::{Op, Use};
+use vakt_engine::{BadAccess, Effect, KernelAccess, MACHINE, Name, Process, Thread};
+use vakt_report::finding::{Kind, Op, Use};
 use vakt_report::{Parameter, Problem};
+
+const EFAULT: i64 = -14;
+const EBADF: i64 = -9;
+/// Calls whose buffers are meant as such, even if there turns out to be nothing to move.
+const TRANSFERS: [&str; 10] =
+    ["read", "write", "pread64", "pwrite64", "readv", "writev", "preadv", "pwritev", "preadv2", "pwritev2"];
+/// Calls that not every kernel has. Libraries make them with nothing but null pointers, to see which error comes.
+const PROBED: [&str; 12] = [
+    "statx",
+    "seccomp",
+    "bpf",
+    "perf_event_open",
+    "clone3",
+    "openat2",
+    "faccessat2",
+    "renameat2",
+    "execveat",
+    "memfd_create",
+    "mount_setattr",
+    "open_tree",
+];
+
+/// What the system call that is under way may find missing.
+#[derive(Default)]
+pub struct Doubts {
+    /// The first range that is not all there, and its first such byte.
+    first: Option<(Effect, u64)>,
+    has_other_than_null: bool,
+}
+
+/// The first byte that is not mapped, or that is to be written and cannot be.
+fn first_refused(process: &Process, Effect { access, range, .. }: &Effect) -> Option<u64> {
+    let mut next = range.start;
+    while next < range.end {
+        let Some(mapping) = process.mapping_at(next) else { return Some(next) };
+        let attributes = mapping.attributes;
+        if !if *access == KernelAccess::MayWrite { attributes.is_writable() } else { attributes.is_readable() } {
+            return Some(next);
+        }
+        next = mapping.range.end;
+    }
+    None
+}
+
+/// Whether the call is one of the known ways to ask if a kernel has a feature, or if an address can be read.
+fn is_probe(name: &str, [first, second, third, ..]: [u64; 6], all_are_null: bool) -> bool {
+    const SET_SECCOMP: u32 = 22;
+    const WAYS_TO_MASK: u32 = 3;
+    let is_pipe = || {
+        let target = std::fs::read_link(format!("/proc/thread-self/fd/{}", first as i32));
+        target.is_ok_and(|target| target.to_string_lossy().starts_with("pipe:"))
+    };
+    match name {
+        "prctl" => first as u32 == SET_SECCOMP && all_are_null,
+        "rt_sigprocmask" => first as u32 >= WAYS_TO_MASK,
+        "write" => second != 0 && third == 1 && is_pipe(),
+        _ => all_are_null && PROBED.contains(&name),
+    }
+}
+
+fn touch_of(effect: &Effect) -> Touch<'static> {
+    let op = if effect.access == KernelAccess::MayWrite { Op::Write } else { Op::Read };
+    Touch::new(op, effect.range.start, effect.range.end - effect.range.start)
+}
 
 fn with_parameter(name: Name, work: impl FnOnce(Parameter)) {
     let text = name.to_string();
@@ -43,19 +110,41 @@ impl Memcheck {
 }
 
 impl Worker {
-    pub fn check_kernel_memory(&self, thread: &mut Thread, Effect { access, range, name }: Effect) {
-        let (checker, op) = (self.checker, if access == KernelAccess::MayWrite { Op::Write } else { Op::Read });
-        let touch = Touch::new(op, range.start, range.end - range.start);
-        if !self.has_tagged_arguments(thread) && checker.state.first_not_defined(checker.range_of(touch)).is_none() {
+    pub fn check_kernel_memory(&mut self, thread: &mut Thread, effect: Effect) {
+        let (checker, touch, mut is_allowed) = (self.checker, touch_of(&effect), true);
+        if self.has_tagged_arguments(thread) || checker.state.first_not_defined(checker.range_of(touch)).is_some() {
+            let live_from = thread.sp().wrapping_sub(MACHINE.red_zone.into());
+            with_parameter(effect.name, |parameter| {
+                let touch = Touch { parameter: Some(parameter), ..touch };
+                is_allowed = self.check_lent(thread, None, touch) && checker.check_range(thread, touch, live_from);
+                if is_allowed && effect.access == KernelAccess::Read {
+                    checker.check_defined(thread, checker.range_of(touch), Use::SyscallBuffer, Some(parameter));
+                }
+            });
+        }
+        self.doubts.has_other_than_null |= touch.address != 0;
+        if is_allowed && self.doubts.first.is_none() {
+            self.doubts.first = first_refused(thread.process, &effect).map(|address| (effect, address));
+        }
+    }
+
+    /// Reports a pointer to memory that is not there, now that the kernel has answered.
+    pub fn settle_doubts(&mut self, thread: &mut Thread, name: &str, arguments: [u64; 6], result: i64) {
+        let Doubts { first: Some((effect, refused)), has_other_than_null } = std::mem::take(&mut self.doubts) else {
+            return;
+        };
+        let is_meant =
+            result == EFAULT || result != EBADF && (TRANSFERS.contains(&name) || refused > effect.range.start);
+        if !is_meant || is_probe(name, arguments, !has_other_than_null) {
             return;
         }
-        let live_from = thread.sp().wrapping_sub(MACHINE.red_zone.into());
-        with_parameter(name, |parameter| {
-            let touch = Touch { parameter: Some(parameter), ..touch };
-            let is_allowed = self.check_lent(thread, None, touch) && checker.check_range(thread, touch, live_from);
-            if is_allowed && access == KernelAccess::Read {
-                checker.check_defined(thread, checker.range_of(touch), Use::SyscallBuffer, Some(parameter));
-            }
+        let kind = match (BadAccess { address: refused, access: None }).problem(thread) {
+            Problem::Access { kind, .. } => kind,
+            _ => Kind::WildAccess,
+        };
+        with_parameter(effect.name, |parameter| {
+            let touch = Touch { parameter: Some(parameter), ..touch_of(&effect) };
+            self.checker.report_access(thread, kind, touch, None);
         });
     }
 }

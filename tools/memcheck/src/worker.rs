@@ -1,12 +1,15 @@
 //! One thread's part of the tool, and the calls that translated code makes to it.
 
+use crate::branches::Unoptimised;
 use crate::evaluation::Part;
+use crate::kernel::Doubts;
 use crate::origin::Origin;
 use crate::registers::{self, OLD_SP, RED_ZONE_TOP, STACK_LOW};
 use crate::stack::Stack;
 use crate::state::{DEFINED, UNDEFINED};
 use crate::strings::{StringFunction, Waiting};
 use crate::{Memcheck, leaks};
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_bounds::ThreadTags;
@@ -75,6 +78,8 @@ pub struct Worker {
     pub tags: Option<ThreadTags>,
     pub pieces: Vec<Piece>,
     pub waiting: Option<Waiting>,
+    pub doubts: Doubts,
+    pub unoptimised: RefCell<Unoptimised>,
     interrupted: Vec<Interrupted>,
     calls: [u64; helper::NAMES.len()],
 }
@@ -88,6 +93,8 @@ impl Worker {
             tags: checker.bounds.as_ref().map(|bounds| ThreadTags::new(bounds, thread)),
             pieces: Vec::new(),
             waiting: None,
+            doubts: Doubts::default(),
+            unoptimised: RefCell::default(),
             interrupted: Vec::new(),
             calls: Default::default(),
         }
@@ -181,6 +188,14 @@ impl ToolThread for Worker {
 
     fn kernel_wrote(&mut self, _: &mut Thread, range: Range<u64>) {
         self.checker.state.define_if_allowed(range);
+    }
+
+    fn system_call_begins(&mut self, _: &mut Thread, _: &'static str) {
+        self.doubts = Doubts::default();
+    }
+
+    fn system_call_ended(&mut self, thread: &mut Thread, name: &'static str, arguments: [u64; 6], result: i64) {
+        self.settle_doubts(thread, name, arguments, result);
     }
 
     fn signal_entered(&mut self, thread: &mut Thread, frame: Range<u64>) {
