@@ -10,7 +10,7 @@ use vakt_ir::RegisterFile;
 pub const CONTEXT_OFFSET: usize = 0x1000;
 /// Where the tool's table lies, if it has one.
 pub const TOOL_TABLE_OFFSET: usize = 0x1_0000;
-pub const SLOTS_SIZE: usize = 4096;
+pub const SLOTS_SIZE: usize = vakt_ir::Slots::SIZE;
 /// Room for the standard layout of every state component that is saved.
 pub const XSAVE_SIZE: usize = 2816;
 
@@ -47,6 +47,45 @@ pub struct Registers {
 }
 
 impl Registers {
+    /// As a new program finds them.
+    pub fn at_start(pc: u64, sp: u64) -> Self {
+        let mut registers = Self { pc, flags: 0x202, ..Self::default() };
+        registers.general[usize::from(RSP)] = sp;
+        registers
+    }
+
+    /// Where the program keeps the thread's own variables.
+    pub fn thread_pointer(&self) -> u64 {
+        self.fs_base
+    }
+
+    pub fn set_thread_pointer(&mut self, pointer: u64) {
+        self.fs_base = pointer;
+    }
+
+    /// Has the processor trap after each instruction of translated code, or stop doing so.
+    #[inline]
+    pub fn set_stepping(&mut self, is_on: bool) {
+        self.flags = self.flags & !TRAP_FLAG | if is_on { TRAP_FLAG } else { 0 };
+    }
+
+    /// Takes back any change to what a program could not change itself.
+    pub fn keep_reserved_bits_of(&mut self, old: &Self) {
+        self.flags = self.flags & USER_FLAGS | old.flags & !USER_FLAGS;
+    }
+
+    /// Whether the two differ at most in general registers other than the stack pointer.
+    pub fn differs_only_in_general(&self, other: &Self) -> bool {
+        let rest = |it: &Self| (it.pc, it.sp(), it.flags, it.fs_base, it.gs_base, it.vectors.0);
+        rest(self) == rest(other)
+    }
+
+    /// The general register at this offset of the register file.
+    #[inline]
+    pub fn get(&self, offset: u16) -> u64 {
+        self.general[usize::from(offset / 8 % 16)]
+    }
+
     /// What the processor does on the way into a system call that ends at `next_pc`.
     pub fn enter_syscall(&mut self, next_pc: u64) {
         self.general[usize::from(RCX)] = next_pc;
@@ -198,6 +237,19 @@ pub struct RegisterView<'a> {
 }
 
 impl RegisterView<'_> {
+    /// A copy of them all, for a debugger.
+    pub fn registers(&self) -> Registers {
+        let mut registers = self.context.registers.clone();
+        if let Some(frame) = self.frame {
+            (registers.pc, registers.flags) = (frame.pc, self.flags());
+            registers.general = std::array::from_fn(|number| frame.register(self.context, file::general(number as u8)));
+            for number in 0..16 {
+                registers.vectors.set_vector(number, self.vector(number).first_chunk().expect("it has 64 bytes"));
+            }
+        }
+        registers
+    }
+
     pub fn flags(&self) -> u64 {
         self.frame.map_or(self.context.registers.flags, |frame| self.context.true_flags(frame.flags, frame.borrowed()))
     }

@@ -27,6 +27,55 @@ pub struct Features {
     /// Where each starts in the standard layout; 0 for the two legacy ones.
     pub component_offsets: [usize; 8],
     pub xsave_size: usize,
+    pub keys: Option<Keys>,
+}
+
+/// Protection keys. The register of their rights is never saved: the engine runs with the program's.
+#[derive(Clone, Copy)]
+pub struct Keys {
+    /// Where that register lies in the standard layout.
+    pub offset: usize,
+    /// The rights with which the kernel starts a program, or a signal's handler.
+    pub first_rights: u32,
+}
+
+pub const KEYS_COMPONENT: u32 = 9;
+
+impl Keys {
+    fn find() -> Option<Self> {
+        let is_turned_on = __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 4 != 0;
+        let keys =
+            is_turned_on.then(|| Self { offset: __cpuid_count(0xd, KEYS_COMPONENT).ebx as usize, first_rights: 0 })?;
+        Some(Self { first_rights: keys.rights(), ..keys })
+    }
+
+    pub fn rights(self) -> u32 {
+        let rights;
+        // SAFETY: there is a `Keys` only where the instruction works, and it only writes these registers.
+        unsafe { asm!("rdpkru", in("ecx") 0, out("eax") rights, out("edx") _, options(nomem, nostack)) };
+        rights
+    }
+
+    /// The first key stays open, since the engine's own memory has it.
+    pub fn set_rights(self, rights: u32) {
+        // SAFETY: as in `rights`; only the program's memory has another key.
+        unsafe { asm!("wrpkru", in("eax") rights & !3, in("ecx") 0, in("edx") 0, options(nostack)) };
+    }
+}
+
+/// Runs `work`, which reads or writes for Vakt and not for the program, with no regard to the program's protection keys.
+#[inline]
+pub fn with_all_keys<T>(work: impl FnOnce() -> T) -> T {
+    let saved = features().keys.map(|keys| (keys, keys.rights()));
+    saved.inspect(|(keys, _)| keys.set_rights(0));
+    let result = work();
+    saved.inspect(|(keys, rights)| keys.set_rights(*rights));
+    result
+}
+
+/// Why Vakt cannot run on this processor, if it cannot. It is asked before the program starts.
+pub fn refusal() -> Option<&'static str> {
+    (!features().xsave).then_some("this processor lacks the XSAVE instructions")
 }
 
 pub fn features() -> &'static Features {
@@ -53,6 +102,7 @@ pub fn features() -> &'static Features {
             components,
             component_offsets,
             xsave_size,
+            keys: Keys::find(),
         }
     })
 }

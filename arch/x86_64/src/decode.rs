@@ -190,6 +190,9 @@ impl Decoder {
         summary.atomic = instruction.has_lock_prefix()
             || instruction.mnemonic() == Mnemonic::Mfence
             || (instruction.mnemonic() == Mnemonic::Xchg && memory_access.is_some());
+        if summary.atomic {
+            summary.order = vakt_ir::Order::SequentiallyConsistent;
+        }
         Ok((decoded, summary))
     }
 

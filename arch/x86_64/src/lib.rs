@@ -5,14 +5,21 @@
 
 mod assembler;
 pub mod block;
+pub mod calling;
 pub mod context;
 pub mod cpu;
 pub mod debugger;
 pub mod decode;
 pub mod emit;
+pub mod faults;
 pub mod flow;
+pub mod interrupted;
+pub mod kernel;
 pub mod lookup;
 pub mod marker;
+pub mod patch;
 pub mod pieces;
 pub mod registers;
+pub mod signal_frame;
 pub mod switch;
+pub mod thread_block;

@@ -1,6 +1,6 @@
 //! The sequences with which a program speaks to its checker. Run natively, they change nothing.
 
-use crate::registers::{RAX, RDX};
+use crate::registers::{RAX, RDX, general};
 
 /// Four rotations of `rdi` that add up to nothing, then `xchg` of a register with itself, but for its last byte.
 const OPENING: [u8; 18] =
@@ -18,6 +18,10 @@ pub enum Marker {
 
 impl Marker {
     pub const LENGTH: usize = OPENING.len() + 1;
+    /// The register that points at a request, or holds the original function.
+    pub const OPERAND: u16 = general(RAX);
+    /// The register that takes the answer to a request.
+    pub const ANSWER: u16 = general(RDX);
 
     pub fn at_start_of(bytes: &[u8]) -> Option<Self> {
         match bytes.strip_prefix(&OPENING)?.first()? {

@@ -2,7 +2,7 @@
 
 use iced_x86::Register;
 use std::ops::Range;
-use vakt_ir::{Cells, Machine};
+use vakt_ir::{Cells, Machine, ReturnAddress};
 
 pub const RAX: u8 = 0;
 pub const RCX: u8 = 1;
@@ -74,7 +74,10 @@ const fn cells() -> [Range<u16>; 64] {
     cells
 }
 
-pub static MACHINE: Machine = Machine {
+pub const GENERAL_REGISTERS: usize = 16;
+pub const ARGUMENT_REGISTERS: usize = 6;
+
+pub static MACHINE: Machine<[u16; ARGUMENT_REGISTERS]> = Machine {
     file_size: FS_BASE,
     cells: cells(),
     general: Cells(0xffff),
@@ -83,6 +86,7 @@ pub static MACHINE: Machine = Machine {
     stack_pointer: general(RSP),
     frame_pointer: general(RBP),
     arguments: [general(RDI), general(RSI), general(RDX), general(RCX), general(R8), general(R9)],
+    return_address: ReturnAddress::OnStack,
     result: general(RAX),
     syscall_number: general(RAX),
     syscall_arguments: [general(RDI), general(RSI), general(RDX), general(R10), general(R8), general(R9)],

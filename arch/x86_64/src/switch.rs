@@ -52,6 +52,7 @@ global_asm!(
 unsafe extern "C" {
     fn vakt_enter(code: u64);
     fn vakt_syscall(number: u64, arguments: &[u64; 6]) -> i64;
+    fn vakt_supervised_syscall(number: u64, arguments: &[u64; 6]) -> i64;
     fn vakt_guarded(work: extern "C" fn(*mut ()), data: *mut (), fault: &mut [u64; 2]) -> bool;
     fn vakt_clone(number: u64, arguments: &[u64; 6], start: &ThreadStart) -> i64;
     fn vakt_exit_thread(status: u64, finished: &AtomicU32) -> !;
@@ -64,6 +65,8 @@ unsafe extern "C" {
     safe static vakt_call_keeping: u8;
     safe static vakt_call_clobbering: u8;
     safe static vakt_syscall_instruction: u8;
+    safe static vakt_supervised_instruction: u8;
+    safe static vakt_supervised_return: u8;
     safe static vakt_syscall_restart: u8;
     safe static vakt_recover: u8;
     safe static vakt_signal_return: u8;
@@ -153,10 +156,25 @@ pub unsafe fn syscall(number: u64, arguments: &[u64; 6]) -> i64 {
     unsafe { vakt_syscall(number, arguments) }
 }
 
+/// Like [`syscall`], from an address by which a seccomp filter can tell it from every other call of Vakt's.
+///
+/// # Safety
+/// As for [`syscall`].
+pub unsafe fn supervised_syscall(number: u64, arguments: &[u64; 6]) -> i64 {
+    // SAFETY: the caller's promise.
+    unsafe { vakt_supervised_syscall(number, arguments) }
+}
+
+/// That address.
+pub fn supervised_address() -> u64 {
+    address(&vakt_supervised_return)
+}
+
 /// Where to send a thread that a signal found at `pc`, if that is in [`syscall`] before the call, or about to repeat it.
 pub fn syscall_restart(pc: u64) -> Option<u64> {
     let window = vakt_syscall as *const () as u64..=address(&vakt_syscall_instruction);
-    window.contains(&pc).then(|| address(&vakt_syscall_restart))
+    let supervised = vakt_supervised_syscall as *const () as u64..=address(&vakt_supervised_instruction);
+    (window.contains(&pc) || supervised.contains(&pc)).then(|| address(&vakt_syscall_restart))
 }
 
 /// A fault in the program's memory.

@@ -192,6 +192,14 @@ label vakt_syscall
 label vakt_syscall_instruction
     syscall
     ret
+label vakt_supervised_syscall
+    cmp dword ptr fs:[{ATTENTION}], 0
+    jne vakt_syscall_restart
+    load_syscall
+label vakt_supervised_instruction
+    syscall
+label vakt_supervised_return
+    ret
 label vakt_syscall_restart
     mov rax, {RESTART}
     ret

@@ -1,26 +1,17 @@
 //! A thread's main loop: find translated code, run it, and deal with whatever made it come back.
 
 use crate::cache::{Arrival, NotExecutable};
+use crate::runner::Runner;
 use crate::signals::Info;
 use crate::threads::{self, Call, Thread};
-use crate::tool::{NoTool, ToolThread};
 use crate::traps;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
-use vakt_host::context::{CallFrame, TRAP_FLAG};
+use vakt_host::context::CallFrame;
 use vakt_host::emit::{Exit, ExitKind};
+use vakt_host::faults::Trap;
 use vakt_host::{cpu, lookup, switch};
 use vakt_ir::{HelperId, Version};
-
-pub struct Runner {
-    pub thread: Thread,
-    pub tool: Box<dyn ToolThread>,
-    /// Set once the program has asked to exit, while the tool's last functions run.
-    pub cleanup: Option<crate::ending::Cleanup>,
-    /// The arguments of the engine's own `exec`, and the list of their addresses.
-    pub exec_words: Vec<std::ffi::CString>,
-    pub exec_list: Vec<u64>,
-}
 
 /// How to get to the context's `pc`.
 #[derive(Clone, Copy)]
@@ -35,7 +26,10 @@ enum Way {
 pub unsafe extern "C" fn handle_call(frame: *mut CallFrame, vectors: *const u8, kind: u64) -> u64 {
     // SAFETY: `enter` lent the runner for as long as translated code runs, and the passage made the frame.
     let (runner, frame) = unsafe {
-        (&mut *threads::current().unwrap_unchecked().runner.load(Ordering::Relaxed), NonNull::new_unchecked(frame))
+        (
+            &mut *threads::current().unwrap_unchecked().runner.load(Ordering::Relaxed).cast::<Runner>(),
+            NonNull::new_unchecked(frame),
+        )
     };
     // SAFETY: as above.
     let (helper, arguments) = unsafe { (HelperId(frame.as_ref().helper()), frame.as_ref().arguments) };
@@ -46,10 +40,6 @@ pub unsafe extern "C" fn handle_call(frame: *mut CallFrame, vectors: *const u8, 
 }
 
 impl Runner {
-    pub fn new(thread: Thread) -> Self {
-        Self { thread, tool: Box::new(NoTool), cleanup: None, exec_words: Vec::new(), exec_list: Vec::new() }
-    }
-
     pub fn run(thread: Thread) -> ! {
         Box::leak(Box::new(Self::new(thread))).start()
     }
@@ -79,7 +69,9 @@ impl Runner {
         };
         let entry = match way {
             Way::Table => None,
-            Way::Cache(version, arrival) => match process.cache.entry(process, pc, version, arrival) {
+            Way::Cache(version, arrival) => match cpu::with_all_keys(|| {
+                process.cache.entry(process, pc, version, arrival)
+            }) {
                 Ok(entry) => Some(entry),
                 Err(NotExecutable(address)) => {
                     if !self.continue_cleanup() && !self.finish_unchecked_call() && !self.thread.stops_outside_code() {
@@ -118,7 +110,7 @@ impl Runner {
     /// An indirect branch found no translation for the key that is in place of the thread's `pc`.
     fn take_miss(&mut self) -> Way {
         let (pc, version) = lookup::split_key(self.thread.pc());
-        if pc >= 1 << 47 || !self.thread.process.tool().is_successor(version) {
+        if pc >= vakt_abi::ADDRESS_LIMIT || !self.thread.process.tool().is_successor(version) {
             return Way::Cache(Version::default(), Arrival::Indirect);
         }
         self.thread.context_mut().registers.pc = pc;
@@ -126,15 +118,13 @@ impl Runner {
     }
 
     fn enter(&mut self, code: Option<u64>) {
-        let block = self.thread.block;
-        let registers = &mut self.thread.context_mut().registers;
-        if block.mailbox.is_stepping() {
-            registers.flags |= TRAP_FLAG;
+        if self.thread.block.mailbox.is_stepping() {
+            self.thread.context_mut().registers.set_stepping(true);
         }
-        block.runner.store(self, Ordering::Relaxed);
+        self.lend();
         // SAFETY: the thread runs in its block, counts as inside the cache, and has checked that the code is live.
         unsafe { switch::enter(code) };
-        self.thread.context_mut().registers.flags &= !TRAP_FLAG;
+        self.thread.context_mut().registers.set_stepping(false);
     }
 
     fn take_exit(&mut self, exit: Exit, arrival: Arrival) -> Way {
@@ -151,9 +141,8 @@ impl Runner {
             ExitKind::ClientRequest => self.client_request(next_pc),
             ExitKind::Breakpoint | ExitKind::DebugTrap => {
                 registers.pc = next_pc;
-                let is_breakpoint = exit.kind == ExitKind::Breakpoint;
-                let (code, address) = if is_breakpoint { (libc::SI_KERNEL, 0) } else { (libc::TRAP_BRKPT, next_pc) };
-                self.force(Info::fault(libc::SIGTRAP, code, address), [0, if is_breakpoint { 3 } else { 1 }, 0]);
+                let (code, address, trap) = Trap::breakpoint(exit.kind == ExitKind::Breakpoint, next_pc);
+                self.force(Info::fault(libc::SIGTRAP, code, address), trap);
             }
             ExitKind::Unsupported => self.refuse_instruction(),
             ExitKind::Yield => {

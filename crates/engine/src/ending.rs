@@ -1,12 +1,11 @@
 //! The end of the process: by exit, by signal, or by a failure of the engine's own.
 
 use crate::debug::End;
-use crate::dispatch::Runner;
+use crate::runner::{Cleanup, Runner};
 use crate::signals::{self, Info};
 use crate::{outputs, sys, threads};
 use std::io::Write;
-use std::sync::atomic::Ordering;
-use vakt_host::registers::MACHINE;
+use std::sync::atomic::{AtomicBool, Ordering};
 use vakt_host::switch::RESTART;
 use vakt_report::{Evidence, FatalSignal, Outcome, Problem};
 
@@ -14,13 +13,6 @@ use vakt_report::{Evidence, FatalSignal, Outcome, Problem};
 const INTERNAL_FAILURE: i32 = 70;
 /// Where the tool's last functions return to. Nothing can be mapped there.
 const CLEANUP_RETURN: u64 = 0xfe0;
-
-pub struct Cleanup {
-    functions: Vec<u64>,
-    status: i32,
-    /// As the program left them, for the search for leaks.
-    general: [u64; 16],
-}
 
 /// One line on the user's standard error, wherever the program has put its own.
 pub fn complain(text: &str) {
@@ -45,23 +37,34 @@ pub fn catch_panics() {
 
 /// Says that the failure is Vakt's and where the program was. Any lock may be held, so the surest comes first.
 pub fn fail(cause: std::fmt::Arguments) -> ! {
+    static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+    // What follows may fail for the same cause.
+    if HAS_FAILED.swap(true, Ordering::SeqCst) {
+        sys::exit_process(INTERNAL_FAILURE);
+    }
     write_line(2, format_args!("vakt: internal failure, which is a bug in Vakt and not in the program: {cause}"));
-    if let Some(block) = threads::current() {
+    if threads::current().is_some() {
         signals::die_after_seconds(3);
         // SAFETY: the runner is this thread's own, and the code that was using it never goes on.
-        if let Some(runner) = unsafe { block.runner.load(Ordering::Relaxed).as_mut() } {
+        if let Some(runner) = unsafe { Runner::current().as_mut() } {
             write_line(
                 2,
                 format_args!("vakt: thread {} was last seen at {:#x}", runner.thread.number(), runner.thread.pc()),
             );
             for address in runner.thread.stack_trace() {
-                let frame = block.process.modules.symbolize_name(address);
+                let frame = runner.thread.process.modules.symbolize_name(address);
                 let (function, module) = (frame.function.unwrap_or_default(), frame.module.unwrap_or_default());
                 write_line(2, format_args!("    {function:?} at {:#x} in {module:?}", frame.offset));
             }
         }
     }
     sys::exit_process(INTERNAL_FAILURE)
+}
+
+/// Another process has truncated a file that the engine was reading through a mapping.
+pub fn fail_for_lost_file() -> ! {
+    write_line(2, format_args!("vakt: cannot go on: the program or one of its libraries was overwritten while it ran"));
+    signals::die_by(libc::SIGBUS)
 }
 
 impl Runner {
@@ -91,13 +94,11 @@ impl Runner {
         let (status, memory) = (cleanup.status, self.thread.memory());
         let registers = &mut self.thread.context_mut().registers;
         registers.general = cleanup.general;
-        let sp = (registers.sp().wrapping_sub(256) & !15).wrapping_sub(8);
-        if cleanup.functions.is_empty() || memory.write_words(sp, &[CLEANUP_RETURN]).is_err() {
-            self.exit_now(status);
-        }
-        registers.pc = cleanup.functions.remove(0);
-        registers.set(MACHINE.stack_pointer, sp);
-        self.tool.signal_entered(&mut self.thread, sp..sp + 8);
+        let next = (!cleanup.functions.is_empty()).then(|| cleanup.functions.remove(0));
+        let Some(pushed) = next.and_then(|function| registers.inject_call(&memory, function, CLEANUP_RETURN)) else {
+            self.exit_now(status)
+        };
+        self.tool.signal_entered(&mut self.thread, pushed);
         true
     }
 
@@ -135,7 +136,7 @@ impl Runner {
         let stopped = process.threads.stop_others();
         first(&mut self.thread);
         process.open_files.iter().for_each(|files| crate::lock(files).report_at_exit(&self.thread));
-        self.tool.finish(&mut self.thread);
+        vakt_host::cpu::with_all_keys(|| self.tool.finish(&mut self.thread));
         if process.options.stats {
             process.session.print(&translation.statistics.describe(process.syscalls.load(Ordering::Relaxed)));
         }

@@ -2,12 +2,13 @@
 
 use crate::cache::Cache;
 use crate::debug::Debugging;
-use crate::dispatch::Runner;
 use crate::loader::{self, Resolved, Unrunnable};
 use crate::memory::layout::{LOW_STACK_TOP, Layout};
+use crate::memory::limits::Limits;
 use crate::process::Process;
+use crate::runner::Runner;
+use crate::sandbox::Sandbox;
 use crate::signals::{self, Actions};
-use crate::syscalls::limits::Limits;
 use crate::syscalls::open_files::OpenFiles;
 use crate::threads::{self, Block, Registry, Thread};
 use crate::tool::{Needs, Tool};
@@ -35,8 +36,9 @@ pub enum LaunchError {
     AddressSpace { has_shadow: bool },
     #[error("--main-stacksize={0} is above the hard limit on the stack (ulimit -Hs)")]
     StackSize(u64),
-    #[error("this processor lacks the XSAVE instructions")]
-    Processor,
+    /// The processor or the kernel lacks something.
+    #[error("{0}")]
+    System(&'static str),
     #[error(transparent)]
     Outputs(#[from] vakt_report::Error),
     #[error("{0}")]
@@ -57,6 +59,7 @@ pub struct Handover {
     pub(crate) limits: Limits,
     /// The user's number for each output, and the one under which it is open.
     pub(crate) outputs: Vec<(RawFd, RawFd)>,
+    pub(crate) sandbox: Sandbox,
 }
 
 impl Handover {
@@ -65,16 +68,17 @@ impl Handover {
     pub(crate) fn word(&self) -> String {
         let outputs = self.outputs.iter().flat_map(|&(original, current)| [original as u64, current as u64]);
         let numbers: Vec<_> = self.limits.0.into_iter().flatten().chain(outputs).map(|n| n.to_string()).collect();
-        format!("{}{}", Self::PREFIX, numbers.join(","))
+        format!("{}{};{}", Self::PREFIX, numbers.join(","), self.sandbox.to_text())
     }
 
     /// After it come the options, `--`, the program's path, and its arguments from the zeroth.
     pub fn from_word(word: &OsStr) -> Option<Self> {
-        let numbers = word.to_str()?.strip_prefix(Self::PREFIX)?.split(',').map(|number| number.parse().ok());
+        let (numbers, sandbox) = word.to_str()?.strip_prefix(Self::PREFIX)?.split_once(';')?;
+        let numbers = numbers.split(',').map(|number| number.parse().ok());
         let numbers: Vec<u64> = numbers.collect::<Option<_>>()?;
         let ([space, data, outputs @ ..], []) = numbers.as_chunks::<2>() else { return None };
         let outputs = outputs.iter().map(|&[original, current]| (original as RawFd, current as RawFd)).collect();
-        Some(Self { limits: Limits([*space, *data]), outputs })
+        Some(Self { limits: Limits([*space, *data]), outputs, sandbox: Sandbox::from_text(sandbox)? })
     }
 }
 
@@ -112,7 +116,10 @@ impl Launch {
     }
 
     fn claim_layout(&self) -> Result<Layout, LaunchError> {
-        let mut layout = Layout::claim(self.needs.shadow, self.options.code_cache_size << 20)?;
+        let has_shadow = self.needs.shadow;
+        let layout = Layout::claim(has_shadow, self.options.code_cache_size << 20);
+        let mut layout = layout.ok_or(LaunchError::AddressSpace { has_shadow })?;
+        vakt_host::kernel::locate_table(layout.table).map_err(LaunchError::System)?;
         if let Some(size) = self.options.main_stacksize {
             if !sys::set_limit(libc::RLIMIT_STACK, [size, sys::limit(libc::RLIMIT_STACK)[1]]) {
                 return Err(LaunchError::StackSize(size));
@@ -146,8 +153,8 @@ impl Launch {
     }
 
     fn prepare(self) -> Result<Infallible, LaunchError> {
-        if !vakt_host::cpu::features().xsave {
-            return Err(LaunchError::Processor);
+        if let Some(reason) = vakt_host::cpu::refusal() {
+            return Err(LaunchError::System(reason));
         }
         let modules = Arc::new(Modules::with_debug_directories(self.options.extra_debuginfo_path.clone()));
         let command: Vec<_> = [&self.program].into_iter().chain(self.arguments.iter().skip(1)).cloned().collect();
@@ -173,18 +180,22 @@ impl Launch {
             threads: Registry::default(),
             maps: Mutex::default(),
             program_break: Mutex::default(),
-            limits: Mutex::new(self.handover.map_or(real_limits, |handover| handover.limits)),
+            limits: Mutex::new(self.handover.as_ref().map_or(real_limits, |handover| handover.limits)),
             executable: CString::new(executable.into_os_string().into_vec()).unwrap_or_default(),
             tool: OnceLock::new(),
             warnings: Mutex::default(),
             rings: Mutex::default(),
             syscalls: 0.into(),
         }));
-        let block = process.threads.new_block(process).ok_or(LaunchError::AddressSpace { has_shadow: false })?;
+        process.make_current();
+        let block = process.threads.new_block(self.needs.table, crate::dispatch::handle_call);
+        let block = block.ok_or(LaunchError::AddressSpace { has_shadow: false })?;
         let (variables, warnings, make_tool) = (self.variables, self.warnings, self.make_tool);
+        let sandbox = self.handover.map(|handover| handover.sandbox).unwrap_or_default();
         threads::move_to(block, move |spare_stack| {
             match first_thread(process, block, make_tool, program, &variables, spare_stack) {
                 Ok(mut thread) => {
+                    process.threads.change_sandbox(thread.number(), false, |_| Some(sandbox));
                     process.session.begin();
                     warnings.iter().for_each(|warning| process.session.warn(warning));
                     thread.debug_start();
@@ -204,15 +215,18 @@ fn first_thread(
     variables: &[OsString],
     spare_stack: u64,
 ) -> Result<Thread, LaunchError> {
-    let mask = sys::set_signal_mask(signals::ALL_BUT_FAULTS);
+    // A fault's signal may have stayed pending across `exec`, and must find the engine's handler.
+    let mask = sys::set_signal_mask(u64::MAX);
     signals::use_stack(block.signal_stack());
     let mut thread = Thread::new(process, block, Arc::new(Mutex::new(Actions::take_over())), mask);
+    sys::set_signal_mask(signals::ALL_BUT_FAULTS);
     let tool = make_tool(process).map_err(LaunchError::Tool)?;
     process.tool.get_or_init(|| tool);
-    let loaded = loader::load(process, &program, variables, spare_stack)?;
+    let loaded = loader::load(process, &program, variables, spare_stack)
+        .map_err(|error| LaunchError::Program { path: program.image.path.clone(), error })?;
     thread.context_mut().registers = loaded.registers;
     thread.stack = loaded.stack;
-    process.threads.add(&thread);
+    process.threads.add(thread.member(), None);
     Ok(thread)
 }
 
@@ -222,8 +236,12 @@ mod tests {
 
     #[test]
     fn a_handover_survives_as_a_word() {
-        let handover = Handover { limits: Limits([[1, u64::MAX], [3, 4]]), outputs: vec![(2, 1030), (9, 1031)] };
+        let handover = Handover {
+            limits: Limits([[1, u64::MAX], [3, 4]]),
+            outputs: vec![(2, 1030), (9, 1031)],
+            sandbox: Sandbox::default(),
+        };
         assert_eq!(Handover::from_word(handover.word().as_ref()), Some(handover));
-        assert_eq!(Handover::from_word("--continue-after-exec=1,2,3".as_ref()), None);
+        assert_eq!(Handover::from_word("--continue-after-exec=1,2,3;".as_ref()), None);
     }
 }

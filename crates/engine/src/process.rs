@@ -3,10 +3,10 @@
 use crate::cache::Cache;
 use crate::lock;
 use crate::memory::layout::Layout;
+use crate::memory::limits::Limits;
 use crate::memory::maps::{Mapping, Maps};
 use crate::memory::program::Memory;
 use crate::memory::shadow::Shadow;
-use crate::syscalls::limits::Limits;
 use crate::threads::{Registry, Snapshot};
 use crate::tool::{Needs, NoTool, Tool};
 use rustc_hash::FxHashSet;
@@ -16,6 +16,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
+use vakt_abi::instructions::{LONGEST_CALL, ends_with_call};
 use vakt_options::Options;
 use vakt_report::Session;
 use vakt_symbols::Modules;
@@ -45,7 +46,18 @@ pub struct Process {
     pub(crate) syscalls: AtomicU64,
 }
 
+static CURRENT: OnceLock<&'static Process> = OnceLock::new();
+
 impl Process {
+    /// For the signal handler. There is one from before that is installed.
+    pub(crate) fn current() -> Option<&'static Self> {
+        CURRENT.get().copied()
+    }
+
+    pub(crate) fn make_current(&'static self) {
+        CURRENT.get_or_init(|| self);
+    }
+
     pub(crate) fn tool(&self) -> &dyn Tool {
         self.tool.get().map_or(&NoTool, |tool| &**tool)
     }
@@ -73,7 +85,7 @@ impl Process {
     pub fn is_return_address(&self, address: u64) -> bool {
         let before = address.wrapping_sub(8);
         self.mapping_at(before).is_some_and(|mapping| mapping.attributes.is_executable())
-            && self.memory().word(before).is_some_and(|code| vakt_symbols::ends_with_call(&code.to_le_bytes()[1..]))
+            && self.memory().word(before).is_some_and(|code| ends_with_call(&code.to_le_bytes()[8 - LONGEST_CALL..]))
     }
 
     /// What the program has mapped, apart from the tool's heap.

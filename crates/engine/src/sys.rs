@@ -1,17 +1,26 @@
 //! The engine's own system calls, made raw: the C library hides two signals, and its wrappers keep state.
 
-use std::arch::asm;
 use std::ffi::c_long;
 use std::ops::Range;
 
-pub use vakt_pages::PAGE;
+pub use vakt_abi::linux::syscall;
+pub use vakt_pages::{page_ceil, page_floor, page_size};
 
-pub fn page_floor(address: u64) -> u64 {
-    address & !(PAGE - 1)
-}
+/// The numbers of the calls that `libc` does not have for every processor. Where there is no such call, none matches.
+#[allow(non_upper_case_globals)]
+pub mod number {
+    use vakt_abi::linux::numbers::*;
 
-pub fn page_ceil(address: u64) -> u64 {
-    page_floor(address.saturating_add(PAGE - 1))
+    pub const SYS_creat: i64 = __NR_creat as i64;
+    pub const SYS_fork: i64 = __NR_fork as i64;
+    pub const SYS_getrlimit: i64 = __NR_getrlimit as i64;
+    pub const SYS_io_pgetevents: i64 = __NR_io_pgetevents as i64;
+    pub const SYS_lstat: i64 = __NR_lstat as i64;
+    pub const SYS_open: i64 = __NR_open as i64;
+    pub const SYS_readlink: i64 = __NR_readlink as i64;
+    pub const SYS_setrlimit: i64 = __NR_setrlimit as i64;
+    pub const SYS_time: i64 = __NR_time as i64;
+    pub const SYS_vfork: i64 = __NR_vfork as i64;
 }
 
 /// What a system call returns for this error.
@@ -21,21 +30,6 @@ pub fn failure(error: i32) -> i64 {
 
 pub fn is_failure(result: i64) -> bool {
     (-4095..0).contains(&result)
-}
-
-/// # Safety
-/// The call must be sound with these arguments, as any `libc` call must.
-pub unsafe fn syscall<const N: usize>(number: c_long, given: [u64; N]) -> i64 {
-    let mut arguments = [0; 6];
-    arguments[..N].copy_from_slice(&given);
-    let result;
-    // SAFETY: the caller's promise; these are the registers that the kernel uses.
-    unsafe {
-        asm!("syscall", inlateout("rax") number => result, in("rdi") arguments[0], in("rsi") arguments[1],
-            in("rdx") arguments[2], in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
-            out("rcx") _, out("r11") _, options(nostack));
-    }
-    result
 }
 
 pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
@@ -97,12 +91,22 @@ pub fn has_ended(process: u32) -> bool {
 
 /// Sets the host's signal mask, and returns the old one.
 pub fn set_signal_mask(mask: u64) -> u64 {
+    change_signal_mask(libc::SIG_SETMASK, mask)
+}
+
+pub fn change_signal_mask(how: i32, set: u64) -> u64 {
     let mut old = 0_u64;
     // SAFETY: both pointers are to eight valid bytes.
-    unsafe {
-        syscall(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as u64, &raw const mask as u64, &raw mut old as u64, 8])
-    };
+    unsafe { syscall(libc::SYS_rt_sigprocmask, [how as u64, &raw const set as u64, &raw mut old as u64, 8]) };
     old
+}
+
+/// Takes one of these signals, if the kernel has one pending, and gives its `siginfo_t`.
+pub fn take_pending_signal(set: u64) -> Option<[u64; 16]> {
+    let (mut info, no_time) = ([0; 16], [0_u64; 2]);
+    let arguments = [&raw const set as u64, &raw mut info as u64, &raw const no_time as u64, 8];
+    // SAFETY: the kernel reads the set and the time, and writes these 128 bytes.
+    (unsafe { syscall(libc::SYS_rt_sigtimedwait, arguments) } > 0).then_some(info)
 }
 
 /// `[soft, hard]`.

@@ -160,6 +160,10 @@ pub trait ToolThread {
     /// Like a call from translated code, this must not wait for the engine.
     fn cut_short(&mut self, _thread: &mut Thread, _block: u64, _begun: bool) {}
 
+    /// The instruction at the thread's `pc` has faulted, perhaps after the tool's code for it had run, and the program
+    /// has a handler. If that returns, the instruction and the tool's code run again.
+    fn instruction_faulted(&mut self, _thread: &mut Thread) {}
+
     /// This thread is about to start the one with this number.
     fn spawning(&mut self, _thread: &mut Thread, _child: u32) {}
 

@@ -7,10 +7,11 @@ use crate::cache::{Cache, FREED_BATCH};
 use crate::class::MIN_ALIGN;
 use crate::large::Large;
 use crate::lock::Lock;
-use crate::memory::{Memory, PAGE, prefetch};
+use crate::memory::{Memory, PAGE};
 use crate::quarantine::{Entry, Quarantine, Slot};
 use crate::small::Small;
 use crate::{Allocation, Block, Event, FreeError, Request, Totals};
+use vakt_abi::bytes::prefetch;
 
 /// A thread passes its freed blocks on to the quarantine when they reach this many bytes.
 const FREED_BATCH_BYTES: u64 = 128 << 10;

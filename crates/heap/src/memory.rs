@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 /// The unit in which memory is given back.
-pub const PAGE: u64 = 4096;
+pub const PAGE: u64 = vakt_abi::LARGEST_PAGE;
 
 /// Private memory and scheduling, for the heap's own records.
 ///
@@ -60,14 +60,4 @@ pub(crate) fn table<H: Host, T: Zeroable>(len: usize) -> Option<&'static mut [T]
     let start = H::reserve(len.checked_mul(size_of::<T>())?.next_multiple_of(PAGE as usize))?;
     // SAFETY: `Host` promises aligned, zeroed memory that is ours for ever, and zero is a valid `T`.
     Some(unsafe { core::slice::from_raw_parts_mut(start.cast().as_ptr(), len) })
-}
-
-/// Starts loading a cache line that will be needed soon.
-#[inline(always)]
-pub(crate) fn prefetch(_address: u64) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch has no effect on the program, whatever the address.
-    unsafe {
-        core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(_address as *const i8);
-    }
 }

@@ -1,7 +1,7 @@
 //! The summary of an instruction: the registers and memory that it touches, and where it goes next.
 
 use crate::flow::Flow;
-use crate::{Cells, Version};
+use crate::{Cells, Exclusive, Order, Version};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AccessKind {
@@ -109,6 +109,8 @@ pub struct Instruction {
     pub control: Control,
     /// An atomic read-modify-write, or a fence if it has no access.
     pub atomic: bool,
+    pub order: Order,
+    pub exclusive: Exclusive,
     /// Whether it works on vector registers.
     pub vector: bool,
     accesses: [Access; 2],

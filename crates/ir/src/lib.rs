@@ -8,8 +8,12 @@
 mod code;
 pub mod flow;
 mod instruction;
+mod order;
 mod registers;
+mod slots;
 
 pub use code::{BinaryOp, Code, Comparison, HelperId, Op, Place, Pointer, Temp, Test, UnaryOp, Value, Version, parts};
 pub use instruction::{Access, AccessKind, Anchor, Block, Control, Describe, Instruction, Piece, Shape, StackChange};
-pub use registers::{Cells, Machine, RegisterFile};
+pub use order::{Exclusive, Order};
+pub use registers::{Cells, Machine, ProgramMemory, RegisterFile, ReturnAddress};
+pub use slots::Slots;

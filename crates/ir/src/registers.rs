@@ -1,5 +1,6 @@
 //! The program's registers, seen as one flat file of bytes.
 
+use crate::{Code, Place, Pointer, Value};
 use std::ops::{BitAnd, BitOr, BitOrAssign, Not, Range};
 
 /// A set of cells. A cell is a register, part of one, or a group of rare ones: whatever is worth a bit of its own.
@@ -54,9 +55,20 @@ impl Not for Cells {
     }
 }
 
+/// Where a call leaves its return address, and where a return takes it from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReturnAddress {
+    /// In the word at the stack pointer, which the call pushes and the return pops.
+    OnStack,
+    /// In this register, which a function saves if it calls another.
+    InRegister(u16),
+}
+
 /// The facts about a processor and its calling convention that tools need. Registers are offsets into the file.
+///
+/// A back end's has an array for `Arguments`, of whatever length; a reference to that passes for a `&Machine`.
 #[derive(Debug)]
-pub struct Machine {
+pub struct Machine<Arguments: ?Sized = [u16]> {
     pub file_size: u16,
     /// The bytes of each cell: a multiple of eight, aligned to eight, and empty for a cell that is not in use.
     pub cells: [Range<u16>; 64],
@@ -68,15 +80,30 @@ pub struct Machine {
     pub preserved: Cells,
     pub stack_pointer: u16,
     pub frame_pointer: u16,
-    pub arguments: [u16; 6],
+    pub return_address: ReturnAddress,
     pub result: u16,
     pub syscall_number: u16,
     pub syscall_arguments: [u16; 6],
     /// How many bytes below the stack pointer a function may use.
     pub red_zone: u16,
+    /// The registers of a function's first integer arguments. The others lie on the stack, above what the call pushed.
+    pub arguments: Arguments,
 }
 
-impl Machine {
+impl<Arguments: ?Sized> Machine<Arguments> {
+    /// How far a call lowers the stack pointer, and a return raises it.
+    pub const fn pushed_by_call(&self) -> u8 {
+        if matches!(self.return_address, ReturnAddress::OnStack) { 8 } else { 0 }
+    }
+
+    /// Adds code that reads the return address, at a function's entry or at its return.
+    pub fn load_return_address(&self, code: &mut Code) -> Value {
+        match self.return_address {
+            ReturnAddress::OnStack => code.load(Place::Memory(Pointer::Register(self.stack_pointer), 0), 8).into(),
+            ReturnAddress::InRegister(link) => code.register(link, 8),
+        }
+    }
+
     /// The cell that holds this byte of the file.
     pub fn cell_of(&self, offset: u16) -> Cells {
         self.cells.iter().position(|cell| cell.contains(&offset)).map_or(Cells::NONE, Cells::one)
@@ -92,5 +119,21 @@ pub trait RegisterFile {
         let mut bytes = [0; 8];
         self.read(offset, &mut bytes);
         u64::from_le_bytes(bytes)
+    }
+}
+
+/// The program's memory, for a back end that lays out a frame. Each answers `None` if the bytes are not there.
+pub trait ProgramMemory {
+    fn load(&self, address: u64, into: &mut [u8]) -> Option<()>;
+
+    fn store(&self, address: u64, bytes: &[u8]) -> Option<()>;
+
+    fn load_words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let mut words = [[0; 8]; N];
+        self.load(address, words.as_flattened_mut()).map(|()| words.map(u64::from_le_bytes))
+    }
+
+    fn store_words<const N: usize>(&self, address: u64, words: [u64; N]) -> Option<()> {
+        self.store(address, words.map(u64::to_le_bytes).as_flattened())
     }
 }

@@ -2,8 +2,10 @@
 
 mod ranges;
 mod reserve;
+mod size;
 
 pub use ranges::{gaps, touched};
 pub use reserve::{Blocks, Reserve};
+pub use size::{LARGEST_PAGE, SMALLEST_PAGE, page_ceil, page_floor, page_size};
 
 pub const PAGE: u64 = 4096;

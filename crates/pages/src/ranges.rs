@@ -1,6 +1,6 @@
 //! Ranges of addresses.
 
-use crate::PAGE;
+use crate::page_size;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -23,14 +23,14 @@ pub fn touched(range: Range<u64>) -> Option<Vec<Range<u64>>> {
     const BATCH: u64 = 1 << 13;
     // Unlike `self`, this still works when the main thread has ended.
     let file = File::open("/proc/thread-self/pagemap").ok()?;
-    let pages = range.start / PAGE..range.end.div_ceil(PAGE);
+    let pages = range.start / page_size()..range.end.div_ceil(page_size());
     let (mut entries, mut parts) = (Vec::new(), Vec::<Range<u64>>::new());
     for first in pages.clone().step_by(BATCH as usize) {
         entries.resize(BATCH.min(pages.end - first) as usize, [0; 8]);
         file.read_exact_at(entries.as_flattened_mut(), first * 8).ok()?;
         let used = (first..).zip(&entries).filter(|(_, entry)| u64::from_le_bytes(**entry) & PRESENT_OR_SWAPPED != 0);
         for (page, _) in used {
-            let part = (page * PAGE).max(range.start)..((page + 1) * PAGE).min(range.end);
+            let part = (page * page_size()).max(range.start)..((page + 1) * page_size()).min(range.end);
             match parts.last_mut() {
                 Some(last) if last.end == part.start => last.end = part.end,
                 _ => parts.push(part),
@@ -52,12 +52,12 @@ mod tests {
 
     #[test]
     fn only_pages_that_were_written_are_touched() {
-        let start = crate::Reserve::new().take(8 * PAGE as usize).unwrap();
+        let start = crate::Reserve::new().take(8 * page_size() as usize).unwrap();
         for page in [1, 2, 5] {
             // SAFETY: the pages are this test's.
-            unsafe { start.add(page * PAGE as usize).write_volatile(1) };
+            unsafe { start.add(page * page_size() as usize).write_volatile(1) };
         }
-        let at = |page: u64| start.as_ptr() as u64 + page * PAGE;
+        let at = |page: u64| start.as_ptr() as u64 + page * page_size();
         assert_eq!(touched(at(1) + 8..at(8)).unwrap(), [at(1) + 8..at(3), at(5)..at(6)]);
     }
 }

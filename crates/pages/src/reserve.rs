@@ -1,6 +1,6 @@
 //! Vakt's own memory, kept in one range, away from the program's.
 
-use crate::PAGE;
+use crate::page_size;
 use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -32,7 +32,7 @@ impl Reserve {
     }
 
     pub fn take(&self, length: usize) -> Option<NonNull<u8>> {
-        let (length, end) = ((length as u64).checked_next_multiple_of(PAGE)?, self.end.load(SeqCst));
+        let (length, end) = ((length as u64).checked_next_multiple_of(page_size())?, self.end.load(SeqCst));
         if end == 0 {
             return map_anywhere(length as usize);
         }
@@ -76,6 +76,6 @@ unsafe impl dlmalloc::Allocator for &'static Reserve {
     }
 
     fn page_size(&self) -> usize {
-        PAGE as usize
+        page_size() as usize
     }
 }

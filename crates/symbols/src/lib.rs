@@ -21,7 +21,6 @@ mod symbolize;
 mod types;
 mod unwind;
 mod variable;
-mod x86_64;
 
 pub use demangle::demangle;
 pub use dwarf::{CompiledFile, DynamicArray, Local, PlainFunction};
@@ -34,9 +33,9 @@ pub use pointers::{Pointer, pointers};
 pub use position::{Position, Step};
 pub use symbolize::{Frame, code_addresses};
 pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
-pub use unwind::{Basis, CallFrame, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
+pub use unwind::{Basis, CallFrame, KnownStacks, Registers, StackShape, StackShapes, Unwinder, WalkStart};
+pub use vakt_abi::frames::{ABOVE_FRAME_POINTER, RED_ZONE};
 pub use variable::{Function, Part, Place, Variable};
-pub use x86_64::{ABOVE_FRAME_POINTER, RED_ZONE, Registers, ends_with_call};
 
 /// Why a file could not be registered as a module.
 #[derive(Debug, thiserror::Error)]

@@ -10,8 +10,6 @@ use crate::elf::Layout;
 use crate::image::Image;
 use crate::{Error, Module, debug_file, dwarf};
 
-const PAGE: u64 = 4096;
-
 struct Placed {
     range: Range<u64>,
     module: Arc<Module>,
@@ -160,7 +158,7 @@ fn overlapping(list: &[Placed], range: &Range<u64>) -> Range<usize> {
 
 /// Segments may share a page of the file, so it is the code segment that must lie in the mapping.
 fn bias_of_mapping(layout: &Layout, start: u64, len: u64, file_offset: u64) -> Option<u64> {
-    let end = file_offset.saturating_add(len.checked_next_multiple_of(PAGE)?);
+    let end = file_offset.saturating_add(len.checked_next_multiple_of(vakt_pages::page_size())?);
     let segment = layout.segments.iter().find(|segment| {
         segment.executable
             && segment.file_offset < end

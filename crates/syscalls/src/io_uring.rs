@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use linux_raw_sys::general as linux;
 use linux_raw_sys::io_uring::{self as uring, io_uring_op as Op, io_uring_register_op as Register};
+use vakt_abi::linux::numbers as linux;
 
 use crate::param::has;
 use crate::visit::at;
@@ -344,7 +344,7 @@ impl Request {
         // With a buffer from a group, the request's own addresses mean nothing, or are only a template.
         let row = EQUIVALENTS.iter().find(|(operations, ..)| operations.iter().any(|&op| op as u8 == self.opcode));
         if let Some(&(_, number, arguments)) = row.filter(|_| !self.selects_buffer)
-            && let Some(call) = lookup(number.into())
+            && let Some(call) = crate::table::row(number)
         {
             call.before(&arguments(self), memory, effect);
         }

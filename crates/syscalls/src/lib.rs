@@ -1,7 +1,8 @@
-//! The x86-64 Linux system calls as data: the registers that each uses, the memory that it reads and writes, and the
+//! The Linux system calls as data: the registers that each uses, the memory that it reads and writes, and the
 //! descriptors that it opens and closes. This crate describes calls; it never makes the program's.
 //!
 //! ```
+//! use vakt_abi::linux::numbers::__NR_read;
 //! use vakt_syscalls::{Access, Memory, UNKNOWN, lookup};
 //!
 //! struct Unmapped;
@@ -11,7 +12,7 @@
 //!     }
 //! }
 //!
-//! let (call, args) = (lookup(0).unwrap_or(&UNKNOWN), [3, 0x1000, 100, 0, 0, 0]);
+//! let (call, args) = (lookup(__NR_read.into()).unwrap_or(&UNKNOWN), [3, 0x1000, 100, 0, 0, 0]);
 //! let saved = call.before(&args, &Unmapped, &mut |effect| {
 //!     assert_eq!(effect.name.to_string(), "read(buf)");
 //!     assert_eq!((effect.access, effect.range), (Access::MayWrite, 0x1000..0x1064));
@@ -35,7 +36,7 @@ pub use syscall::Syscall;
 pub use table::{UNKNOWN, lookup};
 pub use visit::Saved;
 
-/// The six argument registers: `rdi`, `rsi`, `rdx`, `r10`, `r8`, `r9`.
+/// The six argument registers.
 pub type Args = [u64; 6];
 
 /// Whether a call's raw result is a negated error number.

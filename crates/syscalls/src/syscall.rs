@@ -12,7 +12,7 @@ const CLOSE_RANGE_CLOEXEC: u32 = 4;
 
 /// One system call.
 pub struct Syscall {
-    pub(crate) number: u16,
+    pub(crate) number: u32,
     name: &'static str,
     /// The call's name in the names of its memory.
     label: &'static str,
@@ -59,11 +59,19 @@ impl Case {
     }
 }
 
-pub(crate) const fn call(number: u16, name: &'static str, params: &'static [Param]) -> Syscall {
-    Syscall { number, name, label: name, params, commands: None, outcome: Outcome::Number, is_known: true }
+/// A row: the kernel's constant for the call's number, which also names it, and the parameters.
+macro_rules! call {
+    ($number:ident, $params:expr) => {
+        crate::Syscall::new(vakt_abi::linux::numbers::$number, stringify!($number).split_at("__NR_".len()).1, $params)
+    };
 }
+pub(crate) use call;
 
 impl Syscall {
+    pub(crate) const fn new(number: u32, name: &'static str, params: &'static [Param]) -> Self {
+        Self { number, name, label: name, params, commands: None, outcome: Outcome::Number, is_known: true }
+    }
+
     pub(crate) const fn gives(self, outcome: Outcome) -> Self {
         Self { outcome, ..self }
     }

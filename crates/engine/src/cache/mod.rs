@@ -11,7 +11,6 @@ pub use places::Place;
 
 use crate::memory::layout::Layout;
 use crate::process::Process;
-use crate::sys::PAGE;
 use places::Places;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -23,6 +22,7 @@ use vakt_host::block::MAX_BLOCK_BYTES;
 use vakt_host::emit::Exit;
 use vakt_host::lookup::key;
 use vakt_ir::Version;
+use vakt_pages::SMALLEST_PAGE as PAGE;
 
 const NONE: u32 = u32::MAX;
 

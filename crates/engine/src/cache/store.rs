@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use vakt_host::emit::{self, Exit, MISSED_OFFSET, PRELUDE_SIZE, Placement, Translation};
 use vakt_host::lookup::{NEXT_SITE_DISTANCE, TABLE_ENTRIES, table_index};
-use vakt_host::switch;
+use vakt_host::{patch, switch};
 
 /// More than any one translation puts into a part.
 const HEADROOM: u64 = 128 << 10;
@@ -82,6 +82,7 @@ impl Store {
         assert!(self.cache.start <= address && address + bytes.len() as u64 <= self.cache.end);
         // SAFETY: the bytes lie in the cache, which is mapped for good and which no Rust value refers to.
         unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+        patch::publish(address..address + bytes.len() as u64);
     }
 
     /// Copies in what was made for the current [`placement`](Self::placement), and returns its size.
@@ -97,14 +98,13 @@ impl Store {
     }
 
     fn target_of(&self, site: u64) -> u64 {
-        // SAFETY: the site is the displacement of a jump in the cache.
-        (site + 4).wrapping_add_signed(unsafe { (site as *const i32).read_unaligned() }.into())
+        // SAFETY: the site is that of a jump in the cache.
+        unsafe { patch::target_of(site) }
     }
 
     fn aim(&mut self, site: u64, target: u64) {
-        let displacement = emit::displacement(site, target);
-        // SAFETY: as in `target_of`. It lies in one cache line, so one store changes it whole for a thread that runs it.
-        unsafe { std::arch::asm!("mov [{}], {:e}", in(reg) site, in(reg) displacement, options(nostack)) };
+        // SAFETY: as in `target_of`.
+        unsafe { patch::aim(site, target) };
     }
 
     /// Sends an exit straight to `entry`, unless another thread has done so. `next` continues the entry's list.

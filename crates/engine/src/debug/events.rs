@@ -1,7 +1,7 @@
 //! The moments at which a thread may stop for the debugger.
 
 use super::{Followed, Reason, Running};
-use crate::dispatch::Runner;
+use crate::runner::Runner;
 use crate::signals::Info;
 use crate::threads::{Thread, attention};
 use crate::traps::{Watch, has_hidden_effects};

@@ -8,9 +8,9 @@ use std::ffi::CStr;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
-use vakt_host::context::{Registers, USER_FLAGS};
+use vakt_host::context::Registers;
+use vakt_host::cpu;
 use vakt_host::registers::general;
-use vakt_ir::RegisterFile;
 
 /// How often a halted thread looks for a knock, which may have come to it.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -38,30 +38,21 @@ impl Stop<'_> {
     }
 
     pub fn registers(&self, number: u32) -> Option<Registers> {
-        // SAFETY: they are plain numbers in memory that stays mapped, and their thread is halted or in the kernel.
-        let mut registers = unsafe { (&raw const (*self.block(number)?.context.get()).registers).read_volatile() };
-        if number == self.thread.number() && self.thread.call.is_some() {
-            registers.pc = self.thread.pc();
-            registers.general = std::array::from_fn(|number| self.thread.register(general(number as u8)));
-            registers.flags = self.thread.flags();
-            for number in 0..16 {
-                let mut bytes = [0; 32];
-                self.thread.read(vakt_host::registers::vector(number), &mut bytes);
-                registers.vectors.set_vector(number, &bytes);
-            }
+        if number == self.thread.number() {
+            return Some(self.thread.registers());
         }
-        Some(registers)
+        // SAFETY: they are plain numbers in memory that stays mapped, and their thread is halted or in the kernel.
+        Some(unsafe { (&raw const (*self.block(number)?.context.get()).registers).read_volatile() })
     }
 
     /// Fails for a change that cannot be made: in the middle of a check, only general registers can change.
     pub fn set_registers(&mut self, number: u32, mut new: Registers) -> bool {
         let (Some(old), Some(block)) = (self.registers(number), self.block(number)) else { return false };
-        new.flags = new.flags & USER_FLAGS | old.flags & !USER_FLAGS;
+        new.keep_reserved_bits_of(&old);
         if number == self.thread.number() && !self.is_at_boundary {
-            let rest = |it: &Registers| (it.pc, it.sp(), it.flags, it.fs_base, it.gs_base, it.vectors.0);
-            let is_possible = rest(&new) == rest(&old);
-            for number in (0..16).filter(|_| is_possible) {
-                self.thread.set_register(general(number), new.general[usize::from(number)]);
+            let is_possible = new.differs_only_in_general(&old);
+            for (number, value) in (0..).zip(new.general).filter(|_| is_possible) {
+                self.thread.set_register(general(number), value);
             }
             return is_possible;
         }
@@ -160,7 +151,7 @@ impl Thread {
         let taken = lock(&debugging.control).debugger.take();
         let mut debugger = taken.unwrap_or_else(|| debugging.make.expect("with no stub, --vgdb is off")(process));
         let mut stop = Stop { thread: self, reason, is_at_boundary };
-        let resume = vakt_host::cpu::with_default_rounding(|| debugger.serve(&mut stop));
+        let resume = cpu::with_all_keys(|| cpu::with_default_rounding(|| debugger.serve(&mut stop)));
         let step = resume.as_ref().and_then(|resume| resume.step);
         let step = step.map(|thread| Step { thread, from: stop.registers(thread).map(|registers| registers.pc) });
 

@@ -3,7 +3,7 @@
 use super::resolve::{Image, Unrunnable};
 use crate::memory::maps::Attributes;
 use crate::process::Process;
-use crate::sys::{self, PAGE, page_ceil, page_floor};
+use crate::sys::{self, page_ceil, page_floor, page_size};
 use object::LittleEndian as Le;
 use object::elf::{self, ProgramHeader64};
 use std::os::fd::AsRawFd;
@@ -29,8 +29,8 @@ pub fn map(process: &Process, image: &Image) -> Result<Mapped, Unrunnable> {
     let high = page_ceil(loads().map(|segment| segment.p_vaddr.get(Le) + segment.p_memsz.get(Le)).max().unwrap_or(0));
     let movable = image.header.e_type.get(Le) == elf::ET_DYN;
     let alignments = loads().map(|segment| segment.p_align.get(Le)).filter(|align| movable && align.is_power_of_two());
-    let align = alignments.max().unwrap_or(PAGE).clamp(PAGE, 1 << 30);
-    let length = high - low + align - PAGE;
+    let align = alignments.max().unwrap_or(page_size()).clamp(page_size(), 1 << 30);
+    let length = high - low + align - page_size();
     let room = sys::map_fresh((!movable).then_some(low), length, libc::PROT_NONE, 0).ok_or(Unrunnable::NoRoom)?;
     let bias = room.wrapping_sub(low).next_multiple_of(align);
     // SAFETY: the placeholder was made just now, and only to find room.

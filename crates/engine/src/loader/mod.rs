@@ -3,17 +3,15 @@
 mod image;
 mod resolve;
 mod stack;
-mod vdso;
+pub mod vdso;
 
 pub use resolve::{Resolved, Unrunnable, resolve, search_path};
 
-use crate::LaunchError;
 use crate::process::Process;
 use crate::sys::page_ceil;
 use std::ffi::OsString;
 use std::ops::Range;
 use vakt_host::context::Registers;
-use vakt_host::registers::MACHINE;
 
 pub struct Loaded {
     pub registers: Registers,
@@ -27,11 +25,10 @@ pub fn load(
     program: &Resolved,
     environment: &[OsString],
     spare_stack: u64,
-) -> Result<Loaded, LaunchError> {
-    let failed = |error| LaunchError::Program { path: program.image.path.clone(), error };
-    let main = image::map(process, &program.image).map_err(failed)?;
-    let interpreter =
-        program.interpreter.as_ref().map(|image| image::map(process, image)).transpose().map_err(failed)?;
+) -> Result<Loaded, Unrunnable> {
+    crate::executable::hold(&program.image.file);
+    let main = image::map(process, &program.image)?;
+    let interpreter = program.interpreter.as_ref().map(|image| image::map(process, image)).transpose()?;
     let start = if main.bias == 0 { page_ceil(main.end) } else { process.layout.default_break };
     *crate::lock(&process.program_break) = start..start;
 
@@ -42,9 +39,6 @@ pub fn load(
         (libc::AT_BASE, interpreter.as_ref().map_or(0, |interpreter| interpreter.bias)),
         (libc::AT_SYSINFO_EHDR, vdso::provide(process)),
     ];
-    let (sp, stack) =
-        stack::build(process, program, environment, &own, main.executable_stack, spare_stack).map_err(failed)?;
-    let mut registers = Registers { pc: interpreter.unwrap_or(main).entry, flags: 0x202, ..Registers::default() };
-    registers.set(MACHINE.stack_pointer, sp);
-    Ok(Loaded { registers, stack })
+    let (sp, stack) = stack::build(process, program, environment, &own, main.executable_stack, spare_stack)?;
+    Ok(Loaded { registers: Registers::at_start(interpreter.unwrap_or(main).entry, sp), stack })
 }

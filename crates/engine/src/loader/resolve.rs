@@ -26,9 +26,9 @@ pub enum Unrunnable {
     UnknownFormat,
     #[error("the file is truncated or damaged")]
     Damaged,
-    #[error("it is a 32-bit program, and Vakt runs only x86-64 ones")]
+    #[error("it is a 32-bit program, and Vakt runs only {} ones", vakt_abi::NAME)]
     ThirtyTwoBit,
-    #[error("it was built for another processor, and Vakt runs only x86-64 programs")]
+    #[error("it was built for another processor, and Vakt runs only {} programs", vakt_abi::NAME)]
     Foreign,
     #[error("it is an object or core file, not a program")]
     NotAProgram,
@@ -154,7 +154,7 @@ fn parse(path: &Path, file: File, head: &[u8]) -> Result<Image, Unrunnable> {
         _ => {}
     }
     let header: FileHeader64<Le> = *pod::from_bytes(head).map_err(|()| Unrunnable::Damaged)?.0;
-    if header.e_machine.get(Le) != elf::EM_X86_64 {
+    if header.e_machine.get(Le).0 != vakt_abi::ELF_MACHINE {
         return Err(Unrunnable::Foreign);
     }
     if ![elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type.get(Le)) {
@@ -170,9 +170,10 @@ fn parse(path: &Path, file: File, head: &[u8]) -> Result<Image, Unrunnable> {
         let (offset, address) = (segment.p_offset.get(Le), segment.p_vaddr.get(Le));
         let (in_file, in_memory) = (segment.p_filesz.get(Le), segment.p_memsz.get(Le));
         (in_file == 0
-            || offset.saturating_add(in_file) <= size && offset % crate::sys::PAGE == address % crate::sys::PAGE)
+            || offset.saturating_add(in_file) <= size
+                && offset.abs_diff(address).is_multiple_of(crate::sys::page_size()))
             && in_file <= in_memory
-            && address.saturating_add(in_memory) < 1 << 47
+            && address.saturating_add(in_memory) < vakt_abi::ADDRESS_LIMIT
     };
     if image.of_type(elf::PT_LOAD).next().is_none() || !image.of_type(elf::PT_LOAD).all(sound) {
         return Err(Unrunnable::Damaged);

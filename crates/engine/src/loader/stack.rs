@@ -3,7 +3,7 @@
 use super::resolve::{Resolved, Unrunnable};
 use crate::memory::maps::Attributes;
 use crate::process::Process;
-use crate::sys::{self, PAGE, READ_WRITE, page_ceil, page_floor};
+use crate::sys::{self, READ_WRITE, page_ceil, page_floor, page_size};
 use std::ffi::{CString, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -38,8 +38,7 @@ const AUXILIARY: [u64; 20] = [
 /// The engine's own value for an entry of the auxiliary vector.
 pub fn inherited(key: u64) -> u64 {
     match key {
-        // The C library answers this one with its own idea of the processor.
-        libc::AT_HWCAP => std::arch::x86_64::__cpuid(1).edx.into(),
+        libc::AT_HWCAP => vakt_host::kernel::hardware_capabilities(),
         // SAFETY: it takes any key.
         _ => unsafe { libc::getauxval(key) },
     }
@@ -54,7 +53,7 @@ pub fn build(
     executable: bool,
     spare_stack: u64,
 ) -> Result<(u64, Range<u64>), Unrunnable> {
-    let top = process.layout.stack_top.unwrap_or(page_floor(spare_stack) - PAGE);
+    let top = process.layout.stack_top.unwrap_or(page_floor(spare_stack) - page_size());
     let texts = || program.arguments.iter().chain(environment).chain([&program.name]).map(|text| text.as_bytes());
     let strings_start = top - 8 - texts().map(|text| text.len() as u64 + 1).sum::<u64>();
     let platform = (strings_start & !15) - 8;
@@ -81,7 +80,7 @@ pub fn build(
 
     let protection = READ_WRITE | if executable { libc::PROT_EXEC } else { 0 };
     if process.layout.stack_top.is_some() {
-        let start = page_floor(sp) - 32 * PAGE;
+        let start = page_floor(sp) - 32 * page_size();
         sys::map_fresh(Some(start), top - start, protection, libc::MAP_GROWSDOWN).ok_or(Unrunnable::NoRoom)?;
     }
     let mut seed = [0_u8; 16];
@@ -89,7 +88,7 @@ pub fn build(
     unsafe { sys::syscall(libc::SYS_getrandom, [seed.as_mut_ptr() as u64, 16, 0]) };
     let memory = process.memory();
     (memory.write(strings_start, &strings))
-        .and(memory.write(platform, b"x86_64\0"))
+        .and(memory.write(platform, &[vakt_abi::PLATFORM.as_bytes(), &[0]].concat()))
         .and(memory.write(random, &seed))
         .and(memory.write_words(sp, &words))
         .map_err(|_| Unrunnable::NoRoom)?;

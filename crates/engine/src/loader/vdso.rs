@@ -7,14 +7,24 @@ use crate::process::Process;
 use crate::sys::{self, READ_WRITE, page_ceil};
 use object::LittleEndian as Le;
 use object::elf::FileHeader64;
+use std::ops::Range;
+use std::sync::OnceLock;
+use vakt_abi::instructions::{failing_function, system_call_function};
 
 const CALLS: [(&[u8], i64); 5] = [
     (b"clock_gettime", libc::SYS_clock_gettime),
     (b"clock_getres", libc::SYS_clock_getres),
     (b"gettimeofday", libc::SYS_gettimeofday),
-    (b"time", libc::SYS_time),
+    (b"time", sys::number::SYS_time),
     (b"getcpu", libc::SYS_getcpu),
 ];
+
+static COPY: OnceLock<Range<u64>> = OnceLock::new();
+
+/// Whether a system call at this address is one that natively would not be made.
+pub fn is_in_copy(pc: u64) -> bool {
+    COPY.get().is_some_and(|copy| copy.contains(&pc))
+}
 
 /// The address for `AT_SYSINFO_EHDR`, or 0.
 pub fn provide(process: &Process) -> u64 {
@@ -36,15 +46,13 @@ pub fn provide(process: &Process) -> u64 {
     if start != real {
         let memory = process.memory();
         memory.write(start, image).ok();
+        COPY.get_or_init(|| start..start + size);
         for function in module.functions() {
             let name = function.name().strip_prefix(b"__vdso_").unwrap_or(function.name());
-            // `mov eax, NUMBER; syscall; ret`. Any other function says that it is not there.
-            let number = CALLS.iter().find(|call| call.0 == name).map(|call| call.1 as u32);
-            let code = match number {
-                Some(number) => [&[0xb8][..], &number.to_le_bytes(), &[0x0f, 0x05, 0xc3]].concat(),
-                None => vec![0x48, 0xc7, 0xc0, -libc::ENOSYS as u8, 0xff, 0xff, 0xff, 0xc3],
+            _ = match CALLS.iter().find(|call| call.0 == name) {
+                Some(call) => memory.write(function.address, &system_call_function(call.1 as u32)),
+                None => memory.write(function.address, &failing_function(libc::ENOSYS as u8)),
             };
-            memory.write(function.address, &code).ok();
         }
         // SAFETY: these are the pages that were mapped above.
         unsafe { sys::syscall(libc::SYS_mprotect, [start, size, protection as u64]) };

@@ -5,11 +5,11 @@
 //! kernel has no choice but to put the program's mappings low, next to the cache. Without one, nothing is reserved.
 
 use super::arena;
-use crate::LaunchError;
 use crate::sys::{self, READ_WRITE};
 use std::ops::Range;
+use vakt_abi::ADDRESS_LIMIT;
 use vakt_host::lookup::{TABLE_ENTRIES, TABLE_OFFSET};
-use vakt_pages::gaps;
+use vakt_pages::{LARGEST_PAGE, gaps};
 
 const TABLE: u64 = 1 << 46;
 /// A round 2^46 would put each byte and its shadow in the same cache set and make their loads and stores alias.
@@ -17,7 +17,7 @@ pub const SHADOW_OFFSET: u64 = TABLE.wrapping_sub(TABLE_OFFSET as u64);
 const TABLE_SIZE: u64 = TABLE_ENTRIES as u64 * 8;
 const ARENA_SIZE: u64 = 1 << 40;
 pub const HUGE_PAGE: u64 = 2 << 20;
-const USER_END: u64 = (1 << 47) - sys::PAGE;
+const USER_END: u64 = ADDRESS_LIMIT - LARGEST_PAGE;
 /// What the kernel maps for the engine lies above this, apart from its break.
 const HIGH: u64 = 0x6000_0000_0000;
 /// Clear of the engine wherever the kernel has put that, so that the program gets the same addresses in every run.
@@ -44,15 +44,11 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn claim(has_shadow: bool, cache_size: u64) -> Result<Self, LaunchError> {
-        let layout = if has_shadow { Self::with_shadow(cache_size) } else { Self::plain(cache_size) };
-        let mut layout = layout.ok_or(LaunchError::AddressSpace { has_shadow })?;
+    pub fn claim(has_shadow: bool, cache_size: u64) -> Option<Self> {
+        let mut layout = if has_shadow { Self::with_shadow(cache_size) } else { Self::plain(cache_size) }?;
         layout.reserved.push(layout.cache.clone());
         layout.reserved.sort_by_key(|range| range.start);
-        const ARCH_SET_GS: u64 = 0x1001;
-        // SAFETY: nothing in the engine's Rust or C library uses `gs`.
-        unsafe { sys::syscall(libc::SYS_arch_prctl, [ARCH_SET_GS, layout.table.wrapping_sub(TABLE_OFFSET as u64)]) };
-        Ok(layout)
+        Some(layout)
     }
 
     fn plain(cache_size: u64) -> Option<Self> {
@@ -92,7 +88,7 @@ impl Layout {
         if cache.end + 2 * HUGE_PAGE >= program_end {
             sys::map_fresh(Some(cache.end), program_end - cache.end, libc::PROT_NONE, 0);
             // A search for a terminator stops at this page.
-            program_end = sys::map_fresh(Some(cache.start - sys::PAGE), sys::PAGE, libc::PROT_NONE, 0)?;
+            program_end = sys::map_fresh(Some(cache.start - sys::page_size()), sys::page_size(), libc::PROT_NONE, 0)?;
             reserved.push(program_end..cache.start);
         }
         let shadow = sys::page_floor(SHADOW_OFFSET)..sys::page_ceil(SHADOW_OFFSET + program_end);

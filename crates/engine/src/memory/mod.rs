@@ -2,7 +2,9 @@
 
 pub mod arena;
 pub mod layout;
+pub mod limits;
 pub mod maps;
+pub mod own_image;
 mod pages;
 pub mod program;
 pub mod shadow;

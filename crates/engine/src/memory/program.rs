@@ -1,11 +1,11 @@
 //! Reads and writes the program's memory, which may not be there.
 
-use crate::sys::{PAGE, page_floor};
-use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_setzero_si128};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering};
+use vakt_abi::bytes::{Sixteen, load_word};
 pub use vakt_host::switch::Fault;
 use vakt_host::switch::{abandon, guarded};
+use vakt_pages::{SMALLEST_PAGE, page_floor, page_size};
 
 /// The program's memory. Only the engine's threads have one, and there a fault is caught.
 ///
@@ -66,6 +66,32 @@ impl Memory {
         let mut bytes = vec![0; self.attempt(move |view| view.find(address, 0, limit).unwrap_or(limit))? as usize];
         self.read(address, &mut bytes).map(|()| bytes)
     }
+
+    /// An argument of a system call that may be null.
+    pub(crate) fn read_optional<const N: usize>(self, address: u64) -> Result<Option<[u64; N]>, i32> {
+        (address != 0).then(|| self.words(address).map_err(|_| libc::EFAULT)).transpose()
+    }
+
+    /// Writes a result for which the program may have no use, and gives the system call's answer.
+    pub(crate) fn write_optional(self, address: u64, words: &[u64]) -> Result<i64, i32> {
+        if address == 0 || self.write_words(address, words).is_ok() { Ok(0) } else { Err(libc::EFAULT) }
+    }
+}
+
+impl vakt_ir::ProgramMemory for Memory {
+    fn load(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.read(address, into).ok()
+    }
+
+    fn store(&self, address: u64, bytes: &[u8]) -> Option<()> {
+        self.write(address, bytes).ok()
+    }
+}
+
+impl vakt_syscalls::Memory for Memory {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> bool {
+        Memory::read(*self, address, buffer).is_ok()
+    }
 }
 
 impl View {
@@ -87,12 +113,8 @@ impl View {
 
     #[inline]
     pub fn word(self, address: u64) -> u64 {
-        let word;
-        // SAFETY: as in `byte`. In assembly, because the address may be null or unaligned.
-        unsafe {
-            std::arch::asm!("mov {}, [{}]", lateout(reg) word, in(reg) self.pointer(address, 8), options(nostack))
-        };
-        word
+        // SAFETY: as in `byte`.
+        unsafe { load_word(self.pointer(address, 8)) }
     }
 
     /// One character of one or four bytes.
@@ -122,7 +144,7 @@ impl View {
 
     /// Faults unless every page of the range can be written, and changes nothing.
     pub fn probe_write(self, range: Range<u64>) {
-        for page in (page_floor(range.start)..range.end).step_by(PAGE as usize) {
+        for page in (page_floor(range.start)..range.end).step_by(page_size() as usize) {
             // SAFETY: as in `write`; the operation is atomic and keeps the value.
             unsafe { AtomicU8::from_ptr(self.pointer(page.max(range.start), 1)) }
                 .fetch_update(Ordering::Relaxed, Ordering::Relaxed, Some)
@@ -174,34 +196,21 @@ impl View {
         let mut offset = 0;
         while offset < limit {
             let (a, b) = (a.wrapping_add(offset), b.wrapping_add(offset));
-            if (a % PAGE).max(b % PAGE) > PAGE - 16 {
+            if (a % SMALLEST_PAGE).max(b % SMALLEST_PAGE) > SMALLEST_PAGE - 16 {
                 if self.byte(a) != self.byte(b) || ends_at_zero && self.byte(a) == 0 {
                     return offset;
                 }
                 offset += 1;
                 continue;
             }
-            // SAFETY: every x86-64 processor has SSE2.
-            let stops = unsafe {
-                let (a, b) = (self.vector(a), self.vector(b));
-                let zeros = if ends_at_zero { _mm_movemask_epi8(_mm_cmpeq_epi8(a, _mm_setzero_si128())) } else { 0 };
-                (zeros | !_mm_movemask_epi8(_mm_cmpeq_epi8(a, b))) as u16
-            };
+            // SAFETY: as in `byte`.
+            let [a, b] = [a, b].map(|address| unsafe { Sixteen::load(self.pointer(address, 16)) });
+            let stops = !a.equal(b) | if ends_at_zero { a.equal(Sixteen::splat(0)) } else { 0 };
             if stops != 0 {
                 return limit.min(offset + u64::from(stops.trailing_zeros()));
             }
             offset += 16;
         }
         limit
-    }
-
-    #[inline]
-    fn vector(self, address: u64) -> __m128i {
-        let vector;
-        // SAFETY: as in `word`.
-        unsafe {
-            std::arch::asm!("movdqu {}, [{}]", out(xmm_reg) vector, in(reg) self.pointer(address, 16), options(nostack))
-        };
-        vector
     }
 }

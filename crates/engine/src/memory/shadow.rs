@@ -3,12 +3,12 @@
 use super::layout::SHADOW_OFFSET;
 use crate::descriptors::Hidden;
 use crate::sys::{self, READ_WRITE, page_ceil, page_floor};
-use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8};
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, MutexGuard};
+use vakt_abi::bytes::{Sixteen, prefetch};
 
 /// From these sizes, mapping pages is cheaper than writing them.
 const MAP_ZEROS_FROM: u64 = 128 << 10;
@@ -89,28 +89,21 @@ impl Shadow {
     /// The address of the first shadow byte of the range that is not `byte`.
     #[inline]
     pub fn first_unlike(self, address: u64, length: u64, byte: u8) -> Option<u64> {
-        // SAFETY: every x86-64 processor has SSE2.
-        self.find(address, length, |bytes| unsafe {
-            !_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8)))
-        })
+        self.find(address, length, |bytes| !bytes.equal(Sixteen::splat(byte)))
     }
 
     /// The address of the first shadow byte of the range that is `one` or `other`.
     #[inline]
     pub fn find_either(self, address: u64, length: u64, one: u8, other: u8) -> Option<u64> {
-        // SAFETY: as in `first_unlike`.
-        self.find(address, length, |bytes| unsafe {
-            let [one, other] = [one, other].map(|byte| _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8)));
-            _mm_movemask_epi8(_mm_or_si128(one, other))
-        })
+        self.find(address, length, |bytes| bytes.equal(Sixteen::splat(one)) | bytes.equal(Sixteen::splat(other)))
     }
 
     /// `matches` has a bit for each of sixteen bytes. Most ranges are short, and take one round with no branch on size.
     #[inline(always)]
-    fn find(self, address: u64, length: u64, matches: impl Fn(__m128i) -> i32) -> Option<u64> {
+    fn find(self, address: u64, length: u64, matches: impl Fn(Sixteen) -> u16) -> Option<u64> {
         let (bytes, length) = self.span(address, length);
         // SAFETY: as in `get`; the mapping goes on for half a page after the last span.
-        let at = |offset: usize| u32::from(matches(unsafe { _mm_loadu_si128(bytes.add(offset).cast()) }) as u16);
+        let at = |offset: usize| u32::from(matches(unsafe { Sixteen::load(bytes.add(offset)) }));
         let mut offset = 0;
         loop {
             let found = at(offset) | at(offset + 16) << 16;
@@ -159,9 +152,7 @@ impl Shadow {
 
     #[inline]
     pub fn prefetch(self, address: u64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.wrapping_add(SHADOW_OFFSET) as *const i8) };
+        prefetch(address.wrapping_add(SHADOW_OFFSET));
     }
 }
 

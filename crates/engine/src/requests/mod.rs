@@ -1,16 +1,16 @@
 //! Requests that the program makes of the engine or the tool, in the encoding of Valgrind's headers.
 
+pub(crate) mod pending;
 mod printf;
 mod stacks;
 pub(crate) mod wrappers;
 
 pub use stacks::RegisteredStacks;
 
-use crate::dispatch::Runner;
 use crate::lock;
-use vakt_host::context::Registers;
+use crate::runner::Runner;
 use vakt_host::marker::Marker;
-use vakt_host::registers::{MACHINE, RAX, RDX, general};
+use vakt_host::registers::MACHINE;
 use vakt_options::{Choice, Tool};
 
 const RUNNING_ON_VALGRIND: u64 = 0x1001;
@@ -35,30 +35,23 @@ const CALL_RETURN: u64 = 0xfe8;
 const LONGEST_COMMAND: u64 = 4096;
 const SOURCE_LOCATION_ROOM: u64 = 64;
 
-/// What a thread remembers between requests.
-#[derive(Default)]
-pub struct Pending {
-    /// For each unfinished call on request, the registers to go back to and the place of its return address.
-    calls: Vec<(Box<Registers>, u64)>,
-    /// The function that the latest wrapper stands for.
-    pub original: u64,
-}
-
 impl Runner {
     /// The thread is at a [`Marker`]. With no answer, the program keeps the default that it put in the register.
     pub(crate) fn client_request(&mut self, next_pc: u64) {
         let (memory, mut bytes) = (self.thread.memory(), [0; Marker::LENGTH]);
         _ = memory.read(self.thread.pc(), &mut bytes);
-        let operand = self.thread.register(general(RAX));
+        let operand = self.thread.register(Marker::OPERAND);
         match (Marker::at_start_of(&bytes), memory.words::<6>(operand)) {
-            (Some(Marker::FetchOriginal), _) => self.thread.set_register(general(RAX), self.thread.requests.original),
+            (Some(Marker::FetchOriginal), _) => {
+                self.thread.set_register(Marker::OPERAND, self.thread.requests.original)
+            }
             (Some(Marker::CallOriginal), _) => return self.call_original(operand, next_pc),
             (_, Ok([CALL_WITH_NO_ARGUMENTS..=CALL_WITH_THREE_ARGUMENTS, arguments @ ..])) => {
                 return self.call_unchecked(arguments, next_pc);
             }
             (_, Ok([request, arguments @ ..])) => {
                 if let Some(answer) = self.answer(request, arguments) {
-                    self.thread.set_register(general(RDX), answer);
+                    self.thread.set_register(Marker::ANSWER, answer);
                 }
             }
             _ => self.thread.process.warn_once("the program made a client request whose arguments cannot be read"),
@@ -133,19 +126,17 @@ impl Runner {
         let (memory, number) = (self.thread.memory(), self.thread.number());
         let registers = &mut self.thread.context_mut().registers;
         registers.pc = next_pc;
-        let sp = (registers.sp().wrapping_sub(2 * u64::from(MACHINE.red_zone)) & !15).wrapping_sub(8);
-        if function == 0 || memory.write_words(sp, &[CALL_RETURN]).is_err() {
-            return;
-        }
         let saved = Box::new(registers.clone());
+        let Some(pushed) = (function != 0).then(|| registers.inject_call(&memory, function, CALL_RETURN)).flatten()
+        else {
+            return;
+        };
         for (register, value) in MACHINE.arguments.into_iter().zip([number.into()].into_iter().chain(arguments)) {
             registers.set(register, value);
         }
-        registers.set(MACHINE.stack_pointer, sp);
-        registers.pc = function;
-        self.thread.requests.calls.push((saved, sp));
+        self.thread.requests.calls.push((saved, pushed.start));
         self.thread.muted += 1;
-        self.tool.signal_entered(&mut self.thread, sp..sp + 8);
+        self.tool.signal_entered(&mut self.thread, pushed);
     }
 
     /// Goes back to the request, if the thread has returned from the function that it named.
@@ -154,20 +145,20 @@ impl Runner {
         let Some((saved, frame)) = self.thread.requests.calls.pop_if(|_| has_returned) else { return false };
         let result = self.thread.register(MACHINE.result);
         self.thread.context_mut().registers = *saved;
-        self.thread.set_register(general(RDX), result);
+        self.thread.set_register(Marker::ANSWER, result);
         self.thread.muted = self.thread.muted.saturating_sub(1);
         self.tool.signal_returned(&mut self.thread, frame);
         true
     }
 
     fn call_original(&mut self, function: u64, next_pc: u64) {
-        let sp = self.thread.sp().wrapping_sub(8);
-        if self.thread.memory().write_words(sp, &[next_pc]).is_err() {
-            return self.fail_access(crate::BadAccess { address: sp, access: Some((vakt_ir::AccessKind::Write, 8)) });
+        let (memory, below_sp) = (self.thread.memory(), self.thread.sp().wrapping_sub(8));
+        match self.thread.context_mut().registers.call(&memory, function, next_pc) {
+            Some(pushed) => self.tool.kernel_wrote(&mut self.thread, pushed),
+            None => {
+                self.fail_access(crate::BadAccess { address: below_sp, access: Some((vakt_ir::AccessKind::Write, 8)) })
+            }
         }
-        self.thread.set_register(MACHINE.stack_pointer, sp);
-        self.tool.kernel_wrote(&mut self.thread, sp..sp + 8);
-        self.thread.context_mut().registers.pc = function;
     }
 
     /// At the entry of a function: goes to its wrapper, if it has one that did not make this call.
@@ -177,7 +168,7 @@ impl Runner {
         let mut call = [0; Marker::LENGTH];
         let caller = self.thread.return_address().unwrap_or(0);
         _ = self.thread.memory().read(caller.wrapping_sub(Marker::LENGTH as u64), &mut call);
-        if Marker::at_start_of(&call) == Some(Marker::CallOriginal) && self.thread.register(general(RAX)) == pc {
+        if Marker::at_start_of(&call) == Some(Marker::CallOriginal) && self.thread.register(Marker::OPERAND) == pc {
             return false;
         }
         self.thread.requests.original = pc;

@@ -1,35 +1,19 @@
 //! Formats what the program passes to `VALGRIND_PRINTF`: a C format and a `va_list`.
 
 use crate::memory::program::Memory;
+use vakt_host::calling::VariableArguments;
 
 /// Longer formats, strings and fields are cut.
 const LONGEST: usize = 60_000;
-/// The parts of a `va_list`'s save area that hold integer and vector registers end here.
-const INTEGERS_END: u64 = 48;
-const VECTORS_END: u64 = 176;
 
 struct Arguments {
     memory: Memory,
-    integer_offset: u64,
-    vector_offset: u64,
-    on_stack: u64,
-    saved: u64,
+    list: VariableArguments,
 }
 
 impl Arguments {
     fn next(&mut self, is_float: bool) -> u64 {
-        let (offset, end, step) = match is_float {
-            true => (&mut self.vector_offset, VECTORS_END, 16),
-            false => (&mut self.integer_offset, INTEGERS_END, 8),
-        };
-        let address = match *offset < end {
-            true => self.saved.wrapping_add(std::mem::replace(offset, *offset + step)),
-            false => {
-                self.on_stack = self.on_stack.wrapping_add(8);
-                self.on_stack.wrapping_sub(8)
-            }
-        };
-        self.memory.word(address).unwrap_or(0)
+        self.memory.word(self.list.next_address(is_float)).unwrap_or(0)
     }
 
     /// A width or a precision.
@@ -107,9 +91,7 @@ fn take<'a>(rest: &mut &'a str, among: &str) -> &'a str {
 }
 
 pub fn format(memory: Memory, format: u64, list: u64) -> String {
-    let [offsets, on_stack, saved] = memory.words(list).unwrap_or_default();
-    let (integer_offset, vector_offset) = (offsets & u64::from(u32::MAX), offsets >> 32);
-    let mut arguments = Arguments { memory, integer_offset, vector_offset, on_stack, saved };
+    let mut arguments = Arguments { memory, list: VariableArguments::read(&memory, list) };
     let format = memory.string(format, LONGEST as u64).unwrap_or_default();
     let format = String::from_utf8_lossy(&format);
     let (mut rest, mut text) = (&*format, String::new());

@@ -1,8 +1,8 @@
 //! What the program wants done with each signal, and what the kernel is told in its place.
 
-use super::{FAULT_MASK, FAULTS, UNBLOCKABLE, bit, host};
+use super::host;
+use super::info::{FAULT_MASK, FAULTS, UNBLOCKABLE, bit};
 use crate::sys;
-use std::sync::{Arc, Mutex};
 
 const DEFAULT: u64 = libc::SIG_DFL as u64;
 const IGNORE: u64 = libc::SIG_IGN as u64;
@@ -38,6 +38,10 @@ impl Action {
         self.handler > IGNORE
     }
 
+    pub fn is_ignored(&self) -> bool {
+        self.handler == IGNORE
+    }
+
     pub fn is_fatal(&self, signal: i32) -> bool {
         self.handler == DEFAULT && bit(signal) & HARMLESS == 0
     }
@@ -46,14 +50,16 @@ impl Action {
         Self { handler: DEFAULT, ..self }
     }
 
-    /// Tells the kernel exactly this, and returns what it had.
-    fn install(&self, signal: i32) -> Self {
-        let mut old = Self::default();
+    /// Tells the kernel exactly this, if anything, and returns what it had.
+    fn exchange(signal: i32, new: Option<&Self>) -> Self {
+        let (new, mut old) = (new.map_or(0, |new| std::ptr::from_ref(new) as u64), Self::default());
         // SAFETY: both are the kernel's structure, and the only handler ever named is the engine's own.
-        unsafe {
-            sys::syscall(libc::SYS_rt_sigaction, [signal as u64, &raw const *self as u64, &raw mut old as u64, 8])
-        };
+        unsafe { sys::syscall(libc::SYS_rt_sigaction, [signal as u64, new, &raw mut old as u64, 8]) };
         old
+    }
+
+    fn install(&self, signal: i32) {
+        Self::exchange(signal, Some(self));
     }
 
     fn for_kernel(&self, signal: i32) -> Self {
@@ -76,14 +82,14 @@ impl Action {
 #[derive(Clone)]
 pub struct Actions([Action; 64]);
 
-pub type SharedActions = Arc<Mutex<Actions>>;
-
 impl Actions {
     /// Puts the engine's handler in place, and keeps the dispositions that the process was started with.
     pub fn take_over() -> Self {
         let mut actions = Self([Action::default(); 64]);
         for signal in (1..=64).filter(|&signal| bit(signal) & UNBLOCKABLE == 0) {
-            if Action::default().for_kernel(signal).install(signal).handler == IGNORE {
+            // To set the default of a harmless signal would discard one that has stayed pending across `exec`.
+            let new = (bit(signal) & HARMLESS == 0).then(|| Action::default().for_kernel(signal));
+            if Action::exchange(signal, new.as_ref()).is_ignored() {
                 actions.set(signal, Action { handler: IGNORE, ..Action::default() });
             }
         }
@@ -111,9 +117,9 @@ impl Actions {
     /// An ignored signal stays so across `exec`, so the kernel must know of those that the engine catches anyway.
     pub fn around_exec<T>(&self, exec: impl FnOnce() -> T) -> T {
         let ignored = || FAULTS.into_iter().filter(|&signal| self.get(signal).handler == IGNORE);
-        ignored().for_each(|signal| _ = self.get(signal).install(signal));
+        ignored().for_each(|signal| self.get(signal).install(signal));
         let result = exec();
-        ignored().for_each(|signal| _ = self.get(signal).for_kernel(signal).install(signal));
+        ignored().for_each(|signal| self.get(signal).for_kernel(signal).install(signal));
         result
     }
 }

@@ -1,14 +1,28 @@
 //! Gives the program the signals that the handler noted.
 
-use super::{ALL_BUT_FAULTS, Info, Trap, UNBLOCKABLE, bit, frame};
-use crate::dispatch::Runner;
-use crate::threads::attention;
+use super::frame;
+use super::info::{ALL_BUT_FAULTS, Info, UNBLOCKABLE, bit};
+use crate::runner::Runner;
+use crate::threads::{Thread, attention};
 use crate::{lock, sys};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use vakt_host::faults::Trap;
 use vakt_host::switch::{self, RESTART};
 use vakt_report::Problem;
 
-const DEBUG_TRAP: Trap = [0, 1, 0];
+/// Fails if a signal has been noted, because the mask is then what keeps a second one away.
+pub fn set_host_mask(mask: u64) -> bool {
+    let arguments = [libc::SIG_SETMASK as u64, &raw const mask as u64, 0, 8, 0, 0];
+    // SAFETY: the kernel reads eight bytes, and the callers keep the mask as the engine needs it.
+    unsafe { switch::syscall(libc::SYS_rt_sigprocmask as u64, &arguments) != RESTART }
+}
+
+/// Keeps signals away until the thread next runs the program. Fails if one has come already.
+pub fn hold_off(thread: &mut Thread) -> bool {
+    thread.signals.host_mask_is_stale = true;
+    sys::set_signal_mask(ALL_BUT_FAULTS);
+    thread.block.attention().load(SeqCst) & attention::SIGNAL == 0
+}
 
 impl Runner {
     /// Deals with whatever the thread was wanted for, and says whether that sent it somewhere else.
@@ -29,58 +43,41 @@ impl Runner {
                 self.fault(info, trap);
             }
             if ![0, self.thread.pc()].contains(&mailbox.stepping.load(SeqCst)) {
-                self.force(Info::fault(libc::SIGTRAP, libc::TRAP_TRACE, self.thread.pc()), DEBUG_TRAP);
+                self.force(Info::fault(libc::SIGTRAP, libc::TRAP_TRACE, self.thread.pc()), Trap::STEP);
             }
-            for slot in &mailbox.sent {
-                if slot.signal().is_some_and(|signal| !self.blocks(signal))
+            for slot in mailbox.held() {
+                if slot.signal().is_some_and(|signal| !self.thread.signals.blocks(signal))
                     && let Some(info) = slot.take()
                 {
                     self.deliver(info, Trap::default());
                 }
             }
+            if mailbox.share_held() {
+                self.thread.process.threads.wake_others(self.thread.number());
+            }
             if let Some(info) = mailbox.ordinary.take() {
                 self.thread.signals.host_mask_is_stale = true;
-                if self.blocks(info.signal()) {
+                if self.thread.signals.blocks(info.signal()) {
                     sys::queue_signal(sys::process_id(), sys::thread_id(), &info.0);
                 } else {
                     self.deliver(info, Trap::default());
                 }
             }
             self.thread.signals.waiting_mask = None;
-            if !self.thread.signals.host_mask_is_stale || self.set_host_mask(self.thread.signals.mask & ALL_BUT_FAULTS)
-            {
+            if !self.thread.signals.host_mask_is_stale || set_host_mask(self.thread.signals.mask & ALL_BUT_FAULTS) {
                 self.thread.signals.host_mask_is_stale = false;
                 return before != (self.thread.pc(), self.thread.sp());
             }
         }
     }
 
-    fn blocks(&self, signal: i32) -> bool {
-        self.thread.signals.waiting_mask.unwrap_or(self.thread.signals.mask) & bit(signal) != 0
-    }
-
-    /// Fails if a signal has been noted, because the mask is then what keeps a second one away.
-    pub(crate) fn set_host_mask(&self, mask: u64) -> bool {
-        let arguments = [libc::SIG_SETMASK as u64, &raw const mask as u64, 0, 8, 0, 0];
-        // SAFETY: the kernel reads eight bytes, and the callers keep the mask as the engine needs it.
-        unsafe { switch::syscall(libc::SYS_rt_sigprocmask as u64, &arguments) != RESTART }
-    }
-
-    /// Keeps signals away until the thread next runs the program. Fails if one has come already.
-    pub(crate) fn block_signals(&mut self) -> bool {
-        self.thread.signals.host_mask_is_stale = true;
-        sys::set_signal_mask(ALL_BUT_FAULTS);
-        self.thread.block.attention().load(SeqCst) & attention::SIGNAL == 0
-    }
-
-    /// Whether a handler of the program's would get this signal now.
-    pub(super) fn handles(&self, signal: i32) -> bool {
-        !self.blocks(signal) && lock(&self.thread.signals.actions).get(signal).has_handler()
-    }
-
     /// A signal that can be neither blocked nor ignored, since the instruction cannot go on.
     pub(crate) fn force(&mut self, info: Info, trap: Trap) {
-        if self.handles(info.signal()) { self.deliver(info, trap) } else { self.die(info, Problem::Signal) }
+        if self.thread.signals.handles(info.signal()) {
+            self.deliver(info, trap)
+        } else {
+            self.die(info, Problem::Signal)
+        }
     }
 
     pub(super) fn deliver(&mut self, info: Info, trap: Trap) {

@@ -1,11 +1,12 @@
 //! `exec`: natively, or by starting the engine afresh on the new program.
 
 use super::files::path_of;
-use super::limits::Limits;
 use super::{Answer, forward};
-use crate::dispatch::Runner;
 use crate::launch::Handover;
 use crate::loader::{self, Unrunnable};
+use crate::memory::limits::Limits;
+use crate::runner::Runner;
+use crate::sandbox;
 use crate::{lock, outputs, signals, sys};
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -29,7 +30,11 @@ impl Runner {
                 && !options.trace_children_skip.matches(path.as_os_str().as_bytes())
                 && !arguments.iter().skip(1).any(|word| options.trace_children_skip_by_arg.matches(word.as_bytes()))
         });
+        let may_run = !matches!(resolved, Some(Err(Unrunnable::Io(_) | Unrunnable::NotAFile)));
         let reason = match (&followed, &resolved) {
+            (_, Some(Ok(_))) if !self.thread.sandbox().can_be_handed_over() => {
+                Some("its seccomp filter would judge Vakt's own start".to_owned())
+            }
             (Some((path, arguments)), Some(Ok(program))) if !program.is_privileged() => {
                 let path = path.clone();
                 drop(resolved);
@@ -42,6 +47,9 @@ impl Runner {
         drop(resolved);
         if let Some(((path, _), reason)) = followed.zip(reason.as_ref()) {
             process.warn_once(&format!("{} is not checked: {reason}", path.display()));
+        }
+        if may_run {
+            sandbox::enforce(&self.thread)?;
         }
         // A hard limit cannot be raised again, so it is lowered only for a call that should work.
         if reason.is_some() {
@@ -82,7 +90,7 @@ impl Runner {
     }
 
     fn restart_engine(&mut self, limits: Limits, path: PathBuf, arguments: &[OsString], environment: u64) -> i64 {
-        let handover = Handover { limits, outputs: outputs::kept() };
+        let handover = Handover { limits, outputs: outputs::kept(), sandbox: self.thread.sandbox() };
         let word = handover.word();
         let options = self.thread.process.options.words.iter().map(OsString::as_os_str);
         let words = ["vakt", &word].map(OsStr::new).into_iter().chain(options).chain(["--".as_ref(), path.as_os_str()]);
@@ -106,7 +114,7 @@ impl Runner {
     /// Makes the call with the signal state that the new program is to inherit.
     fn replace_process(&mut self, number: i64, args: Args) -> i64 {
         self.thread.signals.host_mask_is_stale = true;
-        if !self.set_host_mask(self.thread.signals.mask) {
+        if !signals::set_host_mask(self.thread.signals.mask) {
             return RESTART;
         }
         let actions = lock(&self.thread.signals.actions).clone();

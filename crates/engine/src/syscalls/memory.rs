@@ -2,20 +2,22 @@
 //! in the same order as the kernel's, and no code is translated while it goes away.
 
 use super::files::path_of;
-use super::{Answer, forward};
+use super::kernel::{Answer, forward};
 use crate::cache::Index;
-use crate::dispatch::Runner;
 use crate::lock;
 use crate::memory::maps::Attributes;
 use crate::process::Process;
-use crate::sys::{self, PAGE, READ_WRITE, is_failure, page_ceil};
+use crate::sys::{self, READ_WRITE, is_failure, page_ceil, page_size};
+use crate::threads::Thread;
 use std::fs::File;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::FromRawFd;
+use vakt_abi::ADDRESS_LIMIT;
 use vakt_syscalls::Args;
 
 const RIGHTS: i32 = READ_WRITE | libc::PROT_EXEC;
+const INSTALL_GUARD: i32 = 102;
 
 fn pages(start: u64, length: u64) -> Range<u64> {
     start..start.saturating_add(page_ceil(length))
@@ -41,7 +43,7 @@ impl Process {
         if !self.is_forbidden(range) {
             return Ok(());
         }
-        if range.end <= 1 << 47 {
+        if range.end <= ADDRESS_LIMIT {
             self.warn_once(&format!(
                 "the program asked for memory at {:#x}, where Vakt keeps its own; the call fails with ENOMEM",
                 range.start
@@ -75,184 +77,179 @@ impl Process {
     }
 }
 
-impl Runner {
-    pub(super) fn move_break(&mut self, wanted: u64) -> u64 {
-        let process = self.thread.process;
-        let mut index = process.cache.lock();
-        let current = lock(&process.program_break).clone();
-        let (old_end, new_end, attributes) =
-            (page_ceil(current.end), page_ceil(wanted), Attributes::private(READ_WRITE));
-        if wanted < current.start {
+pub fn move_break(process: &Process, wanted: u64) -> u64 {
+    let mut index = process.cache.lock();
+    let current = lock(&process.program_break).clone();
+    let (old_end, new_end, attributes) = (page_ceil(current.end), page_ceil(wanted), Attributes::private(READ_WRITE));
+    if wanted < current.start {
+        return current.end;
+    }
+    if new_end > old_end {
+        // Without `MAP_NORESERVE`, so that the kernel refuses what it would refuse natively.
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+        // SAFETY: no existing mapping is replaced.
+        let map = || unsafe { sys::map(old_end, new_end - old_end, READ_WRITE, flags, -1, 0) };
+        if !process.may_grow(new_end - old_end, attributes) || is_failure(map()) {
             return current.end;
         }
-        if new_end > old_end {
-            // Without `MAP_NORESERVE`, so that the kernel refuses what it would refuse natively.
-            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-            // SAFETY: no existing mapping is replaced.
-            let map = || unsafe { sys::map(old_end, new_end - old_end, READ_WRITE, flags, -1, 0) };
-            if !process.may_grow(new_end - old_end, attributes) || is_failure(map()) {
-                return current.end;
-            }
-            process.record(&mut index, old_end..new_end, attributes);
-        } else if new_end < old_end {
-            // SAFETY: these pages were the end of the program's break.
-            unsafe { sys::syscall(libc::SYS_munmap, [new_end, old_end - new_end]) };
-            process.forget(&mut index, new_end..old_end);
-        }
-        lock(&process.program_break).end = wanted;
-        wanted
+        process.record(&mut index, old_end..new_end, attributes);
+    } else if new_end < old_end {
+        // SAFETY: these pages were the end of the program's break.
+        unsafe { sys::syscall(libc::SYS_munmap, [new_end, old_end - new_end]) };
+        process.forget(&mut index, new_end..old_end);
     }
+    lock(&process.program_break).end = wanted;
+    wanted
+}
 
-    pub(super) fn map(&mut self, [address, length, protection, flags, fd, offset]: Args) -> Answer {
-        let (process, has) = (self.thread.process, |flag: i32| flags as i32 & flag != 0);
-        let attributes = Attributes {
-            protection: protection as i32 & RIGHTS,
-            shared: has(libc::MAP_SHARED),
-            from_file: !has(libc::MAP_ANONYMOUS),
-            stack: has(libc::MAP_STACK | libc::MAP_GROWSDOWN),
-        };
-        if has(libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) {
-            process.refuse_place(&pages(address, length))?;
-        }
-        let mut index = process.cache.lock();
-        if !has(libc::MAP_FIXED) && !process.may_grow(length, attributes) {
-            return Err(libc::ENOMEM);
-        }
-        let result = forward(libc::SYS_mmap, [address, length, readable_if_code(protection), flags, fd, offset]);
-        if !is_failure(result) {
-            let range = pages(result as u64, length);
-            process.record(&mut index, range.clone(), attributes);
-            if attributes.from_file && attributes.is_executable() {
-                // SAFETY: the descriptor has just been mapped, and the file is never dropped.
-                let file = ManuallyDrop::new(unsafe { File::from_raw_fd(fd as i32) });
-                process.code_was_mapped(range, offset, &path_of(fd as i32).unwrap_or_default(), &file);
-            }
-        }
-        Ok(result)
+pub fn map(process: &Process, [address, length, protection, flags, fd, offset]: Args) -> Answer {
+    let has = |flag: i32| flags as i32 & flag != 0;
+    let attributes = Attributes {
+        protection: protection as i32 & RIGHTS,
+        shared: has(libc::MAP_SHARED),
+        from_file: !has(libc::MAP_ANONYMOUS),
+        stack: has(libc::MAP_STACK | libc::MAP_GROWSDOWN),
+    };
+    if has(libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) {
+        process.refuse_place(&pages(address, length))?;
     }
+    let mut index = process.cache.lock();
+    if !has(libc::MAP_FIXED) && !process.may_grow(length, attributes) {
+        return Err(libc::ENOMEM);
+    }
+    let result = forward(libc::SYS_mmap, [address, length, readable_if_code(protection), flags, fd, offset]);
+    if !is_failure(result) {
+        let range = pages(result as u64, length);
+        process.record(&mut index, range.clone(), attributes);
+        if attributes.from_file && attributes.is_executable() {
+            // SAFETY: the descriptor has just been mapped, and the file is never dropped.
+            let file = ManuallyDrop::new(unsafe { File::from_raw_fd(fd as i32) });
+            process.code_was_mapped(range, offset, &path_of(fd as i32).unwrap_or_default(), &file);
+        }
+    }
+    Ok(result)
+}
 
-    pub(super) fn unmap(&mut self, [address, length, ..]: Args) -> Answer {
-        let (process, range) = (self.thread.process, pages(address, length));
-        if !address.is_multiple_of(PAGE) || range.is_empty() || range.end > 1 << 47 {
-            return Err(libc::EINVAL);
-        }
-        let mut index = process.cache.lock();
-        for part in vakt_pages::gaps(range, &process.layout.reserved) {
-            match forward(libc::SYS_munmap, [part.start, part.end - part.start, 0, 0, 0, 0]) {
-                0 => process.forget(&mut index, part),
-                failed => return Ok(failed),
-            }
-        }
-        Ok(0)
+pub fn unmap(process: &Process, [address, length, ..]: Args) -> Answer {
+    let range = pages(address, length);
+    if !address.is_multiple_of(page_size()) || range.is_empty() || range.end > ADDRESS_LIMIT {
+        return Err(libc::EINVAL);
     }
+    let mut index = process.cache.lock();
+    for part in vakt_pages::gaps(range, &process.layout.reserved) {
+        match forward(libc::SYS_munmap, [part.start, part.end - part.start, 0, 0, 0, 0]) {
+            0 => process.forget(&mut index, part),
+            failed => return Ok(failed),
+        }
+    }
+    Ok(0)
+}
 
-    pub(super) fn remap(&mut self, args @ [address, old_length, new_length, flags, target, _]: Args) -> Answer {
-        let (process, has) = (self.thread.process, |flag: i32| flags as i32 & flag != 0);
-        let old = pages(address, old_length);
-        if has(libc::MREMAP_FIXED) {
-            process.refuse_place(&pages(target, new_length))?;
-        }
-        let mut index = process.cache.lock();
-        let attributes = process.mapping_at(address).ok_or(libc::EFAULT)?.attributes;
-        if process.layout.is_reserved(&old) {
-            return Err(libc::EFAULT);
-        }
-        if !process.may_grow(new_length.saturating_sub(old_length), attributes) {
-            return Err(libc::ENOMEM);
-        }
-        let result = forward(libc::SYS_mremap, args);
-        if is_failure(result) {
-            return Ok(result);
-        }
-        let new = pages(result as u64, new_length);
-        if new.start == old.start {
-            process.forget(&mut index, new.end.min(old.end)..old.end);
-            lock(&process.maps).insert(new, attributes);
-        } else {
-            process.record(&mut index, new.clone(), attributes);
-            process.tool().memory_moved(pages(address, old_length.min(new_length)), new.start);
-            process.forget(&mut index, old.clone());
-            if has(libc::MREMAP_DONTUNMAP) {
-                lock(&process.maps).insert(old, attributes);
-            }
-        }
-        Ok(result)
+pub fn remap(process: &Process, args @ [address, old_length, new_length, flags, target, _]: Args) -> Answer {
+    let has = |flag: i32| flags as i32 & flag != 0;
+    let old = pages(address, old_length);
+    if has(libc::MREMAP_FIXED) {
+        process.refuse_place(&pages(target, new_length))?;
     }
+    let mut index = process.cache.lock();
+    let attributes = process.mapping_at(address).ok_or(libc::EFAULT)?.attributes;
+    if process.layout.is_reserved(&old) {
+        return Err(libc::EFAULT);
+    }
+    if !process.may_grow(new_length.saturating_sub(old_length), attributes) {
+        return Err(libc::ENOMEM);
+    }
+    let result = forward(libc::SYS_mremap, args);
+    if is_failure(result) {
+        return Ok(result);
+    }
+    let new = pages(result as u64, new_length);
+    if new.start == old.start {
+        process.forget(&mut index, new.end.min(old.end)..old.end);
+        lock(&process.maps).insert(new, attributes);
+    } else {
+        process.record(&mut index, new.clone(), attributes);
+        process.tool().memory_moved(pages(address, old_length.min(new_length)), new.start);
+        process.forget(&mut index, old.clone());
+        if has(libc::MREMAP_DONTUNMAP) {
+            lock(&process.maps).insert(old, attributes);
+        }
+    }
+    Ok(result)
+}
 
-    pub(super) fn protect(&mut self, number: i64, [address, length, protection, key, ..]: Args) -> Answer {
-        let (process, mut range, rights) = (self.thread.process, pages(address, length), protection as i32 & RIGHTS);
-        if process.is_forbidden(&range) {
-            return Err(libc::ENOMEM);
-        }
-        let first = process.mapping_at(address);
-        // Making data read-only while catching faults is how a write barrier works, and its handler sees the flags.
-        if rights == libc::PROT_READ
-            && first.as_ref().is_some_and(|first| !first.attributes.from_file)
-            && self.catches(libc::SIGSEGV)
-        {
-            process.cache.keep_flags_exact(process);
-        }
-        let mut index = process.cache.lock();
-        let result = forward(number, [address, length, readable_if_code(protection), key, 0, 0]);
-        if result == 0 {
-            if let Some(first) = first.filter(|_| protection as i32 & libc::PROT_GROWSDOWN != 0) {
-                range.start = first.range.start;
-            }
-            if lock(&process.maps).within(range.clone()).any(|mapping| mapping.attributes.protection != rights) {
-                process.discard_code_in(&mut index, &range);
-                lock(&process.maps).protect(range, rights);
-            }
-        }
-        Ok(result)
+pub fn protect(thread: &Thread, number: i64, [address, length, protection, key, ..]: Args) -> Answer {
+    let (process, mut range, rights) = (thread.process, pages(address, length), protection as i32 & RIGHTS);
+    if process.is_forbidden(&range) {
+        return Err(libc::ENOMEM);
     }
+    let first = process.mapping_at(address);
+    // Making data read-only while catching faults is how a write barrier works, and its handler sees the flags.
+    if rights == libc::PROT_READ
+        && first.as_ref().is_some_and(|first| !first.attributes.from_file)
+        && thread.signals.has_handler(libc::SIGSEGV)
+    {
+        process.cache.keep_flags_exact(process);
+    }
+    let mut index = process.cache.lock();
+    let result = forward(number, [address, length, readable_if_code(protection), key, 0, 0]);
+    if result == 0 {
+        if let Some(first) = first.filter(|_| protection as i32 & libc::PROT_GROWSDOWN != 0) {
+            range.start = first.range.start;
+        }
+        if lock(&process.maps).within(range.clone()).any(|mapping| mapping.attributes.protection != rights) {
+            process.discard_code_in(&mut index, &range);
+            lock(&process.maps).protect(range, rights);
+        }
+    }
+    Ok(result)
+}
 
-    pub(super) fn advise(&mut self, args @ [address, length, advice, ..]: Args) -> Answer {
-        let (process, range) = (self.thread.process, pages(address, length));
-        if process.is_forbidden(&range) {
-            return Err(libc::ENOMEM);
-        }
-        let result = forward(libc::SYS_madvise, args);
-        if result == 0
-            && [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_REMOVE].contains(&(advice as i32))
-        {
-            process.discard_code_in(&mut process.cache.lock(), &range);
-            process.tool().memory_reset(range);
-        }
-        Ok(result)
+pub fn advise(process: &Process, args @ [address, length, advice, ..]: Args) -> Answer {
+    let range = pages(address, length);
+    if process.is_forbidden(&range) {
+        return Err(libc::ENOMEM);
     }
+    let result = forward(libc::SYS_madvise, args);
+    if result == 0
+        && [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_REMOVE, INSTALL_GUARD]
+            .contains(&(advice as i32))
+    {
+        process.discard_code_in(&mut process.cache.lock(), &range);
+        process.tool().memory_reset(range);
+    }
+    Ok(result)
+}
 
-    pub(super) fn attach_segment(&mut self, args @ [id, address, flags, ..]: Args) -> Answer {
-        const EXECUTABLE: i32 = 0o100_000;
-        let process = self.thread.process;
-        // SAFETY: the structure is plain numbers, which the kernel fills in.
-        let size = unsafe {
-            let mut about: libc::shmid_ds = std::mem::zeroed();
-            libc::shmctl(id as i32, libc::IPC_STAT, &mut about);
-            about.shm_segsz as u64
-        };
-        if address != 0 {
-            process.refuse_place(&pages(address, size))?;
-        }
-        let mut index = process.cache.lock();
-        let result = forward(libc::SYS_shmat, args);
-        if !is_failure(result) {
-            let protection = if flags as i32 & libc::SHM_RDONLY == 0 { READ_WRITE } else { libc::PROT_READ }
-                | if flags as i32 & EXECUTABLE == 0 { 0 } else { libc::PROT_EXEC };
-            let range = pages(result as u64, size);
-            process.record(&mut index, range.clone(), Attributes { shared: true, ..Attributes::private(protection) });
-            lock(&process.maps).segments.insert(range.start, range.end);
-        }
-        Ok(result)
+pub fn attach_segment(process: &Process, args @ [id, address, flags, ..]: Args) -> Answer {
+    const EXECUTABLE: i32 = 0o100_000;
+    // SAFETY: the structure is plain numbers, which the kernel fills in.
+    let size = unsafe {
+        let mut about: libc::shmid_ds = std::mem::zeroed();
+        libc::shmctl(id as i32, libc::IPC_STAT, &mut about);
+        about.shm_segsz as u64
+    };
+    if address != 0 {
+        process.refuse_place(&pages(address, size))?;
     }
+    let mut index = process.cache.lock();
+    let result = forward(libc::SYS_shmat, args);
+    if !is_failure(result) {
+        let protection = if flags as i32 & libc::SHM_RDONLY == 0 { READ_WRITE } else { libc::PROT_READ }
+            | if flags as i32 & EXECUTABLE == 0 { 0 } else { libc::PROT_EXEC };
+        let range = pages(result as u64, size);
+        process.record(&mut index, range.clone(), Attributes { shared: true, ..Attributes::private(protection) });
+        lock(&process.maps).segments.insert(range.start, range.end);
+    }
+    Ok(result)
+}
 
-    pub(super) fn detach_segment(&mut self, args: Args) -> Answer {
-        let process = self.thread.process;
-        let mut index = process.cache.lock();
-        let result = forward(libc::SYS_shmdt, args);
-        let end = (result == 0).then(|| lock(&process.maps).segments.remove(&args[0])).flatten();
-        if let Some(end) = end {
-            process.forget(&mut index, args[0]..end);
-        }
-        Ok(result)
+pub fn detach_segment(process: &Process, args: Args) -> Answer {
+    let mut index = process.cache.lock();
+    let result = forward(libc::SYS_shmdt, args);
+    let end = (result == 0).then(|| lock(&process.maps).segments.remove(&args[0])).flatten();
+    if let Some(end) = end {
+        process.forget(&mut index, args[0]..end);
     }
+    Ok(result)
 }

@@ -2,9 +2,9 @@
 
 use super::files::path_of;
 use crate::descriptors::is_hidden;
-use crate::dispatch::Runner;
 use crate::lock;
 use crate::process::Process;
+use crate::runner::Runner;
 use crate::sys::failure;
 use crate::threads::Thread;
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 //! Tells the tool what the kernel reads and writes.
 
-use crate::dispatch::Runner;
 use crate::lock;
+use crate::runner::Runner;
 use vakt_host::registers::MACHINE;
 use vakt_syscalls::{Args, IoUrings, Saved, Syscall};
 

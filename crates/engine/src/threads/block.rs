@@ -2,19 +2,19 @@
 //!
 //! The program's `clone` is made raw, so no C library sets the new thread up for Rust. From the bottom, this makes: a
 //! stack, a stack for signal handlers, a copy of the engine's thread-local variables, the C library's control block
-//! (where `fs` points), the [`Block`], and the tool's table.
+//! (where the thread pointer points), the [`Block`], and the tool's table.
 
-use crate::dispatch::{self, Runner};
 use crate::memory::arena;
-use crate::process::Process;
-use crate::signals::Mailbox;
+use crate::memory::own_image::thread_locals;
+use crate::signals::mailbox::Mailbox;
 use crate::sys::{self, page_ceil};
-use std::arch::asm;
 use std::cell::UnsafeCell;
 use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 use vakt_host::context::{CONTEXT_OFFSET, Context, Registers, TOOL_TABLE_OFFSET};
+use vakt_host::switch::CallHandler;
+use vakt_host::thread_block::{self, thread_pointer};
 
 const STACK_SIZE: u64 = 1 << 20;
 const SIGNAL_STACK_SIZE: u64 = 64 << 10;
@@ -30,8 +30,8 @@ pub mod attention {
 #[repr(C)]
 pub struct Block {
     pub context: UnsafeCell<Context>,
-    pub process: &'static Process,
-    pub runner: AtomicPtr<Runner>,
+    /// The thread's `Runner`, while it has lent that.
+    pub runner: AtomicPtr<()>,
     pub mailbox: Mailbox,
     /// The thread runs translated code, or a call from it, or is about to.
     pub inside: AtomicBool,
@@ -39,6 +39,10 @@ pub struct Block {
     pub thread_id: AtomicU32,
     /// 1 once the thread has left this memory for good.
     pub finished: AtomicU32,
+    /// The number of the system call in hand if the kernel must show it to a seccomp filter's supervisor, else -1.
+    pub supervised_call: AtomicI64,
+    pub(super) table_size: usize,
+    pub(super) call_handler: CallHandler,
 }
 
 // SAFETY: other threads touch only atomics, and copy the context of a thread that they have stopped.
@@ -48,39 +52,19 @@ static IN_USE: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     static mut __libc_single_threaded: u8;
-    static __ehdr_start: libc::Elf64_Ehdr;
-}
-
-/// The initial image of the engine's thread-local variables, and the room that they take below the control block.
-fn thread_locals() -> (&'static [u8], u64) {
-    // SAFETY: the linker puts this symbol at the engine's own header; it and the segments stay mapped.
-    unsafe {
-        let base = (&raw const __ehdr_start).cast::<u8>();
-        let table = base.add(__ehdr_start.e_phoff as usize).cast::<libc::Elf64_Phdr>();
-        let segments = std::slice::from_raw_parts(table, __ehdr_start.e_phnum.into());
-        let lowest = segments.iter().find(|segment| segment.p_type == libc::PT_LOAD).map_or(0, |first| first.p_vaddr);
-        segments.iter().find(|segment| segment.p_type == libc::PT_TLS).map_or((&[], 0), |locals| {
-            let image = base.add((locals.p_vaddr - lowest) as usize);
-            let end = (locals.p_vaddr + locals.p_memsz).next_multiple_of(locals.p_align.max(1));
-            (std::slice::from_raw_parts(image, locals.p_filesz as usize), end - locals.p_vaddr)
-        })
-    }
-}
-
-fn thread_pointer() -> u64 {
-    let pointer;
-    // SAFETY: the first word of a control block points at the block.
-    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
-    pointer
 }
 
 impl Block {
     /// Sets up fresh memory, or that of a block whose thread has finished.
-    pub(super) fn create(process: &'static Process, reused: Option<&'static Self>) -> Option<&'static Self> {
+    pub(super) fn create(
+        table_size: usize,
+        call_handler: CallHandler,
+        reused: Option<&'static Self>,
+    ) -> Option<&'static Self> {
         let (image, locals_size) = thread_locals();
         let below = STACK_SIZE + SIGNAL_STACK_SIZE + page_ceil(locals_size);
         const { assert!(CONTEXT_OFFSET + size_of::<Self>() <= TOOL_TABLE_OFFSET) };
-        let above = TOOL_TABLE_OFFSET + process.needs.table;
+        let above = TOOL_TABLE_OFFSET + table_size;
         if let Some(table) = reused.map(|block| block.table().as_ptr_range()).filter(|table| !table.is_empty()) {
             // SAFETY: the pages are the table's alone, and its thread has gone.
             unsafe { sys::change_pages(libc::SYS_madvise, table.start as u64..table.end as u64, libc::MADV_DONTNEED) };
@@ -90,23 +74,20 @@ impl Block {
             None => arena::reserve(below as usize + above)?.as_ptr() as u64 + below,
         };
         let block = Self {
-            context: UnsafeCell::new(Context::new(Registers::default(), dispatch::handle_call)),
-            process,
+            context: UnsafeCell::new(Context::new(Registers::default(), call_handler)),
             runner: AtomicPtr::default(),
             mailbox: Mailbox::default(),
             inside: AtomicBool::new(false),
             process_id: AtomicU32::new(0),
             thread_id: AtomicU32::new(0),
             finished: AtomicU32::new(0),
+            supervised_call: AtomicI64::new(-1),
+            table_size,
+            call_handler,
         };
         // SAFETY: all of this lies in memory that was reserved for one thread, and that none is using.
         unsafe {
-            let locals = (pointer - locals_size) as *mut u8;
-            locals.write_bytes(0, locals_size as usize);
-            locals.copy_from_nonoverlapping(image.as_ptr(), image.len());
-            // The ABI's head of the control block: itself, the vector, itself, "threaded", unused, and two guards.
-            let [_, vector, _, _, _, stack_guard, pointer_guard] = (thread_pointer() as *const [u64; 7]).read();
-            (pointer as *mut [u64; 7]).write([pointer, vector, pointer, 1, 0, stack_guard, pointer_guard]);
+            thread_block::prepare(pointer, image, locals_size);
             let place = (pointer + CONTEXT_OFFSET as u64) as *mut Self;
             place.write(block);
             Some(&*place)
@@ -118,7 +99,7 @@ impl Block {
     }
 
     pub fn table(&self) -> &'static [AtomicU64] {
-        let words = self.process.needs.table / 8;
+        let words = self.table_size / 8;
         // SAFETY: `create` reserved that many, they are never unmapped, and Rust reaches them through atomics alone.
         unsafe { std::slice::from_raw_parts((self.thread_pointer() as usize + TOOL_TABLE_OFFSET) as *const _, words) }
     }
@@ -159,13 +140,10 @@ pub fn move_to<F: FnOnce(u64) -> Infallible>(block: &'static Block, then: F) -> 
         // SAFETY: `move_to` gave up the box for this call.
         match unsafe { Box::from_raw(then) }(spare_stack) {}
     }
-    const ARCH_SET_FS: u64 = 0x1002;
     let then = Box::into_raw(Box::new(then));
     // SAFETY: there is one thread, the block has what Rust and the C library expect, and nothing returns here.
     unsafe {
         __libc_single_threaded = 0;
-        sys::syscall(libc::SYS_arch_prctl, [ARCH_SET_FS, block.thread_pointer()]);
-        asm!("mov rsi, rsp", "mov rsp, rdx", "call rax", in("rdx") block.stack_top(), in("rax") arrive::<F>,
-            in("rdi") then, options(noreturn));
+        thread_block::move_to(block.thread_pointer(), block.stack_top(), arrive::<F>, then)
     }
 }

@@ -2,8 +2,9 @@
 
 use super::block::current;
 use super::thread::Thread;
-use crate::dispatch::Runner;
 use crate::memory::{arena, shadow};
+use crate::runner::Runner;
+use crate::sys::number::{SYS_fork, SYS_vfork};
 use crate::sys::{self, failure, is_failure};
 use crate::{lock, signals};
 use std::ops::Range;
@@ -31,14 +32,15 @@ struct Request {
 }
 
 impl Request {
+    #[allow(non_upper_case_globals)]
     fn read(thread: &Thread, number: i64, args: &Args) -> Result<Self, i32> {
         let plain = |flags: u64| vec![flags | libc::SIGCHLD as u64, 0, 0, 0, 0];
         let words = match number {
-            libc::SYS_fork => plain(0),
-            libc::SYS_vfork => plain(SHARES_MEMORY | WAITS),
+            SYS_fork => plain(0),
+            SYS_vfork => plain(SHARES_MEMORY | WAITS),
             libc::SYS_clone => [&[args[0] & u64::from(u32::MAX)], &args[1..5]].concat(),
             _ if args[1] < SMALLEST_STRUCTURE => return Err(libc::EINVAL),
-            _ if args[1] > sys::PAGE => return Err(libc::E2BIG),
+            _ if args[1] > sys::page_size() => return Err(libc::E2BIG),
             _ => {
                 let words = (0..args[1] / 8).map(|index| thread.memory().word(args[0].wrapping_add(8 * index)));
                 words.collect::<Option<_>>().ok_or(libc::EFAULT)?
@@ -57,7 +59,7 @@ impl Request {
     }
 
     fn pointer_index(&self) -> usize {
-        if self.is_structure { 7 } else { 4 }
+        if self.is_structure { 7 } else { vakt_abi::linux::CLONE_THREAD_POINTER }
     }
 
     fn set_up_child(&self, registers: &mut Registers) {
@@ -66,7 +68,7 @@ impl Request {
             registers.set(MACHINE.stack_pointer, top);
         }
         if self.has(SETS_POINTER) {
-            registers.fs_base = self.words[self.pointer_index()];
+            registers.set_thread_pointer(self.words[self.pointer_index()]);
         }
     }
 
@@ -98,7 +100,7 @@ extern "C" fn start() -> ! {
     let block = current().expect("a thread starts with no block");
     signals::use_stack(block.signal_stack());
     // SAFETY: the parent left it there, and does not touch it until this thread is done with it.
-    unsafe { &mut *block.runner.load(Ordering::SeqCst) }.start()
+    unsafe { &mut *Runner::current() }.start()
 }
 
 impl Runner {
@@ -108,7 +110,7 @@ impl Runner {
             Ok(request) => request,
             Err(error) => return failure(error),
         };
-        if !self.block_signals() {
+        if !signals::hold_off(&mut self.thread) {
             return RESTART;
         }
         if request.has(SHARES_MEMORY) { self.spawn(&request, next_pc) } else { self.fork(&request) }
@@ -116,7 +118,9 @@ impl Runner {
 
     fn spawn(&mut self, request: &Request, next_pc: u64) -> i64 {
         let (parent, process) = (&self.thread, self.thread.process);
-        let Some(block) = process.threads.new_block(process) else { return failure(libc::EAGAIN) };
+        let Some(block) = process.threads.new_block(parent.block.table_size, parent.block.call_handler) else {
+            return failure(libc::EAGAIN);
+        };
         let mut actions = parent.signals.actions.clone();
         if !request.has(SHARES_ACTIONS) {
             let copy = lock(&actions).clone();
@@ -129,15 +133,16 @@ impl Runner {
         request.set_up_child(registers);
         child.stack = request.child_stack(parent);
         child.is_guest = parent.is_guest || !request.has(IS_THREAD);
+        block.mailbox.set_child_process(child.is_guest);
         child.signals.clears_handlers = request.has(CLEARS_HANDLERS);
         if request.has(WAITS) {
             child.signals.alternate = parent.signals.alternate;
         }
         let number = child.number();
         self.tool.spawning(&mut self.thread, number);
-        process.threads.add(&child);
+        process.threads.add(child.member(), Some(self.thread.number()));
         let runner = Box::into_raw(Box::new(Runner::new(child)));
-        block.runner.store(runner, Ordering::SeqCst);
+        block.runner.store(runner.cast(), Ordering::SeqCst);
 
         // Even a fault must not be handled until the child has a stack for that.
         sys::set_signal_mask(u64::MAX);
@@ -179,13 +184,13 @@ impl Runner {
         if result == 0 {
             let thread = &mut self.thread;
             thread.stack = request.child_stack(thread);
-            thread.is_guest = false;
+            (thread.is_guest, thread.user_dispatch) = (false, None);
             request.set_up_child(&mut thread.context_mut().registers);
             thread.block.note_identity();
             thread.block.mailbox.clear();
             thread.signals.clears_handlers = request.has(CLEARS_HANDLERS);
             thread.signals.start();
-            process.threads.keep_only(thread);
+            process.threads.keep_only(thread.member());
             process.session.after_fork();
             process.forget_debugger();
             self.tool.forked(thread);
@@ -195,7 +200,7 @@ impl Runner {
 
     /// The `exit` call, which ends one thread.
     pub(crate) fn exit_thread(&mut self, status: u64) -> i64 {
-        if !self.block_signals() {
+        if !signals::hold_off(&mut self.thread) {
             return RESTART;
         }
         let (block, threads) = (self.thread.block, &self.thread.process.threads);

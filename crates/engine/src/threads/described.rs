@@ -1,11 +1,12 @@
 //! Instructions that a tool asks about while the program runs.
 
 use crate::process::Process;
-use crate::sys::{PAGE, page_floor};
+use crate::sys::{page_floor, page_size};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use vakt_host::decode::{Decoded, Decoder, reader};
+use vakt_host::marker::Marker;
 use vakt_ir::flow::Flow;
 use vakt_ir::{Instruction, Piece, RegisterFile};
 
@@ -44,8 +45,8 @@ impl Descriptions {
         if let Some(described) = self.by_address.get(&pc) {
             return Some(described.clone());
         }
-        let mut bytes = [0; 19];
-        let in_page = (page_floor(pc).wrapping_add(PAGE).wrapping_sub(pc) as usize).min(bytes.len());
+        let mut bytes = [0; Marker::LENGTH];
+        let in_page = (page_floor(pc).wrapping_add(page_size()).wrapping_sub(pc) as usize).min(bytes.len());
         let length =
             [bytes.len(), in_page].into_iter().find(|&n| process.memory().read(pc, &mut bytes[..n]).is_ok())?;
         let (decoded, instruction) = Decoder::default().decode(&bytes[..length], pc).ok()?;

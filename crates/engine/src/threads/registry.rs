@@ -1,20 +1,22 @@
 //! The list of threads, and the means to stop them all.
 
 use super::block::{Block, attention, current};
-use super::thread::Thread;
-use crate::process::Process;
-use crate::signals;
+use crate::sandbox::state::Sandbox;
+use crate::signals::info::Info;
 use crate::{lock, sys};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use vakt_host::context::SLOTS_SIZE;
+use vakt_host::registers::GENERAL_REGISTERS;
+use vakt_host::switch::CallHandler;
 
-struct Member {
-    block: &'static Block,
-    stack: Range<u64>,
-    is_guest: bool,
+pub struct Member {
+    pub number: u32,
+    pub block: &'static Block,
+    pub stack: Range<u64>,
+    pub is_guest: bool,
 }
 
 #[derive(Default)]
@@ -22,6 +24,8 @@ pub struct Members {
     live: FxHashMap<u32, Member>,
     /// Free once their threads have finished.
     retired: Vec<&'static Block>,
+    /// Of the live threads that have one. They are kept here, since one thread can set those of all.
+    sandboxes: FxHashMap<u32, Sandbox>,
 }
 
 #[derive(Default)]
@@ -31,6 +35,7 @@ pub struct Registry {
     /// Held while threads are stopped; they wait for it.
     stop: Mutex<()>,
     last_number: AtomicU32,
+    has_sandboxes: AtomicBool,
 }
 
 /// A thread's state while it is in the engine.
@@ -38,7 +43,7 @@ pub struct Snapshot {
     pub number: u32,
     pub pc: u64,
     /// The general registers, in the order of the register file.
-    pub general: [u64; 16],
+    pub general: [u64; GENERAL_REGISTERS],
     pub thread_pointer: u64,
     pub stack: Range<u64>,
     pub slots: Box<[u8; SLOTS_SIZE]>,
@@ -64,17 +69,21 @@ impl Registry {
         self.last_number.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    pub fn new_block(&self, process: &'static Process) -> Option<&'static Block> {
+    pub fn new_block(&self, table_size: usize, call_handler: CallHandler) -> Option<&'static Block> {
         let mut members = self.lock();
         let free = members.retired.iter().rposition(|block| block.finished.load(Ordering::SeqCst) == 1);
         let reused = free.map(|index| members.retired.swap_remove(index));
         drop(members);
-        Block::create(process, reused)
+        Block::create(table_size, call_handler, reused)
     }
 
-    pub fn add(&self, thread: &Thread) {
-        let member = Member { block: thread.block, stack: thread.stack.clone(), is_guest: thread.is_guest };
-        self.lock().live.insert(thread.number(), member);
+    /// It inherits its parent's sandbox.
+    pub fn add(&self, thread: Member, parent: Option<u32>) {
+        let mut members = self.lock();
+        if let Some(sandbox) = parent.and_then(|parent| members.sandboxes.get(&parent)).cloned() {
+            members.sandboxes.insert(thread.number, sandbox);
+        }
+        members.live.insert(thread.number, thread);
     }
 
     /// Takes a thread off the list, unless it is the last of the process. Says whether it did.
@@ -84,6 +93,7 @@ impl Registry {
         let leaves = has_company || members.live.get(&number).is_some_and(|member| member.is_guest);
         if leaves && let Some(member) = members.live.remove(&number) {
             members.retired.push(member.block);
+            members.sandboxes.remove(&number);
         }
         leaves
     }
@@ -107,13 +117,39 @@ impl Registry {
     }
 
     /// In the child of a `fork`.
-    pub fn keep_only(&self, thread: &Thread) {
+    pub fn keep_only(&self, thread: Member) {
         let mut members = self.lock();
-        let others: Vec<_> = members.live.drain().filter(|entry| entry.0 != thread.number()).collect();
+        members.sandboxes.retain(|&number, _| number == thread.number);
+        let others: Vec<_> = members.live.drain().filter(|entry| entry.0 != thread.number).collect();
         members.retired.extend(others.into_iter().map(|(_, member)| member.block));
         members.retired.iter().for_each(|block| block.finished.store(1, Ordering::SeqCst));
-        drop(members);
-        self.add(thread);
+        members.live.insert(thread.number, thread);
+    }
+
+    /// Has each other thread of the process come to the engine's loop, even from a system call, and does not wait.
+    pub fn wake_others(&self, own_number: u32) {
+        for (_, block) in self.blocks().into_iter().filter(|entry| entry.0 != own_number) {
+            block.attention().fetch_or(attention::STOP, Ordering::SeqCst);
+            sys::queue_signal(sys::process_id(), block.thread_id.load(Ordering::SeqCst), &Info::POKE.0);
+        }
+    }
+
+    #[inline]
+    pub fn sandbox(&self, number: u32) -> Option<Sandbox> {
+        self.has_sandboxes.load(Ordering::SeqCst).then(|| self.lock().sandboxes.get(&number).cloned())?
+    }
+
+    /// Gives a thread, or all of the process's own, what `change` makes of that thread's sandbox. No thread starts meanwhile.
+    pub fn change_sandbox(&self, number: u32, for_all: bool, change: impl FnOnce(Sandbox) -> Option<Sandbox>) {
+        let Members { live, sandboxes, .. } = &mut *self.lock();
+        let Some(new) = change(sandboxes.get(&number).cloned().unwrap_or_default()).filter(|new| !new.is_empty())
+        else {
+            return;
+        };
+        self.has_sandboxes.store(true, Ordering::SeqCst);
+        let for_all = for_all && live.get(&number).is_some_and(|member| !member.is_guest);
+        let others = live.values().filter(|member| for_all && !member.is_guest).map(|member| member.number);
+        sandboxes.extend(others.chain([number]).map(|number| (number, new.clone())));
     }
 
     /// Marks the thread as inside the cache, unless threads are being stopped; then it waits for that to end.
@@ -141,7 +177,7 @@ impl Registry {
             let [process, thread] = [&block.process_id, &block.thread_id].map(|id| id.load(Ordering::SeqCst));
             // In a namespace of its own, a guest has a number that here is someone else's.
             if !(is_guest && process == 1) {
-                sys::queue_signal(process, thread, &signals::Info::POKE.0);
+                sys::queue_signal(process, thread, &Info::POKE.0);
             }
         }
         for (block, is_guest) in running {
@@ -171,7 +207,7 @@ impl Registry {
                 number,
                 pc: registers.pc,
                 general: registers.general,
-                thread_pointer: registers.fs_base,
+                thread_pointer: registers.thread_pointer(),
                 stack: member.stack.clone(),
                 slots: Box::new(slots),
             }

@@ -2,17 +2,19 @@
 
 use super::block::Block;
 use super::described::{Described, Descriptions};
+use super::registry::Member;
 use crate::memory::program::Memory;
 use crate::process::Process;
-use crate::signals::{self, SharedActions};
+use crate::sandbox::state::{Sandbox, UserDispatch};
+use crate::signals::state::{SharedActions, State};
 use crate::tool::BadAccess;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::rc::Rc;
-use vakt_host::context::{CallFrame, Context, RegisterView, SLOTS_SIZE, SavedVectors};
+use vakt_host::context::{CallFrame, Context, RegisterView, Registers, SLOTS_SIZE, SavedVectors};
 use vakt_host::registers::{MACHINE, general};
-use vakt_host::{cpu, switch};
-use vakt_ir::RegisterFile;
+use vakt_host::{calling, cpu, switch};
+use vakt_ir::{RegisterFile, ReturnAddress};
 use vakt_report::{Evidence, Machine, Problem};
 use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
 
@@ -29,13 +31,14 @@ pub struct Thread {
     pub(crate) block: &'static Block,
     pub(crate) call: Option<Call>,
     pub(crate) stack: Range<u64>,
-    pub(crate) signals: signals::State,
+    pub(crate) signals: State,
     /// It is a process of its own that shares this one's memory, as the child of `vfork` does.
     pub(crate) is_guest: bool,
     /// The program has asked that this thread's errors be hidden, this many times over.
     pub(crate) muted: u32,
     pub(crate) failed_access: Option<BadAccess>,
-    pub(crate) requests: crate::requests::Pending,
+    pub(crate) requests: crate::requests::pending::Pending,
+    pub(crate) user_dispatch: Option<UserDispatch>,
     pub(crate) traced: crate::debug::Traced,
     number: u32,
     unwinder: Unwinder,
@@ -49,16 +52,25 @@ impl Thread {
             block,
             call: None,
             stack: 0..0,
-            signals: signals::State::new(actions, mask),
+            signals: State::new(actions, mask),
             is_guest: false,
             muted: 0,
             failed_access: None,
             requests: Default::default(),
+            user_dispatch: None,
             traced: Default::default(),
             number: process.threads.next_number(),
             unwinder: Unwinder::new(),
             descriptions: Descriptions::default(),
         }
+    }
+
+    pub(crate) fn member(&self) -> Member {
+        Member { number: self.number, block: self.block, stack: self.stack(), is_guest: self.is_guest }
+    }
+
+    pub(crate) fn sandbox(&self) -> Sandbox {
+        self.process.threads.sandbox(self.number).unwrap_or_default()
     }
 
     #[inline]
@@ -111,7 +123,7 @@ impl Thread {
     pub fn register(&self, offset: u16) -> u64 {
         match self.frame() {
             Some(frame) => frame.register(self.context(), offset),
-            None => self.context().registers.general[usize::from(offset / 8 % 16)],
+            None => self.context().registers.get(offset),
         }
     }
 
@@ -129,28 +141,53 @@ impl Thread {
         self.register(MACHINE.stack_pointer)
     }
 
-    pub(crate) fn flags(&self) -> u64 {
-        RegisterView { context: self.context(), frame: self.frame(), vectors: SavedVectors::Lost }.flags()
+    #[inline]
+    fn view(&self) -> RegisterView<'_> {
+        let vectors = match self.call {
+            // SAFETY: these are the arguments of the call in progress.
+            Some(call) => unsafe { switch::saved_vectors(call.vectors, call.kind) },
+            None => SavedVectors::Area(&self.context().registers.vectors),
+        };
+        RegisterView { context: self.context(), frame: self.frame(), vectors }
     }
 
-    /// At the entry of a function.
+    pub(crate) fn registers(&self) -> Registers {
+        self.view().registers()
+    }
+
+    /// At the entry of a function whose arguments up to this one are integers or pointers. 0 if it cannot be read.
     #[inline]
     pub fn argument(&self, index: usize) -> u64 {
-        self.register(MACHINE.arguments[index])
+        match MACHINE.arguments.get(index) {
+            Some(&register) => self.register(register),
+            None => self.argument_on_stack(index - MACHINE.arguments.len()),
+        }
+    }
+
+    #[cold]
+    fn argument_on_stack(&self, index: usize) -> u64 {
+        self.memory().word(self.caller_sp().wrapping_add(8 * index as u64)).unwrap_or(0)
     }
 
     /// From a stand-in: has its return enter `function`, which will return to `resume` with the stand-in's own caller
     /// still to return to. Gives the bytes of the stack that this wrote.
     pub fn detour(&mut self, function: u64, resume: u64) -> Option<Range<u64>> {
-        let sp = self.sp().wrapping_sub(16);
-        self.memory().write_words(sp, &[function, resume]).ok()?;
-        self.set_register(MACHINE.stack_pointer, sp);
-        Some(sp..sp + 16)
+        let (memory, sp) = (self.memory(), self.sp());
+        calling::detour(&memory, sp, [function, resume], |register, value| self.set_register(register, value))
     }
 
     /// At the entry of a function.
     pub fn return_address(&self) -> Option<u64> {
-        self.memory().word(self.sp())
+        match MACHINE.return_address {
+            ReturnAddress::OnStack => self.memory().word(self.sp()),
+            ReturnAddress::InRegister(link) => Some(self.register(link)),
+        }
+    }
+
+    /// At the entry of a function, or at its return: the stack pointer that its caller goes on with.
+    #[inline]
+    pub fn caller_sp(&self) -> u64 {
+        self.sp().wrapping_add(MACHINE.pushed_by_call().into())
     }
 
     /// Has the program fault on this access at the next [`Op::Yield`](vakt_ir::Op::Yield).
@@ -160,7 +197,7 @@ impl Thread {
 
     /// Where the program keeps this thread's own variables.
     pub fn thread_pointer(&self) -> u64 {
-        self.context().registers.fs_base
+        self.context().registers.thread_pointer()
     }
 
     /// What [`Place::Slot`](vakt_ir::Place::Slot) names. It starts as zeros.
@@ -282,11 +319,6 @@ impl Thread {
 
 impl RegisterFile for Thread {
     fn read(&self, offset: u16, into: &mut [u8]) {
-        let vectors = match self.call {
-            // SAFETY: these are the arguments of the call in progress.
-            Some(call) => unsafe { switch::saved_vectors(call.vectors, call.kind) },
-            None => SavedVectors::Area(&self.context().registers.vectors),
-        };
-        RegisterView { context: self.context(), frame: self.frame(), vectors }.read(offset, into);
+        self.view().read(offset, into);
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::DebugInfo;
 use super::entry::Entry;
-use crate::x86_64::{ABOVE_FRAME_POINTER, sets_frame_pointer};
 use crate::{CallFrame, Module, Place, Type};
+use vakt_abi::frames::ABOVE_FRAME_POINTER;
+use vakt_abi::instructions::sets_frame_pointer;
 
 /// The made-up frame pointer against which locations are worked out.
 const FRAME: u64 = 1 << 40;

@@ -6,8 +6,8 @@ use super::statement::{Selector, Statement};
 use super::{Allocator, Block, BlockType};
 use crate::types::{Type, TypeKind};
 use crate::variable::{Function, Variable};
-use crate::x86_64::direct_calls;
 use crate::{CallFrame, Frame, Module, Modules};
+use vakt_abi::instructions::direct_calls;
 
 /// How many wrappers may stand between the allocator and the code that knows the type.
 const MAX_CALLS: usize = 8;

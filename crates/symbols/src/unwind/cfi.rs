@@ -12,7 +12,7 @@ use once_cell::race::OnceBox;
 use crate::Module;
 use crate::dwarf::{Reader, reader};
 use crate::image::section_contents;
-use crate::x86_64::is_signal_return;
+use vakt_abi::instructions::is_signal_return;
 
 /// How to get from a frame to its caller.
 pub(super) enum Description<'a> {

@@ -2,14 +2,15 @@
 
 use gimli::{CfaRule, Encoding, Expression, Operation, RegisterRule};
 use rustc_hash::FxHashMap;
+use vakt_abi::frames::{ABOVE_FRAME_POINTER, LINK_REGISTER, return_address_offset};
 
 use super::LOWEST_CODE;
 use super::cfi::{self, Description, Row};
 use super::full::{self, CallFrame, is_frame_pointer};
+use super::registers::{FP, RETURN_ADDRESS, Registers, SP};
 use crate::Modules;
 use crate::dwarf::Reader;
 use crate::expression::Memory;
-use crate::x86_64::{ABOVE_FRAME_POINTER, FP, RETURN_ADDRESS, Registers, SP};
 
 const SLOTS: usize = 512;
 /// Past this many rules a thread starts afresh, which bounds its memory to about two megabytes.
@@ -31,7 +32,7 @@ enum Kind {
     Other,
 }
 
-/// The return address is always just below the CFA.
+/// The return address is always at its [usual place](return_address_offset).
 #[derive(Clone, Copy, Debug)]
 struct Rule {
     offset: i32,
@@ -55,11 +56,12 @@ impl Rule {
     }
 
     fn from_row(row: &Row) -> Option<Self> {
-        match row.rule(RETURN_ADDRESS) {
+        let return_address = match row.rule(RETURN_ADDRESS) {
+            None if LINK_REGISTER.is_some() => return None,
             None | Some(RegisterRule::Undefined) => return Some(Self::plain(Kind::Outermost)),
-            Some(RegisterRule::Offset(-8)) if !row.is_signal_frame && row.rule(SP).is_none() => {}
+            Some(RegisterRule::Offset(offset)) if !row.is_signal_frame && row.rule(SP).is_none() => offset,
             Some(_) => return None,
-        }
+        };
         let (kind, offset, saved_fp) = match (row.cfa(), row.rule(FP)) {
             (&CfaRule::RegisterAndOffset { register: base @ (SP | FP), offset }, fp) => {
                 let saved_fp = match fp {
@@ -76,7 +78,8 @@ impl Rule {
             }
             _ => return None,
         };
-        Some(Self { kind, offset: offset.try_into().ok()?, saved_fp: saved_fp.try_into().ok()? })
+        let rule = Self { kind, offset: offset.try_into().ok()?, saved_fp: saved_fp.try_into().ok()? };
+        (return_address == return_address_offset(saved_fp)).then_some(rule)
     }
 }
 
@@ -243,8 +246,9 @@ impl Unwinder {
             if cfa <= sp || is_last(cfa) {
                 return depth;
             }
-            note(Basis::Word(cfa.wrapping_sub(8)));
-            let Some(return_address @ LOWEST_CODE..) = read(cfa.wrapping_sub(8)) else { return depth };
+            let place = cfa.wrapping_add_signed(return_address_offset(rule.saved_fp.into()));
+            note(Basis::Word(place));
+            let Some(return_address @ LOWEST_CODE..) = read(place) else { return depth };
             if let Some(address) = saved_fp {
                 (fp, fp_source) = (read(address).unwrap_or(0), Basis::Word(address));
             }

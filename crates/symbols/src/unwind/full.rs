@@ -1,12 +1,14 @@
 //! Unwinding that recovers every register it can, without a cache.
 
 use gimli::{CfaRule, Register, RegisterRule, UnwindExpression};
+use vakt_abi::frames::{ABOVE_FRAME_POINTER, CALLEE_SAVED, LINK_REGISTER, SIGNAL_CONTEXT, SIGNAL_CONTEXT_PC};
+use vakt_abi::instructions::{LONGEST_CALL, ends_with_call};
 
 use super::LOWEST_CODE;
 use super::cfi::{self, Description, Row};
+use super::registers::{FP, RETURN_ADDRESS, Registers, SP};
 use crate::Modules;
 use crate::expression::{Environment, Memory};
-use crate::x86_64::{self, ABOVE_FRAME_POINTER, CALLEE_SAVED, FP, RETURN_ADDRESS, Registers, SP};
 
 /// A frame pointer further than this above the stack pointer is some other value.
 const MAX_GUESSED_FRAME: u64 = 16 << 20;
@@ -41,7 +43,7 @@ impl CallFrame {
 
     /// The column of the return address doubles as the program counter, which linker stubs refer to.
     pub(crate) fn register(&self, register: Register) -> Option<u64> {
-        if register == RETURN_ADDRESS { Some(self.pc) } else { self.registers.get(register) }
+        if register == RETURN_ADDRESS && LINK_REGISTER.is_none() { Some(self.pc) } else { self.registers.get(register) }
     }
 
     /// The stack that the frame takes up, without the red zone below it.
@@ -101,7 +103,10 @@ fn by_row(row: &Row, frame: &mut CallFrame, read: Memory) -> Option<CallFrame> {
     frame.cfa = Some(cfa);
     let mut recover = |register: Register| match row.rule(register) {
         None if register == SP => Some(cfa),
-        None => frame.registers.get(register).filter(|_| CALLEE_SAVED.contains(&register)),
+        None => frame
+            .registers
+            .get(register)
+            .filter(|_| CALLEE_SAVED.contains(&register.0) || LINK_REGISTER == Some(register.0)),
         Some(RegisterRule::SameValue) => frame.registers.get(register),
         Some(RegisterRule::Offset(offset)) => read(cfa.wrapping_add_signed(offset)),
         Some(RegisterRule::ValOffset(offset)) => Some(cfa.wrapping_add_signed(offset)),
@@ -119,10 +124,10 @@ fn by_row(row: &Row, frame: &mut CallFrame, read: Memory) -> Option<CallFrame> {
 
 fn interrupted(context: u64, read: Memory) -> Option<CallFrame> {
     let mut registers = Registers::default();
-    for (register, offset) in Registers::all().zip(x86_64::SIGNAL_CONTEXT) {
+    for (register, offset) in Registers::all().zip(SIGNAL_CONTEXT) {
         registers.set(register, read(context.wrapping_add(offset)));
     }
-    let pc = read(context.wrapping_add(x86_64::SIGNAL_CONTEXT_PC))?;
+    let pc = read(context.wrapping_add(SIGNAL_CONTEXT_PC))?;
     Some(CallFrame { pc, is_return_address: false, registers, cfa: None })
 }
 
@@ -130,10 +135,14 @@ fn interrupted(context: u64, read: Memory) -> Option<CallFrame> {
 fn guess(modules: &Modules, frame: &mut CallFrame, read: Memory) -> Option<CallFrame> {
     let sp = frame.registers.sp()?;
     let mut registers = Registers::default();
-    let has_no_frame = |top: &u64| !frame.is_return_address && (frame.pc < LOWEST_CODE || follows_call(modules, *top));
-    let (pc, cfa) = if let Some(top) = read(sp).filter(has_no_frame) {
-        CALLEE_SAVED.into_iter().for_each(|register| registers.set(register, frame.registers.get(register)));
-        (top, sp.checked_add(8)?)
+    let has_no_frame = |to: &u64| !frame.is_return_address && (frame.pc < LOWEST_CODE || follows_call(modules, *to));
+    let (left_by_call, pushed) = match LINK_REGISTER {
+        Some(link) => (frame.registers.get(Register(link)), 0),
+        None => (read(sp), 8),
+    };
+    let (pc, cfa) = if let Some(return_address) = left_by_call.filter(has_no_frame) {
+        CALLEE_SAVED.iter().for_each(|&number| registers.set(Register(number), frame.registers.get(Register(number))));
+        (return_address, sp.checked_add(pushed)?)
     } else {
         let fp = frame.registers.fp().filter(|&fp| is_frame_pointer(fp, sp))?;
         registers.set(FP, read(fp));
@@ -152,8 +161,8 @@ pub(super) fn is_frame_pointer(fp: u64, sp: u64) -> bool {
 fn follows_call(modules: &Modules, address: u64) -> bool {
     modules.find(address).is_some_and(|module| {
         let Some(code) = module.code_ranges().find(|code| code.contains(&address)) else { return false };
-        let length = (address - code.start).min(x86_64::LONGEST_CALL as u64);
+        let length = (address - code.start).min(LONGEST_CALL as u64);
         let before = module.file_bytes_at(address - length).and_then(|bytes| bytes.get(..length as usize));
-        before.is_some_and(x86_64::ends_with_call)
+        before.is_some_and(ends_with_call)
     })
 }

@@ -7,11 +7,13 @@ mod cfi;
 mod fast;
 mod full;
 mod memory;
+mod registers;
 
 pub(crate) use cfi::FrameIndexes;
 pub use fast::{Basis, Unwinder};
 pub use full::CallFrame;
 pub use memory::{KnownStacks, StackShape, StackShapes, WalkStart};
+pub use registers::Registers;
 
 /// No code lies in the first page, so a smaller return address ends the stack.
-const LOWEST_CODE: u64 = 4096;
+const LOWEST_CODE: u64 = vakt_abi::SMALLEST_PAGE;

@@ -5,7 +5,7 @@ use linux_raw_sys::errno::ENOENT;
 use super::descriptor_fact;
 use super::words::*;
 
-pub(super) const CALLS: &[Syscall] = &[call(321, "bpf", &[int("cmd")]).then(&COMMANDS)];
+pub(super) const CALLS: &[Syscall] = &[call!(__NR_bpf, &[int("cmd")]).then(&COMMANDS)];
 
 const SIZE: Param = int("size");
 const PLAIN: &[Param] = &[carried("attr", array::<u8>(2)), SIZE];

@@ -4,7 +4,7 @@ use linux_raw_sys::general::*;
 
 use super::words::*;
 
-pub(super) const CALLS: &[Syscall] = &[call(72, "fcntl", &[fd("fd"), int("cmd")]).then(&COMMANDS)];
+pub(super) const CALLS: &[Syscall] = &[call!(__NR_fcntl, &[fd("fd"), int("cmd")]).then(&COMMANDS)];
 
 const LOCK: &[Field] =
     &[Field("->l_type", 0, 2), Field("->l_whence", 2, 2), Field("->l_start", 8, 8), Field("->l_len", 16, 8)];

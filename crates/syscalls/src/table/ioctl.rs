@@ -6,7 +6,7 @@ use linux_raw_sys::ioctl::*;
 use super::sockets::filter_program;
 use super::words::*;
 
-pub(super) const CALLS: &[Syscall] = &[call(16, "ioctl", &[fd("fd"), int("request")]).then(&REQUESTS)];
+pub(super) const CALLS: &[Syscall] = &[call!(__NR_ioctl, &[fd("fd"), int("request")]).then(&REQUESTS)];
 
 const SIOCGSTAMPNS: u32 = 0x8907;
 const SIOCETHTOOL: u32 = 0x8946;

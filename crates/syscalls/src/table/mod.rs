@@ -40,7 +40,7 @@ mod words {
 
 use crate::Syscall;
 use crate::param::GUESSED;
-use crate::syscall::call;
+use vakt_abi::FIRST_ABSENT_CALL;
 
 const SUBJECTS: &[&[Syscall]] = &[
     admin::CALLS,
@@ -66,8 +66,10 @@ static BY_NUMBER: [Option<&Syscall>; 512] = {
     while let [subject, later @ ..] = subjects {
         let mut calls = *subject;
         while let [call, rest @ ..] = calls {
-            assert!(table[call.number as usize].is_none(), "two rows have one number");
-            table[call.number as usize] = Some(call);
+            if call.number < FIRST_ABSENT_CALL {
+                assert!(table[call.number as usize].is_none(), "two rows have one number");
+                table[call.number as usize] = Some(call);
+            }
             calls = rest;
         }
         subjects = later;
@@ -76,11 +78,16 @@ static BY_NUMBER: [Option<&Syscall>; 512] = {
 };
 
 /// Stands in for a call that [`lookup`] does not find. It checks nothing, and finds what was written by comparing.
-pub static UNKNOWN: Syscall = call(u16::MAX, "unknown", &[GUESSED; 6]).unknown();
+pub static UNKNOWN: Syscall = Syscall::new(u32::MAX, "unknown", &[GUESSED; 6]).unknown();
 
 /// The call with this number. As in the kernel, only the low 32 bits count.
 pub fn lookup(number: u64) -> Option<&'static Syscall> {
     *BY_NUMBER.get(number as u32 as usize)?
+}
+
+/// Also finds the calls that this processor lacks, whose rows still serve to describe other things.
+pub(crate) fn row(number: u32) -> Option<&'static Syscall> {
+    lookup(number.into()).or_else(|| SUBJECTS.iter().copied().flatten().find(|call| call.number == number))
 }
 
 /// A number from `/proc/self/fdinfo`, for the few calls whose effect depends on what a descriptor is.

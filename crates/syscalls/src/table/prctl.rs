@@ -7,9 +7,9 @@ use super::sockets::filter_program;
 use super::words::*;
 
 pub(super) const CALLS: &[Syscall] = &[
-    call(157, "prctl", &[int("option")]).then(&OPTIONS),
-    call(158, "arch_prctl", &[int("option")]).then(&ARCH_OPTIONS),
-    call(317, "seccomp", &[int("operation"), int("flags")]).then(&SECCOMP_OPERATIONS),
+    call!(__NR_prctl, &[int("option")]).then(&OPTIONS),
+    call!(__NR_arch_prctl, &[int("option")]).then(&ARCH_OPTIONS),
+    call!(__NR_seccomp, &[int("operation"), int("flags")]).then(&SECCOMP_OPERATIONS),
 ];
 
 /// `prctl` is variadic in C, so only the low half of a number is sure to be set.

@@ -4,11 +4,11 @@ use linux_raw_sys::ptrace::*;
 
 use super::words::*;
 
-pub(super) const CALLS: &[Syscall] = &[call(101, "ptrace", &[int("request")]).then(&REQUESTS)];
+pub(super) const CALLS: &[Syscall] = &[call!(__NR_ptrace, &[int("request")]).then(&REQUESTS)];
 
 const PID: Param = int("pid");
-const REGISTERS: Len = Bytes(27 * 8);
-const FLOATING_REGISTERS: Len = Bytes(512);
+const REGISTERS: Len = Bytes(vakt_abi::linux::PTRACE_REGISTERS);
+const FLOATING_REGISTERS: Len = Bytes(vakt_abi::linux::PTRACE_FLOATING_REGISTERS);
 
 /// The C function is variadic, so only the low half of a number is sure to be set.
 #[rustfmt::skip]

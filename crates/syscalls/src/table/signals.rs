@@ -7,27 +7,27 @@ const QUEUED: &[Field] = &[Field("", 8, 4)];
 
 #[rustfmt::skip]
 pub(super) const CALLS: &[Syscall] = &[
-    call(13, "rt_sigaction", &[int("signum"), walk("act", action).or_null(),
+    call!(__NR_rt_sigaction, &[int("signum"), walk("act", action).or_null(),
         output("oldact", one::<linux::kernel_sigaction>()).or_null(), long("sigsetsize")]),
-    call(14, "rt_sigprocmask", &[int("how").only_if(|a| a[1] != 0), input("set", SIGSET).or_null(),
+    call!(__NR_rt_sigprocmask, &[int("how").only_if(|a| a[1] != 0), input("set", SIGSET).or_null(),
         output("oldset", SIGSET).or_null(), long("sigsetsize")]),
-    call(15, "rt_sigreturn", &[]),
-    call(127, "rt_sigpending", &[output("set", Computed(|a| a[1].min(8))), long("sigsetsize")]),
-    call(128, "rt_sigtimedwait", &[input("set", SIGSET), output("info", SIGINFO).or_null(),
+    call!(__NR_rt_sigreturn, &[]),
+    call!(__NR_rt_sigpending, &[output("set", Computed(|a| a[1].min(8))), long("sigsetsize")]),
+    call!(__NR_rt_sigtimedwait, &[input("set", SIGSET), output("info", SIGINFO).or_null(),
         input("timeout", TIMESPEC).or_null(), long("sigsetsize")]),
-    call(130, "rt_sigsuspend", &[input("mask", SIGSET), long("size")]),
-    call(131, "sigaltstack", &[walk("ss", stack).or_null(), output("oss", one::<linux::stack_t>()).or_null()]),
-    call(34, "pause", &[]),
-    call(219, "restart_syscall", &[]),
-    call(62, "kill", &[int("pid"), int("signal")]),
-    call(200, "tkill", &[int("tid"), int("sig")]),
-    call(234, "tgkill", &[int("tgid"), int("tid"), int("sig")]),
-    call(129, "rt_sigqueueinfo", &[int("pid"), int("sig"), fields("uinfo", QUEUED)]),
-    call(297, "rt_tgsigqueueinfo", &[int("tgid"), int("pid"), int("sig"), fields("uinfo", QUEUED)]),
-    call(424, "pidfd_send_signal", &[fd("pidfd"), int("sig"), fields("info", QUEUED).or_null(), int("flags")]),
-    call(282, "signalfd", &[fd("fd"), input("sigmask", SIGSET), long("sigsetsize")])
+    call!(__NR_rt_sigsuspend, &[input("mask", SIGSET), long("size")]),
+    call!(__NR_sigaltstack, &[walk("ss", stack).or_null(), output("oss", one::<linux::stack_t>()).or_null()]),
+    call!(__NR_pause, &[]),
+    call!(__NR_restart_syscall, &[]),
+    call!(__NR_kill, &[int("pid"), int("signal")]),
+    call!(__NR_tkill, &[int("tid"), int("sig")]),
+    call!(__NR_tgkill, &[int("tgid"), int("tid"), int("sig")]),
+    call!(__NR_rt_sigqueueinfo, &[int("pid"), int("sig"), fields("uinfo", QUEUED)]),
+    call!(__NR_rt_tgsigqueueinfo, &[int("tgid"), int("pid"), int("sig"), fields("uinfo", QUEUED)]),
+    call!(__NR_pidfd_send_signal, &[fd("pidfd"), int("sig"), fields("info", QUEUED).or_null(), int("flags")]),
+    call!(__NR_signalfd, &[fd("fd"), input("sigmask", SIGSET), long("sigsetsize")])
         .gives(Outcome::FdIf(|a| a[0] as i32 == -1)),
-    call(289, "signalfd4", &[fd("fd"), input("sigmask", SIGSET), long("sigsetsize"), int("flags")])
+    call!(__NR_signalfd4, &[fd("fd"), input("sigmask", SIGSET), long("sigsetsize"), int("flags")])
         .gives(Outcome::FdIf(|a| a[0] as i32 == -1)),
 ];
 

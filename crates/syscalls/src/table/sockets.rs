@@ -16,35 +16,35 @@ const NAME: Param = walk("name", |call, name| sized_result(call, name, call.args
 
 #[rustfmt::skip]
 pub(super) const CALLS: &[Syscall] = &[
-    call(41, "socket", &[int("domain"), int("type"), int("protocol")]).gives(Outcome::Fd),
-    call(53, "socketpair", &[int("d"), int("type"), int("protocol"), walk("sv", descriptor_pair)])
+    call!(__NR_socket, &[int("domain"), int("type"), int("protocol")]).gives(Outcome::Fd),
+    call!(__NR_socketpair, &[int("d"), int("type"), int("protocol"), walk("sv", descriptor_pair)])
         .labelled("socketcall.socketpair"),
-    call(42, "connect", &[fd("sockfd"), address_in("serv_addr"), int("addrlen")]).labelled("socketcall.connect"),
-    call(49, "bind", &[fd("sockfd"), address_in("my_addr"), int("addrlen")]).labelled("socketcall.bind"),
-    call(50, "listen", &[fd("s"), int("backlog")]),
-    call(43, "accept", &[fd("s"), PEER, PEER_LEN]).labelled("socketcall.accept").gives(Outcome::Fd),
-    call(288, "accept4", &[fd("s"), PEER, PEER_LEN, int("flags")]).labelled("socketcall.accept").gives(Outcome::Fd),
-    call(48, "shutdown", &[fd("s"), int("how")]),
-    call(51, "getsockname", &[fd("s"), NAME, address("namelen")]).labelled("socketcall.getsockname"),
-    call(52, "getpeername", &[fd("s"), NAME, address("namelen")]).labelled("socketcall.getpeername"),
+    call!(__NR_connect, &[fd("sockfd"), address_in("serv_addr"), int("addrlen")]).labelled("socketcall.connect"),
+    call!(__NR_bind, &[fd("sockfd"), address_in("my_addr"), int("addrlen")]).labelled("socketcall.bind"),
+    call!(__NR_listen, &[fd("s"), int("backlog")]),
+    call!(__NR_accept, &[fd("s"), PEER, PEER_LEN]).labelled("socketcall.accept").gives(Outcome::Fd),
+    call!(__NR_accept4, &[fd("s"), PEER, PEER_LEN, int("flags")]).labelled("socketcall.accept").gives(Outcome::Fd),
+    call!(__NR_shutdown, &[fd("s"), int("how")]),
+    call!(__NR_getsockname, &[fd("s"), NAME, address("namelen")]).labelled("socketcall.getsockname"),
+    call!(__NR_getpeername, &[fd("s"), NAME, address("namelen")]).labelled("socketcall.getpeername"),
 
-    call(44, "sendto", &[fd("s"), input("msg", Arg(2)), long("len"), int("flags"),
+    call!(__NR_sendto, &[fd("s"), input("msg", Arg(2)), long("len"), int("flags"),
         walk("to", |call, to| socket_address(call, None, to, count(call.args[5]))).or_null(),
         int("tolen").only_if(|a| a[4] != 0)]).labelled("socketcall.sendto"),
     // With `MSG_TRUNC`, a stream's data is dropped and needs no buffer.
-    call(45, "recvfrom", &[fd("s"), received("buf", Arg(2)).only_if(|a| a[1] != 0 || !has(a[3], net::MSG_TRUNC)),
+    call!(__NR_recvfrom, &[fd("s"), received("buf", Arg(2)).only_if(|a| a[1] != 0 || !has(a[3], net::MSG_TRUNC)),
         long("len"), int("flags"),
         walk("from", |call, from| sized_result(call, from, call.args[5], "fromlen_in")).or_null(),
         address("fromlen").only_if(|a| a[4] != 0)]).labelled("socketcall.recvfrom"),
-    call(46, "sendmsg", &[fd("s"), walk("msg", message_in), int("flags")]),
-    call(47, "recvmsg", &[fd("s"), walk("msg", message_out), int("flags")]),
-    call(307, "sendmmsg", &[fd("s"), walk("mmsg", batch_in), int("vlen"), int("flags")]),
-    call(299, "recvmmsg", &[fd("s"), walk("mmsg", batch_out), int("vlen"), int("flags"),
+    call!(__NR_sendmsg, &[fd("s"), walk("msg", message_in), int("flags")]),
+    call!(__NR_recvmsg, &[fd("s"), walk("msg", message_out), int("flags")]),
+    call!(__NR_sendmmsg, &[fd("s"), walk("mmsg", batch_in), int("vlen"), int("flags")]),
+    call!(__NR_recvmmsg, &[fd("s"), walk("mmsg", batch_out), int("vlen"), int("flags"),
         input("timeout", TIMESPEC).writes(TIMESPEC, Filled::IfPositive).or_null()]),
 
-    call(54, "setsockopt", &[fd("s"), int("level"), int("optname"), walk("optval", option_in).or_null(), int("optlen")])
+    call!(__NR_setsockopt, &[fd("s"), int("level"), int("optname"), walk("optval", option_in).or_null(), int("optlen")])
         .labelled("socketcall.setsockopt"),
-    call(55, "getsockopt", &[fd("s"), int("level"), int("optname"), walk("optval", option_out), address("optlen")])
+    call!(__NR_getsockopt, &[fd("s"), int("level"), int("optname"), walk("optval", option_out), address("optlen")])
         .labelled("socketcall.getsockopt"),
 ];
 

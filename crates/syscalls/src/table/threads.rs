@@ -1,6 +1,7 @@
 //! Threads and futexes.
 
 use linux_raw_sys::general::*;
+use vakt_abi::linux::{CLONE_CHILD_ID, CLONE_THREAD_POINTER};
 
 use super::words::*;
 
@@ -8,31 +9,39 @@ const FUTEX_VECTOR_ENTRY: u64 = size_of::<futex_waitv>() as u64;
 /// `struct user_desc`. Its last word is bit fields, which are seldom all set.
 const SEGMENT: &[Field] = &[Field("", 0, 12)];
 
+/// The order of the last two depends on the processor.
+const CLONE: [Param; 5] = {
+    let parent_id = walk("parent_tidptr", |call, id| id_for_parent(call, id, has(call.args[0], CLONE_PIDFD)))
+        .only_if(|a| has(a[0], CLONE_PARENT_SETTID | CLONE_PIDFD));
+    let child_id = walk("child_tidptr", |call, id| id_for_child(call, id, call.args[0]))
+        .only_if(|a| has(a[0], CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID))
+        .or_null();
+    let mut params = [int("flags"), address("child_stack"), parent_id, UNUSED, UNUSED];
+    params[CLONE_CHILD_ID] = child_id;
+    params[CLONE_THREAD_POINTER] = address("tlsinfo").only_if(|a| has(a[0], CLONE_SETTLS));
+    params
+};
+
 #[rustfmt::skip]
 pub(super) const CALLS: &[Syscall] = &[
-    call(56, "clone", &[int("flags"), address("child_stack"),
-        walk("parent_tidptr", |call, id| id_for_parent(call, id, has(call.args[0], CLONE_PIDFD)))
-            .only_if(|a| has(a[0], CLONE_PARENT_SETTID | CLONE_PIDFD)),
-        walk("child_tidptr", |call, id| id_for_child(call, id, call.args[0]))
-            .only_if(|a| has(a[0], CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID)).or_null(),
-        address("tlsinfo").only_if(|a| has(a[0], CLONE_SETTLS))]),
-    call(435, "clone3", &[walk("cl_args", clone_arguments).or_null(), long("size")]),
-    call(186, "gettid", &[]),
-    call(218, "set_tid_address", &[address("tidptr")]),
-    call(273, "set_robust_list", &[address("head"), long("len")]),
-    call(274, "get_robust_list", &[int("pid"), output("head_ptr", LONG), output("len_ptr", LONG)]),
-    call(334, "rseq", &[walk("rseq", restartable_area).or_null(), int("rseq_len"), int("flags"), int("sig")]),
-    call(205, "set_thread_area", &[fields("u_info", SEGMENT).writes(INT, Filled::Whole)]),
-    call(211, "get_thread_area", &[input("u_info", INT).writes(one::<user_desc>(), Filled::Whole)]),
-    call(154, "modify_ldt", &[int("func")]).then(&SEGMENT_TABLE),
+    call!(__NR_clone, &CLONE),
+    call!(__NR_clone3, &[walk("cl_args", clone_arguments).or_null(), long("size")]),
+    call!(__NR_gettid, &[]),
+    call!(__NR_set_tid_address, &[address("tidptr")]),
+    call!(__NR_set_robust_list, &[address("head"), long("len")]),
+    call!(__NR_get_robust_list, &[int("pid"), output("head_ptr", LONG), output("len_ptr", LONG)]),
+    call!(__NR_rseq, &[walk("rseq", restartable_area).or_null(), int("rseq_len"), int("flags"), int("sig")]),
+    call!(__NR_set_thread_area, &[fields("u_info", SEGMENT).writes(INT, Filled::Whole)]),
+    call!(__NR_get_thread_area, &[input("u_info", INT).writes(one::<user_desc>(), Filled::Whole)]),
+    call!(__NR_modify_ldt, &[int("func")]).then(&SEGMENT_TABLE),
 
-    call(202, "futex", &[walk("futex", futex_word), int("op")]).then(&FUTEX_OPERATIONS),
-    call(449, "futex_waitv", &[walk("waiters", |call, waiters| futex_vector(call, waiters, count(call.args[1]))),
+    call!(__NR_futex, &[walk("futex", futex_word), int("op")]).then(&FUTEX_OPERATIONS),
+    call!(__NR_futex_waitv, &[walk("waiters", |call, waiters| futex_vector(call, waiters, count(call.args[1]))),
         int("nr_futexes"), int("flags"), input("timeout", TIMESPEC).or_null(), int("clockid").only_if(|a| a[3] != 0)]),
-    call(454, "futex_wake", &[address("uaddr"), long("mask"), int("nr"), int("flags")]),
-    call(455, "futex_wait", &[input("uaddr", INT), long("val"), long("mask"), int("flags"),
+    call!(__NR_futex_wake, &[address("uaddr"), long("mask"), int("nr"), int("flags")]),
+    call!(__NR_futex_wait, &[input("uaddr", INT), long("val"), long("mask"), int("flags"),
         input("timeout", TIMESPEC).or_null(), int("clockid").only_if(|a| a[4] != 0)]),
-    call(456, "futex_requeue",
+    call!(__NR_futex_requeue,
         &[input("waiters", one::<[futex_waitv; 2]>()), int("flags"), int("nr_wake"), int("nr_requeue")]),
 ];
 

@@ -1,0 +1,13 @@
+//! aarch64 Linux. This is part of a placeholder: it compiles, but has never run.
+
+pub mod bytes;
+pub mod frames;
+pub mod instructions;
+pub mod linux;
+
+pub const NAME: &str = "aarch64";
+pub const PLATFORM: &str = "aarch64";
+pub const ELF_MACHINE: u16 = 183;
+pub const ADDRESS_LIMIT: u64 = 1 << 48;
+pub const SMALLEST_PAGE: u64 = 4 << 10;
+pub const LARGEST_PAGE: u64 = 64 << 10;

@@ -1,0 +1,24 @@
+//! What code outside the translator must know about the processor that Vakt is built for.
+//!
+//! The unwinder, the table of system calls and the `vakt-cc` runtime need such facts, but no decoder and no emitter.
+//! So the facts live here, below the back ends, with the same files for each processor.
+#![no_std]
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod processor;
+
+pub use processor::*;
+
+/// What a signal's frame holds besides the registers, and what the return from its handler puts back.
+#[derive(Clone, Copy)]
+pub struct SignalState {
+    pub mask: u64,
+    /// A `stack_t`.
+    pub alternate_stack: [u64; 3],
+    /// The program has asked the processor for a trap after each instruction.
+    pub is_stepping: bool,
+}
+
+/// No system call has this number or a higher one. A call that this processor lacks is given one of them.
+pub const FIRST_ABSENT_CALL: u32 = 0x8000;
