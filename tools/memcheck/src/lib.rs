@@ -15,6 +15,7 @@ mod leaks;
 mod origin;
 mod registers;
 mod requests;
+mod resumed;
 mod stack;
 mod state;
 mod strings;

@@ -231,6 +231,14 @@ impl ToolThread for Worker {
         thread.set_slot(RED_ZONE_TOP, red_zone_top);
     }
 
+    fn cut_short(&mut self, thread: &mut Thread, _: u64, _: bool) {
+        self.checker.before_rest_of_copy(thread);
+    }
+
+    fn instruction_faulted(&mut self, thread: &mut Thread) {
+        self.checker.before_second_run(thread);
+    }
+
     fn bad_access(&mut self, thread: &mut Thread, access: BadAccess) {
         let block = self.checker.heap.blocks.nearest(access.address);
         self.checker.report(thread, access.problem(thread), block, Origin::UNKNOWN);
