@@ -285,7 +285,8 @@ options! {
     }
 
     "Thread checks" for THREAD_CHECKERS {
-        /// In code with no debug information, take a lone load or store of a word for one that may be atomic.
+        /// Take a lone load or store of a word for atomic where nothing can tell, and say so beside the verdict. It is
+        /// off under the name `valgrind`.
         "trust-plain-moves" trust_plain_moves: bool = "yes";
         /// Count `free` as a write of the whole block. It is off under the name `valgrind`.
         "free-is-write" free_is_write: bool = "yes";
@@ -293,8 +294,8 @@ options! {
         "first-race-only" first_race_only: bool = "no";
         /// What a race shows of the earlier access: nothing, its instruction, or its stack.
         "history-level" history_level: HistoryLevel = "full";
-        /// The most frames of that stack.
-        "history-backtrace-size" history_backtrace_size: usize = "8", in 2..=500;
+        /// The most frames of that stack. It is 8 under the name `valgrind`.
+        "history-backtrace-size" history_backtrace_size: usize = "40", in 2..=500;
     }
 
     "Helgrind" for HELGRIND {
@@ -380,6 +381,7 @@ impl Options {
             self.show_realloc_size_zero = true;
             (self.check_stack_var, self.report_signal_unlocked) = (false, true);
             (self.check_variables, self.free_is_write) = (false, false);
+            (self.trust_plain_moves, self.history_backtrace_size) = (false, 8);
         }
     }
 

@@ -141,7 +141,7 @@ fn headline(finding: &Finding, rank: Rank) -> (&'static str, String) {
         }
         Kind::ThreadApiMisuse => {
             let kinds = ["UnlockUnlocked", "UnlockForeign", "UnlockBogus", "PthAPIerror"];
-            let of_drd = ["MutexErr", "CondErr", "CondRaceErr", "HoldtimeErr", "GenericErr"];
+            let of_drd = ["MutexErr", "CondErr", "CondRaceErr", "HoldtimeErr", "GenericErr", "BarrierErr"];
             let kind = kinds.into_iter().chain(of_drd).find(|kind| finding.check.as_deref() == Some(kind));
             (kind.unwrap_or("Misc"), format!("Thread #{thread}: {}", own_words()))
         }

@@ -67,7 +67,9 @@ impl Problem<'_> {
             Self::Request { problem, .. } => problem.hash(state),
             Self::Overlap { function, .. } => function.hash(state),
             Self::Signal => {}
-            Self::Described(finding) => (finding.kind, &finding.check).hash(state),
+            Self::Described(finding) => {
+                (finding.kind, &finding.check, finding.other.first().and_then(|it| Some(it.address?.0))).hash(state);
+            }
         }
     }
 }

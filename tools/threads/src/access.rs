@@ -1,140 +1,192 @@
-//! An access that the filter has not seen: compared with the history, and then added to it.
+//! The accesses that translated code could not settle, and those that functions make for the program.
 
 use crate::deliberate::{holds_class, stores_same_word};
-use crate::filter::{NO_TAG, SHARED_READS};
-use crate::history::{Granule, Head, RECORDS, Record, granules};
-use crate::instrument::{Manner, slot};
-use crate::objects::atomic_key;
+use crate::evidence::Answer;
+use crate::manner::Manner;
+use crate::slots::{self, RUNS};
 use crate::worker::Worker;
+use crate::{ThreadChecker, filter};
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::Thread;
-use vakt_heap::StackId;
-use vakt_options::HistoryLevel;
+use vakt_races::{Entry, Guess, Nature, Place, Site, granules, mix};
 
-/// In pairs of words of the thread's table, after the shared reads.
-const SITES_CACHED: usize = 1 << 13;
+/// The notes of a site are the access's nature, and these.
+const IS_ATOMIC: u32 = 4;
+/// It replaces an object's pointer to its virtual functions.
+const SETS_CLASS: u32 = 8;
+/// While there is one thread every site is unwound anew, and so no further than this.
+const FRAMES_WHILE_ALONE: usize = 7;
 
-/// A place in the program, as the words of an interned stack: the number of locks held, their addresses, and the frames.
+/// What a site is wanted for. Each has notes of its own.
 #[derive(Clone, Copy)]
-pub struct Site {
-    pub id: StackId,
-    /// Debug information shows that the instruction is an atomic load or store.
-    is_atomic: bool,
-    /// It replaces an object's pointer to its virtual functions.
-    sets_class: bool,
+pub enum Purpose {
+    Place,
+    Load,
+    Store,
+    SystemCall,
 }
 
-/// An earlier access that is not ordered with this one.
-#[derive(Clone, Copy)]
-pub struct Conflict {
-    pub record: Record,
-    pub site: StackId,
+fn unwind_callers(thread: &mut Thread, into: &mut [u64], most: usize) -> usize {
+    let mut frames = vec![0; 1 + into.len().min(most)];
+    let count = thread.unwind(&mut frames).saturating_sub(1);
+    into[..count].copy_from_slice(&frames[1..=count]);
+    count
 }
 
-enum Verdict {
-    Recorded,
-    /// It is recorded, and is a store for which the threads of these lanes may be waiting.
-    Awaited([Option<u16>; RECORDS]),
-    /// Some of the bytes belong to an atomic.
-    Atomic,
-    Conflict(Conflict),
+fn may_synchronize(checker: &ThreadChecker, address: u64) -> impl FnMut(Entry, Entry) -> bool {
+    move |own, other| {
+        checker.standard_stream_at(address).is_none() && checker.judge(address, [own, other]) != Answer::Race
+    }
 }
 
 impl Worker {
-    /// `touched` is the address that the instruction is about to use, if it could be that of an atomic.
+    /// Where the thread is now.
     #[inline]
-    pub fn site(&mut self, thread: &mut Thread, touched: Option<(u64, Manner)>) -> Site {
-        let mix = |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let place = [thread.pc(), thread.sp(), thread.slot(slot::CALLS), touched.is_some().into()];
-        let key = place.into_iter().chain(self.held.iter().map(|held| held.address)).fold(0, mix);
-        let entry = &thread.table()[SHARED_READS + 2 * ((key >> 40) as usize % SITES_CACHED)..][..2];
-        // Calls are not counted until there is a second thread.
-        if entry[0].load(Relaxed) != key || !self.detector.is_threaded.load(Relaxed) {
-            let Site { id, is_atomic, sets_class } = self.new_site(thread, touched);
-            entry[0].store(key, Relaxed);
-            entry[1].store(u64::from(id.0) | u64::from(is_atomic) << 32 | u64::from(sets_class) << 33, Relaxed);
+    pub fn site(&mut self, thread: &mut Thread) -> Site {
+        if self.checker.detector.has_threads() {
+            return self.noted_site(thread, Purpose::Place, |_| 0).0;
         }
-        let word = entry[1].load(Relaxed);
-        Site { id: StackId(word as u32), is_atomic: word >> 32 & 1 != 0, sets_class: word >> 33 != 0 }
+        // Calls are not counted until there is a second thread.
+        self.state.site_by_unwinding(thread.pc(), |into| unwind_callers(thread, into, FRAMES_WHILE_ALONE))
     }
 
-    #[inline(never)]
-    fn new_site(&mut self, thread: &mut Thread, touched: Option<(u64, Manner)>) -> Site {
-        let (options, words) = (&thread.process.options, &mut self.scratch);
-        let depth = if options.history_level == HistoryLevel::Full { options.history_backtrace_size } else { 1 };
-        words.clear();
-        words.push(self.held.len() as u64);
-        words.extend(self.held.iter().map(|held| held.address));
-        let first_frame = words.len();
-        words.resize(first_frame + depth, 0);
-        let depth = thread.unwind(&mut words[first_frame..]);
-        let id = self.detector.heap.stacks.intern(&words[..first_frame + depth]);
-        let is_atomic =
-            touched.is_some_and(|(address, manner)| self.detector.is_atomic_access(thread.pc(), address, manner));
-        let sets_class =
-            touched.is_some_and(|(address, manner)| manner.has(Manner::WRITES) && holds_class(thread, address));
-        Site { id, is_atomic, sets_class }
+    pub fn site_by_unwinding(&mut self, thread: &mut Thread) -> Site {
+        self.state.site_by_unwinding(thread.pc(), |into| unwind_callers(thread, into, usize::MAX))
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn noted_site(
+        &self,
+        thread: &mut Thread,
+        purpose: Purpose,
+        notes: impl FnOnce(&mut Thread) -> u32,
+    ) -> (Site, u32) {
+        let place =
+            Place { pc: thread.pc(), calls: mix(thread.slot(slots::CALLS), thread.sp()), purpose: purpose as u64 };
+        self.state.known_site(place).unwrap_or_else(|| {
+            let notes = notes(thread);
+            (self.state.new_site(place, notes, |into| unwind_callers(thread, into, usize::MAX)), notes)
+        })
+    }
+
+    #[inline(always)]
     fn is_left_out(&self, writes: bool) -> bool {
-        self.ignores[usize::from(writes)] || self.calls.last().is_some_and(|call| call.hides_accesses)
-    }
-
-    #[inline]
-    pub fn is_ordered(&self, record: Record) -> bool {
-        record.time() <= self.clock.of(record.lane())
+        self.state.ignores(writes) || self.calls.hide_accesses()
     }
 
     /// By one instruction.
-    #[inline]
+    #[inline(always)]
     pub fn access(&mut self, thread: &mut Thread, address: u64, size: u64, manner: Manner) {
-        let writes = manner.has(Manner::WRITES);
+        let (reads, writes) = (manner.has(Manner::READS), manner.has(Manner::WRITES));
         if self.is_left_out(writes) {
             return;
         }
+        self.wipe_if_time_moved(thread);
+        if size > 8 || address & (size - 1) != 0 || manner.has(Manner::LOCKED) {
+            return self.access_unusual(thread, address, size, manner);
+        }
+        let purpose = if writes { Purpose::Store } else { Purpose::Load };
+        let (site, notes) =
+            self.noted_site(thread, purpose, |thread| word_notes(self.checker, thread, address, manner));
+        let mut guess = Guess { address, size, reads, writes, nature: Nature::from_bits(notes.into()), site };
+        if notes & IS_ATOMIC != 0 {
+            return self.state.guessed_atomic(guess);
+        }
+        if notes & SETS_CLASS != 0 {
+            guess.writes = !stores_same_word(thread, address);
+        }
+        if !self.state.guess_quickly(guess) && self.access_word_slowly(thread, guess) {
+            return;
+        }
+        let bytes = ((1_u32 << size) - 1) << (address % 8);
+        if !self.filter.mark(thread, address & !7, bytes as u8, guess.writes) && !guess.writes {
+            self.filter.note_shared_read(thread, address, size);
+        }
+        // A store that may be atomic must be known before another thread can see its value.
+        let may_wait =
+            guess.nature == Nature::Plain && notes & SETS_CLASS == 0 || !manner.has(Manner::WRITES | Manner::UPDATE);
+        if manner.has(Manner::MAY_RUN) && may_wait {
+            self.runs.open(thread, manner.run_slot(), guess, writes);
+        }
+    }
+
+    /// Says whether it was taken for an atomic's.
+    #[inline(never)]
+    fn access_word_slowly(&mut self, thread: &mut Thread, guess: Guess) -> bool {
+        if guess.nature == Nature::Plain {
+            self.state.access_within(guess.address, guess.size, guess.writes, guess.site);
+            return false;
+        }
+        let is_atomic = self.state.guess(guess, may_synchronize(self.checker, guess.address));
+        if is_atomic {
+            filter::clear(thread.process.shadow(), guess.address..guess.address + guess.size);
+        }
+        is_atomic
+    }
+
+    /// One that is locked, wide or out of line.
+    #[inline(never)]
+    fn access_unusual(&mut self, thread: &mut Thread, address: u64, size: u64, manner: Manner) {
+        let (reads, writes, site) = (manner.has(Manner::READS), manner.has(Manner::WRITES), self.site(thread));
+        let range = address..address.saturating_add(size);
         if manner.has(Manner::LOCKED) {
-            return self.access_atomic(thread, address, size, manner);
+            // Each half of a double word may also be read by itself.
+            for (start, bytes) in granules(range) {
+                let (address, size) = (start + u64::from(bytes.trailing_zeros()), bytes.count_ones().into());
+                self.state.guessed_atomic(Guess { address, size, reads, writes, nature: Nature::Atomic, site });
+            }
+            return;
         }
-        let is_word = size <= 8 && address & (size - 1) == 0;
-        let site = self.site(thread, (is_word && !manner.has(Manner::LOCAL)).then_some((address, manner)));
-        if site.is_atomic {
-            return self.access_atomic(thread, address, size, manner);
+        self.state.access(range.clone(), writes, site);
+        if !self.mark_range(thread, range, writes) && !writes && size.is_power_of_two() {
+            self.filter.note_shared_read(thread, address, size);
         }
-        let writes = writes && !(site.sets_class && stores_same_word(thread, address));
-        self.settle(thread);
-        let record = Record::new(self.lane, self.clock.of(self.lane), writes, is_word && manner.has(Manner::MOVE));
-        let record = record.publishing(is_word && manner.has(Manner::MAY_PUBLISH));
-        let mut is_tagged = true;
-        for (start, bytes) in granules(address..address.saturating_add(size)) {
-            let Some(granule) = self.detector.history.granule(start) else { return };
-            // The tag comes first, so that a thread which makes these bytes an atomic wipes it.
-            is_tagged &= granule.head().atomic & bytes == 0 && self.filter.mark(thread, start, bytes, writes);
-            match self.record(granule, record.with_bytes(bytes), site.id, is_word, false) {
-                Verdict::Recorded if writes && granule.head().has_objects => self.detector.renew_locks(start),
-                Verdict::Recorded => {}
-                Verdict::Awaited(lanes) => lanes.into_iter().flatten().for_each(|lane| self.release_to(thread, lane)),
-                Verdict::Conflict(_) if self.detector.ignore_standard_stream(address) => {}
-                Verdict::Conflict(conflict) if !self.is_synchronization(thread, address, record, conflict, is_word) => {
-                    self.report_race(
-                        thread,
-                        address..address + size,
-                        start,
-                        record.with_bytes(bytes),
-                        site.id,
-                        conflict,
-                    );
-                    self.record(granule, record.with_bytes(bytes), site.id, is_word, true);
+        if manner.has(Manner::MAY_RUN) && size > 8 {
+            self.runs.open(
+                thread,
+                manner.run_slot(),
+                Guess { address, size, reads, writes, nature: Nature::Plain, site },
+                writes,
+            );
+        }
+    }
+
+    #[inline]
+    fn mark_range(&mut self, thread: &mut Thread, range: Range<u64>, writes: bool) -> bool {
+        granules(range).fold(true, |all, (start, bytes)| self.filter.mark(thread, start, bytes, writes) & all)
+    }
+
+    /// Checks what the runs have gathered. Loads that may acquire go first, since the order among the runs is lost.
+    #[inline(never)]
+    pub fn catch_up(&mut self, thread: &mut Thread) {
+        let (mut plain, mut unsettled) = ([const { None }; RUNS], Vec::new());
+        self.state.is_catching_up = true;
+        for (slot, plain) in plain.iter_mut().enumerate() {
+            match self.runs.take(thread, slot) {
+                Some((first, range)) if first.nature != Nature::Plain => {
+                    self.catch_up_loads(thread, first, range, &mut unsettled)
                 }
-                _ => {
-                    thread.process.shadow().fill(address, size, NO_TAG);
-                    return self.access_atomic(thread, address, size, manner);
-                }
+                other => *plain = other,
             }
         }
-        if !is_tagged && !writes && size.is_power_of_two() {
-            self.filter.note_shared_read(thread, address, size);
+        unsettled.retain(|&load| !self.state.guess_only_atomic(load, may_synchronize(self.checker, load.address)));
+        unsettled.into_iter().for_each(|load| _ = self.access_word_slowly(thread, load));
+        for (first, range) in plain.into_iter().flatten() {
+            self.state.access(range.clone(), first.writes, first.site);
+            self.mark_range(thread, range, first.writes);
+        }
+        self.state.is_catching_up = false;
+    }
+
+    #[inline]
+    fn catch_up_loads(&mut self, thread: &mut Thread, first: Guess, range: Range<u64>, unsettled: &mut Vec<Guess>) {
+        for (start, bytes) in granules(range.clone()) {
+            let part = range.start.max(start)..range.end.min(start + 8);
+            if self.state.guess_quickly(Guess { address: part.start, size: part.end - part.start, ..first }) {
+                self.filter.mark(thread, start, bytes, false);
+            } else {
+                unsettled.extend(part.step_by(first.size as usize).map(|address| Guess { address, ..first }));
+            }
         }
     }
 
@@ -150,141 +202,43 @@ impl Worker {
         }
     }
 
-    /// By a block instruction, a string function or the kernel.
+    /// The call that the thread is in reads or writes this range. It also serves block instructions and the kernel.
     pub fn access_range(&mut self, thread: &mut Thread, range: Range<u64>, writes: bool) {
         self.access_range_at(thread, range, writes, None);
     }
 
-    /// The site is the present one, unless it is given.
-    pub fn access_range_at(&mut self, thread: &mut Thread, mut range: Range<u64>, writes: bool, site: Option<StackId>) {
+    /// The same at a [`site`](Self::site) that was taken earlier, such as the entry of a function that now returns.
+    pub fn access_range_at(&mut self, thread: &mut Thread, mut range: Range<u64>, writes: bool, site: Option<Site>) {
         const PLAUSIBLE_LENGTH: u64 = 1 << 20;
         if range.is_empty() || self.is_left_out(writes) {
             return;
         }
         if range.end - range.start > PLAUSIBLE_LENGTH {
-            let block = self.detector.heap.blocks.block_at(range.start).map(|block| block.end());
+            let block = self.checker.heap.blocks.block_at(range.start).map(|block| block.end());
             let end = block.or_else(|| Some(thread.process.mapping_at(range.start)?.range.end));
-            range.end = range.end.min(end.unwrap_or(0).max(range.start + PLAUSIBLE_LENGTH));
+            range.end = range.end.min(end.unwrap_or(0).max(range.start.saturating_add(PLAUSIBLE_LENGTH)));
         }
-        let site = site.unwrap_or_else(|| self.site(thread, None).id);
-        self.access_parts(thread, range.clone(), [range], writes, site);
+        let site = site.unwrap_or_else(|| self.site(thread));
+        self.state.access(range, writes, site);
     }
 
-    /// A write of the whole block. Past its start it is recorded only where there is a history, which keeps it cheap.
-    pub fn access_freed(&mut self, thread: &mut Thread, block: Range<u64>) {
-        const ALWAYS_RECORDED: u64 = 64;
-        let (split, end) = (block.end.min(block.start + ALWAYS_RECORDED), block.end);
-        if !self.is_left_out(true) {
-            let used = self.detector.history.used(split..end).map(|address| address..end.min(address + 8));
-            let site = self.site(thread, None).id;
-            self.access_parts(thread, block.clone(), std::iter::once(block.start..split).chain(used), true, site);
-        }
+    #[inline]
+    pub fn free(&mut self, thread: &mut Thread, block: Range<u64>) {
+        let checker = self.checker;
+        let is_write = thread.process.options.free_is_write
+            && checker.detector.has_threads()
+            && !self.is_left_out(true)
+            && thread.return_address().is_some_and(|caller| !checker.functions.is_system(caller));
+        let site = is_write.then(|| self.site(thread));
+        self.state.free(block, site);
     }
+}
 
-    fn access_parts(
-        &mut self,
-        thread: &mut Thread,
-        range: Range<u64>,
-        parts: impl IntoIterator<Item = Range<u64>>,
-        writes: bool,
-        site: StackId,
-    ) {
-        self.settle(thread);
-        let record = Record::new(self.lane, self.clock.of(self.lane), writes, false);
-        for (start, bytes) in parts.into_iter().flat_map(granules) {
-            let Some(granule) = self.detector.history.granule(start) else { return };
-            if let Verdict::Conflict(conflict) = self.record(granule, record.with_bytes(bytes), site, false, false) {
-                self.report_race(thread, range.clone(), start, record.with_bytes(bytes), site, conflict);
-                self.record(granule, record.with_bytes(bytes), site, false, true);
-            }
-            if writes && granule.head().has_objects {
-                self.detector.renew_locks(start);
-            }
-        }
+#[cold]
+fn word_notes(checker: &ThreadChecker, thread: &mut Thread, address: u64, manner: Manner) -> u32 {
+    let (nature, is_atomic) = checker.nature_of(thread.pc(), address, manner);
+    if manner.has(Manner::WRITES) && !manner.has(Manner::LOCAL) && !is_atomic && holds_class(thread, address) {
+        return Nature::Plain as u32 | SETS_CLASS;
     }
-
-    /// A conflict leaves the history as it is, unless `is_forced`.
-    #[inline(always)]
-    fn record(&self, granule: Granule, new: Record, site: StackId, is_word: bool, is_forced: bool) -> Verdict {
-        let head = granule.head();
-        if is_word && head.atomic & new.bytes() != 0 {
-            return Verdict::Atomic;
-        }
-        if (0..head.count).any(|at| granule.record(at.into()).covers(new)) {
-            return Verdict::Recorded;
-        }
-        granule.change(|head| {
-            if head.atomic & new.bytes() != 0 {
-                if is_word {
-                    return Verdict::Atomic;
-                }
-                // A wider write is the beginning of another variable's life.
-                head.atomic &= if new.writes() { !new.bytes() } else { 0xff };
-            }
-            let new = new.with_bytes(new.bytes() & !head.atomic);
-            let mut waiting = [None; RECORDS];
-            for at in (0..usize::from(head.count)).filter(|_| !is_forced) {
-                let old = granule.record(at);
-                let collides = old.bytes() & new.bytes() & !head.ignored != 0 && (old.writes() || new.writes());
-                if collides && !self.is_ordered(old) {
-                    return Verdict::Conflict(Conflict { record: old, site: granule.site(at) });
-                }
-                if collides && (new.is_move() || new.may_publish()) && self.may_be_waiting(old) {
-                    waiting[at] = Some(old.lane());
-                }
-            }
-            self.add(granule, head, new, site);
-            if waiting == [None; RECORDS] { Verdict::Recorded } else { Verdict::Awaited(waiting) }
-        })
-    }
-
-    #[inline(always)]
-    fn add(&self, granule: Granule, head: &mut Head, new: Record, site: StackId) {
-        let (count, mut free) = (usize::from(head.count), None);
-        let mut alike = None;
-        for at in 0..count {
-            let mut old = granule.record(at);
-            if old.with_bytes(0) == new.with_bytes(0) && granule.site(at) == site {
-                alike = Some(at);
-            } else if old.bytes() & new.bytes() != 0 && (new.writes() || !old.writes() && self.is_ordered(old)) {
-                // Whatever races with the old access on these bytes races with the new one too.
-                old = old.with_bytes(old.bytes() & !new.bytes());
-                granule.set_record(at, old);
-            }
-            free = free.or((old.bytes() == 0).then_some(at));
-        }
-        let merge = |at: usize| granule.set_record(at, new.with_bytes(new.bytes() | granule.record(at).bytes()));
-        if let Some(at) = alike {
-            return merge(at);
-        }
-        if let Some(at) = free.or((count < RECORDS).then_some(count)) {
-            head.count = head.count.max(at as u8 + 1);
-            return granule.set(at, new, site);
-        }
-        if let Some(at) = (0..RECORDS).find(|&at| granule.record(at).with_bytes(0) == new.with_bytes(0)) {
-            return merge(at);
-        }
-        let worth = |&at: &usize| (granule.record(at).writes(), !self.is_ordered(granule.record(at)));
-        granule.set((0..RECORDS).min_by_key(worth).unwrap_or(0), new, site);
-        head.has_dropped_records = true;
-    }
-
-    /// Every atomic store releases and every atomic load acquires, since the instructions do not say which order was meant.
-    pub fn access_atomic(&mut self, thread: &mut Thread, address: u64, size: u64, manner: Manner) {
-        let (key, bytes) =
-            (atomic_key(address), granules(address..address.saturating_add(size)).next().map_or(0, |it| it.1));
-        let Some(granule) = self.detector.history.granule(address) else { return };
-        if self.loaded != Some(key) {
-            self.settle(thread);
-        }
-        if !granule.head().atomic & bytes != 0 {
-            self.make_atomic(thread, granule, address, bytes);
-        }
-        if manner.has(Manner::WRITES) {
-            self.release(thread, key);
-        }
-        if manner.has(Manner::READS) {
-            self.loaded = Some(key);
-        }
-    }
+    nature as u32 | if is_atomic { IS_ATOMIC } else { 0 }
 }

@@ -1,9 +1,8 @@
 //! What the program says about its own synchronization, in the encoding of Valgrind's `helgrind.h` and `drd.h`.
 
-use crate::locks::Mode;
 use crate::worker::Worker;
 use vakt_engine::Thread;
-use vakt_heap::StackId;
+use vakt_races::Mode;
 
 const HELGRIND: u64 = 0x4847_0000;
 const DRD: u64 = 0x4452_0000;
@@ -25,8 +24,10 @@ enum Meaning {
     SetUpBarrier,
     Barrier,
     ThreadNumber,
-    /// 0 for reads, 1 for writes.
-    Record(usize),
+    /// The first argument turns the checks of reads, or of writes, on or off.
+    Record {
+        writes: bool,
+    },
     Rename,
     Transparent,
     /// The request beside it says all there is to say.
@@ -69,8 +70,8 @@ const REQUESTS: &[(u64, Meaning)] = &[
     (DRD + 3, Ignore(false)),
     (DRD + 4, Unsupported("DRD_TRACE_VAR")),
     (DRD + 5, Companion),
-    (DRD + 6, Record(0)),
-    (DRD + 7, Record(1)),
+    (DRD + 6, Record { writes: false }),
+    (DRD + 7, Record { writes: true }),
     (DRD + 8, Rename),
     (DRD + 9, Unsupported("an annotation that Valgrind lacks too")),
     (DRD + 10, Forget),
@@ -85,38 +86,41 @@ const ALLOCATED_IN_POOL: u64 = 0x1305;
 
 impl Worker {
     pub fn annotate(&mut self, thread: &mut Thread, request: u64, [first, second, third, ..]: [u64; 5]) -> Option<u64> {
-        let (detector, range) =
-            (self.detector, |start: u64, size: u64| start..start.saturating_add(size.min(LONGEST_RANGE)));
+        let (checker, range) =
+            (self.checker, |start: u64, size: u64| start..start.saturating_add(size.min(LONGEST_RANGE)));
         let meaning = match request {
             ALLOCATED => Clean,
             ALLOCATED_IN_POOL => return self.annotate(thread, ALLOCATED, [second, third, 0, 0, 0]),
             _ => REQUESTS.iter().find(|row| row.0 == request)?.1,
         };
         match meaning {
-            Clean => detector.forget(range(first, second)),
+            Clean => checker.forget(range(first, second)),
             CleanBlock => {
-                let block =
-                    detector.heap.blocks.block_at(first).filter(|block| block.start == first && block.is_live());
-                block.iter().for_each(|block| detector.forget(block.range()));
+                let block = checker.heap.blocks.block_at(first).filter(|block| block.start == first && block.is_live());
+                block.iter().for_each(|block| checker.forget(block.range()));
                 return Some(block.map_or(u64::MAX, |block| block.size));
             }
-            Ignore(is_ignored) => detector.history.ignore(range(first, second), is_ignored)?,
-            Forget => self.discard(first),
+            Ignore(is_ignored) => self.state.ignore_memory(range(first, second), is_ignored),
+            Forget => self.state.discard(first, None),
             Locked | ReadWriteLocked => {
                 let mode = if matches!(meaning, Locked) || second != 0 { Mode::Exclusive } else { Mode::Shared };
-                let site = self.begin_lock(thread, first, mode, true);
-                self.end_lock(thread, first, mode, StackId(site as u32));
+                let site = self.site(thread);
+                self.state.will_lock(first, mode, site);
+                self.state.locked(first, mode, site, false);
             }
-            Unlocking => _ = self.unlock(thread, first, true),
-            Release => self.release(thread, first),
-            Acquire => self.acquire(first),
-            SetUpBarrier => self.set_up_barrier(first, second),
-            Barrier => self.barrier = Some((first, self.arrive(thread, first))),
+            Unlocking => _ = self.state.unlock(first, None, true),
+            Release => self.state.release(first, None),
+            Acquire => self.state.acquire(first, None),
+            SetUpBarrier => self.state.initialize_barrier(first, second, None),
+            Barrier => {
+                let round = self.state.arrive(first, None);
+                self.state.pass_when_complete(round);
+            }
             ThreadNumber => return Some(thread.number().into()),
-            Record(kind) => self.ignores[kind] = first == 0,
+            Record { writes } if self.state.ignores(writes) != (first == 0) => self.state.ignore(writes, first == 0),
             Rename => self.rename(thread, first),
-            Transparent => detector.with_object(first, |object| object.is_transparent = true),
-            Companion => {}
+            Transparent => self.state.make_transparent(first),
+            Record { .. } | Companion => {}
             Unsupported(what) => {
                 thread.process.warn_once(&format!("the program uses {what}, which has no effect"));
                 return None;

@@ -1,68 +1,80 @@
 //! Follows the calls of watched functions from entry to return, and gives each its meaning.
 
+use crate::deliberate::character_tables;
 use crate::functions::{Function, Hook};
-use crate::instrument::{Manner, slot};
-use crate::locks::{Misuse, Mode};
-use crate::objects::atomic_key;
+use crate::slots;
 use crate::strings::Target;
 use crate::worker::Worker;
-use vakt_engine::{MACHINE, Thread, lock};
-use vakt_heap::StackId;
+use vakt_engine::{MACHINE, Thread};
+use vakt_races::{Awaited, Guess, Identity, Misuse, Nature, Round, Site};
 
 /// `pthread_once` calls the program's function from within this many bytes of stack.
 const ONCE_FRAMES: u64 = 512;
-const OWNER_DIED: i32 = 130;
-const NOT_PERMITTED: i32 = 1;
-/// The errors that tell of a mistake, and not of a lock that is busy or a time that has passed.
-const MISTAKES: [(i32, &str); 4] = [(NOT_PERMITTED, "EPERM"), (3, "ESRCH"), (22, "EINVAL"), (35, "EDEADLK")];
 
-#[derive(Clone, Copy)]
-pub struct Call {
+/// What the entry of a call leaves for its return.
+#[derive(Default)]
+enum Kept {
+    #[default]
+    Nothing,
+    Round(Round),
+    Joining(Identity),
+    /// It lets the program's own function run.
+    Once,
+}
+
+#[derive(Default)]
+struct Call {
     /// `None` for a signal handler.
     hook: Option<Hook>,
-    /// Where the return address lies, and its value.
+    /// The stack pointer at the entry, and the return address.
     sp: u64,
     caller: u64,
     arguments: [u64; 6],
+    site: Site,
+    kept: Kept,
     /// The function's meaning is known, so how it works is of no interest.
-    pub hides_accesses: bool,
+    hides_accesses: bool,
     /// It is on the list of the threads that wait.
     is_listed: bool,
     /// A mistake in it has been reported already.
     is_blamed: bool,
-    /// For a barrier the round, for a wait whether it let go of a mutex, and otherwise the site of the call.
-    state: u64,
 }
 
-impl Worker {
-    fn is_once(&self, call: &Call) -> bool {
-        call.hook.is_some_and(|hook| matches!(self.detector.functions.get(hook).1, Function::Once))
+/// The watched calls in progress, the outermost first.
+#[derive(Default)]
+pub struct Calls(Vec<Call>);
+
+impl Calls {
+    #[inline(always)]
+    pub fn hide_accesses(&self) -> bool {
+        self.0.last().is_some_and(|call| call.hides_accesses)
     }
 
     fn watch_return(&self, thread: &mut Thread) {
-        let lowest = self.calls.last().map(|call| call.sp - if self.is_once(call) { ONCE_FRAMES } else { 0 });
-        thread.set_slot(slot::WATCHED_SP, lowest.unwrap_or(u64::MAX));
+        let lowest = self.0.last().map(|call| call.sp - if matches!(call.kept, Kept::Once) { ONCE_FRAMES } else { 0 });
+        thread.set_slot(slots::WATCHED_SP, lowest.unwrap_or(u64::MAX));
     }
+}
 
-    fn new_call(thread: &Thread, hook: Option<Hook>, sp: u64) -> Call {
-        let (caller, arguments) =
-            (thread.memory().word(sp).unwrap_or(0), std::array::from_fn(|at| thread.argument(at)));
-        Call { hook, sp, caller, arguments, hides_accesses: false, is_listed: false, is_blamed: false, state: 0 }
+impl Worker {
+    fn function_of(&self, call: &Call) -> Option<Function> {
+        call.hook.map(|hook| self.checker.functions.get(hook).1)
     }
 
     pub fn enter_handler(&mut self, thread: &mut Thread, frame: u64) {
-        if !self.calls.is_empty() {
-            self.calls.push(Self::new_call(thread, None, frame));
-            self.watch_return(thread);
+        if !self.calls.0.is_empty() {
+            self.calls.0.push(Call { sp: frame, caller: thread.memory().word(frame).unwrap_or(0), ..Call::default() });
+            self.calls.watch_return(thread);
         }
     }
 
     /// Ends the calls that were left by a jump or by cancellation, given a frame that is in use.
+    #[inline]
     fn drop_abandoned(&mut self, thread: &mut Thread, sp: u64) {
         let memory = thread.memory();
-        while let Some(call) = self.calls.pop_if(|call| call.sp < sp || memory.word(call.sp) != Some(call.caller)) {
-            self.stop_waiting(thread, &call);
-            if call.hook.is_some_and(|hook| self.detector.functions.get(hook).1 == Function::Wait) {
+        while let Some(call) = self.calls.0.pop_if(|call| call.sp < sp || memory.word(call.sp) != Some(call.caller)) {
+            self.stop_waiting(&call);
+            if self.function_of(&call) == Some(Function::Wait) {
                 self.end_wait(thread, &call, false);
             }
         }
@@ -70,194 +82,195 @@ impl Worker {
 
     pub fn enter(&mut self, thread: &mut Thread, hook: Hook) {
         self.drop_abandoned(thread, thread.sp());
-        let (detector, (_, function)) = (self.detector, self.detector.functions.get(hook));
-        if !hook.is_resolver() && (self.is_guest || self.calls.last().is_some_and(|call| call.hides_accesses)) {
-            return self.watch_return(thread);
+        if hook.is_resolver() || !self.calls.hide_accesses() {
+            let (sp, caller) = (thread.sp(), thread.return_address().unwrap_or(0));
+            let arguments = std::array::from_fn(|at| thread.argument(at));
+            let mut call = Call { hook: Some(hook), sp, caller, arguments, hides_accesses: true, ..Call::default() };
+            if hook.is_resolver() || self.begin_call(thread, self.checker.functions.get(hook).1, &mut call) {
+                self.runs.close_all(thread);
+                self.calls.0.push(call);
+            }
         }
-        let mut call = Self::new_call(thread, Some(hook), thread.sp());
-        let [first, second, third, ..] = call.arguments;
+        self.calls.watch_return(thread);
+    }
+
+    /// The site of a call that uses an object. With one thread, that races with nothing.
+    #[inline]
+    fn site_of_use(&mut self, thread: &mut Thread) -> Option<Site> {
+        self.checker.detector.has_threads().then(|| self.site(thread))
+    }
+
+    /// Says whether the call's return matters.
+    #[inline]
+    fn begin_call(&mut self, thread: &mut Thread, function: Function, call: &mut Call) -> bool {
+        let (functions, [first, second, third, ..]) = (&self.checker.functions, call.arguments);
         match function {
-            _ if hook.is_resolver() => {}
-            Function::Uses(_) if detector.functions.is_system(call.caller) => return self.watch_return(thread),
+            Function::Uses(_) if functions.is_system(call.caller) => return false,
+            Function::Uses(_) => (call.site, call.hides_accesses) = (self.site(thread), false),
             Function::Text(target, read, span) => {
                 // What the library writes for itself is under locks that we leave out. So it is never recorded, and
                 // the library's reads can conflict only with the program's writes.
-                let is_librarys = detector.functions.is_system(call.caller);
+                let is_librarys = functions.is_system(call.caller);
                 self.touch_text(thread, if is_librarys { Target::Nowhere } else { target }, read, span);
-                if detector.functions.is_system(thread.pc()) {
-                    return self.watch_return(thread);
-                }
+                return !functions.is_system(thread.pc());
             }
             Function::NewCharacterFacet => {
-                detector.ignore_character_tables(first);
-                return self.watch_return(thread);
+                self.state.ignore_memory(character_tables(first), true);
+                return false;
             }
-            Function::Lock { mode, waits } => call.state = self.begin_lock(thread, first, mode, waits),
-            Function::Unlock => call.is_blamed = !self.unlock(thread, first, true),
-            Function::SpinUnlock => _ = self.unlock(thread, first, false),
-            Function::Initialize => self.discard(first),
-            Function::Destroy => call.is_blamed = !self.destroy(thread, first),
-            Function::Wait => call.state = self.begin_wait(thread, first, second).into(),
-            Function::Signal => self.signal(thread, first),
-            Function::Uses(_) => call.state = self.site(thread, None).id.0.into(),
-            Function::Post => self.release(thread, first),
-            Function::InitializeBarrier => self.set_up_barrier(first, u64::from(third as u32)),
-            Function::Barrier => call.state = self.arrive(thread, first),
-            Function::LeaveGuard => self.access_atomic(thread, first, 1, Manner(Manner::WRITES)),
+            Function::Lock { mode, waits } => {
+                call.site = self.site(thread);
+                if waits {
+                    self.state.will_lock(first, mode, call.site);
+                }
+            }
+            Function::Unlock => {
+                let site = self.site_of_use(thread);
+                call.is_blamed = !self.state.unlock(first, site, true);
+            }
+            Function::SpinUnlock => _ = self.state.unlock(first, None, false),
+            Function::Wait => {
+                call.site = self.site(thread);
+                call.is_blamed = !self.state.begin_wait(first, second, call.site);
+            }
+            Function::Signal { wakes_all } => {
+                self.site_of_use(thread).into_iter().for_each(|site| self.state.signal(first, wakes_all, site));
+            }
+            Function::Initialize
+            | Function::Destroy
+            | Function::Post
+            | Function::InitializeBarrier
+            | Function::Barrier => {
+                let site = self.site_of_use(thread);
+                match function {
+                    Function::Initialize => self.state.initialize(first, site),
+                    Function::Destroy => call.is_blamed = !self.state.destroy(first, site),
+                    Function::Post => self.state.release(first, site),
+                    Function::Barrier => call.kept = Kept::Round(self.state.arrive(first, site)),
+                    _ => self.state.initialize_barrier(first, u64::from(third as u32), site),
+                }
+            }
+            Function::Take => call.site = self.site_of_use(thread).unwrap_or_default(),
+            Function::UnlockStream => self.state.release(first, None),
+            Function::Once if functions.is_cxx_runtime(call.caller) => {}
+            Function::Once => (call.kept, call.hides_accesses) = (Kept::Once, false),
+            Function::LeaveGuard => {
+                let site = self.site(thread);
+                self.state.guessed_atomic(Guess {
+                    address: first,
+                    size: 1,
+                    reads: false,
+                    writes: true,
+                    nature: Nature::Atomic,
+                    site,
+                });
+            }
+            Function::Join { .. } => {
+                call.kept = self.state.thread_of(first).map_or(Kept::Nothing, Kept::Joining);
+                call.is_blamed = self.state.has_problems();
+            }
             Function::Name if first == thread.thread_pointer() => self.rename(thread, second),
-            _ => {}
+            Function::Name
+            | Function::Create
+            | Function::EnterGuard
+            | Function::LockStream
+            | Function::TryLockStream => {}
         }
-        call.is_blamed |= function == Function::Wait && call.state == 0;
-        call.hides_accesses = !matches!(function, Function::Once | Function::Uses(_));
-        self.calls.push(call);
-        self.watch_return(thread);
+        true
     }
 
     /// At a return that may end a watched call.
     pub fn leave(&mut self, thread: &mut Thread) {
         let sp = thread.sp();
+        self.runs.close_all(thread);
         self.drop_abandoned(thread, sp);
-        match self.calls.last().copied() {
-            Some(call) if call.sp == sp => {
-                self.calls.pop();
-                self.stop_waiting(thread, &call);
-                call.hook.into_iter().for_each(|hook| self.finish_call(thread, hook, &call));
-            }
+        if let Some(call) = self.calls.0.pop_if(|call| call.sp == sp) {
+            self.stop_waiting(&call);
+            call.hook.into_iter().for_each(|hook| self.finish_call(thread, hook, &call));
+        } else if let Some(Call { kept: Kept::Once, arguments, .. }) = self.calls.0.last() {
             // The function that `pthread_once` called may be the one that returns.
-            Some(call) if self.is_once(&call) => self.release(thread, call.arguments[0]),
-            _ => {}
+            self.state.release(arguments[0], None);
         }
-        self.watch_return(thread);
+        self.calls.watch_return(thread);
     }
 
+    #[inline]
     fn finish_call(&mut self, thread: &mut Thread, hook: Hook, call: &Call) {
-        let (detector, result) = (self.detector, thread.register(MACHINE.result));
-        let ((name, function), first, error) = (detector.functions.get(hook), call.arguments[0], result as i32);
-        match function {
+        let (functions, result) = (&self.checker.functions, thread.register(MACHINE.result));
+        let ((name, function), first, error) = (functions.get(hook), call.arguments[0], result as i32);
+        match (function, &call.kept) {
             _ if hook.is_resolver() => {
-                let is_new = detector.functions.hooks.at(result).is_none();
-                detector.functions.hooks.add(result, hook.resolved());
+                let is_new = functions.hooks.at(result).is_none();
+                functions.hooks.add(result, hook.resolved());
                 is_new.then(|| thread.process.session.name_code(result, name));
             }
-            Function::Lock { mode, .. } if [0, OWNER_DIED].contains(&error) => {
-                self.end_lock(thread, first, mode, StackId(call.state as u32));
+            (Function::Lock { mode, .. }, _) if [0, libc::EOWNERDEAD].contains(&error) => {
+                self.state.locked(first, mode, call.site, self.checker.detector.has_threads());
             }
-            Function::Uses(buffer) => {
+            (Function::Uses(buffer), _) => {
                 for used in buffer.used(thread.memory(), call.arguments, result) {
-                    self.access_range_at(thread, used.range, buffer.writes(), Some(StackId(call.state as u32)));
+                    self.access_range_at(thread, used.range, buffer.writes(), Some(call.site));
                 }
             }
-            Function::Wait => self.end_wait(thread, call, error == 0),
-            Function::Take if error == 0 => self.acquire(first),
-            Function::Once => self.acquire(first),
-            Function::EnterGuard => [first, atomic_key(first)].into_iter().for_each(|key| self.acquire(key)),
-            Function::Barrier => self.depart(first, call.state),
-            Function::Join { .. } if error == 0 => {
-                let ended = lock(&detector.lanes).ended.remove(&first);
-                ended.into_iter().for_each(|clock| _ = self.clock.join(&clock));
-                self.publish();
+            (Function::Wait, _) => self.end_wait(thread, call, error == 0),
+            (Function::Take, _) if error == 0 => self.state.acquire(first, Some(call.site)),
+            (Function::TryLockStream, _) if error == 0 => self.state.acquire(first, None),
+            (Function::LockStream, _) | (_, Kept::Once) => self.state.acquire(first, None),
+            (Function::EnterGuard, _) => self.state.acquire_byte(first),
+            (_, Kept::Round(round)) => self.state.pass(round),
+            (_, Kept::Joining(other)) if error == 0 => self.state.joined(first, other),
+            (Function::Create, _) => {
+                let handle = thread.memory().word(first).zip(self.child.take()).filter(|_| error == 0);
+                handle.into_iter().for_each(|(handle, child)| self.state.bind_handle(handle, &child));
             }
             _ => {}
         }
-        let gives_errors = name.starts_with("pthread_") && !matches!(function, Function::Name | Function::Create);
-        if let Some((_, error)) = MISTAKES.iter().find(|mistake| mistake.0 == error && gives_errors && !call.is_blamed)
-        {
-            self.report_misuse(thread, Misuse::Failure, format!("{name} failed with {error}"), None);
+        if error != 0 && !call.is_blamed && !hook.is_resolver() {
+            failure(name, function, error).into_iter().for_each(|misuse| self.state.misused(misuse));
         }
     }
 
     /// The thread is about to sleep in the kernel, perhaps for something that will never come.
-    pub fn about_to_wait(&mut self, thread: &mut Thread) {
-        let Some(call) = self.calls.last_mut().filter(|call| !call.is_listed) else { return };
-        let (function, address) = (call.hook.map(|hook| self.detector.functions.get(hook).1), call.arguments[0]);
-        let awaited = match function {
-            Some(Function::Lock { mode, waits: true }) => crate::order::Awaited::Lock(address, mode),
-            Some(Function::Join { waits: true }) => crate::order::Awaited::Thread(address),
+    pub fn about_to_sleep(&mut self, thread: &mut Thread) {
+        let Some(call) = self.calls.0.last().filter(|call| !call.is_listed) else { return };
+        let awaited = match (self.function_of(call), &call.kept) {
+            (Some(Function::Lock { mode, waits: true }), _) => Awaited::Lock(call.arguments[0], mode),
+            (Some(Function::Join { waits: true }), Kept::Joining(other)) => Awaited::Thread(other.number),
             _ => return,
         };
-        call.is_listed = true;
-        self.check_deadlock(thread, awaited);
+        self.calls.0.last_mut().into_iter().for_each(|call| call.is_listed = true);
+        let site = self.site(thread);
+        self.state.begin_blocking(awaited, site);
     }
 
-    fn stop_waiting(&self, thread: &Thread, call: &Call) {
+    #[inline]
+    fn stop_waiting(&self, call: &Call) {
         if call.is_listed {
-            lock(&self.detector.order).waits.remove(&thread.number());
+            self.state.end_blocking();
         }
-    }
-
-    /// Says whether the mutex was the thread's to let go of.
-    fn begin_wait(&mut self, thread: &mut Thread, condition: u64, mutex: u64) -> bool {
-        let other = self.detector.with_object(condition, |object| {
-            object.waiters += 1;
-            Some(std::mem::replace(&mut object.parameter, mutex)).filter(|&other| object.waiters > 1 && other != mutex)
-        });
-        if let Some(other) = other.filter(|&other| other != 0) {
-            let (own, other) = (self.detector.lock_name(mutex), self.detector.lock_name(other));
-            let text = format!("it waits with {own} on a condition that another thread waits on with {other}");
-            self.report_misuse(thread, Misuse::Condition, text, None);
-        }
-        let is_held = self.held.iter().any(|held| held.address == mutex);
-        if !is_held {
-            let text = format!("it waits on a condition without holding {}", self.detector.lock_name(mutex));
-            self.report_misuse(thread, Misuse::Condition, text, None);
-        }
-        is_held && self.unlock(thread, mutex, true)
     }
 
     fn end_wait(&mut self, thread: &mut Thread, call: &Call, was_signalled: bool) {
         let [condition, mutex, ..] = call.arguments;
-        self.detector.objects.look(condition, |object| object.waiters = object.waiters.saturating_sub(1));
-        if was_signalled {
-            self.acquire(condition);
-        }
-        if call.state != 0 || was_signalled {
-            let site = self.site(thread, None).id;
-            self.end_lock(thread, mutex, Mode::Exclusive, site);
-        }
-    }
-
-    fn signal(&mut self, thread: &mut Thread, condition: u64) {
-        let options = &thread.process.options;
-        let is_strict =
-            if self.detector.is_drd { options.report_signal_unlocked } else { options.check_cond_signal_mutex };
-        // With nobody waiting, a signal tells nobody anything.
-        let awaited = self.detector.objects.look(condition, |object| (object.waiters > 0).then_some(object.parameter));
-        let Some(mutex) = awaited.flatten() else { return };
-        if is_strict && self.held.iter().all(|held| held.address != mutex) {
-            let text = format!("it signals a condition without holding {}", self.detector.lock_name(mutex));
-            self.report_misuse(thread, Misuse::UnlockedSignal, text, None);
-        }
-        self.release(thread, condition);
-    }
-
-    pub fn set_up_barrier(&mut self, barrier: u64, count: u64) {
-        self.detector.with_object(barrier, |object| (object.parameter, object.waiters) = (count, 0));
-    }
-
-    /// Answers with the number of arrivals at which this round is complete.
-    pub fn arrive(&mut self, thread: &mut Thread, barrier: u64) -> u64 {
-        self.settle(thread);
-        let complete_at = self.detector.with_object(barrier, |object| {
-            object.others.join(&self.clock);
-            object.waiters += 1;
-            let complete_at = object.waiters.checked_next_multiple_of(object.parameter).unwrap_or(u64::MAX);
-            _ = object.waiters == complete_at && object.clock.join(&object.others);
-            complete_at
-        });
-        self.tick(thread);
-        complete_at
-    }
-
-    pub fn depart(&mut self, barrier: u64, complete_at: u64) {
-        // With more threads than a round takes, the barrier may have seen them arrive in another order.
-        self.detector.objects.look(barrier, |object| {
-            self.clock.join(if object.waiters < complete_at { &object.others } else { &object.clock })
-        });
-        self.publish();
+        let relocked = (!call.is_blamed || was_signalled).then(|| self.site(thread));
+        self.state.end_wait(condition, mutex, was_signalled, relocked);
     }
 
     pub fn rename(&self, thread: &Thread, text: u64) {
         let name = thread.memory().string(text, 64).unwrap_or_default();
-        self.shared.rename(String::from_utf8_lossy(&name).into_owned());
+        self.state.rename(String::from_utf8_lossy(&name).into_owned());
+    }
+}
+
+/// What a result other than 0 says of the caller.
+#[cold]
+fn failure(name: &'static str, function: Function, result: i32) -> Option<Misuse> {
+    match function {
+        Function::Name | Function::Create => None,
+        _ if name.starts_with("pthread_") => Misuse::of_error(name, result),
+        // The functions of semaphores leave their error in `errno`. Each of these has only one.
+        Function::Initialize | Function::Destroy => Misuse::of_error(name, libc::EINVAL),
+        Function::Post => Misuse::of_error(name, libc::EOVERFLOW),
+        _ => None,
     }
 }

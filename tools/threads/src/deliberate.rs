@@ -1,6 +1,6 @@
 //! Races that the C and C++ libraries and compilers have on purpose. They are no mistake of the program's.
 
-use crate::Detector;
+use crate::ThreadChecker;
 use std::ops::Range;
 use vakt_engine::Thread;
 use vakt_ir::RegisterFile;
@@ -22,6 +22,10 @@ fn is_standard_stream(symbol: &str) -> bool {
     let name = vakt_symbols::demangle(symbol.split('@').next().unwrap_or(symbol));
     let in_std = name.strip_prefix("std::").map(|rest| rest.trim_start_matches("__1::"));
     in_std.is_some_and(|name| STREAMS.contains(&name)) || SYNCHRONIZED_BUFFERS.contains(&&*name)
+}
+
+pub fn character_tables(facet: u64) -> Range<u64> {
+    facet + CHARACTER_TABLES.start..facet + CHARACTER_TABLES.end
 }
 
 /// Each locale of the C++ library publishes its caches with plain stores.
@@ -49,17 +53,13 @@ pub fn stores_same_word(thread: &mut Thread, address: u64) -> bool {
     thread.memory().word(address) == Some(stored)
 }
 
-impl Detector {
-    pub fn ignore_character_tables(&self, facet: u64) {
-        self.history.ignore(facet + CHARACTER_TABLES.start..facet + CHARACTER_TABLES.end, true);
-    }
-
-    /// Says whether the address lies in a standard stream, on which no later access will conflict.
+impl ThreadChecker {
+    /// The standard stream that the address lies in.
     #[cold]
-    pub fn ignore_standard_stream(&self, address: u64) -> bool {
-        let Some(module) = self.process.modules.find(address) else { return false };
-        let stream = module.data_at(address).filter(|it| is_standard_stream(&String::from_utf8_lossy(it.name())));
-        stream.and_then(|it| self.history.ignore(it.address..it.address + it.size, true)).is_some()
+    pub fn standard_stream_at(&self, address: u64) -> Option<Range<u64>> {
+        let module = self.process.modules.find(address)?;
+        let stream = module.data_at(address).filter(|it| is_standard_stream(&String::from_utf8_lossy(it.name())))?;
+        Some(stream.address..stream.address + stream.size)
     }
 
     pub fn is_peeking(&self, pc: u64) -> bool {

@@ -4,13 +4,14 @@
 //! its tags when its time moves on. A byte has room for one tag, so reads of what another thread has tagged go into a
 //! table of the reader's own instead.
 
-use crate::instrument::slot;
+use crate::slots;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use vakt_engine::{Thread, lock};
+use vakt_engine::{Shadow, Thread, lock};
 
-pub const NO_TAG: u8 = 0;
-pub const WRITTEN: u8 = 1;
+const NO_TAG: u8 = 0;
+const WRITTEN: u8 = 1;
 pub const EACH_BYTE: u64 = u64::MAX / 0xff;
 /// What a thread that has no tag compares with. It is never in the shadow.
 const ABSENT: u8 = 0xfe;
@@ -21,6 +22,7 @@ const MOST_LINES: usize = 1 << 21;
 
 /// In words of the thread's table.
 pub const SHARED_READS: usize = 1 << 16;
+pub const TABLE_SIZE: usize = 8 * SHARED_READS;
 /// An entry there is an address, with the logarithm of the size above it, and above that a count of wipes.
 pub const SIZE_SHIFT: u32 = 47;
 const SALT_STEP: u64 = 1 << 50;
@@ -47,15 +49,14 @@ impl Filter {
     pub fn new(tags: &'static Mutex<Tags>, thread: &mut Thread) -> Self {
         let mut filter = Self { tags, tag: ABSENT, lines: Vec::new(), has_shared_reads: false, patience: 0 };
         filter.set_tag(thread, ABSENT);
-        thread.set_slot(slot::SALT, SALT_STEP);
-        thread.set_slot(slot::TABLE, thread.table().as_ptr() as u64);
+        thread.set_slot(slots::SALT, SALT_STEP);
         filter
     }
 
     fn set_tag(&mut self, thread: &mut Thread, tag: u8) {
         self.tag = tag;
         for size in [1, 2, 4, 8] {
-            thread.set_slot(slot::tag(size), (u64::from(tag | WRITTEN) * EACH_BYTE) >> (64 - 8 * size));
+            thread.set_slot(slots::tag(size), (u64::from(tag | WRITTEN) * EACH_BYTE) >> (64 - 8 * size));
         }
     }
 
@@ -70,7 +71,7 @@ impl Filter {
     }
 
     /// Tags some bytes of a granule. Fails for a read of bytes that another thread has tagged.
-    #[inline]
+    #[inline(always)]
     pub fn mark(&mut self, thread: &mut Thread, granule: u64, bytes: u8, writes: bool) -> bool {
         if self.tag == ABSENT && !self.take_tag(thread) {
             return false;
@@ -90,19 +91,21 @@ impl Filter {
         }
         let new = if writes { own | EACH_BYTE } else { own | old & EACH_BYTE };
         // Other threads' bytes are left alone: to write one back would undo its owner's wipe.
-        if bytes == 0xff {
-            shadow.write(granule, &new.to_le_bytes());
-        } else {
-            for at in u64::from(bytes.trailing_zeros())..u64::from(8 - bytes.leading_zeros()) {
-                shadow.write(granule + at, &[(new >> (8 * at)) as u8]);
-            }
+        let (first, count) = (bytes.trailing_zeros() % 8, 8 - bytes.leading_zeros() - bytes.trailing_zeros());
+        let (start, new) = (granule + u64::from(first), new >> (8 * first));
+        match count {
+            8 => shadow.store(start, new.to_le_bytes()),
+            4 => shadow.store(start, (new as u32).to_le_bytes()),
+            1 => shadow.store(start, [new as u8]),
+            _ => (0..count).for_each(|at| shadow.store(start + u64::from(at), [(new >> (8 * at)) as u8])),
         }
         true
     }
 
+    #[inline]
     pub fn note_shared_read(&mut self, thread: &mut Thread, address: u64, size: u64) {
         let logarithm = size.trailing_zeros();
-        let entry = address ^ u64::from(logarithm) << SIZE_SHIFT ^ thread.slot(slot::SALT);
+        let entry = address ^ u64::from(logarithm) << SIZE_SHIFT ^ thread.slot(slots::SALT);
         thread.table()[(address >> logarithm) as usize % SHARED_READS].store(entry, Relaxed);
         self.has_shared_reads = true;
     }
@@ -110,13 +113,13 @@ impl Filter {
     /// From now on, no access of the thread's counts as recorded.
     pub fn wipe(&mut self, thread: &mut Thread) {
         let shadow = thread.process.shadow();
-        self.lines.drain(..).for_each(|line| shadow.write(line, &[NO_TAG; LINE as usize]));
+        self.lines.drain(..).for_each(|line| shadow.store(line, [NO_TAG; LINE as usize]));
         if std::mem::take(&mut self.has_shared_reads) {
-            let salt = thread.slot(slot::SALT).checked_add(SALT_STEP).unwrap_or_else(|| {
+            let salt = thread.slot(slots::SALT).checked_add(SALT_STEP).unwrap_or_else(|| {
                 thread.table()[..SHARED_READS].iter().for_each(|entry| entry.store(0, Relaxed));
                 SALT_STEP
             });
-            thread.set_slot(slot::SALT, salt);
+            thread.set_slot(slots::SALT, salt);
         }
     }
 
@@ -126,6 +129,16 @@ impl Filter {
             lock(self.tags).0.push(self.tag);
             self.set_tag(thread, ABSENT);
         }
+    }
+}
+
+/// Takes every thread's tags off the range.
+#[inline]
+pub fn clear(shadow: Shadow, range: Range<u64>) {
+    const SHORT: u64 = 1024;
+    match range.end - range.start {
+        length @ ..SHORT => shadow.fill(range.start, length, NO_TAG),
+        length => shadow.fill_lazily(range.start, length, NO_TAG),
     }
 }
 

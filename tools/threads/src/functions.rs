@@ -1,12 +1,12 @@
 //! The functions whose calls mean something to the detector. They run as they are, watched from outside.
 
-use crate::locks::Mode::{self, Exclusive, Shared};
 use crate::strings::Span;
 use crate::strings::Target::{self, End, Nowhere, Padded, Start};
 use Function::*;
 use std::ops::Range;
 use std::sync::OnceLock;
 use vakt_intercept::{BUFFERS, Buffer, Hooks};
+use vakt_races::Mode::{self, Exclusive, Shared};
 use vakt_symbols::{Module, NameSet};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,9 +22,15 @@ pub enum Function {
     Initialize,
     Destroy,
     Wait,
-    Signal,
+    Signal {
+        wakes_all: bool,
+    },
     Post,
     Take,
+    /// The lock of a stream, which the library also takes by itself.
+    LockStream,
+    TryLockStream,
+    UnlockStream,
     InitializeBarrier,
     Barrier,
     Once,
@@ -63,14 +69,19 @@ const ROWS: &[(Function, &[&str])] = &[
     (SpinUnlock, &["pthread_spin_unlock"]),
     (Initialize, &["pthread_mutex_init", "pthread_rwlock_init", "pthread_cond_init", "sem_init"]),
     (Destroy, &["pthread_mutex_destroy", "pthread_rwlock_destroy", "pthread_spin_destroy"]),
+    (Destroy, &["pthread_cond_destroy", "pthread_barrier_destroy", "sem_destroy"]),
     (Wait, &["pthread_cond_wait", "pthread_cond_timedwait", "pthread_cond_clockwait"]),
-    (Signal, &["pthread_cond_signal", "pthread_cond_broadcast"]),
-    (Post, &["sem_post", "funlockfile"]),
-    (Take, &["sem_wait", "sem_trywait", "sem_timedwait", "sem_clockwait", "ftrylockfile"]),
+    (Signal { wakes_all: false }, &["pthread_cond_signal"]),
+    (Signal { wakes_all: true }, &["pthread_cond_broadcast"]),
+    (Post, &["sem_post"]),
+    (Take, &["sem_wait", "sem_trywait", "sem_timedwait", "sem_clockwait"]),
+    (LockStream, &["flockfile"]),
+    (TryLockStream, &["ftrylockfile"]),
+    (UnlockStream, &["funlockfile"]),
     (InitializeBarrier, &["pthread_barrier_init"]),
     (Barrier, &["pthread_barrier_wait"]),
     (Once, &["pthread_once"]),
-    (EnterGuard, &["__cxa_guard_acquire", "flockfile"]),
+    (EnterGuard, &["__cxa_guard_acquire"]),
     (LeaveGuard, &["__cxa_guard_release", "__cxa_guard_abort"]),
     (Create, &["pthread_create"]),
     (Join { waits: true }, &["pthread_join", "thrd_join"]),
@@ -97,6 +108,9 @@ const ROWS: &[(Function, &[&str])] = &[
 /// Libraries whose own accesses are not checked: they race on purpose, and their inner locks order nothing for the program.
 const SYSTEM: [&str; 6] = ["ld-linux", "libpthread.", "libdl.", "librt.", "libnss_", "linux-vdso"];
 
+/// They set themselves up once, on first use. That is their own affair, and orders nothing for the program.
+const CXX_RUNTIME: [&str; 5] = ["libgcc_s.", "libstdc++.", "libc++.", "libc++abi.", "libunwind."];
+
 /// One of the names, in the order of [`ROWS`]. It fits the argument of a helper.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Hook(pub u64);
@@ -119,6 +133,7 @@ pub struct Functions {
     names: NameSet,
     pub hooks: Hooks<Hook>,
     system: [OnceLock<Range<u64>>; 16],
+    cxx_runtime: [OnceLock<Range<u64>>; 8],
 }
 
 impl Default for Functions {
@@ -130,6 +145,7 @@ impl Default for Functions {
             all,
             hooks: Hooks::default(),
             system: Default::default(),
+            cxx_runtime: Default::default(),
         }
     }
 }
@@ -145,6 +161,9 @@ impl Functions {
             |names: &[&str]| module.soname().is_some_and(|own| names.iter().any(|name| own.starts_with(name)));
         if is_c_library && !module.is_static() || is_named(&SYSTEM) {
             _ = self.system.iter().any(|place| place.set(module.range()).is_ok());
+        }
+        if is_named(&CXX_RUNTIME) {
+            _ = self.cxx_runtime.iter().any(|place| place.set(module.range()).is_ok());
         }
         let mut found: Vec<_> = module.functions_named(&self.names).collect();
         // A static program shows the lock of a stream itself, which the library also takes without these functions.
@@ -163,6 +182,10 @@ impl Functions {
     #[inline]
     pub fn is_system(&self, pc: u64) -> bool {
         self.system.iter().map_while(OnceLock::get).any(|range| range.contains(&pc))
+    }
+
+    pub fn is_cxx_runtime(&self, pc: u64) -> bool {
+        self.cxx_runtime.iter().map_while(OnceLock::get).any(|range| range.contains(&pc))
     }
 
     /// Only a string function is ever entered in the middle of a block, from the fortified form before it.

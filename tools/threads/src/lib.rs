@@ -1,97 +1,122 @@
-//! Helgrind and DRD: one happens-before detector, with vector clocks.
+//! Helgrind and DRD: the detector of `vakt-races`, fed from an unmodified program.
 //!
-//! Each eight bytes of memory have a short `history` of accesses. Translated code consults only a `filter`, which says
-//! that this thread has made this access since it last released anything; all others come to Rust. Until a second thread
-//! exists, no access can race, and none is looked at.
+//! Translated code consults a `filter`, which says that this thread has made this access since it last released anything,
+//! and `runs`, which gather accesses that follow one another in memory. All others come to Rust. Until a second thread
+//! exists, no access can race, and none is looked at. A binary does not say which moves are atomic, so `evidence` does.
 
 mod access;
 mod annotations;
-mod atomics;
 mod calls;
-mod channels;
-mod clock;
 mod deliberate;
+mod evidence;
 mod filter;
 mod functions;
-mod hindsight;
-mod history;
 mod instrument;
-mod lanes;
-mod locks;
-mod objects;
-mod order;
+mod kernel;
+mod manner;
 mod report;
+mod runs;
+mod slots;
+mod source_text;
 mod strings;
+mod updates;
 mod worker;
 
+use rustc_hash::FxHashMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread, lock};
 use vakt_intercept::ProgramHeap;
 use vakt_ir::{Block, Code, Version};
+use vakt_options::{HistoryLevel, Options, Personality};
+use vakt_races::{Birth, Detector, Settings};
 use vakt_symbols::Module;
 
-pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, table: vakt_ir::Place::TABLE_SIZE, ..Needs::NOTHING };
+pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, table: filter::TABLE_SIZE, ..Needs::NOTHING };
 
-pub struct Detector {
+/// What all threads share.
+pub struct ThreadChecker {
     process: &'static Process,
     is_drd: bool,
-    /// A second thread has been started.
-    is_threaded: AtomicBool,
+    detector: Detector,
     heap: ProgramHeap,
     functions: functions::Functions,
-    history: history::History,
-    objects: objects::Objects,
-    running: hindsight::Running,
-    lanes: Mutex<lanes::Lanes>,
+    /// For the threads that have been spawned and have not begun, by number.
+    births: Mutex<FxHashMap<u32, Birth>>,
     tags: Mutex<filter::Tags>,
-    order: Mutex<order::Order>,
-    sources: Mutex<atomics::Sources>,
+    evidence: Mutex<evidence::Known>,
+    /// Counts the instructions that may make runs, so that neighbours get different slots.
+    run_makers: AtomicUsize,
+}
+
+struct EnginePages;
+
+// SAFETY: the engine's reserve is page-aligned, zeroed and never taken back.
+unsafe impl vakt_heap::Host for EnginePages {
+    fn reserve(length: usize) -> Option<NonNull<u8>> {
+        vakt_engine::reserve(length)
+    }
+
+    fn yield_now() {
+        std::thread::yield_now();
+    }
+}
+
+fn settings(options: &Options, is_drd: bool) -> Settings {
+    let limits = [options.exclusive_threshold, options.shared_threshold];
+    Settings {
+        checks_lock_order: !is_drd && options.track_lockorders,
+        checks_signal_holds_mutex: if is_drd {
+            options.report_signal_unlocked
+        } else {
+            options.check_cond_signal_mutex
+        },
+        checks_freed_locks: is_drd || options.personality == Personality::Vakt,
+        reports_first_race_only: options.first_race_only,
+        reports_use_after_free: false,
+        longest_holds: limits.map(|limit| limit.filter(|&limit| limit > 0)),
+        history_depth: if options.history_level == HistoryLevel::Full { options.history_backtrace_size } else { 1 },
+    }
 }
 
 pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
-    Ok(Box::new(Detector {
+    let is_drd = process.options.tool == vakt_options::Tool::Drd;
+    let detector = Detector::new::<EnginePages>(settings(&process.options, is_drd));
+    Ok(Box::new(ThreadChecker {
         process,
-        is_drd: process.options.tool == vakt_options::Tool::Drd,
-        is_threaded: false.into(),
+        is_drd,
+        detector: detector.ok_or("cannot reserve address space for the history of accesses")?,
         heap: ProgramHeap::new(process, 0, None)?,
         functions: Default::default(),
-        history: history::History::new().ok_or("cannot reserve address space for the history of accesses")?,
-        objects: Default::default(),
-        running: Default::default(),
-        lanes: Mutex::default(),
+        births: Mutex::default(),
         tags: Mutex::default(),
-        order: Mutex::default(),
-        sources: Mutex::default(),
+        evidence: Mutex::default(),
+        run_makers: 0.into(),
     }))
 }
 
-impl Detector {
-    fn is_threaded(&self) -> bool {
-        self.is_threaded.load(SeqCst)
-    }
-
+impl ThreadChecker {
     fn checks_stacks(&self) -> bool {
         if self.is_drd { self.process.options.check_stack_var } else { self.process.options.check_stack_refs }
     }
 
     /// The memory begins a new life: its accesses, atomics and locks are forgotten.
     fn forget(&self, range: Range<u64>) {
-        self.forget_history(range.clone());
-        if self.is_threaded() {
-            self.process.shadow().fill_lazily(range.start, range.end - range.start, filter::NO_TAG);
-        }
+        self.detector.forget(range.clone());
+        self.clear_tags(range);
     }
 
-    fn forget_history(&self, range: Range<u64>) {
-        self.history.clear(range, |granule| {
-            self.objects.remove_within(granule).into_iter().for_each(|id| lock(&self.order).forget(id));
-        });
+    #[inline]
+    fn clear_tags(&self, range: Range<u64>) {
+        if self.detector.has_threads() {
+            filter::clear(self.process.shadow(), range);
+        }
     }
 }
 
-impl Tool for Detector {
+impl Tool for ThreadChecker {
     fn extent(&self, pc: u64, version: Version) -> Extent {
         if instrument::stand_in(self, pc, version).is_some() { Extent::StandIn } else { Extent::Long }
     }
@@ -101,7 +126,12 @@ impl Tool for Detector {
     }
 
     fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {
-        Box::new(worker::Worker::new(self, thread))
+        thread.set_slot(slots::WATCHED_SP, u64::MAX);
+        let birth = lock(&self.births).remove(&thread.number());
+        match birth.or((thread.number() == 1).then(|| Birth::unparented(1))) {
+            Some(birth) => Box::new(worker::Worker::new(self, thread, birth)),
+            None => Box::new(worker::Unchecked::new(self, thread)),
+        }
     }
 
     fn module_loaded(&self, module: &Arc<Module>) {
@@ -112,7 +142,7 @@ impl Tool for Detector {
     fn module_unloaded(&self, module: &Arc<Module>) {
         self.heap.functions.module_unloaded(module);
         self.functions.hooks.forget(module);
-        lock(&self.sources).forget(module.range());
+        lock(&self.evidence).forget(module.range());
     }
 
     fn memory_reset(&self, range: Range<u64>) {
@@ -120,9 +150,8 @@ impl Tool for Detector {
     }
 
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {
-        let _first = (lock(&self.sources), lock(&self.order), self.objects.lock_for_fork());
-        let lanes = lock(&self.lanes);
-        let _rest = (lanes.lock_for_fork(), lock(&self.tags), self.heap.lock_for_fork());
+        let _first = (lock(&self.evidence), lock(&self.births), self.detector.lock_for_fork());
+        let _rest = (lock(&self.tags), self.heap.lock_for_fork());
         fork();
     }
 

@@ -1,138 +1,112 @@
-//! One thread's part of the detector: its clock, and what it hears from translated code and from the engine.
+//! One thread as the engine sees it. Each hook brings the thread's state up to date, does its job, and reports.
 
-use crate::Detector;
-use crate::calls::Call;
-use crate::channels::may_wait_for_message;
-use crate::clock::Clock;
+use crate::calls::Calls;
 use crate::filter::Filter;
 use crate::functions::Hook;
-use crate::instrument::{Manner, helper, slot};
-use crate::lanes::{Birth, Lane};
-use crate::locks::Held;
-use crate::objects::KERNEL;
-use rustc_hash::FxHashSet;
+use crate::manner::Manner;
+use crate::runs::Runs;
+use crate::{ThreadChecker, slots};
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use vakt_engine::{Thread, ToolThread, lock};
-use vakt_heap::{Allocation, Block, Request, StackId};
+use vakt_heap::{Allocation, Block, Request};
 use vakt_intercept::{Allocator, AllocatorFunction, Observer};
 use vakt_ir::HelperId;
+use vakt_races::{Birth, Identity, Record, ThreadState};
 
 /// The C library keeps a thread's own variables below its thread pointer, and about this much above.
 const CONTROL_BLOCK: u64 = 2304;
 const LARGEST_THREAD_LOCALS: u64 = 64 << 20;
-const IS_THREAD: u64 = 0x1_0000;
+
+/// Where glibc's mutex keeps its kind, and the bit there that says that its owner may die.
+const MUTEX_KIND: u64 = 16;
+const ROBUST: u64 = 16;
 
 pub struct Worker {
-    pub detector: &'static Detector,
-    /// Taken out while it calls back.
-    allocator: Option<Allocator>,
-    pub lane: u16,
-    pub shared: Arc<Lane>,
-    pub clock: Clock,
+    pub checker: &'static ThreadChecker,
+    pub state: ThreadState,
     pub filter: Filter,
-    /// An atomic that the thread has just read. What was released there is known only once the read is done.
-    pub loaded: Option<u64>,
-    /// A barrier of the program's own, and its count of arrivals once the thread may go on. Nothing else says when that is.
-    pub barrier: Option<(u64, u64)>,
-    pub calls: Vec<Call>,
-    pub held: Vec<Held>,
-    /// The program has asked that the thread's reads, or its writes, be left out.
-    pub ignores: [bool; 2],
-    /// Pairs of sites whose race has been dealt with.
-    pub known_races: FxHashSet<(StackId, StackId)>,
-    pub scratch: Vec<u64>,
-    /// It is the child of a `vfork`, and its parent waits.
-    pub is_guest: bool,
+    /// The time of the accesses that the filter knows.
+    filtered_at: Record,
+    pub runs: Runs,
+    pub calls: Calls,
+    /// The thread that this one started last.
+    pub child: Option<Identity>,
+    /// Taken out while it calls back.
+    allocator: Option<Box<Allocator>>,
     system_call: &'static str,
 }
 
 impl Worker {
-    pub fn new(detector: &'static Detector, thread: &mut Thread) -> Self {
-        let mut lanes = lock(&detector.lanes);
-        let birth = lanes.births.remove(&thread.number());
-        let (is_born, is_guest) = (birth.is_some(), birth.is_none() && thread.number() > 1);
-        let birth = birth.unwrap_or(Birth { clock: Clock::default(), created: StackId::default() });
-        let (lane, clock) = if is_guest { (0, birth.clock) } else { lanes.occupy(thread.number(), birth) };
-        let shared = if is_guest { Arc::default() } else { lanes.get(lane) };
-        if is_born {
-            lanes.numbers.insert(thread.thread_pointer(), thread.number());
-        }
-        drop(lanes);
-        if is_born {
-            let (stack, pointer) = (thread.stack(), thread.thread_pointer());
+    pub fn new(checker: &'static ThreadChecker, thread: &mut Thread, birth: Birth) -> Self {
+        let (mut state, stack, pointer) =
+            (ThreadState::new(&checker.detector, birth), thread.stack(), thread.thread_pointer());
+        if thread.number() == 1 {
+            state.unwatched_stack = stack;
+        } else {
+            state.bind_handle(pointer, state.identity());
             let is_above = pointer.wrapping_sub(stack.start) < stack.end - stack.start + LARGEST_THREAD_LOCALS;
-            detector.forget_history(stack.start..stack.end.max(if is_above { pointer + CONTROL_BLOCK } else { 0 }));
+            state.forget(stack.start..stack.end.max(if is_above { pointer + CONTROL_BLOCK } else { 0 }));
         }
-        thread.set_slot(slot::WATCHED_SP, u64::MAX);
-        let worker = Self {
-            detector,
-            allocator: Some(Allocator::new(&detector.heap, thread.process.session.stack_depth())),
-            lane,
-            shared,
-            clock,
-            filter: Filter::new(&detector.tags, thread),
-            loaded: None,
-            barrier: None,
-            calls: Vec::new(),
-            held: Vec::new(),
-            ignores: [is_guest; 2],
-            known_races: FxHashSet::default(),
-            scratch: Vec::new(),
-            is_guest,
+        Self {
+            checker,
+            filtered_at: state.now(),
+            state,
+            filter: Filter::new(&checker.tags, thread),
+            runs: Runs::default(),
+            calls: Calls::default(),
+            child: None,
+            allocator: Some(Allocator::new(&checker.heap, thread.process.session.stack_depth()).into()),
             system_call: "",
-        };
-        worker.set_running(true);
-        worker
-    }
-
-    /// Brings the clock up to date. It comes before every use of the clock.
-    #[inline]
-    pub fn settle(&mut self, thread: &mut Thread) {
-        if let Some(key) = self.loaded.take() {
-            self.acquire(key);
-        }
-        if let Some((barrier, complete_at)) = self.barrier
-            && self.detector.objects.look(barrier, |object| object.waiters < complete_at) != Some(true)
-        {
-            self.barrier = None;
-            self.depart(barrier, complete_at);
-        }
-        if self.shared.is_owed.load(Relaxed) {
-            self.shared.is_owed.store(false, SeqCst);
-            let owed = std::mem::take(&mut lock(&self.shared.shared).owed);
-            owed.into_iter().for_each(|key| self.acquire(key));
-            self.tick(thread);
         }
     }
 
-    pub fn acquire(&mut self, key: u64) {
-        if self.detector.objects.look(key, |object| self.clock.join(&object.clock)) == Some(true) {
-            self.publish();
+    #[inline(always)]
+    fn hook<T>(&mut self, thread: &mut Thread, work: impl FnOnce(&mut Self, &mut Thread) -> T) -> T {
+        if self.runs.have_moved(thread) {
+            self.catch_up(thread);
+        }
+        self.state.settle();
+        let result = work(self, thread);
+        self.wipe_if_time_moved(thread);
+        if self.state.has_problems() {
+            self.report_problems(thread);
+        }
+        result
+    }
+
+    /// For a hook after which other locks may be held, or accesses be left out.
+    #[inline(always)]
+    fn hook_ending_runs<T>(&mut self, thread: &mut Thread, work: impl FnOnce(&mut Self, &mut Thread) -> T) -> T {
+        self.hook(thread, |worker, thread| {
+            worker.runs.close_all(thread);
+            work(worker, thread)
+        })
+    }
+
+    #[inline(always)]
+    pub fn wipe_if_time_moved(&mut self, thread: &mut Thread) {
+        if self.filtered_at != self.state.now() {
+            self.filtered_at = self.state.now();
+            self.filter.wipe(thread);
         }
     }
 
-    pub fn publish(&self) {
-        lock(&self.shared.shared).clock.join(&self.clock);
-    }
-
-    pub fn release(&mut self, thread: &mut Thread, key: u64) {
-        self.settle(thread);
-        self.detector.with_object(key, |object| object.clock.join(&self.clock));
-        self.tick(thread);
-    }
-
-    /// What the thread does from now on is not part of what it has released.
-    pub fn tick(&mut self, thread: &mut Thread) {
-        self.clock.set(self.lane, self.clock.of(self.lane) + 1);
-        self.set_running(true);
-        self.filter.wipe(thread);
-    }
-
-    fn leave_kernel(&mut self, thread: &mut Thread) {
-        self.set_running(true);
-        self.settle(thread);
+    #[inline(never)]
+    fn call_other(&mut self, thread: &mut Thread, helper: HelperId, [first, _, third]: [u64; 3]) -> u64 {
+        self.hook(thread, |worker, thread| {
+            match helper {
+                slots::PIECES => worker.access_pieces(thread, first as usize, Manner(third)),
+                slots::ENTER => worker.enter(thread, Hook(first)),
+                slots::LEAVE => worker.leave(thread),
+                _ => {
+                    let mut allocator = worker.allocator.take().expect("the allocator does not call itself");
+                    let outcome = allocator.perform(thread, AllocatorFunction(first as _), worker);
+                    worker.allocator = Some(allocator);
+                    return outcome as u64;
+                }
+            }
+            0
+        })
     }
 }
 
@@ -141,55 +115,36 @@ impl Observer for Worker {
 
     #[inline]
     fn allocated(&mut self, _: &mut Thread, allocation: &Allocation, request: &Request, _: bool) {
-        self.detector.forget(allocation.start..allocation.start + request.size);
+        let block = allocation.start..allocation.start + request.size;
+        self.state.forget(block.clone());
+        self.checker.clear_tags(block);
     }
 
     #[inline]
     fn released(&mut self, thread: &mut Thread, block: &Block) {
-        let detector = self.detector;
-        let is_programs = || thread.return_address().is_some_and(|caller| !detector.functions.is_system(caller));
-        if thread.process.options.free_is_write && detector.is_threaded() && is_programs() {
-            self.access_freed(thread, block.range());
-        }
+        self.free(thread, block.range());
     }
 }
 
 impl ToolThread for Worker {
-    fn call(&mut self, thread: &mut Thread, helper: HelperId, [first, second, third]: [u64; 3]) -> u64 {
-        match helper {
-            helper::ACCESS => self.access(thread, first, second, Manner(third)),
-            helper::PIECES => self.access_pieces(thread, first as usize, Manner(third)),
-            helper::ENTER => self.enter(thread, Hook(first)),
-            helper::LEAVE => self.leave(thread),
-            _ => {
-                let mut allocator = self.allocator.take().expect("the allocator does not call itself");
-                let outcome = allocator.perform(thread, AllocatorFunction(first as u8), self);
-                self.allocator = Some(allocator);
-                return outcome as u64;
-            }
+    fn call(&mut self, thread: &mut Thread, helper: HelperId, arguments: [u64; 3]) -> u64 {
+        if helper != slots::ACCESS {
+            return self.call_other(thread, helper, arguments);
         }
+        let [address, size, manner] = arguments;
+        self.hook(thread, |worker, thread| worker.access(thread, address, size, Manner(manner)));
         0
     }
 
     fn system_call_begins(&mut self, thread: &mut Thread, name: &'static str) {
         self.system_call = name;
-        self.settle(thread);
-        if name == "futex" {
-            self.about_to_wait(thread);
-        } else if self.detector.is_threaded() {
-            self.send(thread, name);
-        }
-        if ["futex", "clock_nanosleep", "sched_yield"].contains(&name) || may_wait_for_message(name) {
-            self.filter.give_back_tag(thread, true);
-        }
-        self.set_running(false);
+        self.hook(thread, |worker, thread| worker.enter_kernel(thread, name));
+        self.state.set_in_kernel(true);
     }
 
     fn system_call_ended(&mut self, thread: &mut Thread, name: &'static str, arguments: [u64; 6], result: i64) {
-        self.leave_kernel(thread);
-        if self.detector.is_threaded() && result >= 0 {
-            self.receive(thread, name, arguments, result as u64);
-        }
+        self.state.set_in_kernel(false);
+        self.hook(thread, |worker, thread| worker.leave_kernel(thread, name, arguments, result));
     }
 
     fn spawning(&mut self, thread: &mut Thread, child: u32) {
@@ -198,50 +153,81 @@ impl ToolThread for Worker {
             "clone3" => thread.memory().word(thread.argument(0)).unwrap_or(0),
             _ => 0,
         };
-        if flags & IS_THREAD == 0 {
+        if flags & libc::CLONE_THREAD as u64 == 0 {
             return;
         }
-        if !self.detector.is_threaded.swap(true, SeqCst) {
+        let is_first = !self.checker.detector.has_threads();
+        self.hook(thread, |worker, thread| {
+            let site = worker.site_by_unwinding(thread);
+            let birth = worker.state.spawn(child, site);
+            worker.child = Some(birth.identity.clone());
+            lock(&worker.checker.births).insert(child, birth);
+        });
+        if is_first {
+            self.state.bind_handle(thread.thread_pointer(), self.state.identity());
+            self.checker.admit_static_library(thread.pc());
             thread.process.discard_translations(0..1 << 47);
         }
-        self.settle(thread);
-        let birth =
-            Birth { clock: self.clock.clone(), created: self.detector.heap.stacks.intern(&thread.stack_trace()) };
-        let mut lanes = lock(&self.detector.lanes);
-        lanes.births.insert(child, birth);
-        lanes.numbers.insert(thread.thread_pointer(), thread.number());
-        drop(lanes);
-        self.tick(thread);
     }
 
-    /// The other threads are gone, so nothing that they did can race with what is to come.
     fn forked(&mut self, _: &mut Thread) {
-        const AFTER_ALL: u64 = 1 << 36;
-        let mut lanes = lock(&self.detector.lanes);
-        let others = lanes.abandon_others(self.lane);
-        others.into_iter().for_each(|lane| self.clock.set(lane, AFTER_ALL));
-        drop(lanes);
-        lock(&self.detector.order).waits.clear();
+        self.state.forked();
     }
 
     fn signal_entered(&mut self, thread: &mut Thread, frame: Range<u64>) {
-        self.leave_kernel(thread);
-        self.acquire(KERNEL);
-        self.enter_handler(thread, frame.start);
+        self.state.set_in_kernel(false);
+        self.hook_ending_runs(thread, |worker, thread| {
+            worker.state.took_signal(thread.argument(0));
+            worker.enter_handler(thread, frame.start);
+        });
     }
 
     fn client_request(&mut self, thread: &mut Thread, request: u64, arguments: [u64; 5]) -> Option<u64> {
-        self.annotate(thread, request, arguments)
+        self.hook_ending_runs(thread, |worker, thread| worker.annotate(thread, request, arguments))
     }
 
     fn exit(&mut self, thread: &mut Thread) {
-        self.allocator.iter_mut().for_each(Allocator::flush);
-        self.check_exit(thread);
-        self.settle(thread);
+        self.allocator.iter_mut().for_each(|allocator| allocator.flush());
+        let memory = thread.memory();
+        let is_robust = |mutex: u64| memory.word(mutex + MUTEX_KIND).is_some_and(|kind| kind & ROBUST != 0);
+        self.hook(thread, |worker, _| worker.state.check_locks_at_end(is_robust));
         self.filter.give_back_tag(thread, false);
-        self.set_running(false);
-        if !self.is_guest {
-            lock(&self.detector.lanes).vacate(self.lane, thread.thread_pointer(), self.clock.clone());
+        self.state.end();
+    }
+}
+
+/// A process of its own that shares this one's memory, as the child of `vfork` does. Its parent waits meanwhile.
+pub struct Unchecked {
+    allocator: Allocator,
+    observer: Forgetting,
+}
+
+struct Forgetting(&'static ThreadChecker);
+
+impl Observer for Forgetting {
+    fn allocated(&mut self, _: &mut Thread, allocation: &Allocation, request: &Request, _: bool) {
+        self.0.forget(allocation.start..allocation.start + request.size);
+    }
+}
+
+impl Unchecked {
+    pub fn new(checker: &'static ThreadChecker, thread: &Thread) -> Self {
+        Self {
+            allocator: Allocator::new(&checker.heap, thread.process.session.stack_depth()),
+            observer: Forgetting(checker),
         }
+    }
+}
+
+impl ToolThread for Unchecked {
+    fn call(&mut self, thread: &mut Thread, helper: HelperId, [function, ..]: [u64; 3]) -> u64 {
+        if helper != slots::ALLOCATOR {
+            return 0;
+        }
+        self.allocator.perform(thread, AllocatorFunction(function as _), &mut self.observer) as u64
+    }
+
+    fn exit(&mut self, _: &mut Thread) {
+        self.allocator.flush();
     }
 }

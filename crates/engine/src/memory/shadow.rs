@@ -78,6 +78,16 @@ impl Shadow {
         unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), bytes, length) };
     }
 
+    /// Like [`write`](Self::write), with no call. It writes all of the bytes or none.
+    #[inline(always)]
+    pub fn store<const N: usize>(self, address: u64, from: [u8; N]) {
+        let (bytes, length) = self.span(address, N as u64);
+        if length == N {
+            // SAFETY: as in `get`.
+            unsafe { bytes.cast::<[u8; N]>().write(from) };
+        }
+    }
+
     /// The ranges may overlap.
     #[inline]
     pub fn copy(self, to: u64, from: u64, length: u64) {

@@ -1,5 +1,6 @@
 //! Helgrind and DRD, beyond the programs of `tests/cases`.
 
+mod evidence;
 mod generated;
 
 use std::io::{BufRead, BufReader};
@@ -89,6 +90,33 @@ fn races_inside_the_libraries_calls_are_found() {
         let said = Vec::from_iter(run.stderr.split_whitespace()).join(" ");
         let is_right = said.contains(expected) && run.findings.is_empty() == expected.is_empty() && run.status == 0;
         (!is_right).then(|| format!("{name}: wanted {expected:?} in\n{}", run.stderr))
+    });
+}
+
+#[test]
+fn each_channel_and_object_has_an_order_of_its_own() {
+    let bench = bench!();
+    let program = build(&bench, "g++ -g -O0 -std=c++20", "objects.cpp");
+    let links = ["link-pipe", "link-pair-poll", "link-event-epoll", "link-tcp"].map(str::to_owned);
+    let mut scenes = Vec::from_iter(links.iter().map(|link| (format!("right-{link}"), 0, "")));
+    scenes.extend(links.map(|link| (link, 1, "total")));
+    let others = [
+        ("signals", 1, "total"),
+        ("throw", 1, "total"),
+        ("readers", 1, "total"),
+        ("far-after-free", 1, "could be freeing it"),
+        ("walk", 1, "parts[11]"),
+        ("two-bugs", 2, "add_to"),
+        ("deep", 1, "copy = table"),
+        ("joined-twice", 1, "has been joined already"),
+        ("right-stack-locks", 0, ""),
+        ("right-many-locks", 0, ""),
+    ];
+    scenes.extend(others.map(|(name, count, text)| (name.to_owned(), count, text)));
+    judge_all(&scenes, |(name, count, text)| {
+        let run = scene(&bench!(), "--tool=helgrind", &program, name);
+        let is_right = run.status == 0 && run.findings.len() == *count && run.stderr.contains(text);
+        (!is_right).then(|| format!("{name}: wanted {count} with {text:?} in\n{}", run.stderr))
     });
 }
 

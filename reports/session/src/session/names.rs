@@ -73,9 +73,13 @@ impl Names {
         Named(named)
     }
 
-    /// The stack as a finding holds it.
+    /// The stack as a finding holds it. It goes past the limit where that takes it to the program's own code.
     pub fn frames(&mut self, stack: &[u64]) -> Vec<Frame> {
-        let named = self.name(&stack[..stack.len().min(self.most_frames)], Detail::Lines);
+        let mut named = self.name(&stack[..stack.len().min(self.most_frames)], Detail::Lines);
+        if stack.len() > self.most_frames && named.depth_of_own_code().is_none() {
+            let depth = self.name(stack, Detail::Lines).depth_of_own_code();
+            named = depth.map_or(named, |depth| self.name(&stack[..depth], Detail::Lines));
+        }
         named.calls().into_iter().map(|call| call.frame.clone()).collect()
     }
 

@@ -1,0 +1,306 @@
+//! One granule's cell: its records, its lock, and the annex that the lock guards.
+
+use super::{Chunk, GRANULES, ZONE_GRANULES, ZONES};
+use crate::Site;
+use crate::objects::{Annex, Spares};
+use crate::record::{Entry, Record};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+pub const PLANES: usize = 4;
+const IN_PLANES: usize = 2 * PLANES;
+
+// The head, from the bottom.
+const LOCKED: u64 = 1;
+/// Two bits count the planes in use beyond the first.
+const PLANES_SHIFT: u32 = 1;
+const FURTHER_PLANES: u64 = 3 << PLANES_SHIFT;
+/// The annex has spilled accesses or ignored bytes.
+const HAS_EXTRAS: u64 = 1 << 3;
+/// The annex has a lock, a condition or the like.
+const HAS_OBJECTS: u64 = 1 << 4;
+/// A bit for each byte that belongs to an atomic.
+const ATOMIC_SHIFT: u32 = 8;
+const ANNEX_SHIFT: u32 = 16;
+
+#[repr(C, align(32))]
+pub struct Cell {
+    records: [AtomicU64; 2],
+    sites: [AtomicU32; 2],
+    /// Used in the first plane only.
+    head: AtomicU64,
+}
+
+/// Its first record is all zeros exactly when it is unused.
+#[derive(Clone, Copy)]
+pub struct Granule {
+    pub(super) chunk: &'static Chunk,
+    pub(super) index: usize,
+}
+
+impl Granule {
+    #[inline(always)]
+    pub(super) fn new(chunk: &'static Chunk, address: u64) -> Self {
+        Self { chunk, index: (address / 8) as usize % GRANULES }
+    }
+
+    #[inline(always)]
+    fn cell(self, at: usize) -> &'static Cell {
+        &self.chunk.planes[at / 2 % PLANES][self.index % GRANULES]
+    }
+
+    #[inline(always)]
+    pub(super) fn mark(self) -> &'static AtomicU8 {
+        &self.chunk.marks[self.index % GRANULES]
+    }
+
+    #[inline(always)]
+    pub(super) fn zone(self) -> &'static AtomicU8 {
+        &self.chunk.zones[self.index / ZONE_GRANULES % ZONES]
+    }
+
+    #[inline(always)]
+    fn head(self) -> u64 {
+        self.cell(0).head.load(Relaxed)
+    }
+
+    /// Whether it has its first two records and nothing else, and no thread is changing them.
+    #[inline(always)]
+    pub fn is_simple(self) -> bool {
+        self.head() == 0
+    }
+
+    #[inline(always)]
+    pub fn has_annex(self) -> bool {
+        self.head() >> ANNEX_SHIFT != 0
+    }
+
+    /// Whether a record beyond the first two makes this one needless.
+    #[inline(always)]
+    pub fn is_covered_further(self, new: Record) -> bool {
+        self.head() & FURTHER_PLANES != 0 && (self.record(2).covers(new) || self.record(3).covers(new))
+    }
+
+    #[inline(always)]
+    pub fn record(self, at: usize) -> Record {
+        Record(self.cell(at).records[at % 2].load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn site(self, at: usize) -> Site {
+        Site(self.cell(at).sites[at % 2].load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn set_record(self, at: usize, record: Record) {
+        self.cell(at).records[at % 2].store(record.0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn set(self, at: usize, entry: Entry) {
+        self.cell(at).sites[at % 2].store(entry.site.0, Relaxed);
+        self.set_record(at, entry.record);
+    }
+
+    /// For one that [is simple](Self::is_simple).
+    #[inline(always)]
+    pub fn clear(self) {
+        self.set_record(0, Record::default());
+        self.set_record(1, Record::default());
+    }
+
+    #[inline(always)]
+    pub fn lock(self, was_forked: &AtomicBool) -> Open {
+        if self.cell(0).head.fetch_or(LOCKED, SeqCst) & LOCKED != 0 {
+            self.wait_for_lock(was_forked);
+        }
+        Open { granule: self, head: self.head() & !LOCKED }
+    }
+
+    #[cold]
+    fn wait_for_lock(self, was_forked: &AtomicBool) {
+        const SPINS: u32 = 200;
+        const YIELDS: u32 = SPINS + 50;
+        const NAP: Duration = Duration::from_micros(100);
+        /// Two seconds at least.
+        const ABANDONED: u32 = YIELDS + 20_000;
+        let head = &self.cell(0).head;
+        for attempt in 0_u32.. {
+            if self.head() & LOCKED == 0 && head.fetch_or(LOCKED, SeqCst) & LOCKED == 0 {
+                return;
+            }
+            match attempt {
+                ..SPINS => std::hint::spin_loop(),
+                SPINS..YIELDS => std::thread::yield_now(),
+                // Its holder was left behind by the `fork`, perhaps halfway through changing the annex.
+                ABANDONED.. if was_forked.load(Relaxed) => return head.store(LOCKED, SeqCst),
+                _ => std::thread::sleep(NAP),
+            }
+        }
+    }
+}
+
+/// A locked granule.
+pub struct Open {
+    pub granule: Granule,
+    head: u64,
+}
+
+impl Drop for Open {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.granule.cell(0).head.store(self.head, Release);
+    }
+}
+
+impl Open {
+    /// Whether the granule has exactly this many planes, and a plain access to it concerns only their records.
+    #[inline(always)]
+    pub fn is_routine(&self, planes: u64, access: Record) -> bool {
+        let objects = if access.writes() { HAS_OBJECTS } else { 0 };
+        let telling = FURTHER_PLANES | HAS_EXTRAS | objects | u64::from(access.bytes()) << ATOMIC_SHIFT;
+        self.head & telling == (planes - 1) << PLANES_SHIFT
+    }
+
+    /// Whether it has its first two records and nothing else.
+    #[inline(always)]
+    pub fn is_bare(&self) -> bool {
+        self.head == 0
+    }
+
+    /// Whether all that it knows of accesses lies in exactly this many planes.
+    #[inline(always)]
+    pub fn has_only_planes(&self, planes: u64) -> bool {
+        self.head & (FURTHER_PLANES | HAS_EXTRAS) == (planes - 1) << PLANES_SHIFT
+    }
+
+    #[inline(always)]
+    pub fn atomic_bytes(&self) -> u8 {
+        (self.head >> ATOMIC_SHIFT) as u8
+    }
+
+    #[inline(always)]
+    pub fn set_atomic_bytes(&mut self, bytes: u8) {
+        self.head = self.head & !(0xff << ATOMIC_SHIFT) | u64::from(bytes) << ATOMIC_SHIFT;
+    }
+
+    #[inline(always)]
+    fn annex_pointer(&self) -> *mut Annex {
+        std::ptr::with_exposed_provenance_mut((self.head >> ANNEX_SHIFT) as usize)
+    }
+
+    #[inline(always)]
+    pub fn annex(&self) -> Option<&Annex> {
+        // SAFETY: the pointer is null or a box that the cell owns, and the cell is locked.
+        unsafe { self.annex_pointer().as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn annex_mut(&mut self) -> Option<&mut Annex> {
+        // SAFETY: as in `annex`.
+        unsafe { self.annex_pointer().as_mut() }
+    }
+
+    #[inline(always)]
+    pub fn make_annex(&mut self, spares: &mut Spares) -> &mut Annex {
+        if self.annex_pointer().is_null() {
+            self.head |= (Box::into_raw(spares.take()).expose_provenance() as u64) << ANNEX_SHIFT;
+        }
+        // SAFETY: as in `annex`, and it is not null.
+        unsafe { &mut *self.annex_pointer() }
+    }
+
+    #[inline(always)]
+    pub fn note_objects(&mut self, has_objects: bool) {
+        self.head = self.head & !HAS_OBJECTS | (u64::from(has_objects) * HAS_OBJECTS);
+    }
+
+    fn note_extras(&mut self) {
+        let has_extras = self.annex().is_some_and(|annex| annex.ignored != 0 || !annex.spilled.is_empty());
+        self.head = self.head & !HAS_EXTRAS | (u64::from(has_extras) * HAS_EXTRAS);
+    }
+
+    /// The bytes on which no race is reported.
+    pub fn ignored(&self) -> u8 {
+        self.annex().map_or(0, |annex| annex.ignored)
+    }
+
+    pub fn set_ignored(&mut self, bytes: u8, spares: &mut Spares) {
+        self.make_annex(spares).ignored = bytes;
+        self.note_extras();
+    }
+
+    /// Makes the granule unused.
+    pub fn clear(&mut self) -> Option<Box<Annex>> {
+        let annex = self.annex_pointer();
+        self.head = 0;
+        self.granule.clear();
+        // SAFETY: the cell owned the box, and no longer points to it.
+        (!annex.is_null()).then(|| unsafe { Box::from_raw(annex) })
+    }
+
+    #[inline]
+    fn in_planes(&self) -> usize {
+        2 + 2 * ((self.head & FURTHER_PLANES) >> PLANES_SHIFT) as usize
+    }
+
+    #[inline]
+    pub fn spilled(&self) -> &[Entry] {
+        self.annex().filter(|_| self.head & HAS_EXTRAS != 0).map_or(&[], |annex| &annex.spilled)
+    }
+
+    /// How many places it has for accesses. One with no bytes is free.
+    #[inline]
+    pub fn places(&self) -> usize {
+        self.in_planes() + self.spilled().len()
+    }
+
+    #[inline]
+    pub fn entry(&self, at: usize) -> Entry {
+        match at.checked_sub(IN_PLANES) {
+            None => Entry { record: self.granule.record(at), site: self.granule.site(at) },
+            Some(at) => self.spilled()[at],
+        }
+    }
+
+    #[inline]
+    pub fn set_entry(&mut self, at: usize, entry: Entry) {
+        match (at.checked_sub(IN_PLANES), self.annex_mut()) {
+            (Some(at), Some(annex)) => annex.spilled[at] = entry,
+            _ => self.granule.set(at, entry),
+        }
+    }
+
+    /// The accesses that touched any of the same bytes.
+    #[inline]
+    pub fn overlapping(&self, access: Record) -> impl Iterator<Item = Entry> {
+        (0..self.places()).map(|at| self.entry(at)).filter(move |old| old.record.overlaps(access))
+    }
+
+    /// Adds a plane, unless all are in use.
+    pub fn grow(&mut self, entry: Entry) -> bool {
+        let at = self.in_planes();
+        if at < IN_PLANES {
+            self.granule.set(at, entry);
+            self.granule.set_record(at + 1, Record::default());
+            self.head += 1 << PLANES_SHIFT;
+        }
+        at < IN_PLANES
+    }
+
+    pub fn spill(&mut self, entry: Entry, spares: &mut Spares) {
+        self.make_annex(spares).spilled.push(entry);
+        self.note_extras();
+    }
+
+    /// Gives up the places from `count` on, as far as whole planes allow.
+    pub fn truncate(&mut self, count: usize) {
+        let further = (count.clamp(1, IN_PLANES) as u64 - 1) / 2;
+        self.head = self.head & !FURTHER_PLANES | further << PLANES_SHIFT;
+        if self.head & HAS_EXTRAS != 0 {
+            self.annex_mut().into_iter().for_each(|annex| annex.spilled.truncate(count.saturating_sub(IN_PLANES)));
+            self.note_extras();
+        }
+    }
+}

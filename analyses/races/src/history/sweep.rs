@@ -1,0 +1,45 @@
+//! Goes over a block that is allocated or freed, and touches only the cells that are in use.
+
+use super::{CHUNK_BITS, END, FREED, Granule, History, UNUSED, USED, ZONE_GRANULES, begin_zone};
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+const ZONE: u64 = 8 * ZONE_GRANULES as u64;
+
+impl History {
+    /// Has `empty` clear each used granule that the range touches, and then marks them all as unused or as freed.
+    #[inline(always)]
+    pub fn sweep(&self, range: Range<u64>, is_freed: bool, mut empty: impl FnMut(Granule, u64)) {
+        let (mut next, end) = (range.start & !7, if range.is_empty() { 0 } else { range.end.min(END) });
+        let new_mark = if is_freed { FREED } else { UNUSED };
+        while next < end {
+            let Some(first) = (if is_freed { self.granule(next) } else { self.existing(next) }) else {
+                next = (next + 1).next_multiple_of(1 << CHUNK_BITS);
+                continue;
+            };
+            let part = next..(next + 1).next_multiple_of(ZONE).min(end);
+            let (count, zone_mark) = ((part.end - part.start).div_ceil(8) as usize, first.zone().load(Relaxed));
+            next = part.end;
+            if zone_mark == new_mark {
+                continue;
+            }
+            let is_whole = count == ZONE_GRANULES;
+            if is_whole {
+                first.zone().store(new_mark, Relaxed);
+            } else if zone_mark != USED {
+                begin_zone(first);
+            }
+            if is_whole && zone_mark != USED {
+                continue;
+            }
+            let granule_mark = if is_whole { UNUSED } else { new_mark };
+            for (at, mark) in first.chunk.marks[first.index..first.index + count].iter().enumerate() {
+                if mark.load(Relaxed) == USED {
+                    let address = part.start + 8 * at as u64;
+                    empty(Granule::new(first.chunk, address), address);
+                }
+                mark.store(granule_mark, Relaxed);
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! What the detector finds, before anything is looked up or put into words.
+
+use crate::order::{Edge, Wait};
+use crate::{Entry, Site, ThreadState};
+use rustc_hash::FxHashSet;
+use std::ops::Range;
+
+pub enum Problem {
+    Race(Race),
+    /// Two accesses with no order that were taken for those of an atomic, though one of them may not be.
+    Unsure(Race),
+    /// The other access freed the memory, and this one follows it.
+    UseAfterFree(Race),
+    Misuse(Misuse),
+    /// A new edge between two locks, and the edges that lead from its second lock back to its first.
+    LockOrder(Box<Edge>, Vec<Edge>),
+    /// Each thread waits for the next, and the last for the first, which is this one.
+    Deadlock(Vec<Wait>),
+    /// From now on a race can go unseen, for this reason.
+    Limit(&'static str),
+}
+
+pub struct Race {
+    /// All of the later access. The two records have the bytes that lie in `granule`.
+    pub range: Range<u64>,
+    pub granule: u64,
+    pub own: Entry,
+    pub other: Entry,
+}
+
+impl Race {
+    /// The first byte that both accesses touch.
+    pub fn first_byte(&self) -> u64 {
+        self.granule + u64::from((self.own.record.bytes() & self.other.record.bytes()).trailing_zeros() % 8)
+    }
+}
+
+/// Locks are given by address, and threads by number. `taken` is where the lock was taken.
+pub enum Misuse {
+    NotLocked {
+        lock: u64,
+    },
+    ForeignUnlock {
+        lock: u64,
+        owner: u32,
+        taken: Site,
+    },
+    HeldTooLong {
+        lock: u64,
+        milliseconds: u64,
+        limit: u64,
+        taken: Site,
+    },
+    EndedHolding {
+        lock: u64,
+        taken: Site,
+    },
+    /// `verb` says what was done to it.
+    EndedWhileHeld {
+        verb: &'static str,
+        lock: u64,
+        holder: u32,
+        taken: Option<Site>,
+    },
+    /// `noun` says whether it is a barrier or a condition.
+    EndedWhileAwaited {
+        verb: &'static str,
+        noun: &'static str,
+        waiters: u64,
+    },
+    TwoMutexes {
+        own: u64,
+        other: u64,
+    },
+    WaitWithoutMutex {
+        mutex: u64,
+    },
+    SignalWithoutMutex {
+        mutex: u64,
+    },
+    SpentHandle {
+        thread: u32,
+    },
+    Failure {
+        function: &'static str,
+        error: &'static str,
+    },
+}
+
+impl Misuse {
+    /// For the errors that tell of a mistake, and not of a lock that is busy or a time that has passed.
+    pub fn of_error(function: &'static str, error: i32) -> Option<Self> {
+        let error = match error {
+            libc::EPERM => "EPERM",
+            libc::ESRCH => "ESRCH",
+            libc::EINVAL => "EINVAL",
+            libc::EDEADLK => "EDEADLK",
+            libc::EOVERFLOW => "EOVERFLOW",
+            _ => return None,
+        };
+        Some(Self::Failure { function, error })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Problems {
+    waiting: Vec<Problem>,
+    /// The pairs of sites that the thread has told of, and whether as unsure.
+    told: FxHashSet<(Site, Site, bool)>,
+    /// The byte and the other side of the latest race, if it was a read's. The write of `count++` is the same mistake.
+    racing_read: Option<(u64, Site)>,
+}
+
+impl Problems {
+    #[cold]
+    pub fn push(&mut self, problem: Problem) {
+        let pair = match &problem {
+            Problem::Race(race) | Problem::UseAfterFree(race) => Some((race.own.site, race.other.site, false)),
+            Problem::Unsure(race) => Some((race.own.site, race.other.site, true)),
+            _ => None,
+        };
+        if pair.is_some_and(|pair| !self.told.insert(pair)) {
+            return;
+        }
+        if let Problem::Race(race) = &problem {
+            let (meeting, writes) = (Some((race.first_byte(), race.other.site)), race.own.record.writes());
+            if std::mem::replace(&mut self.racing_read, meeting.filter(|_| !writes)) == meeting && writes {
+                return;
+            }
+        }
+        self.waiting.push(problem);
+    }
+}
+
+impl ThreadState {
+    #[inline(always)]
+    pub fn has_problems(&self) -> bool {
+        !self.problems.waiting.is_empty()
+    }
+
+    pub fn take_problems(&mut self) -> Vec<Problem> {
+        std::mem::take(&mut self.problems.waiting)
+    }
+
+    pub fn misused(&mut self, misuse: Misuse) {
+        self.problems.push(Problem::Misuse(misuse));
+    }
+}

@@ -1,0 +1,33 @@
+//! What translated code and Rust share: each thread's slots, and the helpers that the one calls in the other.
+
+use vakt_ir::HelperId;
+
+/// How many runs a thread can have open.
+pub const RUNS: usize = 8;
+
+/// A return with the stack pointer here or higher leaves a function that is being watched.
+pub const WATCHED_SP: u16 = 0;
+/// Its high half is the sum of the squares of the return addresses on the stack, which tells one chain of calls from
+/// another. Its low half is 0.
+pub const CALLS: u16 = 8;
+pub const CALLS_SUM: u16 = CALLS + 4;
+pub const SALT: u16 = 16;
+const TAGS: u16 = 24;
+const RUN_ENDS: u16 = 64;
+
+/// This many copies of the tag for bytes that the thread has written.
+pub fn tag(size: u16) -> u16 {
+    TAGS + 8 * size.trailing_zeros() as u16
+}
+
+#[inline(always)]
+pub fn run_end(index: usize) -> u16 {
+    RUN_ENDS + 8 * index as u16
+}
+
+pub const ACCESS: HelperId = HelperId(0);
+/// For an instruction whose bytes must be worked out.
+pub const PIECES: HelperId = HelperId(1);
+pub const ENTER: HelperId = HelperId(2);
+pub const LEAVE: HelperId = HelperId(3);
+pub const ALLOCATOR: HelperId = HelperId(4);
