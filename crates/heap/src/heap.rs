@@ -265,6 +265,23 @@ impl<M: Memory> Heap<M> {
             }
     }
 
+    /// Has the live block that holds this address count as allocated by `event`. Says whether there was one.
+    pub fn reattribute(&self, address: u64, event: Event) -> bool {
+        self.block_at(address).is_some_and(|block| block.is_live())
+            && match self.small.locate(address) {
+                Some(place) => place.record.reattribute(event),
+                None => self.large.lock().reattribute(address, event),
+            }
+    }
+
+    /// Empties the quarantine and this cache, and gives the system the pages of small blocks that this frees.
+    pub fn purge(&self, cache: &mut Cache) {
+        self.shared.lock().quarantine.limit = 0;
+        self.flush(cache);
+        self.shared.lock().quarantine.limit = self.quarantine_bytes;
+        self.small.trim(&self.memory, u64::MAX);
+    }
+
     /// Every live block, in address order.
     pub fn live_blocks(&self) -> impl Iterator<Item = Block> {
         self.small.blocks().filter(Block::is_live).chain(self.live_large_blocks())

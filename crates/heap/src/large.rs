@@ -197,6 +197,11 @@ impl Large {
         Ok((id, Block { freed: Some(event), ..block }))
     }
 
+    pub fn reattribute(&mut self, address: u64, event: Event) -> bool {
+        let event = Event { thread: event.thread.min(Event::UNKNOWN_THREAD), ..event };
+        self.id_at(address).map(|id| self.slots[id].allocated = event).is_some()
+    }
+
     pub fn ignore(&mut self, address: u64) -> bool {
         self.id_at(address).map(|id| self.slots[id].ignored = true).is_some()
     }

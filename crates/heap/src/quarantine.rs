@@ -53,7 +53,7 @@ pub(crate) struct Quarantine {
     head: usize,
     len: usize,
     bytes: u64,
-    limit: u64,
+    pub limit: u64,
 }
 
 impl Quarantine {

@@ -80,6 +80,13 @@ impl Record {
         Err(self.block(start).map_or(FreeError::NotABlock, FreeError::Double))
     }
 
+    pub fn reattribute(&self, event: Event) -> bool {
+        let others = !(((1 << ALLOCATING_THREAD.1) - 1) << ALLOCATING_THREAD.0);
+        let update = |facts| is_live(facts).then_some(facts & others | thread_bits(event, ALLOCATING_THREAD));
+        self.allocation_stack.store(event.stack.0, Relaxed);
+        self.facts.fetch_update(Release, Relaxed, update).is_ok()
+    }
+
     pub fn ignore(&self) -> bool {
         self.facts.fetch_update(Relaxed, Relaxed, |facts| is_live(facts).then_some(facts | LIVE_IGNORED)).is_ok()
     }
