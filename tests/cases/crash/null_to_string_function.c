@@ -2,6 +2,7 @@
 // expect: null-dereference
 // modes: memcheck addrcheck sgcheck
 // builds: gcc -O0
+#include <stdlib.h>
 #include <string.h>
 
 int main(void) {
