@@ -26,7 +26,7 @@ fn main() -> runtime_build::Result {
 
     let (folder, sources) = runtime_build::update(env::var("CARGO")?.as_ref(), &target_folder)?;
     let mut hasher = DefaultHasher::new();
-    for piece in ["runtime.o", "start.o", "exports.list"] {
+    for piece in ["runtime.o", "start.o", "hooks.a", "exports.list"] {
         let contents = fs::read(folder.join(piece))?;
         hasher.write(&contents);
         fs::write(out.join(piece), contents)?;

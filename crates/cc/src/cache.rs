@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, process};
 
 use crate::Error;
-use crate::compiler::ASAN_STATIC;
+use crate::compiler::asan_static;
 
 pub(crate) const RUNTIME: &str = "runtime.o";
 pub(crate) const START: &str = "start.o";
+pub(crate) const HOOKS: &str = "hooks.a";
 pub(crate) const EXPORTS: &str = "exports.list";
 
 /// Linkers go by content, so this serves for an object file too.
@@ -58,6 +59,7 @@ impl Cache {
         fs::create_dir_all(&folder)?;
         ensure_file(&folder.join(RUNTIME), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/runtime.o")))?;
         ensure_file(&folder.join(START), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/start.o")))?;
+        ensure_file(&folder.join(HOOKS), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/hooks.a")))?;
         ensure_file(&folder.join(EXPORTS), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/exports.list")))?;
         Self::with_stand_ins(&folder)
     }
@@ -76,7 +78,7 @@ impl Cache {
         let folder = self.folder.join(real.to_string_lossy().replace('/', "_"));
         let complete = || {
             fs::create_dir_all(folder.join("lib/linux"))?;
-            ensure_file(&folder.join(ASAN_STATIC), EMPTY_ARCHIVE)?;
+            ensure_file(&folder.join(asan_static()), EMPTY_ARCHIVE)?;
             match symlink(real.join("include"), folder.join("include")) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
                 _ => Ok(()),

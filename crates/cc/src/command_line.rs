@@ -17,6 +17,8 @@ const TAKES_VALUE: &str = "-o -x -I -L -D -U -A -B -F -T -u -e -z -MF -MT -MQ -M
 const STOPS_BEFORE_LINKING: &str = "-c -S -E -M -MM -fsyntax-only --compile --assemble --dependencies --user-dependencies --preprocess --precompile --analyze -emit-ast";
 /// With one of these, the linker makes a shared library or another object file.
 const LINKS_NO_PROGRAM: &str = "-r -i --relocatable -shared --shared -Bshareable";
+const FORBIDS_CLASS_CHECK: [&str; 4] =
+    ["-fno-rtti", "-fsanitize-trap", "-fsanitize-undefined-trap-on-error", "-fsanitize-minimal-runtime"];
 const HEADER_SUFFIXES: [&str; 9] = ["h", "hh", "H", "hp", "hxx", "hpp", "HPP", "h++", "tcc"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +39,8 @@ pub(crate) struct CommandLine {
     pub checks: BTreeSet<String>,
     pub names_checks: bool,
     pub optimizes: bool,
+    /// Clang refuses the check of classes without type information, and where checks trap or have no runtime.
+    pub allows_class_check: bool,
     pub is_static: bool,
     pub forbids_undefined: bool,
     pub is_32_bit: bool,
@@ -95,6 +99,9 @@ impl CommandLine {
             checks: checks.into_iter().map(String::from).collect(),
             names_checks,
             optimizes: options.iter().rfind(|(word, _)| word.starts_with("-O")).is_some_and(|&(word, _)| word != "-O0"),
+            allows_class_check: options
+                .iter()
+                .all(|(word, _)| FORBIDS_CLASS_CHECK.iter().all(|it| !word.starts_with(it))),
             is_static: has_any("-static --static -static-pie"),
             forbids_undefined: linker_has_any("--no-undefined -no-undefined defs -zdefs"),
             is_32_bit: options
@@ -192,6 +199,12 @@ mod tests {
         ] {
             assert!(read(line).checks.iter().eq(checks), "{line}");
         }
+    }
+
+    #[test]
+    fn classes_are_checked_only_where_clang_can() {
+        let lines = ["a.cpp", "-fno-rtti a.cpp", "-fsanitize-trap=undefined a.cpp"];
+        assert_eq!(lines.map(|line| read(line).allows_class_check), [true, false, false]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The real compiler: where it is, which kind, and where its files are.
 
+use std::env::consts::ARCH;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +11,9 @@ use std::{env, io};
 use crate::Error;
 
 /// Under clang's resource folder. Clang 14 and 15 link it even when told to link no runtime.
-pub(crate) const ASAN_STATIC: &str = "lib/linux/libclang_rt.asan_static-x86_64.a";
+pub(crate) fn asan_static() -> String {
+    format!("lib/linux/libclang_rt.asan_static-{ARCH}.a")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flavor {
@@ -68,13 +71,13 @@ impl Compiler {
     pub fn incomplete_resources(&self) -> Option<PathBuf> {
         let folder = PathBuf::from(self.ask(&["-print-resource-dir"]));
         let version = folder.file_name()?.to_str()?.split('.').next()?;
-        (["14", "15"].contains(&version) && !folder.join(ASAN_STATIC).exists()).then_some(folder)
+        (["14", "15"].contains(&version) && !folder.join(asan_static()).exists()).then_some(folder)
     }
 
     pub fn fuzzer_library(&self) -> Option<PathBuf> {
         let folder = PathBuf::from(self.ask(&["-print-resource-dir"])).join("lib");
         let layouts = [
-            "linux/libclang_rt.fuzzer-x86_64.a".to_owned(),
+            format!("linux/libclang_rt.fuzzer-{ARCH}.a"),
             format!("{}/libclang_rt.fuzzer.a", self.ask(&["-print-target-triple"])),
         ];
         layouts.iter().map(|path| folder.join(path)).find(|path| path.exists())

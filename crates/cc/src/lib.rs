@@ -100,6 +100,10 @@ impl Additions {
         let flavor = compiler.flavor();
         if !line.names_checks {
             words.before.extend(["-g".into(), "-fsanitize=address,undefined".into()]);
+            // From version 21, `undefined` no longer includes it.
+            if flavor == Flavor::Clang && line.has_check("undefined") && line.allows_class_check {
+                words.before.push("-fsanitize=vptr".into());
+            }
             // Clang takes a constant index one past the end of a global for safe. Checking those too costs some speed.
             if flavor == Flavor::Clang && !line.optimizes {
                 words.before.extend(["-mllvm".into(), "-asan-opt-globals=0".into()]);
@@ -150,6 +154,7 @@ impl Additions {
         self.before.extend(for_linker([cache.folder().join(cache::START).into()]));
         let exports = joined("--dynamic-list=", &cache.folder().join(cache::EXPORTS));
         self.after.extend(for_linker([cache.folder().join(cache::RUNTIME).into(), exports]));
+        self.after.extend(for_linker([cache.folder().join(cache::HOOKS).into()]));
         if !line.has_check("address") && !line.has_check("leak") {
             self.after.push("-Wl,--defsym=__vakt_without_leak_search=__vakt_program".into());
         }

@@ -11,20 +11,35 @@ use std::process::{Command, Stdio};
 
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 const CRATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../runtime");
-/// Besides the Rust sources, which cargo lists.
-const INPUTS: [&str; 5] =
-    ["link/start.s", "link/runtime.ld", "Cargo.toml", "../../Cargo.toml", "../cc/src/runtime_build.rs"];
+/// The assembly: `start.s`, and for each processor the jumps that wrappers are made of.
+const ASSEMBLY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../arch/native/link");
+/// Besides those, and the Rust sources, which cargo lists.
+const INPUTS: [&str; 4] = ["link/runtime.ld", "Cargo.toml", "../../Cargo.toml", "../cc/src/runtime_build.rs"];
 /// The runtime defines `f` under this prefix; see `crates/runtime/src/export.rs`.
 const EXPORT: &str = "__vakt_export_";
+const NO_EXECUTABLE_STACK: &str = ".section .note.GNU-stack, \"\", %progbits\n";
 const NEXT: &str = "__vakt_next_";
 /// Its own calls to these must reach the replacements, since it frees what the C library allocated.
 const ALLOCATOR: [&str; 5] = ["malloc", "calloc", "realloc", "free", "posix_memalign"];
 
+/// As Rust spells it. A build script is told which, and the driver was built for its own.
+fn processor() -> String {
+    std::env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_else(|_| std::env::consts::ARCH.into())
+}
+
+fn target() -> String {
+    format!("{}-unknown-linux-gnu", processor())
+}
+
+fn assembly(name: &str) -> PathBuf {
+    Path::new(ASSEMBLY).join(name).with_extension("s")
+}
+
 /// Returns the folder with the pieces, and the files that they were made from.
 pub fn update(cargo: &Path, target_folder: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
-    let (folder, archive) = (target_folder.join("link"), target_folder.join(TARGET).join("runtime/libvakt_runtime.a"));
+    let (folder, archive) =
+        (target_folder.join("link"), target_folder.join(target()).join("runtime/libvakt_runtime.a"));
     fs::create_dir_all(&folder)?;
     let lock = File::create(folder.join("lock"))?;
     lock.lock()?;
@@ -44,13 +59,24 @@ pub fn update(cargo: &Path, target_folder: &Path) -> Result<(PathBuf, Vec<PathBu
 fn sources(archive: &Path) -> Result<Vec<PathBuf>> {
     let rule = fs::read_to_string(archive.with_extension("d"))?.replace("\\ ", "\0");
     let listed = rule.split_whitespace().skip(1).map(|source| source.replace('\0', " ").into());
-    Ok(listed.chain(INPUTS.map(|input| Path::new(CRATE).join(input))).collect())
+    Ok(listed
+        .chain(INPUTS.map(|input| Path::new(CRATE).join(input)))
+        .chain(["start", &processor()].map(assembly))
+        .collect())
 }
 
 fn compile(cargo: &Path, target_folder: &Path) -> Result {
     run(Command::new(cargo)
         .current_dir(CRATE)
-        .args(["rustc", "--quiet", "--profile=runtime", "--crate-type=staticlib", "--target", TARGET, "--target-dir"])
+        .args([
+            "rustc",
+            "--quiet",
+            "--profile=runtime",
+            "--crate-type=staticlib",
+            "--target",
+            &target(),
+            "--target-dir",
+        ])
         .arg(target_folder)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Cforce-unwind-tables=yes\x1f-Crelocation-model=pie")
         .env("CARGO_BUILD_BUILD_DIR", target_folder)
@@ -72,8 +98,12 @@ fn package(archive: &Path, out: &Path) -> Result {
         command.current_dir(out);
         command
     };
-    run(tool("as").args(["next.s", "-o", "next.o"]))?;
-    run(tool("as").args([&format!("{CRATE}/link/start.s"), "-o", "start.o"]))?;
+    run(tool("as").arg(assembly(&processor())).args(["next.s", "-o", "next.o"]))?;
+    run(tool("as").arg(assembly("start")).args(["-o", "start.o"]))?;
+    // Only a program that calls a hook which it does not define gets these, since an archive answers no weak reference.
+    fs::write(out.join("hooks.s"), idle_hooks(&fs::read_to_string(assembly("start"))?))?;
+    run(tool("as").arg(assembly(&processor())).args(["hooks.s", "-o", "hooks.o"]))?;
+    run(tool("ar").args(["rcsD", "hooks.a", "hooks.o"]))?;
     run(tool("ld")
         .args(["-r", "--gc-sections", "--force-group-allocation", "--strip-debug", "-o", "joined.o", "next.o"])
         .arg(format!("--script={CRATE}/link/runtime.ld"))
@@ -95,6 +125,15 @@ fn package(archive: &Path, out: &Path) -> Result {
     Ok(fs::write(out.join("exports.list"), format!("{{\n{list}}};\n"))?)
 }
 
+/// A definition that does nothing for each of the sanitizers' hooks that `start.s` lists.
+fn idle_hooks(start: &str) -> String {
+    let names =
+        start.lines().filter_map(|line| line.trim().strip_prefix("optional ")).flat_map(|list| list.split(", "));
+    let hooks = names.filter(|name| name.starts_with("__") && !name.starts_with("__vakt"));
+    let define = |name| format!(".weak {name}\n.type {name}, %function\n{name}: jump_to __vakt_idle_hook\n");
+    hooks.map(define).collect::<String>() + NO_EXECUTABLE_STACK
+}
+
 /// Each slot is followed by the address of its function's name.
 fn slots_and_wrappers(forwarded: &BTreeSet<&str>, wrapped: &BTreeSet<&str>) -> String {
     let mut text = ".data\n.balign 16\n.globl __vakt_slots_start, __vakt_slots_end\n__vakt_slots_start:\n".to_owned();
@@ -104,10 +143,14 @@ fn slots_and_wrappers(forwarded: &BTreeSet<&str>, wrapped: &BTreeSet<&str>) -> S
     }
     text += "__vakt_slots_end:\n.text\n";
     for name in wrapped {
-        let target = if forwarded.contains(name) { format!("*{NEXT}{name}(%rip)") } else { format!("{EXPORT}{name}") };
-        text += &format!(".globl __wrap_{name}\n__wrap_{name}: jmp {target}\n");
+        let jump = if forwarded.contains(name) {
+            format!("jump_through {NEXT}{name}")
+        } else {
+            format!("jump_to {EXPORT}{name}")
+        };
+        text += &format!(".globl __wrap_{name}\n__wrap_{name}: {jump}\n");
     }
-    text + ".section .note.GNU-stack, \"\", @progbits\n"
+    text + NO_EXECUTABLE_STACK
 }
 
 fn run(command: &mut Command) -> Result<String> {

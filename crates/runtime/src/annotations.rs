@@ -104,13 +104,13 @@ export! {
 
     /// Nothing would clear the mark in memory from the program's own `operator new[]`.
     fn __asan_poison_cxx_array_cookie(cookie: u64) {
-        if heap::block_at(cookie).is_some_and(|block| block.family == vakt_heap::Family::NewArray) {
+        if flags().poison_array_cookie && heap::block_at(cookie).is_some_and(|block| block.family == vakt_heap::Family::NewArray) {
             shadow::set(cookie, shadow::ARRAY_COOKIE);
         }
     }
 
     /// A second `delete[]` runs no destructors, and so gets as far as the double free.
     fn __asan_load_cxx_array_cookie(cookie: u64) -> u64 {
-        if shadow::get(cookie) == shadow::FREED { 0 } else { program::load(cookie) }
+        if flags().poison_array_cookie && shadow::get(cookie) == shadow::FREED { 0 } else { program::load(cookie) }
     }
 }

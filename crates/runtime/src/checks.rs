@@ -103,6 +103,7 @@ fn check_pair(left: u64, right: u64) {
         !shadow::covers(address) || !matches!(shadow::reason(address), shadow::SPARE_ROOM | shadow::BY_REQUEST)
     };
     if low == 0 || shadow::first_forbidden(low, high - low).is_some_and(is_boundary) {
-        report::other("invalid-pointer-pair", format!("the pointers are {left:#x} and {right:#x}"));
+        let message = format!("the pointers are {left:#x} and {right:#x}");
+        report::other_about("invalid-pointer-pair", message, Some([[left, 0], [right, 0]]));
     }
 }

@@ -37,6 +37,14 @@ impl Value for bool {
     }
 }
 
+/// For an option whose default is neither.
+impl Value for Option<bool> {
+    const WANTED: &str = bool::WANTED;
+    fn parse(text: &str) -> Option<Self> {
+        bool::parse(text).map(Some)
+    }
+}
+
 impl Value for u64 {
     const WANTED: &str = "a number";
     fn parse(text: &str) -> Option<Self> {
@@ -59,11 +67,14 @@ macro_rules! flags {
             /// These two are set for each [`Sanitizer`] apart.
             pub halt_on_error: [bool; 3],
             pub suppressions: [Option<PathBuf>; 3],
+            /// The options of [`FUNCTION_SWITCHES`] that are 0.
+            switched_off: Vec<String>,
         }
 
         impl Flags {
             pub fn new() -> Self {
-                Self { $($name: $default,)+ halt_on_error: [true, true, false], suppressions: [None, None, None] }
+                let (halt_on_error, suppressions) = ([true, true, false], [None, None, None]);
+                Self { $($name: $default,)+ halt_on_error, suppressions, switched_off: Vec::new() }
             }
 
             fn set(&mut self, sanitizer: Sanitizer, name: &str, text: &str) -> Result<bool, &'static str> {
@@ -71,6 +82,11 @@ macro_rules! flags {
                     $(stringify!($name) => self.$name = value(text)?,)+
                     "halt_on_error" => self.halt_on_error[sanitizer as usize] = value(text)?,
                     "suppressions" => self.suppressions[sanitizer as usize] = (!text.is_empty()).then(|| text.into()),
+                    "quarantine_size" => self.quarantine_size_mb = value::<u64>(text)?.div_ceil(1 << 20),
+                    _ if FUNCTION_SWITCHES.iter().any(|row| row.0 == name) => {
+                        self.switched_off.retain(|option| option != name);
+                        self.switched_off.extend((!value::<bool>(text)?).then(|| name.to_owned()));
+                    }
                     _ => return Ok(is_moot(name, text)),
                 }
                 Ok(true)
@@ -83,21 +99,43 @@ flags! {
     exitcode: u64 = 1,
     abort_on_error: bool = false,
     log_path: String = String::new(),
+    sleep_after_init: u64 = 0,
+    sleep_before_dying: u64 = 0,
+    log_suffix: String = String::new(),
     log_exe_name: bool = false,
     print_summary: bool = true,
     detect_leaks: bool = true,
     leak_check_at_exit: bool = true,
+    use_globals: bool = true,
+    use_stacks: bool = true,
+    use_registers: bool = true,
+    use_tls: bool = true,
+    use_root_regions: bool = true,
+    use_ld_allocations: bool = true,
+    use_unaligned: bool = false,
+    use_poisoned: Option<bool> = None,
+    coverage: bool = false,
+    coverage_dir: String = ".".into(),
     malloc_context_size: u64 = 30,
     quarantine_size_mb: u64 = 64,
     redzone: u64 = 16,
     allocator_may_return_null: bool = false,
     max_allocation_size_mb: u64 = 0,
+    hard_rss_limit_mb: u64 = 0,
+    allocator_frees_and_returns_null_on_realloc_zero: bool = true,
+    check_malloc_usable_size: bool = true,
     alloc_dealloc_mismatch: bool = true,
     new_delete_type_mismatch: bool = true,
-    max_malloc_fill_size: u64 = 0,
+    max_malloc_fill_size: u64 = 4 << 10,
     malloc_fill_byte: u64 = 0xbe,
     max_free_fill_size: u64 = 0,
     free_fill_byte: u64 = 0x55,
+    poison_heap: bool = true,
+    poison_partial: bool = true,
+    poison_array_cookie: bool = true,
+    report_globals: bool = true,
+    protect_shadow_gap: bool = true,
+    check_printf: bool = true,
     detect_stack_use_after_return: bool = true,
     detect_container_overflow: bool = true,
     check_initialization_order: bool = false,
@@ -117,15 +155,39 @@ flags! {
     use_sigaltstack: bool = true,
 }
 
+/// The options that switch off the checks of some library functions, and those functions.
+const FUNCTION_SWITCHES: [(&str, &str); 15] = [
+    ("replace_intrin", "memcpy mempcpy memmove memset bcopy bzero"),
+    ("intercept_intrin", "memcpy mempcpy memmove memset bcopy bzero"),
+    ("replace_str", "strcpy stpcpy strncpy stpncpy strcat strncat strdup strtol strtoll atoi atol atoll"),
+    ("intercept_memcmp", "memcmp bcmp memcmpeq"),
+    ("intercept_memmem", "memmem"),
+    ("intercept_strchr", "strchr strchrnul strrchr index rindex"),
+    ("intercept_strcmp", "strcmp strncmp"),
+    ("intercept_strlen", "strlen strnlen"),
+    ("intercept_strndup", "strndup"),
+    ("intercept_strpbrk", "strpbrk"),
+    ("intercept_strspn", "strspn strcspn"),
+    ("intercept_strstr", "strstr strcasestr"),
+    ("intercept_strtok", "strtok"),
+    ("intercept_stat", "stat stat64 lstat lstat64"),
+    ("intercept_send", "send sendto sendmsg sendmmsg"),
+];
+
 /// They tune a symbolizer, an unwinder or a layout that Vakt does not have, or say how much of a report to leave out.
 const WITHOUT_MEANING: &str = "symbolize external_symbolizer_path allow_addr2line symbolize_inline_frames \
     fast_unwind_on_malloc fast_unwind_on_fatal print_stacktrace print_legend print_suppressions report_error_type \
-    print_scariness dump_registers strip_path_prefix dedup_token_length color verify_asan_link_order use_tls \
+    print_scariness dump_registers strip_path_prefix dedup_token_length color verify_asan_link_order \
     intercept_tls_get_addr thread_local_quarantine_size_kb allocator_release_to_os_interval_ms max_uar_stack_size_log \
-    disable_coredump unmap_shadow_on_exit";
+    min_uar_stack_size_log uar_noreserve max_redzone no_huge_pages_for_shadow clear_shadow_mmap_threshold \
+    disable_coredump unmap_shadow_on_exit fast_unwind_on_check print_full_thread_history print_module_map \
+    dump_instruction_bytes symbolize_vs_style compress_stack_depot";
 /// What Vakt does in any case.
-const ALWAYS: &str = "verbosity=0 allow_user_segv_handler=1 check_printf=1 replace_str=1 replace_intrin=1 \
-    poison_heap=1 use_stacks=1 use_globals=1 use_registers=1 coverage=0 detect_deadlocks=0 help=0";
+const ALWAYS: &str = "verbosity=0 allow_user_segv_handler=1 detect_deadlocks=0 help=0 debug=0 \
+    suppress_equal_pcs=1 use_madv_dontdump=1 demangle=1 free_size_mismatch=0 detect_invalid_join=0 \
+    start_deactivated=0 report_objects=0 print_stats=0 atexit=0 max_leaks=0 log_to_syslog=0";
+/// Files of options may name each other this deep.
+const MOST_INCLUDES: u32 = 16;
 
 fn is_moot(name: &str, text: &str) -> bool {
     let setting = format!("{name}={}", bool::parse(text).map_or(2, u8::from));
@@ -137,8 +199,32 @@ fn value<T: Value>(text: &str) -> Result<T, &'static str> {
 }
 
 impl Flags {
+    pub fn unchecked_functions(&self) -> impl Iterator<Item = &'static str> {
+        let rows = FUNCTION_SWITCHES.iter().filter(|row| self.switched_off.iter().any(|option| option == row.0));
+        rows.flat_map(|row| row.1.split(' '))
+    }
+
     /// Reads `name=value` pairs between colons, commas or spaces. Returns the ones that Vakt does not have.
     pub fn read(&mut self, sanitizer: Sanitizer, text: &str) -> Result<Vec<String>, String> {
+        self.read_within(sanitizer, text, 0)
+    }
+
+    fn include(
+        &mut self,
+        sanitizer: Sanitizer,
+        name: &str,
+        depth: u32,
+    ) -> std::io::Result<Result<Vec<String>, String>> {
+        if depth == MOST_INCLUDES {
+            return Ok(Err(format!("files of options are nested more than {MOST_INCLUDES} deep")));
+        }
+        let program = std::env::current_exe().unwrap_or_default();
+        let path = name.replace("%b", &program.file_name().unwrap_or_default().to_string_lossy());
+        let file = std::fs::File::open(path.replace("%p", &std::process::id().to_string()))?;
+        Ok(self.read_within(sanitizer, &vakt_report::read_text(file, 1 << 20)?, depth + 1))
+    }
+
+    fn read_within(&mut self, sanitizer: Sanitizer, text: &str, depth: u32) -> Result<Vec<String>, String> {
         let is_separator = |c: char| c == ':' || c == ',' || c == '\u{feff}' || c.is_whitespace();
         let (mut rest, mut unknown) = (text.trim_start_matches(is_separator), Vec::new());
         while !rest.is_empty() {
@@ -148,7 +234,16 @@ impl Flags {
                 Some(quote @ ('\'' | '"')) => after[1..].split_once(quote).ok_or("a quote is not closed")?,
                 _ => after.split_once(is_separator).unwrap_or((after, "")),
             };
-            if !self.set(sanitizer, name, text).map_err(|wanted| format!("{name} takes {wanted}, not {text:?}"))? {
+            if name == "include" || name == "include_if_exists" {
+                match self.include(sanitizer, text, depth) {
+                    Ok(outcome) => unknown.extend(outcome?),
+                    Err(error) if name != "include" && error.kind() == std::io::ErrorKind::NotFound => {}
+                    Err(error) => return Err(format!("cannot read options from {text}: {error}")),
+                }
+            } else if !self
+                .set(sanitizer, name, text)
+                .map_err(|wanted| format!("{name} takes {wanted}, not {text:?}"))?
+            {
                 unknown.push(format!("{name}={text}"));
             }
             rest = after.trim_start_matches(is_separator);

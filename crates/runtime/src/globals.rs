@@ -40,7 +40,11 @@ pub fn lock_for_fork() -> impl Sized {
 }
 
 pub fn guard_sections() {
-    LINKED.guards.iter().for_each(|&[start, end]| shadow::fill(start..end, shadow::GLOBAL_GUARD));
+    LINKED
+        .guards
+        .iter()
+        .filter(|_| flags().report_globals)
+        .for_each(|&[start, end]| shadow::fill(start..end, shadow::GLOBAL_GUARD));
 }
 
 /// The linker leaves zeros where it dropped a variable.
@@ -54,7 +58,9 @@ impl Global {
     }
 
     fn guard(&self) {
-        shadow::end_object_at(self.start + self.size);
+        if flags().poison_partial {
+            shadow::end_object_at(self.start + self.size);
+        }
         shadow::fill(shadow::up(self.start + self.size)..self.extent().end, shadow::GLOBAL_GUARD);
     }
 
@@ -111,6 +117,9 @@ impl Global {
 }
 
 fn register(table: Range<u64>) {
+    if !flags().report_globals {
+        return;
+    }
     let mut clashes = Vec::new();
     let mut locked = lock(&REGISTRY);
     let registry = &mut *locked.value;
@@ -141,7 +150,8 @@ fn register(table: Range<u64>) {
             pair.map(|global| format!("{} bytes in {}", global.size, program::text(global.source_file)));
         let name = program::text(pair[0].name);
         if !report::is_suppressed_by_name("odr_violation", &name) {
-            report::other("odr-violation", format!("{name} has {first}, and {second}"));
+            let ranges = pair.map(|global| [global.start, global.size]);
+            report::other_about("odr-violation", format!("{name} has {first}, and {second}"), Some(ranges));
         }
     }
 }

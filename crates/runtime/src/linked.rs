@@ -3,7 +3,7 @@
 use crate::program;
 use std::ops::Range;
 
-/// `link/start.s` fills this in. The address of a function that the program does not define is 0.
+/// `arch/native/link/start.s` fills this in. The address of a function that the program does not define is 0.
 #[repr(C)]
 pub struct Linked {
     /// The start and end of the guard zone at the beginning of each section.
@@ -12,13 +12,14 @@ pub struct Linked {
     pub without_leak_search: u64,
     /// By [`Sanitizer`](crate::flags::Sanitizer).
     pub default_options: [u64; 3],
-    pub default_suppressions: [u64; 2],
+    pub default_suppressions: [u64; 3],
     pub leak_search_is_off: u64,
     pub on_address_error: u64,
     pub on_undefined_behavior: u64,
     pub on_summary: u64,
     pub on_malloc: u64,
     pub on_free: u64,
+    pub ignores_free: u64,
     pub on_memcmp: u64,
     pub on_memmem: u64,
     pub on_strcmp: u64,
@@ -39,6 +40,13 @@ unsafe extern "C" {
     safe static __vakt_code_end: u8;
     safe static __vakt_slots_start: u8;
     safe static __vakt_slots_end: u8;
+}
+
+export! {
+    /// What a hook does if the program calls it, and has not defined it.
+    fn __vakt_idle_hook() -> u64 {
+        0
+    }
 }
 
 pub fn own_code() -> Range<u64> {

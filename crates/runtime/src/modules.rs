@@ -1,8 +1,8 @@
-//! The program's modules, looked up when an unknown address turns up. Replacing `dlopen` would change whose search
-//! path it uses.
+//! The program's modules, looked up when an unknown address turns up. To act after `dlopen`, the runtime would have to
+//! be its caller, which would change whose search path it uses.
 
 use crate::arena::lock;
-use crate::{program, sys};
+use crate::{descriptors, program, sys, thread};
 use std::ffi::{OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -41,6 +41,10 @@ extern "C" fn list_one(info: *mut libc::dl_phdr_info, _size: usize, listing: *mu
 
 /// Says whether anything had changed.
 pub fn refresh() -> bool {
+    thread::with_room(list_again)
+}
+
+fn list_again() -> bool {
     let mut listing = Listing { changes: lock(&KNOWN).value.0, loaded: Vec::new() };
     // SAFETY: `list_one` takes a `Listing`. No lock of ours is held, since the linker may call `free` under its own.
     unsafe { libc::dl_iterate_phdr(Some(list_one), (&raw mut listing).cast()) };
@@ -54,7 +58,8 @@ pub fn refresh() -> bool {
                 MODULES.unmap(module.range().start, module.range().end - module.range().start);
             }
         }
-        sys::keeping_errno(|| listing.loaded.iter().filter(|loaded| !known.contains(loaded)).for_each(register));
+        let mut register_new = || listing.loaded.iter().filter(|loaded| !known.contains(loaded)).for_each(register);
+        sys::keeping_errno(|| descriptors::with_spare(&mut register_new));
         (*changes, *known) = (listing.changes, listing.loaded);
         crate::stack::capture::forget();
     }

@@ -1,13 +1,24 @@
 //! The start of the process, its forks and its end.
 
+use crate::interface::coverage;
 use crate::settings::{self, flags, settings};
-use crate::{arena, globals, heap, leaks, linked, modules, program, report, shadow, signals, stack, sys, thread};
+use crate::{
+    arena, descriptors, globals, heap, leaks, linked, modules, program, report, shadow, signals, stack, sys, thread,
+};
 use std::cell::Cell;
 use std::ffi::{OsStr, OsString, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+/// Whether any of the program was compiled with the address checks.
+pub static HAS_ADDRESS_CHECKS: AtomicBool = AtomicBool::new(false);
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+
+/// Not so in a child of `vfork`, where the runtime's memory is still the parent's.
+pub fn is_ours() -> bool {
+    PROCESS.load(Relaxed) == std::process::id()
+}
 
 export! {
     /// Runs from `.preinit_array`, before any constructor.
@@ -16,6 +27,7 @@ export! {
     }
 
     fn __asan_init() {
+        HAS_ADDRESS_CHECKS.store(true, Relaxed);
         start(None);
     }
 
@@ -24,9 +36,15 @@ export! {
 
 /// The dynamic linker may call `malloc` first, and then the lists of arguments and variables are not at hand.
 pub fn start(lists: Option<[u64; 2]>) {
-    if HAS_BEGUN.swap(true, Relaxed) {
-        return;
+    if !HAS_BEGUN.load(Relaxed) {
+        HAS_BEGUN.store(true, Relaxed);
+        set_up(lists);
     }
+}
+
+/// Its frame is larger than a small thread's stack.
+#[inline(never)]
+fn set_up(lists: Option<[u64; 2]>) {
     linked::find_replaced_functions();
     const NO_ROOM: &str =
         "cannot reserve address space for the checks; lift `ulimit -v`, and set vm.overcommit_memory to 0";
@@ -39,6 +57,10 @@ pub fn start(lists: Option<[u64; 2]>) {
     // Options name files to write, which the caller of a set-user-id program must not choose.
     settings::read(command, variables.iter().filter(|_| !is_privileged).filter_map(|entry| variable(entry)).collect());
 
+    PROCESS.store(std::process::id(), Relaxed);
+    if !flags().protect_shadow_gap {
+        shadow::open_gap();
+    }
     heap::start().and_then(|()| stack::capture::start()).unwrap_or_else(|| sys::give_up(NO_ROOM));
     globals::guard_sections();
     stack::fake::start();
@@ -49,12 +71,15 @@ pub fn start(lists: Option<[u64; 2]>) {
     }
     unsafe extern "C" {
         fn __cxa_atexit(function: extern "C" fn(), argument: *mut c_void, module: *mut c_void) -> c_int;
+        fn __cxa_at_quick_exit(function: extern "C" fn(), module: *mut c_void) -> c_int;
     }
     // SAFETY: the functions live as long as the process. As the first to be registered, they run closest to the event.
     unsafe {
         __cxa_atexit(at_exit, std::ptr::null_mut(), std::ptr::null_mut());
+        __cxa_at_quick_exit(at_quick_exit, std::ptr::null_mut());
         libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child));
     }
+    sys::sleep(flags().sleep_after_init);
     sys::set_errno(0);
 }
 
@@ -74,11 +99,27 @@ fn variable(entry: &OsStr) -> Option<(OsString, OsString)> {
 }
 
 extern "C" fn at_exit() {
+    coverage::dump();
     let has_leaks = flags().leak_check_at_exit && leaks::search_at_end();
     if let Some(status) = report::close(has_leaks) {
         // SAFETY: the C library lets an exit handler call `exit`, and then goes on to flush the streams.
         unsafe { libc::exit(status) }
     }
+}
+
+extern "C" fn at_quick_exit() {
+    if let Some(status) = status_at_sudden_end() {
+        sys::exit(status);
+    }
+}
+
+/// There is no leak search when the exit handlers do not run, but findings must still be written and counted.
+fn status_at_sudden_end() -> Option<i32> {
+    (is_ours() && !thread::Busy::is_now()).then(|| report::close(false))?
+}
+
+intercept! {
+    _exit(status), _Exit(status) => |real| status_at_sudden_end().map_or_else(real, |status| sys::exit(status));
 }
 
 trait Held {}
@@ -96,10 +137,11 @@ extern "C" fn before_fork() {
         report::lock_for_fork(),
         globals::lock_for_fork(),
         thread::lock_for_fork(),
-        stack::fake::lock_for_fork(),
+        leaks::lock_for_fork(),
         heap::lock_for_fork(),
         modules::lock_for_fork(),
         stack::capture::stacks().lock_for_fork(),
+        descriptors::lock_for_fork(),
     ));
     FORK_LOCKS.set(Some(std::mem::ManuallyDrop::new((arena::lock_for_fork(), others))));
 }
@@ -110,5 +152,7 @@ extern "C" fn after_fork() {
 
 extern "C" fn in_child() {
     after_fork();
+    PROCESS.store(std::process::id(), Relaxed);
+    thread::after_fork();
     report::after_fork();
 }

@@ -67,6 +67,12 @@ pub fn word(address: u64) -> Option<u64> {
     read(address, &mut bytes).then(|| u64::from_le_bytes(bytes))
 }
 
+/// The address of a function or variable of the program or its libraries, or 0.
+pub fn symbol(name: &CStr) -> u64 {
+    // SAFETY: the name is a C string.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as u64 }
+}
+
 /// Calls a C function with up to six integers or pointers.
 #[inline(always)]
 pub fn call<const N: usize>(function: u64, arguments: [u64; N]) -> u64 {

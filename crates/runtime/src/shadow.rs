@@ -3,12 +3,13 @@
 //! 0 allows all eight bytes, 1 to 7 allow that many, and a value from 0x80 up says why none is allowed.
 
 use crate::program::{self, load, store};
-use crate::sys::{self, PAGE};
+use crate::sys;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use vakt_abi::{ADDRESS_LIMIT as ADDRESS_SPACE, LARGEST_PAGE as PAGE};
 
 pub const GRANULE: u64 = 8;
-pub const OFFSET: u64 = 0x7fff_8000;
-const ADDRESS_SPACE: u64 = 1 << 47;
+pub const OFFSET: u64 = vakt_native::SHADOW_OFFSET;
 pub const RANGE: Range<u64> = OFFSET..of(ADDRESS_SPACE);
 /// The shadow of the shadow. Its first page is left readable, since tests read whole words.
 pub const GAP: Range<u64> = of(OFFSET) + PAGE..of(RANGE.end) / PAGE * PAGE;
@@ -31,6 +32,8 @@ pub const AFTER_ALLOCA: u8 = 0xcb;
 pub const ARRAY_COOKIE: u8 = 0xac;
 pub const BETWEEN_MEMBERS: u8 = 0xbb;
 
+static IS_GAP_OPEN: AtomicBool = AtomicBool::new(false);
+
 pub fn map() -> Option<()> {
     sys::map(Some(RANGE.start), GAP.start - RANGE.start, sys::READ_WRITE)?;
     sys::map(Some(GAP.start), GAP.end - GAP.start, libc::PROT_NONE)?;
@@ -38,6 +41,18 @@ pub fn map() -> Option<()> {
     sys::advise(RANGE, libc::MADV_DONTDUMP);
     sys::advise(RANGE, libc::MADV_NOHUGEPAGE);
     Some(())
+}
+
+/// Leaves the gap to the program, and gives it a shadow. CUDA's driver wants addresses there.
+pub fn open_gap() {
+    let end_of_shadow = of(GAP.end).next_multiple_of(PAGE);
+    sys::open(GAP.start..end_of_shadow);
+    sys::unmap(end_of_shadow..GAP.end);
+    IS_GAP_OPEN.store(true, Relaxed);
+}
+
+pub fn mappings() -> [Range<u64>; 2] {
+    [RANGE.start..if IS_GAP_OPEN.load(Relaxed) { of(GAP.end) } else { GAP.end }, GAP.end..RANGE.end]
 }
 
 #[inline(always)]
@@ -57,7 +72,7 @@ pub const fn up(address: u64) -> u64 {
 
 /// Whether the program could own this address, and so whether it has a shadow.
 pub fn covers(address: u64) -> bool {
-    address < ADDRESS_SPACE && !RANGE.contains(&address)
+    address < ADDRESS_SPACE && (!RANGE.contains(&address) || IS_GAP_OPEN.load(Relaxed) && GAP.contains(&address))
 }
 
 #[inline(always)]
@@ -114,8 +129,7 @@ pub fn allow_block(start: u64, size: u64, upcoming: u64) {
         }
         tails
     };
-    // SAFETY: a prefetch has no effect on the program, whatever the address.
-    unsafe { std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(of(upcoming) as *const i8) };
+    vakt_abi::bytes::prefetch(of(upcoming));
     let whole = start + size / 16 * 16;
     fill(start..whole + 16, 0);
     store(of(whole), TAILS[size as usize % 16]);

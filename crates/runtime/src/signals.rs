@@ -1,12 +1,12 @@
 //! Crashes. The handlers are ordinary ones, which the program may replace.
 
 use crate::settings::flags;
-use crate::{report, sys};
+use crate::{report, sys, thread};
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr::{null, null_mut};
+use vakt_native::Interrupted;
 use vakt_report::FatalSignal;
-use vakt_symbols::Registers;
 
 pub fn start() {
     let flags = flags();
@@ -29,13 +29,25 @@ pub fn start() {
     }
 }
 
-/// Whether a segmentation fault would be reported.
-pub fn catches_faults() -> bool {
+fn handles_faults() -> bool {
     // SAFETY: zeros are an action, and it is only filled in.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGSEGV, null(), &mut action);
         action.sa_sigaction == crashed as *const () as usize
+    }
+}
+
+/// Whether a segmentation fault in this thread would be reported.
+pub fn catches_faults() -> bool {
+    handles_faults() && sys::change_signal_mask(libc::SIG_BLOCK, 0) & sys::signal_bit(libc::SIGSEGV) == 0
+}
+
+/// The C library blocks every signal in a timer's thread, where a crash would then end the program with no report.
+pub fn let_faults_through() {
+    if handles_faults() {
+        let faults = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE].map(sys::signal_bit);
+        sys::change_signal_mask(libc::SIG_UNBLOCK, faults.iter().sum());
     }
 }
 
@@ -71,14 +83,32 @@ pub fn abort() -> ! {
 }
 
 extern "C" fn crashed(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    use libc::*;
-    const WAS_WRITE: u64 = 2;
     // SAFETY: the kernel passes both, and every `siginfo_t` has room for an address.
-    let (code, address, saved) =
-        unsafe { ((*info).si_code, (*info).si_addr() as u64, (*context.cast::<ucontext_t>()).uc_mcontext.gregs) };
-    let register = |index: c_int| saved[index as usize] as u64;
-    let low = [REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP];
-    let all = std::array::from_fn(|index| register(low.get(index).copied().unwrap_or(REG_R8 + index as c_int - 8)));
-    let origin = report::Origin { pc: register(REG_RIP), registers: Registers::from_dwarf_order(all), entry: None };
-    report::crash(origin, FatalSignal { number, code, address }, register(REG_ERR) & WAS_WRITE != 0);
+    let (code, address, thread) = unsafe { ((*info).si_code, (*info).si_addr() as u64, Interrupted(&*context.cast())) };
+    thread::with_room(|| {
+        report::crash(thread.context().into(), FatalSignal { number, code, address }, thread.was_write())
+    })
+}
+
+extern "C" fn look_for_trap_loop(_number: c_int, _info: u64, context: &libc::ucontext_t) {
+    if Interrupted(context).is_stuck() {
+        thread::with_room(|| crate::undefined::trapped(Interrupted(context).context().into()));
+    }
+}
+
+export! {
+    fn __ubsan_is_trap_loop(context: &libc::ucontext_t) -> i32 {
+        Interrupted(context).is_stuck().into()
+    }
+
+    fn __ubsan_install_trap_loop_detection() {
+        let (sa_sigaction, sa_flags) = (look_for_trap_loop as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
+        let period = libc::timeval { tv_sec: 0, tv_usec: 100_000 };
+        let timer = libc::itimerval { it_interval: period, it_value: period };
+        // SAFETY: zeros are an action with an empty mask, and the kernel only reads the timer.
+        unsafe {
+            libc::sigaction(libc::SIGPROF, &libc::sigaction { sa_sigaction, sa_flags, ..std::mem::zeroed() }, null_mut());
+            sys::call(libc::SYS_setitimer, [libc::ITIMER_PROF as u64, &raw const timer as u64]);
+        }
+    }
 }

@@ -3,25 +3,11 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
-pub use vakt_pages::PAGE;
-pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+/// A step that skips no page, whatever size the kernel has chosen.
+pub use vakt_abi::SMALLEST_PAGE as PAGE;
+pub use vakt_abi::linux::syscall as call;
 
-/// Returns a negated error number on failure, and leaves the program's `errno` alone.
-///
-/// # Safety
-/// The call must not change memory or mappings that Rust values rely on.
-pub unsafe fn call<const N: usize>(number: i64, arguments: [u64; N]) -> i64 {
-    let a = |index: usize| arguments.get(index).copied().unwrap_or(0);
-    let result;
-    // SAFETY: the caller answers for the effects.
-    unsafe {
-        std::arch::asm!(
-            "syscall", inlateout("rax") number => result, in("rdi") a(0), in("rsi") a(1), in("rdx") a(2),
-            in("r10") a(3), in("r8") a(4), in("r9") a(5), out("rcx") _, out("r11") _, options(nostack)
-        );
-    }
-    result
-}
+pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 /// Private zeroed pages that cost nothing until touched, at exactly `place` if one is given.
 pub fn map(place: Option<u64>, len: u64, protection: c_int) -> Option<u64> {
@@ -34,8 +20,19 @@ pub fn map(place: Option<u64>, len: u64, protection: c_int) -> Option<u64> {
 
 /// For pages of the shadow and the heap.
 pub fn open(pages: Range<u64>) {
-    // SAFETY: it takes no access away.
-    unsafe { call(libc::SYS_mprotect, [pages.start, pages.end - pages.start, READ_WRITE as u64]) };
+    protect(pages, READ_WRITE);
+}
+
+/// For pages that hold no Rust value.
+pub fn protect(pages: Range<u64>, protection: c_int) -> bool {
+    // SAFETY: as the caller says, nothing in the runtime relies on access to them.
+    unsafe { call(libc::SYS_mprotect, [pages.start, pages.end - pages.start, protection as u64]) == 0 }
+}
+
+/// For pages of the shadow that are not needed.
+pub fn unmap(pages: Range<u64>) {
+    // SAFETY: no Rust value lies in such pages.
+    unsafe { call(libc::SYS_munmap, [pages.start, pages.end - pages.start]) };
 }
 
 /// For pages of the shadow, the heap and the program's stacks.
@@ -68,6 +65,22 @@ pub fn change_signal_mask(how: c_int, signals: u64) -> u64 {
     old
 }
 
+/// No signal but a fault comes until this is dropped.
+pub struct HeldSignals {
+    mask_before: u64,
+}
+
+pub fn hold_signals() -> HeldSignals {
+    const FAULTS: u64 = signal_bit(libc::SIGSEGV) | signal_bit(libc::SIGBUS) | signal_bit(libc::SIGILL);
+    HeldSignals { mask_before: change_signal_mask(libc::SIG_BLOCK, !FAULTS) }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        change_signal_mask(libc::SIG_SETMASK, self.mask_before);
+    }
+}
+
 pub const fn signal_bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
@@ -78,8 +91,16 @@ pub fn thread_id() -> u64 {
 }
 
 pub fn exit(status: i32) -> ! {
-    // SAFETY: it has no conditions.
-    unsafe { libc::_exit(status) }
+    loop {
+        // SAFETY: it has no conditions.
+        unsafe { call(libc::SYS_exit_group, [status as u64]) };
+    }
+}
+
+pub fn sleep(seconds: u64) {
+    if seconds != 0 {
+        std::thread::sleep(std::time::Duration::from_secs(seconds));
+    }
 }
 
 pub fn set_errno(number: c_int) {
@@ -111,12 +132,4 @@ pub fn say(text: &str) {
 pub fn give_up(why: &str) -> ! {
     say(why);
     exit(1)
-}
-
-#[inline(always)]
-pub fn stack_pointer() -> u64 {
-    let pointer;
-    // SAFETY: it only reads a register.
-    unsafe { std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
-    pointer
 }

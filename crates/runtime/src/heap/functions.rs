@@ -1,10 +1,11 @@
 //! `malloc` and its relatives.
 
 use super::{Claim, Order, allocate, live_block, release};
+use crate::settings::flags;
 use crate::stack::capture::Call;
-use crate::sys::{self, PAGE};
-use crate::{checks, program};
+use crate::{checks, program, report, sys};
 use vakt_finding::RequestProblem;
+use vakt_pages::page_size;
 
 /// Defines functions of up to three arguments, whose bodies know where and how they were entered.
 macro_rules! allocator {
@@ -14,7 +15,7 @@ macro_rules! allocator {
                 let $call = crate::stack::capture::Call { entry, sp, fp };
                 $body
             }
-            export_assembly!($name, ["lea rcx, [rip + 2b]", "mov r8, rsp", "mov r9, rbp", "jmp {}"], sym entered);
+            vakt_native::framed_entry!(export!(@name $name), entered);
         };
     )+};
 }
@@ -36,8 +37,15 @@ allocator! {
     };
     memalign => |call, align, size, _| aligned(call, "memalign", align.max(1), size);
     aligned_alloc => |call, align, size, _| aligned(call, "aligned_alloc", align, size);
-    valloc => |call, size, _, _| aligned(call, "valloc", PAGE, size);
-    pvalloc => |call, size, _, _| aligned(call, "pvalloc", PAGE, size.checked_next_multiple_of(PAGE).unwrap_or(size));
+    valloc => |call, size, _, _| aligned(call, "valloc", page_size(), size);
+    pvalloc => |call, size, _, _| {
+        aligned(call, "pvalloc", page_size(), size.checked_next_multiple_of(page_size()).unwrap_or(size))
+    };
+    __asan_update_allocation_context => |call, address, _, _| super::reattribute(call, address).into();
+    __sanitizer_purge_allocator => |call, _, _, _| {
+        super::enter(call, |heap, cache, _, _| heap.purge(cache));
+        0
+    };
     posix_memalign => |call, result, align, size| sys::keeping_errno(|| {
         checks::writes(result, 8);
         if align < 8 || !align.is_power_of_two() {
@@ -78,8 +86,8 @@ fn reallocate(call: Call, old: u64, order: Order) -> u64 {
     if old == 0 {
         return allocate(call, order, false);
     }
-    let mut new = 0;
-    if let Some(block) = live_block(old).filter(|_| order.size != 0) {
+    let (mut new, only_frees) = (0, order.size == 0 && flags().allocator_frees_and_returns_null_on_realloc_zero);
+    if let Some(block) = live_block(old).filter(|_| !only_frees) {
         new = allocate(call, order, false);
         if new == 0 {
             return 0;
@@ -92,6 +100,10 @@ fn reallocate(call: Call, old: u64, order: Order) -> u64 {
 
 export! {
     fn malloc_usable_size(start: u64) -> u64 {
-        live_block(start).map_or(0, |block| block.size)
+        let block = live_block(start);
+        if block.is_none() && super::heap().owns(start) && flags().check_malloc_usable_size {
+            report::other("bad-malloc_usable_size", format!("no block that is in use starts at {start:#x}"));
+        }
+        block.map_or(0, |block| block.size)
     }
 }

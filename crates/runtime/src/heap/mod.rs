@@ -10,10 +10,12 @@ pub use pages::Pages;
 
 use crate::arena::{self, lock};
 use crate::settings::{flags, settings};
-use crate::stack::capture::{Call, Capturer};
-use crate::thread::{self, Busy};
-use crate::{process, program, report, shadow, sys};
+use crate::stack::capture::{Call, Capturer, stacks};
+use crate::thread::{self, Busy, Thread};
+use crate::{deep_binding, process, program, report, shadow, sys};
 use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use vakt_finding::{Kind, RequestProblem};
 use vakt_heap::{Allocation, Block, Cache, Config, Event, Family, FreeError, Heap, Request, Totals};
@@ -21,6 +23,7 @@ use vakt_heap::{Allocation, Block, Cache, Config, Event, Family, FreeError, Heap
 static HEAP: OnceLock<Heap<Pages>> = OnceLock::new();
 /// For a thread that has no record yet or any more, and for a signal handler that interrupts the allocator.
 static SHARED_CACHE: Mutex<Cache> = Mutex::new(Cache::new());
+static SHARED_BYTES_IN_USE: AtomicU64 = AtomicU64::new(0);
 
 pub fn start() -> Option<()> {
     let options = &settings().options;
@@ -45,6 +48,18 @@ pub fn block_at(address: u64) -> Option<Block> {
 
 pub fn live_block(start: u64) -> Option<Block> {
     block_at(start).filter(|block| block.start == start && block.is_live())
+}
+
+pub fn bytes_in_use() -> u64 {
+    let counts = thread::all().into_iter().map(|thread| &thread.bytes_in_use).chain([&SHARED_BYTES_IN_USE]);
+    // While threads are at work, a release may be seen before its allocation.
+    counts.fold(0i64, |sum, count| sum.wrapping_add(count.load(Relaxed) as i64)).max(0) as u64
+}
+
+/// Only one thread at a time changes a count.
+#[inline(always)]
+fn add(count: &AtomicU64, bytes: u64) {
+    count.store(count.load(Relaxed).wrapping_add(bytes), Relaxed);
 }
 
 /// Other threads' latest work is missing.
@@ -87,34 +102,59 @@ pub fn flush(local: &Local) {
     }
 }
 
-/// Runs `work` with a cache and the call's stack. `None` only while the runtime is starting.
+/// Lends the thread's means of walking its stack, if they are free.
+pub fn with_capturer<T>(work: impl FnOnce(&mut Capturer, Range<u64>) -> T) -> Option<T> {
+    let busy = Busy::enter();
+    let thread = thread::current().filter(|_| busy.is_outermost)?;
+    Some(thread.local.with(&busy, |_, capturer| work(capturer, thread.stack())))
+}
+
+/// What is done to the heap, given a cache, the count of bytes that goes with it, and the call's stack.
+trait Work<T>: FnOnce(&Heap<Pages>, &mut Cache, &AtomicU64, Event) -> T {}
+impl<T, F: FnOnce(&Heap<Pages>, &mut Cache, &AtomicU64, Event) -> T> Work<T> for F {}
+
 #[inline(always)]
-fn enter<T>(call: Call, work: impl FnOnce(&Heap<Pages>, &mut Cache, Event) -> T + Copy) -> Option<T> {
+fn as_thread<T>(heap: &Heap<Pages>, thread: &Thread, busy: &Busy, call: Call, work: impl Work<T>) -> T {
+    thread.local.with(busy, |cache, capturer| {
+        let event = Event { stack: capturer.capture(call, thread.stack()), thread: thread.number.get() };
+        work(heap, cache, &thread.places.bytes_in_use, event)
+    })
+}
+
+/// `None` only while the runtime is starting.
+#[inline(always)]
+fn enter<T>(call: Call, work: impl FnOnce(&Heap<Pages>, &mut Cache, &AtomicU64, Event) -> T) -> Option<T> {
     let busy = Busy::enter();
     match (HEAP.get(), thread::current()) {
-        (Some(heap), Some(thread)) if busy.is_outermost => Some(thread.local.with(&busy, |cache, capturer| {
-            work(heap, cache, Event { stack: capturer.capture(call, thread.stack()), thread: thread.number.get() })
-        })),
+        (Some(heap), Some(thread)) if busy.is_outermost && thread.places.has_room(call.sp) => {
+            Some(as_thread(heap, thread, &busy, call, work))
+        }
         _ => {
             drop(busy);
-            enter_shared(call, work)
+            enter_slowly(call, work)
         }
     }
 }
 
+/// At the start, on a small stack, in a thread that has no record, or in a handler that has interrupted the runtime.
 #[cold]
 #[inline(never)]
-fn enter_shared<T>(call: Call, work: impl FnOnce(&Heap<Pages>, &mut Cache, Event) -> T + Copy) -> Option<T> {
+fn enter_slowly<T>(call: Call, work: impl Work<T>) -> Option<T> {
     process::start(None);
     let heap = HEAP.get()?;
-    if !Busy::is_now() {
-        thread::adopt();
-        if thread::current().is_some() {
-            return enter(call, work);
+    Some(thread::with_room(|| {
+        let busy = Busy::enter();
+        if let Some(thread) = thread::current().filter(|_| busy.is_outermost) {
+            return as_thread(heap, thread, &busy, call, work);
         }
-    }
-    let cache = &mut *lock(&SHARED_CACHE).value;
-    Some(work(heap, cache, Event { stack: call.short_stack(), thread: thread::number() }))
+        let event = Event { stack: call.short_stack(), thread: thread::number() };
+        work(heap, &mut lock(&SHARED_CACHE).value, &SHARED_BYTES_IN_USE, event)
+    }))
+}
+
+/// Has the block at this address count as allocated by this call. Says whether there is one.
+fn reattribute(call: Call, address: u64) -> bool {
+    enter(call, |heap, _, _, event| heap.reattribute(address, event)) == Some(true)
 }
 
 /// What the program asked for, and through which function.
@@ -151,22 +191,41 @@ impl Order {
 #[inline(always)]
 fn allocate(call: Call, order: Order, is_cleared: bool) -> u64 {
     let Order { size, align, family, .. } = order;
-    let work = |heap: &Heap<Pages>, cache: &mut Cache, event| {
+    let work = move |heap: &Heap<Pages>, cache: &mut Cache, in_use: &AtomicU64, event| {
         if size >= 1 << 20 && (1..=(size - 1) >> 20).contains(&flags().max_allocation_size_mb) {
             return None;
         }
-        heap.allocate(cache, Request { size, align, family, event })
+        heap.allocate(cache, Request { size, align, family, event }).inspect(|_| add(in_use, size))
     };
     let Some(Allocation { start, zeroed, upcoming }) = enter(call, work).flatten() else {
         order.refuse(call, RequestProblem::TooLarge, None);
         return 0;
     };
     shadow::allow_block(start, size, upcoming);
-    if is_cleared && !zeroed {
+    if !is_cleared {
+        fill_new(start, size);
+    } else if !zeroed {
         program::fill(start, size, 0);
     }
-    observers::allocated(start, size, is_cleared);
+    if observers::is_watched() {
+        observers::allocated(start, size);
+    }
     start
+}
+
+/// Fresh memory is mostly zeros, with which a string that was never ended and a pointer that was never set would pass.
+#[inline(always)]
+fn fill_new(start: u64, size: u64) {
+    const SHORT: u64 = 64;
+    let (limit, byte) = (flags().max_malloc_fill_size, flags().malloc_fill_byte as u8);
+    if size > SHORT || limit < SHORT {
+        return program::fill(start, size.min(limit), byte);
+    }
+    // The stores may overlap, and the last may run on into the block's own guard zone.
+    let last = size.saturating_sub(1) & !15;
+    for offset in [0, last.min(16), last.min(32), last] {
+        program::store(start + offset, [byte; 16]);
+    }
 }
 
 /// What the program said of the block that it releases.
@@ -193,10 +252,17 @@ fn release(call: Call, address: u64, claim: Claim) {
     if address == 0 {
         return;
     }
-    observers::releasing(address);
-    let work = |heap: &Heap<Pages>, cache: &mut Cache, event| {
+    if observers::is_watched() {
+        return observers::releasing(address, move || release_unwatched(call, address, claim));
+    }
+    release_unwatched(call, address, claim);
+}
+
+#[inline(always)]
+fn release_unwatched(call: Call, address: u64, claim: Claim) {
+    let work = move |heap: &Heap<Pages>, cache: &mut Cache, in_use: &AtomicU64, event| {
         let forbid = |block: &Block| shadow::fill(address..address + block.size.next_multiple_of(16), shadow::FREED);
-        match heap.free(cache, address, event, forbid) {
+        match heap.free(cache, address, event, forbid).inspect(|block| add(in_use, block.size.wrapping_neg())) {
             Ok(block) if claim.fits(&block) => None,
             outcome => Some(Box::new(outcome)),
         }
@@ -216,7 +282,14 @@ fn misreleased(call: Call, address: u64, claim: Claim, outcome: Result<Block, Fr
                 flags().new_delete_type_mismatch
             } else {
                 // An `operator new` of the program's own may well get its memory from `malloc`.
-                flags().alloc_dealloc_mismatch && !operators::are_replaced()
+                let by_c_function = match (block.family, claim.family) {
+                    (Family::Malloc, _) => stacks().frames(block.allocated.stack).get(1).copied(),
+                    (_, Family::Malloc) => Some(call.return_address()),
+                    _ => None,
+                };
+                flags().alloc_dealloc_mismatch
+                    && !operators::are_replaced()
+                    && !by_c_function.is_some_and(deep_binding::may_bypass_operators)
             };
             if !is_wanted {
                 return;

@@ -1,9 +1,10 @@
-//! What few programs want at each allocation: hooks, fill bytes and exemption from the leak search.
+//! What few programs want at each allocation: hooks, fewer marks, a limit, and exemption from the leak search.
 
 use crate::linked::LINKED;
 use crate::program::{self, call_optional};
 use crate::settings::flags;
-use crate::thread::Busy;
+use crate::thread::{self, Busy};
+use crate::{report, shadow};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -16,7 +17,9 @@ thread_local! {
 }
 
 pub fn start() {
-    if LINKED.on_malloc | LINKED.on_free | flags().max_malloc_fill_size | flags().max_free_fill_size != 0 {
+    let wanted =
+        [LINKED.on_malloc, LINKED.on_free, LINKED.ignores_free, flags().max_free_fill_size, flags().hard_rss_limit_mb];
+    if wanted != [0; 5] || !flags().poison_heap || !flags().poison_partial {
         watch();
     }
 }
@@ -32,35 +35,66 @@ pub fn count_as_reachable(address: u64) {
 }
 
 #[inline(always)]
-pub fn allocated(start: u64, size: u64, is_cleared: bool) {
-    #[cold]
-    fn tell(start: u64, size: u64, is_cleared: bool) {
-        crate::report::flush_postponed();
-        if !is_cleared {
-            program::fill(start, size.min(flags().max_malloc_fill_size), flags().malloc_fill_byte as u8);
-        }
-        if EXEMPTIONS.get() > 0 {
-            count_as_reachable(start);
-        }
-        call_optional(LINKED.on_malloc, [start, size]);
-        HOOKS.iter().for_each(|[hook, _]| _ = call_optional(hook.load(Relaxed), [start, size]));
+pub fn is_watched() -> bool {
+    IS_WATCHED.load(Relaxed)
+}
+
+/// Looks at the process's size after each megabyte that it allocates.
+fn enforce_limit(size: u64, megabytes: u64) {
+    static ALLOCATED: AtomicU64 = AtomicU64::new(0);
+    let before = ALLOCATED.fetch_add(size, Relaxed);
+    if before >> 20 == (before + size) >> 20 || Busy::is_now() {
+        return;
     }
-    if IS_WATCHED.load(Relaxed) {
-        tell(start, size, is_cleared);
+    let pages = thread::with_room(|| {
+        let counts = crate::sys::keeping_errno(|| std::fs::read_to_string("/proc/self/statm")).ok()?;
+        counts.split(' ').nth(1)?.parse::<u64>().ok()
+    });
+    let resident = (pages.unwrap_or(0) * vakt_pages::page_size()) >> 20;
+    if resident > megabytes {
+        report::other(
+            "rss-limit-exceeded",
+            format!("the process has {resident} MiB in memory, and may have {megabytes}"),
+        );
+        report::die();
     }
 }
 
-#[inline(always)]
-pub fn releasing(start: u64) {
-    #[cold]
-    fn tell(start: u64) {
-        let Some(block) = super::live_block(start) else { return };
+#[cold]
+#[inline(never)]
+pub fn allocated(start: u64, size: u64) {
+    report::flush_postponed();
+    if !flags().poison_heap {
+        shadow::fill(start..start + size / 16 * 16 + 16, 0);
+    } else if !flags().poison_partial {
+        shadow::fill(start..shadow::up(start + size), 0);
+    }
+    if flags().hard_rss_limit_mb != 0 {
+        enforce_limit(size, flags().hard_rss_limit_mb);
+    }
+    if EXEMPTIONS.get() > 0 {
+        count_as_reachable(start);
+    }
+    call_optional(LINKED.on_malloc, [start, size]);
+    HOOKS.iter().for_each(|[hook, _]| _ = call_optional(hook.load(Relaxed), [start, size]));
+}
+
+/// Calls `release`, unless the program's hook keeps the block.
+#[cold]
+#[inline(never)]
+pub fn releasing(start: u64, release: impl FnOnce()) {
+    let size = super::live_block(start).map(|block| block.size);
+    if let Some(size) = size {
+        if call_optional(LINKED.ignores_free, [start]).is_some_and(|answer| answer as i32 != 0) {
+            return;
+        }
         call_optional(LINKED.on_free, [start]);
         HOOKS.iter().for_each(|[_, hook]| _ = call_optional(hook.load(Relaxed), [start]));
-        program::fill(start, block.size.min(flags().max_free_fill_size), flags().free_fill_byte as u8);
+        program::fill(start, size.min(flags().max_free_fill_size), flags().free_fill_byte as u8);
     }
-    if IS_WATCHED.load(Relaxed) {
-        tell(start);
+    release();
+    if let Some(size) = size.filter(|_| !flags().poison_heap) {
+        shadow::fill(start..start + size.next_multiple_of(16), 0);
     }
 }
 

@@ -8,7 +8,6 @@ use super::{Claim, Order, allocate, release};
 use crate::linked::{LINKED, own_code};
 use crate::stack::capture::Call;
 use crate::{program, sys};
-use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use vakt_heap::Family::{self, New, NewArray};
 
@@ -41,11 +40,6 @@ fn catching_form(family: Family, align: Option<u64>) -> u64 {
     }
 }
 
-fn library_function(name: &CStr) -> u64 {
-    // SAFETY: the name is a C string.
-    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as u64 }
-}
-
 #[inline(always)]
 fn new(call: Call, family: Family, size: u64, align: Option<u64>, may_throw: bool) -> u64 {
     if are_replaced()
@@ -63,13 +57,13 @@ fn new(call: Call, family: Family, size: u64, align: Option<u64>, may_throw: boo
 
 #[cold]
 fn retry_or_throw(call: Call, order: Order) -> u64 {
-    while let Some(handler @ 1..) = program::call_optional(library_function(c"_ZSt15get_new_handlerv"), []) {
+    while let Some(handler @ 1..) = program::call_optional(program::symbol(c"_ZSt15get_new_handlerv"), []) {
         program::call(handler, []);
         if let block @ 1.. = allocate(call, order, false) {
             return block;
         }
     }
-    program::call_optional(library_function(c"_ZSt17__throw_bad_allocv"), []);
+    program::call_optional(program::symbol(c"_ZSt17__throw_bad_allocv"), []);
     sys::give_up("operator new has no memory to give, and no C++ library to throw std::bad_alloc with")
 }
 

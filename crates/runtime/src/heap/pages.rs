@@ -28,6 +28,11 @@ impl Pages {
         sys::advise(dense_shadow..shadow::of(small.end), libc::MADV_HUGEPAGE);
         Some(Self { open_ends: [start, small.end].map(AtomicU64::new), range })
     }
+
+    /// The part that has been opened for small blocks.
+    pub fn small_blocks(&self) -> Range<u64> {
+        self.range.start..self.open_ends[0].load(Relaxed)
+    }
 }
 
 // SAFETY: the arena's reserve is page-aligned, zeroed and never taken back.
@@ -61,7 +66,9 @@ impl Memory for Pages {
             open_end.store(fresh.end, Relaxed);
             sys::open(fresh);
         }
-        shadow::fill(range, shadow::HEAP_GUARD);
+        if crate::settings::flags().poison_heap {
+            shadow::fill(range, shadow::HEAP_GUARD);
+        }
     }
 
     fn given_back(&self, pages: Range<u64>) {

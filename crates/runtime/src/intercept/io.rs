@@ -62,6 +62,7 @@ fn returns_address(address: u64, length: u64, real: impl FnOnce() -> u64) -> u64
 /// Memory that is mapped anew must not inherit the marks of what was there.
 fn forget_mapping(start: u64, len: u64) {
     let end = start.saturating_add(len.next_multiple_of(sys::PAGE));
+    crate::leaks::forget_mapping(start..end);
     if shadow::covers(start) && shadow::covers(end - 1) && (start > shadow::OFFSET || end <= shadow::OFFSET) {
         shadow::fill(start..end, 0);
     }

@@ -1,15 +1,17 @@
 //! What a bad address was meant to be: the kind of error, and the block or variable to blame.
 
+use super::postponed::{self, Foreseen, Postponed};
+use super::repeats::{Counted, Key};
 use super::stop::{Origin, Stop, visible, with_stop};
 use super::{conclude, log};
 use crate::flags::Sanitizer;
 use crate::heap::{Claim, heap};
-use crate::settings::settings;
+use crate::settings::{flags, settings};
 use crate::stack::capture::{Call, stacks};
 use crate::stack::variables;
 use crate::sys::PAGE;
 use crate::{globals, shadow, thread};
-use vakt_finding::{Access, Address, Family, Finding, Kind, Object, Op};
+use vakt_finding::{Access, Address, Family, Finding, Kind, Object, Op, Storage};
 use vakt_heap::{Block, Event};
 use vakt_report::{Evidence, FatalSignal, Problem};
 
@@ -123,54 +125,105 @@ fn with_evidence<T>(stop: &Stop, problem: Problem, target: Target, report: impl 
     report(Evidence { block, object: object.as_ref(), ..stop.evidence(problem) })
 }
 
-/// Returns the postponed check if it is of this kind and from the same call of the same function. Reports any other.
-fn settle_postponed(origin: Origin, kind: Kind) -> Option<super::Postponed> {
-    let mut postponed = Some(super::take_postponed()?);
-    let foreseen = with_stop(origin, |stop| {
-        postponed.take_if(|check| check.finding.kind == kind && check.stack.get(1..) == stop.stack().get(1..))
-    });
-    super::report_postponed(postponed);
-    foreseen
+/// The array, of those that a bad index may have been used on, whose element at that index holds the address.
+fn indexed_array(checks: &[Postponed], address: u64) -> Option<(Kind, Object)> {
+    checks.iter().flat_map(|check| &check.suspects).find_map(|array| {
+        let is_same = |local: &Object| local.name == array.name && local.size == array.size;
+        let start = array.address.or_else(|| variables::in_frame(address)?.into_iter().find(is_same)?.address)?;
+        let is_element =
+            address.wrapping_sub(start.0.wrapping_add_signed(array.offset?)) < array.element.as_ref()?.size;
+        let kind =
+            if array.storage == Some(Storage::Global) { Kind::GlobalBufferOverflow } else { Kind::StackBufferOverflow };
+        is_element.then(|| (kind, Object { address: Some(start), ..array.clone() }))
+    })
+}
+
+/// Whether an option or a suppression exempts the library function that made this access.
+fn is_exempt(stop: &Stop, op: Op) -> bool {
+    stop.replaced_function().is_some_and(|name| {
+        let fills_buffer = ["sprintf", "snprintf", "swprintf"].iter().any(|stem| name.contains(stem));
+        let is_argument = (name.contains("printf") || name.contains("syslog")) && (op == Op::Read || !fills_buffer);
+        is_argument && !flags().check_printf || settings().suppressions.hides_call(stop.stack())
+    })
+}
+
+/// Makes a report, unless it is known to be a repeat. `report` says whether it was an error, and how to count it again.
+fn once(key: Option<Key>, may_go_on: bool, report: impl FnOnce() -> (bool, Option<Counted>)) {
+    if !key.is_some_and(Key::count_repeat) {
+        let (is_error, counted) = report();
+        conclude(Sanitizer::Address, is_error, may_go_on);
+        if let Some(key) = key {
+            key.remember(counted);
+        }
+    }
 }
 
 #[cold]
 #[inline(never)]
 pub fn bad_access(op: Op, address: u64, size: u64, may_go_on: bool) {
-    settle_postponed(Origin::here(), Kind::UndefinedBehavior);
-    let is_error = with_stop(Origin::here(), |stop| {
-        if stop.is_in_replaced_function() && settings().suppressions.hides_call(stop.stack()) {
-            return false;
-        }
+    let origin = Origin::here();
+    thread::with_room(|| {
         let is_negative = (size as i64) < 0;
         let bad = if is_negative { address } else { shadow::first_forbidden(address, size).unwrap_or(address) };
-        let target = locate(bad, size.min(64));
-        let kind = if is_negative { Err("negative-size-param") } else { classify(bad, &target) };
-        let access = Access { address: Some(Address(address)), ..Access::new(op, size) };
-        let other = Finding { check: kind.err().map(String::from), access: Some(access), ..Finding::new(Kind::Other) };
-        let problem = kind.map_or(Problem::Described(&other), |kind| Problem::access(kind, op, address, size));
-        with_evidence(stop, problem, target, |evidence| stop.report(Sanitizer::Address, evidence))
+        let reason = shadow::covers(bad).then(|| shadow::reason(bad));
+        let key = Key::new(&origin, (op, reason, is_negative, settings().options.ignore_ranges.contains(address)));
+        once(key, may_go_on, || {
+            let foreseen = postponed::settle(origin, |foreseen| foreseen == Foreseen::BadAccess);
+            with_stop(origin, |stop| {
+                if is_exempt(stop, op) {
+                    return (false, None);
+                }
+                let (kind, target) = match indexed_array(&foreseen, address) {
+                    Some((kind, array)) => (Ok(kind), Target { block: None, object: Some(array) }),
+                    None => {
+                        let target = locate(bad, size.min(64));
+                        (if is_negative { Err("negative-size-param") } else { classify(bad, &target) }, target)
+                    }
+                };
+                let problem = kind.map_or_else(
+                    |check| unnamed(check, op, address, size),
+                    |kind| Problem::access(kind, op, address, size),
+                );
+                let is_error =
+                    with_evidence(stop, problem, target, |evidence| stop.report(Sanitizer::Address, evidence));
+                (is_error, Some(Counted { problem, stack: stop.stack().into() }))
+            })
+        });
     });
-    conclude(Sanitizer::Address, is_error, may_go_on);
+}
+
+/// An access of a sort that has no kind. It lasts, so that its repeats can be counted.
+fn unnamed(check: &str, op: Op, address: u64, size: u64) -> Problem<'static> {
+    let access = Some(Access { address: Some(Address(address)), ..Access::new(op, size) });
+    Problem::Described(Box::leak(Box::new(Finding { check: Some(check.into()), access, ..Finding::new(Kind::Other) })))
 }
 
 #[cold]
+#[inline(never)]
 pub fn bad_release(call: Call, kind: Kind, address: u64, claim: Claim, block: Option<Block>) {
-    let is_error = with_stop(Origin::in_allocator(call), |stop| {
-        let (size, alignment) = (claim.size, claim.align);
-        let problem = Problem::Release { kind, address, family: family(claim.family), size, alignment };
-        let target = if block.is_some() { Target { block, object: None } } else { locate(address, 0) };
-        with_evidence(stop, problem, target, |evidence| stop.report(Sanitizer::Address, evidence))
+    let origin = Origin::in_allocator(call);
+    thread::with_room(|| {
+        once(Key::new(&origin, (kind, call.entry)), true, || {
+            with_stop(origin, |stop| {
+                let (size, alignment) = (claim.size, claim.align);
+                let problem = Problem::Release { kind, address, family: family(claim.family), size, alignment };
+                let target = if block.is_some() { Target { block, object: None } } else { locate(address, 0) };
+                let is_error =
+                    with_evidence(stop, problem, target, |evidence| stop.report(Sanitizer::Address, evidence));
+                (is_error, Some(Counted { problem, stack: stop.stack().into() }))
+            })
+        });
     });
-    conclude(Sanitizer::Address, is_error, true);
 }
 
 pub fn crash(origin: Origin, mut signal: FatalSignal, is_write: bool) -> ! {
-    let is_near_null = signal.number == libc::SIGSEGV && signal.address < LARGEST_OBJECT_AT_NULL;
-    let foreseen = is_near_null.then(|| settle_postponed(origin, Kind::NullDereference)).flatten();
+    let is_near_null = signal.address < LARGEST_OBJECT_AT_NULL && signal.code != libc::SI_KERNEL;
+    let is_fault = signal.number == libc::SIGSEGV && signal.code > 0;
+    let foreseen = postponed::settle(origin, |foreseen| is_fault && (foreseen != Foreseen::NullCrash || is_near_null));
     with_stop(origin, |stop| {
-        log::begin(Sanitizer::Address);
+        log::begin(Sanitizer::Address, Some(origin.registers));
         // A fault has an address, unless that was outside the address space; a signal that was sent has none.
-        if signal.number != libc::SIGSEGV || signal.code <= 0 {
+        if !is_fault {
             return stop.session().fatal(&stop.evidence(Problem::Signal), signal);
         }
         let mut op = Some(if is_write { Op::Write } else { Op::Read });
@@ -183,18 +236,22 @@ pub fn crash(origin: Origin, mut signal: FatalSignal, is_write: bool) -> ! {
         }
         let is_near_stack_pointer =
             origin.registers.sp().is_some_and(|sp| sp.abs_diff(signal.address) < NEAR_STACK_POINTER);
-        let kind = match signal.address {
+        let (overflow, array) = indexed_array(&foreseen, signal.address).unzip();
+        let is_through_null = foreseen.iter().any(|check| check.foreseen == Foreseen::NullCrash);
+        let kind = overflow.unwrap_or(match signal.address {
             _ if signal.code == libc::SI_KERNEL => Kind::WildAccess,
-            address if address < PAGE || foreseen.is_some() => Kind::NullDereference,
+            address if address < PAGE || is_through_null => Kind::NullDereference,
             _ if is_near_stack_pointer && op != Some(Op::Execute) => Kind::StackOverflow,
             _ => Kind::WildAccess,
-        };
-        let Finding { access, message, .. } = foreseen.map(|check| check.finding).unwrap_or_default();
+        });
+        let Finding { access, message, .. } =
+            foreseen.into_iter().next().map(|check| check.finding).unwrap_or_default();
         let type_name = access.and_then(|access| access.op.and(access.type_name));
         let access = Access { op, address: Some(Address(signal.address)), type_name, ..Access::default() };
         let finding =
             Finding { access: (signal.code != libc::SI_KERNEL).then_some(access), message, ..Finding::new(kind) };
-        stop.session().fatal(&stop.evidence(Problem::Described(&finding)), signal);
+        stop.session()
+            .fatal(&Evidence { object: array.as_ref(), ..stop.evidence(Problem::Described(&finding)) }, signal);
     });
     super::tell_hooks(Sanitizer::Address);
     super::die()

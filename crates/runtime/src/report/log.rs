@@ -1,19 +1,20 @@
 //! Where reports are written, and the sanitizers' own lines that stand around them in a log that `log_path` asks for.
-//!
-//! Files are opened for each write, so the program never finds a descriptor that it did not open.
 
 use crate::arena::lock;
 use crate::flags::Sanitizer;
 use crate::settings::{flags, settings};
-use crate::{shadow, sys};
+use crate::{descriptors, shadow, sys};
 use std::ffi::CString;
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use vakt_finding::{Access, Finding, Frame, Kind, LeakClass, Op, RequestProblem};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use vakt_finding::{Finding, Frame, Kind, LeakClass, Op, RequestProblem};
 use vakt_report::{Destination, printable};
+use vakt_symbols::Registers;
 
 /// The latest report, for the program's hooks.
 pub struct Latest {
@@ -21,10 +22,19 @@ pub struct Latest {
     pub text: String,
     pub summary: String,
     pub description: Option<CString>,
-    pub access: Option<Access>,
-    pub pc: u64,
-    /// What the program has put in the place of `log_path`.
-    redirection: Option<Result<i32, String>>,
+    pub finding: Option<Box<Finding>>,
+    pub registers: Option<Registers>,
+    /// The address and size of two things that the report compares.
+    pub pair: Option<[[u64; 2]; 2]>,
+    redirection: Option<Redirection>,
+}
+
+/// What the program has put in the place of `log_path`.
+#[derive(Clone)]
+pub enum Redirection {
+    Descriptor(i32),
+    /// What `log_path` takes.
+    Path(String),
 }
 
 pub static LATEST: Mutex<Latest> = Mutex::new(Latest {
@@ -32,63 +42,89 @@ pub static LATEST: Mutex<Latest> = Mutex::new(Latest {
     text: String::new(),
     summary: String::new(),
     description: None,
-    access: None,
-    pc: 0,
+    finding: None,
+    registers: None,
+    pair: None,
     redirection: None,
 });
+static HAS_LOST_OUTPUT: AtomicBool = AtomicBool::new(false);
 
-pub fn begin(sanitizer: Sanitizer) {
+pub fn begin(sanitizer: Sanitizer, registers: Option<Registers>) {
     let latest = &mut *lock(&LATEST).value;
-    latest.sanitizer = sanitizer;
+    (latest.sanitizer, latest.registers, latest.pair) = (sanitizer, registers, None);
     latest.text.clear();
 }
 
-/// To a descriptor, or to what `log_path` takes.
-pub fn redirect(to: Result<i32, String>) {
+pub fn redirect(to: Redirection) {
+    if let Redirection::Descriptor(number) = to {
+        descriptors::add_log(number);
+    }
     lock(&LATEST).value.redirection = Some(to);
 }
 
-fn place() -> Result<i32, String> {
-    lock(&LATEST).value.redirection.clone().unwrap_or_else(|| Err(flags().log_path.clone()))
+fn place() -> Redirection {
+    lock(&LATEST).value.redirection.clone().unwrap_or_else(|| Redirection::Path(flags().log_path.clone()))
 }
 
 pub fn is_redirected() -> bool {
-    place() != Err(String::new())
+    !matches!(place(), Redirection::Path(path) if path.is_empty())
+}
+
+/// The file that `log_path` names for this process.
+pub fn log_file() -> Option<PathBuf> {
+    let Redirection::Path(prefix) = place() else { return None };
+    (!["", "stderr", "stdout"].contains(&&*prefix)).then_some(())?;
+    let program = settings().command.first().and_then(|name| Path::new(name).file_name());
+    let path = settings().environment.directory.join(prefix);
+    let path = path.with_added_extension(program.filter(|_| flags().log_exe_name).unwrap_or_default());
+    let mut path = path.with_added_extension(std::process::id().to_string()).into_os_string();
+    path.push(&flags().log_suffix);
+    Some(path.into())
+}
+
+/// Says so, and has the run fail: a job that looks only at the file would otherwise pass.
+pub fn lose_output(what: &str, error: &io::Error) {
+    sys::say(&printable(&format!("cannot write {what}: {error}")));
+    HAS_LOST_OUTPUT.store(true, Relaxed);
+}
+
+pub fn status_for_lost_output() -> Option<i32> {
+    /// `EX_IOERR`
+    const OUTPUT_FAILED: i32 = 74;
+    HAS_LOST_OUTPUT.load(Relaxed).then_some(OUTPUT_FAILED)
+}
+
+/// Standard error, unless `log_path` or the program says otherwise.
+fn write_log(bytes: &[u8]) -> io::Result<usize> {
+    let Some(path) = log_file() else {
+        return match place() {
+            Redirection::Descriptor(number) => sys::write(number, bytes),
+            Redirection::Path(name) if name == "stdout" => sys::write(libc::STDOUT_FILENO, bytes),
+            Redirection::Path(_) => sys::write(libc::STDERR_FILENO, bytes),
+        };
+    };
+    let written =
+        path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| descriptors::append(&path, bytes));
+    written.or_else(|error| {
+        lose_output(&format!("the log to {}", path.display()), &error);
+        sys::write(libc::STDERR_FILENO, bytes)
+    })
 }
 
 enum Output {
-    /// Standard error, unless `log_path` or the program says otherwise.
     Log,
     Descriptor(i32),
     File(PathBuf),
-}
-
-fn append(path: &Path) -> io::Result<File> {
-    File::options().create(true).append(true).open(path)
 }
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
             Self::Descriptor(number) => sys::write(*number, bytes),
-            Self::File(path) => append(path)?.write(bytes),
+            Self::File(path) => descriptors::append(path, bytes),
             Self::Log => {
                 lock(&LATEST).value.text.push_str(&String::from_utf8_lossy(bytes));
-                let prefix = match place().as_ref().map_err(String::as_str) {
-                    Ok(&number) => return sys::write(number, bytes),
-                    Err("" | "stderr") => return sys::write(libc::STDERR_FILENO, bytes),
-                    Err("stdout") => return sys::write(libc::STDOUT_FILENO, bytes),
-                    Err(prefix) => settings().environment.directory.join(prefix),
-                };
-                let program = settings().command.first().and_then(|name| Path::new(name).file_name());
-                let path = prefix.with_added_extension(program.filter(|_| flags().log_exe_name).unwrap_or_default());
-                let path = path.with_added_extension(std::process::id().to_string());
-                let written =
-                    path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| append(&path)?.write(bytes));
-                written.or_else(|error| {
-                    sys::say(&printable(&format!("cannot write the log to {}: {error}", path.display())));
-                    sys::write(libc::STDERR_FILENO, bytes)
-                })
+                write_log(bytes)
             }
         }
     }
@@ -101,12 +137,20 @@ impl Write for Output {
 pub fn open(destination: &Destination) -> io::Result<Box<dyn Write + Send>> {
     Ok(match destination {
         Destination::Descriptor(libc::STDERR_FILENO) => Box::new(Output::Log),
-        Destination::Descriptor(number) => Box::new(Output::Descriptor(*number)),
+        Destination::Descriptor(number) => {
+            descriptors::add_log(*number);
+            Box::new(Output::Descriptor(*number))
+        }
         Destination::File { path, truncate } => {
-            if *truncate { File::create(path) } else { append(path) }?;
+            File::options().create(true).write(true).truncate(*truncate).open(path)?;
+            descriptors::add_output(path);
             Box::new(Output::File(path.clone()))
         }
-        Destination::Socket(address) => Box::new(std::net::TcpStream::connect(address)?),
+        Destination::Socket(address) => {
+            let socket = std::net::TcpStream::connect(address)?;
+            descriptors::add_log(socket.as_raw_fd());
+            Box::new(socket)
+        }
     })
 }
 
@@ -215,7 +259,7 @@ pub fn surround(finding: &Finding) -> [String; 2] {
     let is_wanted = is_redirected();
     let closing = if flags().print_summary { format!("{summary}\n") } else { String::new() };
     let latest = &mut *lock(&LATEST).value;
-    (latest.summary, latest.description, latest.access) = (summary, CString::new(what).ok(), finding.access.clone());
-    latest.pc = place.address.map_or(0, |address| address.0);
+    (latest.summary, latest.description) = (summary, CString::new(what).ok());
+    latest.finding = Some(Box::new(finding.clone()));
     if is_wanted { [text, closing] } else { Default::default() }
 }

@@ -2,11 +2,14 @@
 
 mod access;
 mod log;
+mod postponed;
+mod repeats;
 mod stop;
 mod suppressions;
 
 pub use access::{bad_access, bad_release, crash, locate};
-pub use log::{LATEST, redirect};
+pub use log::{LATEST, Redirection, log_file, lose_output, redirect};
+pub use postponed::{Foreseen, Postponed, flush_postponed, line_at, postpone, take_postponed};
 pub use stop::{Origin, Stop, after_fork, lock_for_fork, open_now, visible, with_stop};
 pub use suppressions::Suppressions;
 
@@ -16,12 +19,11 @@ use crate::linked::LINKED;
 use crate::program::call_optional;
 use crate::settings::{flags, settings};
 use crate::stack::capture::Call;
-use crate::{heap, signals, sys, thread};
+use crate::{signals, sys, thread};
 use std::ffi::CString;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use vakt_finding::{Finding, Kind};
-use vakt_report::{Evidence, Problem};
+use vakt_report::Problem;
 
 pub static ON_DEATH: AtomicU64 = AtomicU64::new(0);
 pub static ON_REPORT: AtomicU64 = AtomicU64::new(0);
@@ -39,9 +41,19 @@ pub fn bad_request(call: Call, problem: Problem) {
 
 /// An address error that has no kind of its own.
 pub fn other(check: &str, message: String) {
-    let finding = Finding { check: Some(check.into()), message: Some(message), ..Finding::new(Kind::Other) };
-    let work = |stop: &Stop| stop.report(Sanitizer::Address, stop.evidence(Problem::Described(&finding)));
-    conclude(Sanitizer::Address, with_stop(Origin::here(), work), true);
+    other_about(check, message, None);
+}
+
+/// The same for one that compares two things, each an address and a size.
+#[inline(never)]
+pub fn other_about(check: &str, message: String, pair: Option<[[u64; 2]; 2]>) {
+    let is_error = with_stop(Origin::here(), |stop| {
+        let finding = Finding { check: Some(check.into()), message: Some(message), ..Finding::new(Kind::Other) };
+        let is_error = stop.report(Sanitizer::Address, stop.evidence(Problem::Described(&finding)));
+        lock(&LATEST).value.pair = pair;
+        is_error
+    });
+    conclude(Sanitizer::Address, is_error, true);
 }
 
 /// Tells the program's hooks of a report, and ends the program if that is due.
@@ -49,7 +61,7 @@ pub fn conclude(sanitizer: Sanitizer, is_error: bool, may_go_on: bool) {
     if !is_error {
         return;
     }
-    tell_hooks(sanitizer);
+    thread::with_room(|| tell_hooks(sanitizer));
     if !may_go_on || flags().halt_on_error[sanitizer as usize] || settings().options.exit_on_first_error {
         die();
     }
@@ -73,9 +85,13 @@ pub fn tell_hooks(sanitizer: Sanitizer) {
 pub fn die() -> ! {
     let me = sys::thread_id();
     match DYING_THREAD.compare_exchange(0, me, SeqCst, SeqCst) {
-        Ok(_) => _ = call_optional(ON_DEATH.load(Relaxed), []),
+        Ok(_) => thread::with_room(|| {
+            call_optional(ON_DEATH.load(Relaxed), []);
+            crate::interface::coverage::dump();
+            sys::sleep(flags().sleep_before_dying);
+        }),
         Err(other) if other != me => loop {
-            std::thread::sleep(std::time::Duration::from_secs(1));
+            sys::sleep(1);
         },
         Err(_) => {}
     }
@@ -98,47 +114,4 @@ pub fn close(has_leaks: bool) -> Option<i32> {
         return status.or(Some(flags().exitcode as i32));
     }
     status
-}
-
-/// A bad access that one of UBSan's checks has seen coming. If the crash or the address error follows, the two are one
-/// report, which knows more.
-pub struct Postponed {
-    pub finding: Finding,
-    pub stack: Vec<u64>,
-    pub thread: u32,
-}
-
-static POSTPONED: Mutex<Option<Postponed>> = Mutex::new(None);
-static HAS_POSTPONED: AtomicBool = AtomicBool::new(false);
-
-/// Otherwise it is reported at the next allocation, output, jump, report, fork or exit.
-pub fn postpone(finding: Finding, stack: &[u64]) {
-    *lock(&POSTPONED).value = Some(Postponed { finding, stack: stack.into(), thread: thread::number() });
-    HAS_POSTPONED.store(true, Relaxed);
-    heap::watch();
-}
-
-fn take_postponed() -> Option<Postponed> {
-    HAS_POSTPONED.swap(false, Relaxed).then(|| lock(&POSTPONED).value.take())?
-}
-
-#[inline(always)]
-pub fn flush_postponed() {
-    #[cold]
-    fn flush() {
-        if !thread::Busy::is_now() {
-            report_postponed(take_postponed());
-        }
-    }
-    if HAS_POSTPONED.load(Relaxed) {
-        flush();
-    }
-}
-
-fn report_postponed(postponed: Option<Postponed>) {
-    let Some(Postponed { finding, stack, thread }) = postponed else { return };
-    let work = |stop: &Stop| {
-        stop.report(Sanitizer::Undefined, Evidence { thread, ..Evidence::new(Problem::Described(&finding), &stack) })
-    };
-    conclude(Sanitizer::Undefined, with_stop(Origin::here(), work), true);
 }

@@ -1,14 +1,13 @@
 //! The state in which reports are made: one at a time, with signals held back, on a stack of the runtime's own.
 
-use super::log;
+use super::{log, postponed, repeats};
 use crate::arena::{self, lock};
 use crate::flags::Sanitizer;
 use crate::linked::own_code;
 use crate::modules::{self, MODULES};
 use crate::settings::settings;
 use crate::stack::capture::Call;
-use crate::sys::{self, signal_bit};
-use crate::{program, thread};
+use crate::{descriptors, program, sys, thread};
 use std::cell::{Cell, OnceCell};
 use std::io::IsTerminal;
 use std::sync::{Mutex, OnceLock};
@@ -18,7 +17,6 @@ use vakt_symbols::{Binding, CallFrame, Registers};
 /// Reading debug information needs more stack than a thread, a fiber or a signal handler can be trusted to have.
 const STACK_SIZE: usize = 16 << 20;
 const MOST_FRAMES: usize = 512;
-const FAULTS: u64 = signal_bit(libc::SIGSEGV) | signal_bit(libc::SIGBUS) | signal_bit(libc::SIGILL);
 
 /// The top of that stack, once there is one.
 static STACK: Mutex<u64> = Mutex::new(0);
@@ -37,22 +35,18 @@ pub struct Origin {
     pub entry: Option<u64>,
 }
 
+impl From<vakt_native::Context> for Origin {
+    #[inline(always)]
+    fn from(context: vakt_native::Context) -> Self {
+        Self { pc: context.pc, registers: Registers::from_dwarf_order(context.registers), entry: None }
+    }
+}
+
 impl Origin {
     /// Good for as long as the calling function runs.
     #[inline(always)]
     pub fn here() -> Self {
-        let (mut values, pc) = ([0u64; 16], std::cell::Cell::new(0));
-        // SAFETY: it writes only to the two locals.
-        unsafe {
-            std::arch::asm!(
-                "mov [rax + 24], rbx; mov [rax + 48], rbp; mov [rax + 56], rsp",
-                "mov [rax + 96], r12; mov [rax + 104], r13; mov [rax + 112], r14; mov [rax + 120], r15",
-                "2: lea rax, [rip + 2b]",
-                "mov [rcx], rax",
-                inout("rax") values.as_mut_ptr() => _, in("rcx") pc.as_ptr(), options(nostack, preserves_flags)
-            );
-        }
-        Self { pc: pc.get(), registers: Registers::from_dwarf_order(values), entry: None }
+        vakt_native::here().into()
     }
 
     #[inline(always)]
@@ -63,6 +57,7 @@ impl Origin {
 
 /// The thread as the program left it when it called the runtime or crashed.
 pub struct Stop {
+    pub thread_id: u64,
     origin: Origin,
     /// With the runtime's outermost frame, if the stack begins in the runtime.
     frames: OnceCell<(Vec<CallFrame>, Option<CallFrame>)>,
@@ -123,6 +118,11 @@ impl Stop {
         own_code().contains(&self.stack()[0])
     }
 
+    /// The name of that function.
+    pub fn replaced_function(&self) -> Option<String> {
+        offered_function(Some(self.stack()[0]).filter(|_| self.is_in_replaced_function())?).map(|(_, name)| name)
+    }
+
     pub fn evidence<'a>(&'a self, problem: Problem<'a>) -> Evidence<'a> {
         let frame = &self.frames()[0];
         let machine = Machine { pc: frame.code_address(), registers: frame.registers, read: &program::read };
@@ -131,7 +131,7 @@ impl Stop {
 
     /// Says whether it counts as an error.
     pub fn report(&self, sanitizer: Sanitizer, evidence: Evidence) -> bool {
-        log::begin(sanitizer);
+        log::begin(sanitizer, evidence.machine.map(|machine| machine.registers));
         self.session().report(&evidence).is_error
     }
 
@@ -157,29 +157,23 @@ impl Stop {
     }
 }
 
-#[unsafe(naked)]
-extern "C" fn call_on_stack(work: &mut &mut dyn FnMut(), run: extern "C" fn(&mut &mut dyn FnMut()), top: u64) {
-    std::arch::naked_asm!("push rbp", "mov rbp, rsp", "mov rsp, rdx", "call rsi", "leave", "ret")
-}
-
 #[inline(never)]
 pub fn with_stop<T>(origin: Origin, work: impl FnOnce(&Stop) -> T) -> T {
-    let (mut work, mut result) = (Some(work), None);
+    let (mut work, mut result, thread_id) = (Some(work), None, sys::thread_id());
     stopped(&mut || {
-        result = work.take().map(|work| work(&Stop { origin, frames: OnceCell::new(), stack: OnceCell::new() }))
+        result =
+            work.take().map(|work| work(&Stop { thread_id, origin, frames: OnceCell::new(), stack: OnceCell::new() }))
     });
     result.expect("the work was done")
 }
 
-fn stopped(mut work: &mut dyn FnMut()) {
-    extern "C" fn run(work: &mut &mut dyn FnMut()) {
-        work();
-    }
+#[inline(never)]
+fn stopped(work: &mut dyn FnMut()) {
     if IS_STOPPED.get() {
         sys::give_up("the program crashed while a report was being made");
     }
     super::flush_postponed();
-    let mask = sys::change_signal_mask(libc::SIG_BLOCK, !FAULTS);
+    let _held = sys::hold_signals();
     sys::keeping_errno(|| {
         const DISABLED: i32 = 1;
         unsafe extern "C" {
@@ -194,28 +188,37 @@ fn stopped(mut work: &mut dyn FnMut()) {
             *top.value = stack.as_ptr() as u64 + STACK_SIZE as u64;
         }
         IS_STOPPED.set(true);
-        call_on_stack(&mut work, run, *top.value);
+        // SAFETY: the stack is for this alone, and its lock is held.
+        unsafe { vakt_native::call_on_stack(*top.value, &mut || descriptors::with_spare(work)) };
         IS_STOPPED.set(false);
         drop(top);
         // SAFETY: as above.
         unsafe { pthread_setcancelstate(cancellation, &mut cancellation) };
     });
-    sys::change_signal_mask(libc::SIG_SETMASK, mask);
 }
 
 pub fn open_now() {
     with_stop(Origin::here(), |stop| _ = stop.session());
 }
 
-/// The status that `--error-exitcode` asks for, if it applies.
+/// The status that `--error-exitcode` asks for, or the one for output that was lost, if either applies.
 pub fn finish() -> Option<i32> {
-    SESSION.get().and_then(|session| with_stop(Origin::here(), |_| session.finish().exit_code))
+    let status = SESSION.get().and_then(|session| {
+        with_stop(Origin::here(), |_| {
+            repeats::tell(session);
+            session.finish().exit_code
+        })
+    });
+    status.or_else(log::status_for_lost_output)
 }
 
 pub fn lock_for_fork() -> impl Sized {
-    (lock(&STACK), lock(&log::LATEST), lock(&super::POSTPONED))
+    (lock(&STACK), lock(&log::LATEST), postponed::lock_for_fork(), repeats::lock_for_fork())
 }
 
 pub fn after_fork() {
-    SESSION.get().into_iter().for_each(|session| with_stop(Origin::here(), |_| session.after_fork()));
+    if let Some(session) = SESSION.get() {
+        with_stop(Origin::here(), |_| session.after_fork());
+    }
+    repeats::forget();
 }

@@ -38,9 +38,14 @@ impl Suppressions {
                 let added = read(path).map_err(|error| error.to_string()).and_then(|text| all.add(sanitizer, &text));
                 added.map_err(|why| format!("cannot read suppressions from {}: {why}", path.display()))?;
             }
-            let hook = LINKED.default_suppressions.get(sanitizer as usize).copied().unwrap_or(0);
+            let hook = LINKED.default_suppressions[sanitizer as usize];
             let text = program::text(program::call_optional(hook, []).unwrap_or(0));
             all.add(sanitizer, &text).map_err(|why| format!("in the program's default suppressions: {why}"))?;
+        }
+        for function in flags.unchecked_functions() {
+            let forms = ["", "__", "__isoc23_"].map(|prefix| format!("{prefix}{function}"));
+            let forms = forms.into_iter().chain([format!("__{function}_chk")]);
+            all.entries.extend(forms.map(|form| ("interceptor_name".into(), form)));
         }
         Ok(all)
     }

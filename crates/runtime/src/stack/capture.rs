@@ -2,6 +2,7 @@
 
 use crate::modules::{self, MODULES};
 use crate::program::{self, load};
+use crate::report::Origin;
 use crate::settings::flags;
 use crate::sys::{self, PAGE};
 use std::ops::Range;
@@ -30,7 +31,11 @@ pub fn forget() {
     GENERATION.fetch_add(1, Relaxed);
 }
 
-/// A function of the allocator, at its first instruction.
+pub fn generation() -> u64 {
+    GENERATION.load(Relaxed)
+}
+
+/// A function of the runtime, at its first instruction.
 #[derive(Clone, Copy)]
 pub struct Call {
     pub entry: u64,
@@ -44,9 +49,30 @@ impl Call {
         WalkStart { pc: self.entry, sp: self.sp, fp: self.fp, generation: GENERATION.load(Relaxed) }
     }
 
+    #[inline(always)]
+    pub fn return_address(self) -> u64 {
+        // SAFETY: a `Call` is made by the function's entry stub, and is used before the function returns.
+        unsafe { vakt_native::return_address(self.sp, self.fp) }
+    }
+
     /// All that can be had without unwinding.
     pub fn short_stack(self) -> StackId {
-        stacks().intern(&[self.entry, load(self.sp)])
+        stacks().intern(&[self.entry, self.return_address()])
+    }
+}
+
+/// Reads words of the stack that this pointer is in. `stack` is the thread's own.
+fn reader(stack_pointer: u64, stack: &Range<u64>) -> impl FnMut(u64) -> Option<u64> + use<> {
+    let is_own_stack = stack.contains(&stack_pointer);
+    // A fiber's stack ends somewhere above, so each page of it is tried first.
+    let mut readable = stack_pointer..if is_own_stack { stack.end } else { (stack_pointer + 1).next_multiple_of(PAGE) };
+    move |address| {
+        if address >= readable.start && address <= readable.end - 8 {
+            return Some(load(address));
+        }
+        let word = if is_own_stack { None } else { program::word(address) }?;
+        readable = address / PAGE * PAGE..(address + 8).next_multiple_of(PAGE);
+        Some(word)
     }
 }
 
@@ -62,6 +88,14 @@ impl Capturer {
         self.shapes.recall(&KNOWN, call.start(), load).map_or_else(|| self.unwind(call, stack), StackId)
     }
 
+    /// Shows `look` enough of the stack to tell one error from another.
+    pub fn walk<T>(&mut self, origin: &Origin, stack: Range<u64>, look: impl FnOnce(&[u64]) -> T) -> T {
+        let (sp, fp) = (origin.registers.sp().unwrap_or(0), origin.registers.fp().unwrap_or(0));
+        let (unwinder, mut frames) = (self.unwinder.get_or_insert_default(), [0; 32]);
+        let depth = unwinder.unwind(&MODULES, (origin.pc, sp, fp), reader(sp, &stack), &mut frames);
+        look(&frames[..depth])
+    }
+
     /// For a thread that has ended: the next has another stack.
     pub fn reset(&mut self) {
         self.shapes.clear();
@@ -69,18 +103,7 @@ impl Capturer {
 
     #[inline(never)]
     fn unwind(&mut self, call: Call, stack: Range<u64>) -> StackId {
-        let is_own_stack = stack.contains(&call.sp);
-        // A fiber's stack ends somewhere above, so each page of it is tried first.
-        let mut readable = call.sp..if is_own_stack { stack.end } else { (call.sp + 1).next_multiple_of(PAGE) };
-        let read = |address: u64| {
-            if address >= readable.start && address <= readable.end - 8 {
-                return Some(load(address));
-            }
-            let word = if is_own_stack { None } else { program::word(address) }?;
-            readable = address / PAGE * PAGE..(address + 8).next_multiple_of(PAGE);
-            Some(word)
-        };
-
+        let read = reader(call.sp, &stack);
         let (start, mut shape, mut undescribed) = (call.start(), StackShape::new(call.sp, &stack), None);
         let note = |basis| {
             shape.note(basis, &stack);

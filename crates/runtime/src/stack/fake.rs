@@ -3,13 +3,12 @@
 //! A function asks for a frame of 64 << class bytes, and uses its real stack if it gets none. It frees a small frame
 //! itself, by clearing the byte that the frame's last word points to.
 
-use crate::arena::lock;
 use crate::program::{load, store};
 use crate::settings::flags;
-use crate::{shadow, sys, thread};
+use crate::thread::{self, Thread};
+use crate::{shadow, sys};
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed, Ordering::SeqCst, compiler_fence};
 
 const CLASSES: u64 = 11;
@@ -25,7 +24,12 @@ const PROBES: usize = 4;
 static IS_ON: AtomicI32 = AtomicI32::new(0);
 /// A fiber's stack may lie inside a thread's, and then a stack pointer says nothing of which frames are over.
 static HAS_FIBERS: AtomicBool = AtomicBool::new(false);
-static ALL: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
+thread_local! {
+    /// The current thread, unless it has no record or the program has switched its fake stack off.
+    static USER: Cell<Option<&'static Thread>> = const { Cell::new(None) };
+    static SUPPRESSIONS: Cell<u32> = const { Cell::new(0) };
+}
 
 pub fn start() {
     IS_ON.store(flags().detect_stack_use_after_return.into(), Relaxed);
@@ -39,8 +43,9 @@ pub fn has_fibers() -> bool {
     HAS_FIBERS.load(Relaxed)
 }
 
-pub fn lock_for_fork() -> impl Sized {
-    lock(&ALL)
+/// For when the thread has gained or lost its record.
+pub fn follow_thread() {
+    USER.set(thread::current().filter(|_| SUPPRESSIONS.get() == 0));
 }
 
 pub struct FakeStack {
@@ -50,10 +55,9 @@ pub struct FakeStack {
 }
 
 impl FakeStack {
-    pub const SIZE: u64 = CLASSES * (RING + STATES);
+    pub const SIZE: u64 = (CLASSES * (RING + STATES)).next_multiple_of(vakt_abi::LARGEST_PAGE);
 
     pub fn new(start: u64) -> Self {
-        lock(&ALL).value.push(start);
         Self { start, turns: Default::default(), may_have_abandoned: Cell::new(false) }
     }
 
@@ -76,8 +80,15 @@ fn state_of(start: u64, class: u64, index: u64) -> u64 {
 
 #[inline(always)]
 fn allocate(class: u64, size: u64) -> u64 {
-    let Some(thread) = thread::current() else { return 0 };
-    let (fake, frame_size, here) = (&thread.fake_stack, SMALLEST << class, sys::stack_pointer());
+    /// The function makes do with its real stack, and the next finds a fake one.
+    #[cold]
+    #[inline(never)]
+    fn take_on_thread() -> u64 {
+        thread::current_or_new();
+        0
+    }
+    let Some(thread) = USER.get() else { return take_on_thread() };
+    let (fake, frame_size, here) = (&thread.fake_stack, SMALLEST << class, vakt_native::stack_pointer());
     let turn = &fake.turns[class as usize];
     for _ in 0..PROBES {
         // A signal handler that comes in after this takes another frame.
@@ -97,7 +108,7 @@ fn allocate(class: u64, size: u64) -> u64 {
 
 /// A function that is still running has its stack pointer above that of the one that is starting.
 #[inline(always)]
-fn is_abandoned(thread: &thread::Thread, owner: u64, here: u64) -> bool {
+fn is_abandoned(thread: &Thread, owner: u64, here: u64) -> bool {
     thread.fake_stack.may_have_abandoned.get()
         && !HAS_FIBERS.load(Relaxed)
         && thread.stack().contains(&here)
@@ -120,7 +131,24 @@ fn locate(start: u64, address: u64) -> Option<(Range<u64>, u64)> {
 
 /// The start of the fake frame, of any thread, that holds the address.
 pub fn frame_at(address: u64) -> Option<u64> {
-    lock(&ALL).value.iter().find_map(|&start| Some(locate(start, address)?.0.start))
+    thread::all().iter().find_map(|thread| Some(locate(thread.fake_stack(), address)?.0.start))
+}
+
+/// The frames whose functions are still running. One that a jump has abandoned has its function's real frame in the
+/// unused part of the stack.
+pub fn live_frames(start: u64, unused_stack: Range<u64>) -> Vec<Range<u64>> {
+    /// The stack pointer was noted in a call that the function made.
+    const CALL: u64 = 256;
+    let (states, abandoned) =
+        (state_of(start, 0, 0)..start + FakeStack::SIZE, unused_stack.start..unused_stack.end.saturating_sub(CALL));
+    let used = vakt_pages::touched(states.clone()).unwrap_or_else(|| vec![states.clone()]);
+    let is_live = |&state: &u64| load::<u8>(state) != 0 && !abandoned.contains(&(load::<u64>(state) >> 8));
+    let frame = |state: u64| {
+        let (class, index) = ((state - states.start) / STATES, (state - states.start) % STATES / 8);
+        let frame = start + class * RING + index * (SMALLEST << class);
+        frame..frame + (SMALLEST << class)
+    };
+    used.into_iter().flat_map(|part| part.step_by(8)).filter(is_live).map(frame).collect()
 }
 
 macro_rules! classes {
@@ -144,6 +172,16 @@ classes!(0 1 2 3 4 5 6 7 8 9 10);
 export! {
     fn __asan_get_current_fake_stack() -> u64 {
         thread::current().filter(|_| IS_ON.load(Relaxed) != 0).map_or(0, |thread| thread.fake_stack.start)
+    }
+
+    fn __asan_suppress_fake_stack() {
+        SUPPRESSIONS.set(SUPPRESSIONS.get() + 1);
+        follow_thread();
+    }
+
+    fn __asan_unsuppress_fake_stack() {
+        SUPPRESSIONS.set(SUPPRESSIONS.get().saturating_sub(1));
+        follow_thread();
     }
 
     /// For garbage collectors. The result is where the frame's function has its real stack.

@@ -5,6 +5,7 @@ use crate::shadow::{self, GRANULE};
 use crate::{program, report, signals, sys, thread};
 use std::cell::Cell;
 use std::ops::Range;
+use vakt_native::{SavedCall, stack_pointer};
 
 /// How far the frames of a stack with unknown bounds are taken to reach.
 const UNKNOWN_STACK: u64 = 8 << 20;
@@ -39,7 +40,7 @@ fn clear_frames(range: Range<u64>) {
 /// Where the jump goes is not known, so the frames that stay lose their guard zones too.
 fn leave_frames() {
     report::flush_postponed();
-    let (here, thread) = (sys::stack_pointer(), thread::current());
+    let (here, thread) = (stack_pointer(), thread::current_or_new());
     let own = thread.map_or(0..0, |thread| thread.stack());
     thread.into_iter().for_each(|thread| thread.fake_stack.expect_abandoned_frames());
     if own.contains(&here) {
@@ -52,15 +53,33 @@ fn leave_frames() {
     } else if (start..start + size).contains(&here) {
         clear_frames(here..start + size);
     } else {
-        clear_frames(here..(here + UNKNOWN_STACK).min(1 << 47) - 8 * GRANULE);
+        clear_frames(here..(here + UNKNOWN_STACK).min(vakt_abi::ADDRESS_LIMIT) - 8 * GRANULE);
     }
 }
 
-extern "C" fn before_makecontext(context: u64) {
-    let stack = program::load::<libc::stack_t>(context + std::mem::offset_of!(libc::ucontext_t, uc_stack) as u64);
+/// It takes any number of arguments, so they must stay where they are.
+extern "C" fn before_makecontext(call: &mut SavedCall) -> u64 {
+    let stack =
+        program::load::<libc::stack_t>(call.integer(0) + std::mem::offset_of!(libc::ucontext_t, uc_stack) as u64);
+    let stack = stack.ss_sp as u64..stack.ss_sp as u64 + stack.ss_size as u64;
     super::fake::expect_fibers();
-    let start = stack.ss_sp as u64;
-    shadow::fill(shadow::up(start)..start + stack.ss_size as u64, 0);
+    shadow::fill(shadow::up(stack.start)..stack.end, 0);
+    if !crate::heap::heap().owns(stack.start) {
+        thread::all().iter().for_each(|thread| thread.note_fiber(&stack));
+    }
+    next_address!(makecontext)
+}
+
+fn note_switch(stack_pointer: u64) {
+    if let Some(thread) = thread::current().filter(|_| super::fake::has_fibers()) {
+        thread.places.note_switch(stack_pointer);
+    }
+}
+
+/// The context that it saves may be resumed more than once, so no frame of ours may be part of it.
+extern "C" fn before_swapcontext(call: &mut SavedCall) -> u64 {
+    note_switch(call.callers_stack());
+    next_address!(swapcontext)
 }
 
 /// The child ran on this stack, and never returned from its last frames.
@@ -69,41 +88,25 @@ extern "C" fn after_vfork(result: i32) -> i32 {
         sys::set_errno(-result);
         return -1;
     }
-    let here = sys::stack_pointer();
+    let here = stack_pointer();
     if let Some(stack) = thread::current().map(|thread| thread.stack()).filter(|stack| stack.contains(&here)) {
         shadow::fill(shadow::up(stack.start)..here, 0);
     }
     result
 }
 
-// It takes any number of arguments, so they must stay where they are.
-export_assembly!(makecontext, [
-    "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax",
-    ".cfi_adjust_cfa_offset 56",
-    "call {before}",
-    "pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
-    ".cfi_adjust_cfa_offset -56",
-    "jmp [rip + __vakt_next_makecontext]",
-], before = sym before_makecontext);
-
-// The child overwrites the return address on the shared stack, so the parent keeps it in a register.
-export_assembly!(vfork, [
-    "pop rdi",
-    "mov eax, {number}",
-    "syscall",
-    "push rdi",
-    "mov edi, eax",
-    "test eax, eax",
-    "jnz {after}",
-    "ret",
-], number = const libc::SYS_vfork, after = sym after_vfork);
+vakt_native::saving_entry!(export!(@name makecontext), before_makecontext);
+vakt_native::saving_entry!(export!(@name swapcontext), before_swapcontext);
+vakt_native::vfork_entry!(export!(@name vfork), after_vfork);
 
 intercept! {
     longjmp(place, value), _longjmp(place, value), siglongjmp(place, value), __longjmp_chk(place, value),
-    setcontext(place), _Unwind_RaiseException(exception), _Unwind_Resume_or_Rethrow(exception) => |real| {
+    setcontext(place) => |real| {
+        note_switch(stack_pointer());
         leave_frames();
         real()
     };
+    _Unwind_RaiseException(exception), _Unwind_Resume_or_Rethrow(exception) => |real| { leave_frames(); real() };
 }
 
 export! {
@@ -117,6 +120,13 @@ export! {
         program::store_optional(saved_fake_stack, 0u64);
         let own = thread::current().map_or(0..0, |thread| thread.stack());
         let [_, entered] = FIBERS.get();
+        if let Some(thread) = thread::current() {
+            thread.places.note_unseen_switch();
+            // A switch back names the thread's whole stack.
+            if start != own.start {
+                thread.places.note_fiber(&(start..start + size));
+            }
+        }
         FIBERS.set([if entered[1] == 0 { [own.start, own.end - own.start] } else { entered }, [start, size]]);
     }
 

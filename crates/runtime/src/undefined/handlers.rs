@@ -3,7 +3,8 @@
 use super::value::{Location, Type};
 use super::{Fault, classes, handle};
 use crate::modules::MODULES;
-use crate::program::load;
+use crate::program::{self, load};
+use crate::report::Foreseen;
 use crate::settings::flags;
 use vakt_finding::{Access, Kind, Op, Operands};
 
@@ -97,6 +98,11 @@ fn shift(ty: Type, amount_type: Type, left: u64, right: u64) -> Fault {
         .with(Operands { operator: operands.operator.clone().filter(|_| check == "shift-base"), ..operands })
 }
 
+/// What a use of this address would lead to.
+fn crash_at(address: u64) -> Option<Foreseen> {
+    (!program::read(address, &mut [0])).then_some(Foreseen::Crash)
+}
+
 fn pointer_use(ty: Type, alignment: u64, how: u8, pointer: u64) -> Fault {
     let used = USES.get(usize::from(how)).unwrap_or(&"use of");
     if pointer == 0 {
@@ -104,18 +110,18 @@ fn pointer_use(ty: Type, alignment: u64, how: u8, pointer: u64) -> Fault {
         let op = [Op::Read, Op::Write].get(usize::from(how)).copied();
         fault.finding.kind = Kind::NullDereference;
         fault.finding.access = Some(Access { op, type_name: Some(ty.name()), ..Access::default() });
-        fault.foresees_more = (op.is_some() || *used == "member access within") && crate::signals::catches_faults();
-        return fault;
+        return fault.foreseeing((op.is_some() || *used == "member access within").then_some(Foreseen::NullCrash));
     }
     if !pointer.is_multiple_of(alignment) {
         let message = format!(
             "{used} misaligned address {pointer:#014x} for type {ty}, which requires {alignment} byte alignment"
         );
-        return Fault::new("alignment", message).with(Operands { alignment: Some(alignment), ..typed(ty) });
+        let operands = Operands { alignment: Some(alignment), ..typed(ty) };
+        return Fault::new("alignment", message).with(operands).foreseeing(crash_at(pointer));
     }
     let message = format!("{used} address {pointer:#014x} with insufficient space for an object of type {ty}");
-    let foresees_more = crate::shadow::first_forbidden(pointer, alignment).is_some();
-    Fault { foresees_more, ..Fault::new("object-size", message).with(typed(ty)) }
+    let is_forbidden = crate::shadow::first_forbidden(pointer, alignment).is_some();
+    Fault::new("object-size", message).with(typed(ty)).foreseeing(is_forbidden.then_some(Foreseen::BadAccess))
 }
 
 fn conversion(from: Type, to: Type, kind: u8, before: u64, after: u64) -> Fault {
@@ -147,7 +153,11 @@ fn pointer_overflow(base: u64, result: u64) -> Fault {
         (_, 0) => format!("applying non-zero offset to non-null pointer {base:#014x} produced null pointer"),
         _ => format!("pointer index expression with base {base:#014x} overflowed to {result:#014x}"),
     };
-    Fault::new("pointer-overflow", message)
+    Fault::new("pointer-overflow", message).foreseeing(if base == 0 {
+        Some(Foreseen::NullCrash)
+    } else {
+        crash_at(result)
+    })
 }
 
 fn wrong_function(ty: Type, function: u64) -> Fault {
@@ -159,6 +169,7 @@ fn wrong_function(ty: Type, function: u64) -> Fault {
 
 fn null_argument(check: &str, number: u32) -> Fault {
     Fault::new(check, format!("null pointer passed as argument {number}, which is declared to never be null"))
+        .foreseeing(Some(Foreseen::NullCrash))
 }
 
 handlers! {
@@ -181,7 +192,8 @@ handlers! {
     };
     out_of_bounds({array: Type, index_type: Type}, index) => {
         let message = format!("index {} out of bounds for type {array}", index_type.show(index));
-        Some(Fault::new("bounds", message).with(Operands { left: Some(index_type.show(index)), ..typed(array) }))
+        let fault = Fault::new("bounds", message).with(Operands { left: Some(index_type.show(index)), ..typed(array) });
+        Some(Fault { index: Some((array, index_type.integer(index) as i64)), ..fault })
     };
     vla_bound_not_positive({ty: Type}, length) => {
         let message = format!("variable length array bound evaluates to non-positive value {}", ty.show(length));
@@ -214,7 +226,8 @@ handlers! {
         (pointer != 0 && !classes::is_instance(pointer, type_info, hash)).then(|| {
             let used = USES.get(usize::from(how)).unwrap_or(&"use of");
             let message = format!("{used} address {pointer:#014x} which does not point to an object of type {ty}");
-            Fault::new("vptr", message).with(Operands { actual_type: classes::class_of(pointer), ..typed(ty) })
+            let fault = Fault::new("vptr", message).with(Operands { actual_type: classes::class_of(pointer), ..typed(ty) });
+            fault.foreseeing(crash_at(program::word(pointer).unwrap_or(0)))
         })
     };
 }
@@ -238,7 +251,21 @@ null_returns! {
     "nullability_return_v1_abort" "nullability-return" false;
 }
 
+/// This check passes no record, so each failure goes to the session, which knows a repeat.
+fn local_bounds(may_go_on: bool) {
+    let mut nowhere = Location { file: 0, line: 0, column: 0 };
+    handle(&raw mut nowhere as u64, may_go_on, || Some(Fault::new("local-bounds", "access out of bounds".into())));
+}
+
 export! {
+    fn __ubsan_handle_local_out_of_bounds() {
+        local_bounds(true);
+    }
+
+    fn __ubsan_handle_local_out_of_bounds_abort() {
+        local_bounds(false);
+    }
+
     fn __ubsan_handle_builtin_unreachable(record: u64) {
         handle(record, false, || Some(Fault::new("unreachable", "execution reached an unreachable program point".into())));
     }

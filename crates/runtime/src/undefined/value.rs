@@ -73,7 +73,9 @@ impl Type {
             (INTEGER | BIT_INTEGER, _) => (self.integer(value) as u128).to_string(),
             (FLOAT, 32) => short_float(f32::from_bits(value as u32)),
             (FLOAT, 64) => short_float(f64::from_bits(value)),
-            (FLOAT, 80 | 96 | 128) if self.name().contains("long double") => short_float(from_x87(load(value))),
+            (FLOAT, 80 | 96 | 128) if self.name().contains("long double") => {
+                short_float(vakt_native::long_double(load(value)))
+            }
             _ => "<unknown>".to_owned(),
         }
     }
@@ -87,15 +89,4 @@ impl fmt::Display for Type {
 
 fn short_float(number: impl fmt::Display + fmt::LowerExp) -> String {
     Some(number.to_string()).filter(|plain| plain.len() <= 20).unwrap_or_else(|| format!("{number:e}")).to_lowercase()
-}
-
-/// The nearest `double` to a `long double`, which is close enough for a message.
-fn from_x87([low, middle, high, top, head]: [u16; 5]) -> f64 {
-    const BIAS: i32 = 16383;
-    let mantissa = [top, high, middle, low].iter().fold(0u64, |all, &part| all << 16 | u64::from(part));
-    let magnitude = match i32::from(head & 0x7fff) {
-        0x7fff if mantissa << 1 != 0 => f64::NAN,
-        exponent => mantissa as f64 / (1u64 << 63) as f64 * 2f64.powi(exponent - BIAS),
-    };
-    if head >> 15 == 0 { magnitude } else { -magnitude }
 }

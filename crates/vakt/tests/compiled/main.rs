@@ -1,5 +1,9 @@
 //! `vakt-cc` as a compiler, and the runtime that it links.
 
+mod findings;
+mod interface;
+mod surroundings;
+
 use std::fs;
 use vakt_testkit::{Bench, Run, bench, judge_all, repository};
 

@@ -1,7 +1,7 @@
-# Linked before all of the program's own objects.
-#
-# It starts the runtime before any constructor, and tells it what the program defines. It also puts a guard zone
-# before the first global of each section: compilers only put them after globals.
+/* Linked before all of the program's own objects.
+ *
+ * It starts the runtime before any constructor, and tells it what the program defines. It also puts a guard zone
+ * before the first global of each section: compilers only put them after globals. */
 
     .macro guard section:vararg
     .pushsection \section
@@ -18,7 +18,7 @@
     .endr
     .endm
 
-# The fields of `Linked`, in src/linked.rs.
+/* The fields of `Linked`, in crates/runtime/src/linked.rs. */
     .section .data.rel.ro.vakt, "aw"
     .balign 8
     .globl __vakt_program
@@ -27,12 +27,13 @@ __vakt_program:
     guard .rodata, "a"
     guard .data.rel.ro, "aw"
     guard .data, "aw"
-    guard .bss, "aw", @nobits
+    guard .bss, "aw", %nobits
     optional __vakt_without_leak_search
     optional __asan_default_options, __lsan_default_options, __ubsan_default_options
-    optional __asan_default_suppressions, __lsan_default_suppressions, __lsan_is_turned_off
+    optional __asan_default_suppressions, __lsan_default_suppressions, __ubsan_default_suppressions
+    optional __lsan_is_turned_off
     optional __asan_on_error, __ubsan_on_report, __sanitizer_report_error_summary
-    optional __sanitizer_malloc_hook, __sanitizer_free_hook
+    optional __sanitizer_malloc_hook, __sanitizer_free_hook, __sanitizer_ignore_free_hook
     optional __sanitizer_weak_hook_memcmp, __sanitizer_weak_hook_memmem
     optional __sanitizer_weak_hook_strcmp, __sanitizer_weak_hook_strncmp
     optional __sanitizer_weak_hook_strcasecmp, __sanitizer_weak_hook_strncasecmp
@@ -44,4 +45,4 @@ __vakt_program:
     .balign 8
     .quad __vakt_start
 
-    .section .note.GNU-stack, "", @progbits
+    .section .note.GNU-stack, "", %progbits

@@ -1,0 +1,53 @@
+//! What the runtimes that `vakt-cc` links must know about the processor.
+//!
+//! A compiled program calls its runtime directly, with no translator between them. Rust cannot take a call of unknown
+//! shape, say where its caller's frame is, or change stacks, so these few things are assembly, and live here.
+//!
+//! | to | use |
+//! |---|---|
+//! | take any call, variadic too, and pass it on | [`saving_entry!`], [`SavedCall`], [`ArgumentList`] |
+//! | know where a function was entered, at next to no cost | [`framed_entry!`], [`return_address`] |
+//! | unwind from here, or from a signal | [`here`], [`Interrupted`] |
+//! | run on another stack | [`call_on_stack`] |
+#![no_std]
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod processor;
+
+pub use processor::*;
+
+/// A place in the code, and the general registers there in DWARF's order.
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub pc: u64,
+    pub registers: [u64; vakt_abi::frames::REGISTERS],
+}
+
+/// How a variadic argument is passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Also a pointer.
+    Integer,
+    Double,
+    LongDouble,
+}
+
+/// The context that the kernel passes to a signal's handler.
+#[derive(Clone, Copy)]
+pub struct Interrupted<'a>(pub &'a libc::ucontext_t);
+
+/// Defines a thread-local word under this symbol, which stable Rust cannot.
+#[macro_export]
+macro_rules! thread_local_word {
+    ($symbol:expr) => {
+        core::arch::global_asm!(
+            concat!(".pushsection .tbss.", $symbol, ", \"awT\", %nobits"),
+            ".balign 8",
+            concat!(".globl ", $symbol),
+            concat!(".type ", $symbol, ", %tls_object"),
+            concat!($symbol, ": .zero 8"),
+            ".popsection",
+        );
+    };
+}

@@ -1,0 +1,131 @@
+//! The arguments of a call whose shape is known only at run time.
+
+use crate::Class;
+
+const INTEGER_REGISTERS: usize = 6;
+const INTEGER_BYTES: u32 = 8 * INTEGER_REGISTERS as u32;
+const REGISTER_BYTES: u32 = INTEGER_BYTES + 8 * 16;
+
+/// A call as [`saving_entry!`](crate::saving_entry) found it. It begins with what a `va_list` points to.
+#[repr(C, align(16))]
+pub struct SavedCall {
+    integers: [u64; INTEGER_REGISTERS],
+    floats: [[u64; 2]; 8],
+    /// A variadic function is told how many of those are in use.
+    float_count: u64,
+    /// At the entry, where it points to the return address.
+    stack_pointer: u64,
+    integer_results: [u64; 2],
+    float_results: [[u64; 2]; 2],
+}
+
+const _: () = assert!(size_of::<SavedCall>() == 240);
+
+impl SavedCall {
+    /// The integer or pointer with this index, counting only those. Of an `int`, only the low half means anything.
+    /// From the seventh on, no floating-point argument may have gone on the stack before it.
+    #[inline(always)]
+    pub fn integer(&self, index: usize) -> u64 {
+        match self.integers.get(index) {
+            Some(&value) => value,
+            // SAFETY: the caller's frame lies above its return address.
+            None => unsafe { *(self.stack_pointer as *const u64).add(1 + index - INTEGER_REGISTERS) },
+        }
+    }
+
+    /// Changes one of the first six.
+    #[inline(always)]
+    pub fn set_integer(&mut self, index: usize, value: u64) {
+        self.integers[index] = value;
+    }
+
+    /// The stack pointer that the caller will have when the call returns.
+    #[inline(always)]
+    pub fn callers_stack(&self) -> u64 {
+        self.stack_pointer + 8
+    }
+
+    /// The arguments that follow up to six fixed integers, as the `va_list` that `va_start` would make.
+    #[inline(always)]
+    pub fn rest(&self, fixed: usize) -> ArgumentList {
+        ArgumentList {
+            next_integer: 8 * fixed as u32,
+            next_float: INTEGER_BYTES,
+            on_stack: self.callers_stack(),
+            registers: core::ptr::from_ref(self) as u64,
+        }
+    }
+
+    /// Makes the call to `function`, and keeps whatever that returns for the caller, a `double` or a `long double` too.
+    /// Gives the result as an integer. A variadic call is better passed to its `va_list` form.
+    ///
+    /// # Safety
+    /// `function` takes these arguments, of which `stack_words` words are on the stack: one for each integer past the
+    /// sixth, and two for each `long double`.
+    #[inline(always)]
+    pub unsafe fn forward(&mut self, function: u64, stack_words: usize) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe { replay(self, function, stack_words) }
+    }
+
+    /// For a call that was not forwarded, or whose result is to be another.
+    #[inline(always)]
+    pub fn set_result(&mut self, value: u64) {
+        self.integer_results[0] = value;
+    }
+}
+
+/// A `long double` result stays in its register, which Rust's code never touches.
+#[unsafe(naked)]
+unsafe extern "C" fn replay(call: &mut SavedCall, function: u64, stack_words: usize) -> u64 {
+    core::arch::naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "push rdi; push rdi",
+        "mov r10, rdi; mov r11, rsi",
+        "test dl, 1; jz 2f; push rdi",
+        "2: mov rsi, [r10 + 184]",
+        "3: test rdx, rdx; jz 4f; push qword ptr [rsi + 8 * rdx]; dec rdx; jmp 3b",
+        "4: mov rdi, [r10]; mov rsi, [r10 + 8]; mov rdx, [r10 + 16]",
+        "mov rcx, [r10 + 24]; mov r8, [r10 + 32]; mov r9, [r10 + 40]",
+        "movaps xmm0, [r10 + 48]; movaps xmm1, [r10 + 64]; movaps xmm2, [r10 + 80]; movaps xmm3, [r10 + 96]",
+        "movaps xmm4, [r10 + 112]; movaps xmm5, [r10 + 128]; movaps xmm6, [r10 + 144]; movaps xmm7, [r10 + 160]",
+        "mov rax, [r10 + 176]",
+        "call r11",
+        "mov r10, [rbp - 8]",
+        "mov [r10 + 192], rax; mov [r10 + 200], rdx; movaps [r10 + 208], xmm0; movaps [r10 + 224], xmm1",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// A `va_list`. A function that takes one gets its address, and a copy is what `va_copy` would make.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ArgumentList {
+    next_integer: u32,
+    next_float: u32,
+    on_stack: u64,
+    registers: u64,
+}
+
+impl ArgumentList {
+    /// Steps over the next argument, and gives the address at which it lies.
+    #[inline]
+    pub fn take(&mut self, class: Class) -> u64 {
+        let advance = |next: &mut u32, size| self.registers + u64::from(core::mem::replace(next, *next + size));
+        let size = match class {
+            Class::Integer if self.next_integer < INTEGER_BYTES => return advance(&mut self.next_integer, 8),
+            Class::Double if self.next_float < REGISTER_BYTES => return advance(&mut self.next_float, 16),
+            Class::Integer | Class::Double => 8,
+            Class::LongDouble => 16,
+        };
+        self.on_stack = self.on_stack.next_multiple_of(size) + size;
+        self.on_stack - size
+    }
+}

@@ -1,0 +1,40 @@
+//! One bug is one finding, of the kind that says most.
+
+use super::{shell, succeed};
+use vakt_testkit::bench;
+
+#[test]
+fn a_check_and_what_it_foresees_are_one_finding() {
+    for family in ["gcc", "clang"] {
+        let bench = bench!();
+        succeed(&bench, family, "vakt-cc -w $TESTS/foreseen.c");
+        for (arguments, kind, array) in [
+            ("global 12", "global-buffer-overflow", Some("months")),
+            ("global 90", "global-buffer-overflow", Some("months")),
+            ("global 2000000000", "global-buffer-overflow", Some("months")),
+            ("local -1", "stack-buffer-overflow", Some("days")),
+            ("local 40", "stack-buffer-overflow", Some("days")),
+            ("member 6", "undefined-behavior", None),
+            ("unset", "wild-access", None),
+            ("argument", "null-dereference", None),
+            ("harmless 0", "undefined-behavior", None),
+        ] {
+            let run = shell(&bench, family, &format!("./a.out {arguments}"));
+            assert_eq!(run.kinds(), [kind], "{family} {arguments}\n{}", run.stderr);
+            if let Some(array) = array {
+                let object = &run.findings[0]["object"];
+                assert_eq!(object["name"], array, "{family} {arguments}\n{}", run.stderr);
+                assert!(arguments.ends_with(&format!(" {}", object["index"])), "{family} {arguments}\n{}", run.stderr);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_repeat_is_counted() {
+    let build = "vakt-cc -g -w -fsanitize=address -fsanitize-recover=address $TESTS/foreseen.c";
+    let run = "ASAN_OPTIONS=halt_on_error=0 VAKT_OPTIONS=--json-file=again.json ./a.out again 1000000";
+    let records = succeed(&bench!(), "gcc", &format!("{build}; {run}; cat again.json")).stdout;
+    let summary: serde_json::Value = serde_json::from_str(records.lines().last().unwrap()).unwrap();
+    assert_eq!([&summary["errors"], &summary["distinct"]], [1_000_000, 1]);
+}
