@@ -1,39 +1,66 @@
 //! The verdict on an access that translated code could not pass.
 
-use crate::function::{Function, is_in_scope};
-use crate::objects::Object;
+use crate::knowledge::Knowledge;
+use crate::locals::{Locals, is_in_scope};
+use crate::objects::{Answer, Object};
 use crate::tags::{
-    HANDOVER, HEAP, LOAN_ENDS, START, START_BITS, ThreadTags, call_sum, cell_of, slot, tags_of_arguments,
+    HANDOVER, HEAP, LOAN_ENDS, NAMED_HERE, START, START_BITS, TRACKED_BELOW, ThreadTags, call_sum, cell_of, make_tag,
+    slot, tags_of_arguments,
 };
 use std::ops::Range;
 use vakt_engine::{MACHINE, Thread, lock};
 use vakt_report::finding::{self, Address, Frame, Kind, Storage};
 use vakt_symbols::{ABOVE_FRAME_POINTER, Local};
 
-/// An access further than this from its object more likely has a wrong tag.
+/// A pointer further than this from its object has more likely been moved to another by adding their distance.
 const FURTHEST: u64 = 1 << 20;
+/// A doubt's tag and its variable's share a place in the cache. After this many misses, the former is replaced.
+const FEW_MISSES: u32 = 4;
 
 pub struct Violation {
     pub kind: Kind,
+    /// Of the wrong access, which may be an earlier one of the same instruction.
+    pub address: u64,
     pub start: u64,
     /// `None` for a heap block.
     pub variable: Option<finding::Object>,
 }
 
+pub fn holds(extent: &Range<u64>, touched: &Range<u64>) -> bool {
+    extent.start <= touched.start && touched.end <= extent.end
+}
+
+fn is_near(extent: &Range<u64>, address: u64) -> bool {
+    (extent.start.saturating_sub(FURTHEST)..extent.end + FURTHEST).contains(&address)
+}
+
 /// How the frame that a local belongs to stands.
-fn fate(thread: &mut Thread, function: &Function, local: &Local, start: u64) -> Option<Kind> {
+fn fate(thread: &mut Thread, locals: &Locals, local: &Local, start: u64) -> Option<Kind> {
     let cfa = start.wrapping_add_signed(-local.offset) + ABOVE_FRAME_POINTER;
     let stack = thread.stack();
     (stack.contains(&start) && stack.contains(&thread.sp())).then_some(())?;
     let (pc, found) = thread.frame_holding(cfa - 1)?;
-    if found != cfa || !function.range.contains(&pc) {
+    if found != cfa || !locals.code.contains(&pc) {
         return Some(Kind::StackUseAfterReturn);
     }
     // The code that cleans up after an exception may lie outside the block, but has its lines.
-    let lines = |code: &[u64]| function.module.source_lines(code).into_iter().flatten().map(|(_, line)| line);
+    let lines = |code: &[u64]| locals.module.source_lines(code).into_iter().flatten().map(|(_, line)| line);
     let last_line = lines(&local.scope.iter().cloned().flatten().collect::<Vec<_>>()).max()?;
     let line = lines(&[pc]).next()?;
     (!is_in_scope(local, pc) && !(local.line?..=last_line).contains(&line)).then_some(Kind::StackUseAfterScope)
+}
+
+/// Whether only an index can have taken an access that names this object to another part of memory. A structure may
+/// hold its own distance from something, and in a program at a fixed address a number may look like a global's.
+fn is_subscript(thread: &Thread, object: &Object, start: u64) -> bool {
+    match object {
+        Object::Local(locals, index) => locals.list[*index].ty.element().is_some(),
+        Object::Global { .. } => {
+            let module = thread.process.modules.find(start).filter(|module| module.bias() != 0);
+            module.and_then(|module| module.global_at(start)).is_some_and(|global| global.ty.element().is_some())
+        }
+        _ => false,
+    }
 }
 
 impl ThreadTags {
@@ -45,37 +72,74 @@ impl ThreadTags {
         touched: Range<u64>,
         block_size: impl Fn(u64) -> Option<u64>,
     ) -> Option<Violation> {
-        let (start, number, cached) = (tag & START, tag >> START_BITS, self.tables.cached_size(tag));
-        let is_inside = |size: u64| start <= touched.start && touched.end <= start + size;
-        if cached.is_some_and(is_inside) || touched.is_empty() {
+        let (is_named_here, tag) = (tag & NAMED_HERE != 0, tag & !NAMED_HERE);
+        let cached = self.tables.extent(tag);
+        if !is_named_here && cached.as_ref().is_some_and(|extent| holds(extent, &touched)) || touched.is_empty() {
             return None;
         }
-        let object = (number != HEAP).then(|| lock(&self.bounds.knowledge).objects.get(number).cloned());
-        let (size, kind) = match &object {
-            None => (block_size(start)?, Kind::HeapBufferOverflow),
-            Some(Some(Object::Global { size })) => (*size, Kind::GlobalBufferOverflow),
-            Some(Some(Object::Local(function, index))) => {
-                (function.plain.locals[*index].size, Kind::StackBufferOverflow)
-            }
-            Some(Some(Object::Dynamic(..))) => (cached.filter(|&size| size != 0)?, Kind::StackBufferOverflow),
-            Some(None) => return None,
+        if tag >> START_BITS == HEAP {
+            let (start, address) = (tag & START, touched.start);
+            let extent = start..start + block_size(start)?;
+            self.tables.cache(tag, extent.clone());
+            let violation = Violation { kind: Kind::HeapBufferOverflow, address, start, variable: None };
+            return (!holds(&extent, &touched) && is_near(&extent, address)).then_some(violation);
+        }
+        let (own_tag, object, touched) = self.resolve(&mut lock(&self.bounds.knowledge), tag, touched)?;
+        let (start, address) = (own_tag & START, touched.start);
+        let cached = cached.or_else(|| self.tables.extent(own_tag));
+        let (size, overflow) = match &object {
+            Object::Global { size } | Object::Literal { room: size, .. } => (*size, Kind::GlobalBufferOverflow),
+            Object::Local(locals, index) => (locals.list[*index].size, Kind::StackBufferOverflow),
+            Object::Dynamic(..) => (cached.clone().filter(|it| !it.is_empty())?.end - start, Kind::StackBufferOverflow),
+            Object::Doubt(_) => return None,
         };
-        let object = object.flatten();
+        let extent = start..start + size;
+        // Code that is not covered may have left this tag on a pointer to whatever came later. So the end must have been
+        // seen, or else no such code may have run since the place was taken again.
+        let may_be_gone = cached.map_or(touched.end <= thread.slot(TRACKED_BELOW), |cached| cached.is_empty());
+        let is_inside = holds(&extent, &touched);
         let gone = match &object {
-            Some(Object::Local(function, index)) if cached == Some(0) || !is_inside(size) => {
-                fate(thread, function, &function.plain.locals[*index], start)
+            Object::Local(locals, index) if may_be_gone || !is_inside => {
+                fate(thread, locals, &locals.list[*index], start)
             }
             _ => None,
         };
-        // Only an end that was seen counts: code that is not covered may have left this tag on another pointer.
         let kind = match gone {
-            Some(kind) => (cached == Some(0) && is_inside(size)).then_some(kind)?,
+            Some(kind) => (may_be_gone && is_inside).then_some(kind)?,
             None => {
-                self.tables.cache(tag, size);
-                (!is_inside(size) && touched.start.abs_diff(start) < size + FURTHEST).then_some(kind)?
+                self.tables.cache(tag, extent.clone());
+                // An address that is not mapped speaks for itself.
+                let is_mapped = || thread.memory().word(address & !7).is_some();
+                let is_far_index = || is_named_here && is_mapped() && is_subscript(thread, &object, start);
+                (!is_inside && (is_near(&extent, address) || is_far_index())).then_some(overflow)?
             }
         };
-        Some(Violation { kind, start, variable: object.map(|object| describe(&object, start, size, touched.start)) })
+        Some(Violation { kind, address, start, variable: Some(describe(&object, start, size, address)) })
+    }
+
+    /// The object that a tag stands for with its own tag, and the access to hold against it.
+    fn resolve(&self, knowledge: &mut Knowledge, tag: u64, touched: Range<u64>) -> Option<(u64, Object, Range<u64>)> {
+        let number = tag >> START_BITS;
+        let Some(doubt) = knowledge.objects.doubt(number) else {
+            return Some((tag, knowledge.objects.get(number)?.clone(), touched));
+        };
+        let base = (tag & START).wrapping_sub(doubt.anchor() as u64);
+        let [start, end] = [touched.start, touched.end].map(|address| address.wrapping_sub(base) as i64);
+        let Some((variable, touched)) = knowledge.settle(number, start..end) else {
+            self.tables.cache(tag, 0..u64::MAX);
+            return None;
+        };
+        let own_tag = make_tag(variable.number, base.wrapping_add_signed(variable.start));
+        let doubt = knowledge.objects.doubt(number)?;
+        doubt.misses = doubt.misses.saturating_add(1);
+        if matches!(doubt.answer, Answer::Means(..)) && doubt.likeliest == Some(variable) {
+            self.tables.note_settled(number);
+            if doubt.misses >= FEW_MISSES && doubt.misses.is_power_of_two() {
+                self.tables.replace(tag, own_tag);
+            }
+        }
+        let touched = base.wrapping_add_signed(touched.start)..base.wrapping_add_signed(touched.end);
+        Some((own_tag, knowledge.objects.get(variable.number)?.clone(), touched))
     }
 
     /// Checks bytes that a string function or the kernel is to touch on behalf of covered code.
@@ -93,22 +157,28 @@ impl ThreadTags {
             return (tags[index] != 0).then(|| self.check(thread, tags[index], touched, block_size))?;
         }
         // The library has been at work since the call. But what starts in a variable must end there, however it was reached.
-        let starts_inside = |&tag: &u64| {
-            let size = || self.tables.cached_size(tag).or_else(|| self.size_of_global(tag));
-            tag >> START_BITS > HEAP && size().is_some_and(|size| touched.start.wrapping_sub(tag & START) < size)
-        };
-        let tag = tags.into_iter().find(starts_inside)?;
+        let variables = tags.into_iter().filter(|&tag| tag >> START_BITS > HEAP);
+        let mut extents = variables.filter_map(|tag| self.likeliest_extent(tag));
+        let (tag, _) = extents.find(|(_, extent)| extent.contains(&touched.start))?;
         // It is not to be reported again when the function returns.
         self.check(thread, tag, touched, block_size).inspect(|_| thread.set_slot(LOAN_ENDS, 0))
     }
 
-    #[cold]
-    fn size_of_global(&self, tag: u64) -> Option<u64> {
-        let &Object::Global { size } = lock(&self.bounds.knowledge).objects.get(tag >> START_BITS)? else {
-            return None;
+    /// The tag and the extent of the variable that a tag most likely stands for. It settles no doubt.
+    fn likeliest_extent(&self, tag: u64) -> Option<(u64, Range<u64>)> {
+        if let Some(extent) = self.tables.extent(tag) {
+            return Some((tag, extent));
+        }
+        let (knowledge, start) = (lock(&self.bounds.knowledge), tag & START);
+        let number = match knowledge.objects.get(tag >> START_BITS)? {
+            Object::Doubt(doubt) => doubt.likeliest?.number,
+            _ => tag >> START_BITS,
         };
-        self.tables.cache(tag, size);
-        Some(size)
+        let tag = make_tag(number, start);
+        if let &Object::Global { size } = knowledge.objects.get(number)? {
+            self.tables.cache(tag, start..start + size);
+        }
+        Some((tag, self.tables.extent(tag)?))
     }
 
     /// How many bytes from each of a stand-in's first two arguments need no [`check_range`](Self::check_range).
@@ -121,11 +191,10 @@ impl ThreadTags {
         [0, 1].map(|index| match thread.slot(slot(cell_of(MACHINE.arguments[index]))) {
             _ if !is_handed_over => 0,
             tag if tag as i64 <= 0 => u64::MAX,
-            tag => self
-                .tables
-                .cached_size(tag)
-                .unwrap_or(0)
-                .saturating_sub(thread.argument(index).wrapping_sub(tag & START)),
+            tag => {
+                let (extent, start) = (self.tables.extent(tag), thread.argument(index));
+                extent.filter(|extent| extent.contains(&start)).map_or(0, |extent| extent.end - start)
+            }
         })
     }
 
@@ -138,18 +207,20 @@ impl ThreadTags {
 }
 
 fn describe(object: &Object, start: u64, size: u64, address: u64) -> finding::Object {
-    let (name, function) = match object {
-        Object::Global { .. } => (None, None),
-        Object::Local(function, index) => (Some(&function.plain.locals[*index].name), Some(function)),
-        Object::Dynamic(function, name) => (name.as_ref(), Some(function)),
+    let (name, locals) = match object {
+        Object::Local(locals, index) => (Some(&locals.list[*index].name).filter(|name| !name.is_empty()), Some(locals)),
+        Object::Dynamic(locals, name) => (name.as_ref(), Some(locals)),
+        _ => (None, None),
     };
+    let literal = if let Object::Literal { text, .. } = object { Some(text.clone()) } else { None };
     finding::Object {
         name: name.cloned(),
-        storage: Some(if function.is_some() { Storage::Stack } else { Storage::Global }),
+        storage: Some(if locals.is_some() { Storage::Stack } else { Storage::Global }),
         address: Some(Address(start)),
-        size: Some(size),
+        size: Some(literal.as_ref().map_or(size, |text| text.len() as u64 + 1)),
         offset: Some(address.wrapping_sub(start) as i64),
-        declared: function.map(|function| Frame { address: Some(Address(function.range.start)), ..Frame::default() }),
+        declared: locals.map(|locals| Frame { address: Some(Address(locals.code.start)), ..Frame::default() }),
+        literal,
         ..finding::Object::default()
     }
 }

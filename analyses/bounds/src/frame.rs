@@ -36,6 +36,8 @@ impl Frame {
                 (self.body.start, self.size) = (instruction.next_pc(), self.size.saturating_sub(bytes));
             }
             (Control::Call(_), _) => self.calls = true,
+            // `-fstack-clash-protection` makes a large frame in a loop.
+            (Control::Branch(target), _) if target < self.body.start => self.grows = true,
             (_, StackChange::By(..0) | StackChange::Adjusted | StackChange::Replaced) => self.grows = true,
             _ => {}
         }

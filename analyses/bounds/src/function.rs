@@ -1,120 +1,97 @@
-//! What is known of a covered function before it runs.
+//! What is known of an unoptimised function before it runs.
 
 use crate::Frame;
-use crate::linear::{self, frame_cell};
+use crate::linear;
 use crate::liveness::{Liveness, Step};
+use crate::locals::{Locals, extent, is_in_scope, may_hold_pointer, overlap};
 use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::Process;
-use vakt_ir::{Anchor, StackChange};
-use vakt_symbols::{Local, Module, PlainFunction, Type, TypeKind};
+use vakt_ir::flow::Flow;
+use vakt_ir::idiom::FrameIdioms;
+use vakt_ir::{Access, AccessKind, Anchor, Instruction};
+use vakt_symbols::{FunctionFrame, Module};
 
 /// Arrays are aligned to at most this, so no more padding follows one.
 const LARGEST_PADDING: i64 = 16;
 
 pub struct Function {
-    pub module: Arc<Module>,
-    pub range: Range<u64>,
-    pub plain: PlainFunction,
-    /// It saves registers below its frame pointer.
-    pub saves_registers: bool,
+    pub locals: Arc<Locals>,
+    /// Some variable's place or size is known only at run time.
+    pub has_dynamic_locals: bool,
+    /// Clang adds constants of the source's to a local's offset, so an offset may lie outside its variable.
+    pub folds_offsets: bool,
+    pub idioms: FrameIdioms,
     pub frame: Frame,
     pub liveness: Liveness,
-    /// The offsets of which it takes the address, in order.
-    addressed: Vec<i64>,
     /// The bytes of the frame that it touches at constant offsets.
     touched: Vec<Range<i64>>,
 }
 
-pub fn extent(local: &Local) -> Range<i64> {
-    local.offset..local.offset + local.size as i64
-}
-
-pub fn is_aggregate(ty: &Type) -> bool {
-    matches!(ty.kind, TypeKind::Array { .. } | TypeKind::Record(_))
-}
-
-pub fn may_hold_pointer(ty: &Type) -> bool {
-    match &ty.kind {
-        TypeKind::Scalar(_) | TypeKind::Enumeration(_) => false,
-        TypeKind::Array { element, .. } => may_hold_pointer(element),
-        _ => true,
-    }
-}
-
-pub fn is_in_scope(local: &Local, pc: u64) -> bool {
-    local.scope.is_empty() || local.scope.iter().any(|range| range.contains(&pc))
+pub fn decode(process: &Process, code: Range<u64>) -> Vec<(Instruction, Flow)> {
+    let mut instructions = Vec::new();
+    process.describe_code(code, &mut |instruction, flow| instructions.push((*instruction, flow.clone())));
+    instructions
 }
 
 impl Function {
-    pub fn new(process: &Process, module: &Arc<Module>, range: Range<u64>) -> Option<Self> {
-        let plain = module.plain_function(range.start)?;
-        let (mut addressed, mut touched, mut pushes, mut in_prologue) = (Vec::new(), Vec::new(), 0, true);
-        let (mut steps, mut frame) = (Vec::new(), Frame::new(range.clone()));
-        process.describe_code(range.clone(), &mut |instruction, flow| {
+    pub fn new(process: &Process, module: &Arc<Module>, code: Range<u64>, described: FunctionFrame) -> Self {
+        let instructions = decode(process, code.clone());
+        let idioms = vakt_host::idioms::of_frame(&instructions);
+        let (mut addressed, mut touched) = (Vec::new(), vec![idioms.linkage.clone()]);
+        let mut frame = Frame::new(code.clone());
+        for (instruction, flow) in &instructions {
             frame.study(instruction);
-            steps.push(Step::new(instruction, flow));
-            in_prologue &= matches!(instruction.stack, StackChange::None | StackChange::By(-8))
-                && instruction.accesses().iter().all(|access| access.anchor == Anchor::Stack(-8));
-            pushes += usize::from(in_prologue && instruction.stack != StackChange::None);
-            let addresses = linear::results(flow).filter(|(_, sum)| !(sum.cells & frame_cell()).is_empty());
+            let addresses = linear::results(flow).filter(|(_, sum)| sum.is_in_frame());
             addressed.extend(addresses.map(|(_, sum)| sum.constant));
             for access in instruction.accesses() {
                 match access.anchor {
                     Anchor::Frame(offset) => touched.push(offset.into()..i64::from(offset) + i64::from(access.size)),
-                    _ if (access.address_cells & frame_cell()).is_empty() => {}
+                    _ if (access.address_cells & linear::frame_cell()).is_empty() => {}
                     _ => addressed.push(access.displacement),
                 }
             }
-        });
+        }
         addressed.sort_unstable();
-        // The frame pointer and the registers that were saved.
-        touched.push(8 - 8 * pushes as i64..8);
-        let mut function = Self {
-            module: module.clone(),
-            range,
-            plain,
-            saves_registers: pushes > 1,
+        let locals = Arc::new(Locals { module: module.clone(), code, list: described.locals, addressed });
+        frame.escaping = locals.escaping().map(extent).collect();
+        let steps: Vec<_> = instructions.iter().map(|(instruction, flow)| Step::new(instruction, flow)).collect();
+        Self {
+            locals,
+            has_dynamic_locals: described.has_dynamic_locals,
+            folds_offsets: described.is_clang,
+            idioms,
             frame,
             liveness: Liveness::new(&steps),
-            addressed,
             touched,
-        };
-        function.frame.escaping = function.escaping().map(extent).collect();
-        Some(function)
+        }
     }
 
-    fn is_addressed_within(&self, range: Range<i64>) -> bool {
-        self.addressed.get(self.addressed.partition_point(|&at| at < range.start)).is_some_and(|&at| at < range.end)
+    pub fn saves_registers(&self) -> bool {
+        self.idioms.linkage.start < 0
     }
 
-    /// The locals that a pointer can be kept to.
-    pub fn escaping(&self) -> impl Iterator<Item = &Local> {
-        self.plain.locals.iter().filter(|local| self.is_addressed_within(extent(local)))
-    }
-
-    /// The index of the local at this offset, unless several in scope share it.
-    pub fn local_at(&self, offset: i64, pc: u64) -> Option<usize> {
-        let locals = self.plain.locals.iter().enumerate();
-        let mut found = locals.filter(|(_, local)| extent(local).contains(&offset) && is_in_scope(local, pc));
-        found.next().filter(|_| found.next().is_none()).map(|(index, _)| index)
-    }
-
-    /// The array of which these bytes would be an element, if they lie in the padding after it.
-    ///
-    /// A frame is filled from the top down, so an unnamed temporary there would have something right above it.
-    pub fn array_before_padding(&self, offset: i64, size: u64, pc: u64) -> Option<usize> {
-        let (locals, end) = (&self.plain.locals, offset + size as i64);
-        let index = locals.iter().position(|local| {
-            let is_element = local.ty.element().is_some_and(|element| element.size == Some(size));
-            is_element
+    /// The array of which an access at a constant offset would be an element, if it lies past the array where no
+    /// variable can: in padding, the canary or the saved registers.
+    pub fn array_overrun_by(&self, access: &Access, offset: i64, pc: u64) -> Option<usize> {
+        let (locals, size) = (&self.locals, u64::from(access.size));
+        let bytes = offset..offset + size as i64;
+        let (index, array) = locals.list.iter().enumerate().find(|(_, local)| {
+            local.ty.element().is_some_and(|element| element.size == Some(size))
                 && (0..LARGEST_PADDING).contains(&(offset - extent(local).end))
                 && ((offset - local.offset) as u64).is_multiple_of(size)
                 && is_in_scope(local, pc)
+                && !locals.is_named(&(extent(local).end..bytes.end))
         })?;
-        let gap = extent(&locals[index]).end..end + size as i64;
-        let is_named = locals.iter().map(extent).any(|other| other.start < gap.end && gap.start < other.end);
-        let is_supported = self.touched.iter().any(|other| other.start < gap.end && end < other.end);
-        (!is_named && !is_supported && !self.is_addressed_within(gap)).then_some(index)
+        let canary = self.idioms.canary.map_or(0..0, |start| start..start + 8);
+        if overlap(&bytes, &self.idioms.linkage) || overlap(&bytes, &canary) {
+            // `__builtin_frame_address` reads the saved frame pointer.
+            let may_walk = access.kind == AccessKind::Read && offset == 0 && may_hold_pointer(&array.ty);
+            return (!may_walk && !self.idioms.bookkeeping.contains(&pc)).then_some(index);
+        }
+        // A frame is filled from the top down, so an unnamed temporary there would have something right above it.
+        let gap = extent(array).end..bytes.end + size as i64;
+        let is_supported = self.touched.iter().any(|other| other.start < gap.end && bytes.end < other.end);
+        (!locals.is_named(&gap) && !is_supported && !locals.is_addressed_within(gap)).then_some(index)
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! Only a local whose address is never taken counts, because nothing but the function's own code can change that.
 
-use crate::function::{Function, extent};
+use crate::function::Function;
+use crate::locals::extent;
 use crate::tags::SPARE;
 use vakt_ir::{Access, AccessKind, Anchor, Code, Instruction, Place, Value};
 
@@ -15,7 +16,7 @@ pub struct Recall {
 /// Where the access has its word, if that is in such a local.
 pub fn private_word(function: &Function, pc: u64, access: &Access) -> Option<i32> {
     let Anchor::Frame(offset) = access.anchor else { return None };
-    let local = &function.plain.locals[function.local_at(offset.into(), pc)?];
+    let local = &function.locals.list[function.locals.at(offset.into(), pc)?];
     (access.size == 8 && !function.frame.escaping.contains(&extent(local))).then_some(offset)
 }
 

@@ -1,120 +1,162 @@
 //! Which variable an instruction means by an offset or an address.
 //!
-//! Compilers fold `array + 8` and `*(array + i - 1)` into constants that lie in a neighbour, so the variable at an
-//! address is taken only if that cannot have happened, or if the source line agrees.
+//! Compilers fold `array + 8` and `*(array + i - 1)` into constants that lie in a neighbour. Where that cannot have
+//! happened, the variable at the address is meant. Elsewhere the instruction is in *doubt*, until the program uses the
+//! address: see `doubts`.
 
-use crate::Knowledge;
-use crate::function::{Function, extent, is_aggregate};
-use crate::objects::Object;
-use std::ops::Range;
+use crate::function::Function;
+use crate::knowledge::Knowledge;
+use crate::locals::{Locals, extent, is_aggregate};
+use crate::objects::{Answer, Doubt, Object, Region, Variable};
 use std::sync::Arc;
-use vakt_symbols::{Module, Symbol, demangle};
+use vakt_symbols::{Module, Symbol};
 
-const DATA_SECTIONS: [&str; 4] = [".data", ".bss", ".rodata", ".data.rel.ro"];
 /// Global arrays are aligned to at most this.
 const LARGEST_PADDING: u64 = 32;
+/// No more of a string literal is looked at.
+const LONGEST_LITERAL: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// The address is put in a register or in memory.
+    Plain,
+    /// The instruction adds something that is not constant.
+    Indexed,
+    /// The compiler is known to have folded no more than a member's offset into it.
+    Exact,
+}
 
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
-    pub function: &'a Arc<Function>,
+pub struct Site {
     pub pc: u64,
-    /// Something that is not constant is added at once.
-    pub is_indexed: bool,
+    /// Tells apart the addresses that one instruction passes on.
+    pub operand: u8,
+    pub form: Form,
 }
 
-pub struct Global {
-    pub number: u64,
-    pub start: u64,
-    pub size: u64,
+/// At least one of the two is there.
+#[derive(Clone, Copy)]
+pub struct Meaning {
+    pub variable: Option<Variable>,
+    /// The number of the doubt, while `variable` is only the likeliest.
+    pub doubt: Option<u64>,
+    /// The place that a tag of either holds.
+    pub anchor: i64,
 }
 
-/// As the source has it. A static local's symbol also has its function's name or a number.
-fn source_name(symbol: &Symbol) -> String {
-    let name = String::from_utf8_lossy(symbol.name());
-    let name = demangle(&name);
-    let last = name.rsplit([':', '.']).find(|part| !part.starts_with(|first: char| first.is_ascii_digit()));
-    last.unwrap_or_default().to_owned()
+impl From<Variable> for Meaning {
+    fn from(variable: Variable) -> Self {
+        Self { variable: Some(variable), doubt: None, anchor: variable.start }
+    }
+}
+
+/// The global at an address. Tables of virtual functions and of types are pointed into at will.
+pub fn symbol_at(module: &Module, address: u64) -> Option<Symbol<'_>> {
+    module.data_at(address).filter(|symbol| symbol.size > 0 && !symbol.name_starts_with(b"_ZT"))
+}
+
+pub fn is_text(byte: u8) -> bool {
+    !byte.is_ascii_control() || byte.is_ascii_whitespace() || byte == b'\x1b'
+}
+
+pub fn is_read_only(module: &Module, address: u64) -> bool {
+    module.writable_ranges().all(|range| !range.contains(&address))
+}
+
+/// Whether a local's own offset could also be the end of another, or lie an element or two before one.
+fn has_rival(locals: &Locals, offset: i64) -> bool {
+    let is_rival = |other: &vakt_symbols::Local| {
+        let element = other.ty.element().and_then(|element| element.size).unwrap_or(0) as i64;
+        let may_be_pointed_at = is_aggregate(&other.ty) || locals.is_addressed_within(extent(other));
+        extent(other).end == offset && may_be_pointed_at || (1..=2 * element).contains(&(other.offset - offset))
+    };
+    locals.list.iter().any(is_rival) || locals.may_be_temporary(offset - 1)
 }
 
 impl Knowledge {
-    /// The index of the local that the site means by this offset.
-    pub fn local(&mut self, site: Site, offset: i64) -> Option<usize> {
-        let Site { function, pc, is_indexed } = site;
-        let locals = &function.plain.locals;
-        let index = function.local_at(offset, pc)?;
-        let local = &locals[index];
-        if !function.plain.folds_offsets {
-            // Until it is declared, a variable's place may be lent to a temporary.
-            let line = function.module.source_lines(&[pc]).pop().flatten().map(|(_, line)| line);
-            return line.zip(local.line).is_none_or(|(line, declared)| line >= declared).then_some(index);
+    /// What an unoptimised function means by this offset in its frame.
+    pub fn local(&mut self, function: &Function, site: Site, offset: i64) -> Option<Meaning> {
+        let locals = &function.locals;
+        if function.folds_offsets {
+            return self.folded_local(locals, site, offset);
         }
-        let follows_array = locals.iter().any(|other| extent(other).end == offset && is_aggregate(&other.ty));
-        let is_plain = local.offset == offset && !follows_array;
-        let is_meant = match (is_plain && !is_indexed).then_some(true) {
-            _ if is_indexed && !is_aggregate(&local.ty) => false,
-            Some(sure) => sure,
-            None => self.source.line_at(&function.module, pc).map_or(is_plain, |line| {
-                let mut arrays = locals.iter().filter(|other| other.offset != local.offset && is_aggregate(&other.ty));
-                line.names(&local.name) && !arrays.any(|other| line.offsets(&other.name))
-            }),
+        let index = locals.at(offset, site.pc)?;
+        // Until it is declared, a variable's place may be lent to a temporary.
+        let line = locals.module.source_lines(&[site.pc]).pop().flatten().map(|(_, line)| line);
+        line.zip(locals.list[index].line).is_none_or(|(line, declared)| line >= declared).then_some(())?;
+        self.objects.local(locals, index).map(Meaning::from)
+    }
+
+    /// The same, where a constant may have been added to the offset.
+    pub fn folded_local(&mut self, locals: &Arc<Locals>, site: Site, offset: i64) -> Option<Meaning> {
+        let is_indexed = site.form == Form::Indexed;
+        let index = locals.at(offset, site.pc).filter(|&index| !is_indexed || is_aggregate(&locals.list[index].ty));
+        let likeliest = index.and_then(|index| self.objects.local(locals, index));
+        match likeliest {
+            Some(variable) if variable.start == offset && !has_rival(locals, offset) => Some(variable.into()),
+            // A temporary's own address is far more common than the end of what lies below it.
+            None if !is_indexed => None,
+            _ => self.in_doubt(Region::Frame(locals.clone()), site, offset, likeliest),
+        }
+    }
+
+    /// What the site means by this address.
+    pub fn global(&mut self, site: Site, address: u64) -> Option<Meaning> {
+        let (module, section) = self.data_section_with(address)?;
+        // The linker's `__bss_start` and `__data_start` are there, for collectors that scan all of it.
+        (address != section.start || is_read_only(&module, address)).then_some(())?;
+        let symbol = symbol_at(&module, address);
+        let likeliest = symbol.and_then(|symbol| self.objects.global(symbol.address, symbol.size));
+        match likeliest {
+            Some(variable) if site.form == Form::Exact => Some(variable.into()),
+            None if site.form != Form::Indexed && symbol_at(&module, address - 1).is_none() => None,
+            None if is_read_only(&module, address) => None,
+            _ => self.in_doubt(Region::Data(module), site, address as i64, likeliest),
+        }
+    }
+
+    /// The string literal that starts at this address, unless it is the tail of another.
+    pub fn literal(&mut self, site: Site, address: u64) -> Option<Meaning> {
+        let (module, section) = self.data_section_with(address)?;
+        (is_read_only(&module, address) && module.data_at(address).is_none()).then_some(())?;
+        let (&before, bytes) = module.file_bytes_at(address - 1)?.split_first()?;
+        let length = bytes.iter().take(LONGEST_LITERAL).position(|&byte| !is_text(byte))?;
+        let follows_other = before == 0 || address == section.start || module.data_at(address - 1).is_some();
+        let text = str::from_utf8(&bytes[..length]).ok().filter(|_| bytes[length] == 0 && follows_other)?;
+        let room = section.end - address;
+        let key = (Arc::as_ptr(&module) as u64, 0, address as i64);
+        let number = self.objects.number(key, || Object::Literal { text: text.to_owned(), room })?;
+        let literal = Variable { number, start: address as i64, size: room };
+        self.in_doubt(Region::Data(module), site, address as i64, Some(literal))
+    }
+
+    fn in_doubt(&mut self, region: Region, site: Site, place: i64, likeliest: Option<Variable>) -> Option<Meaning> {
+        let owner = match &region {
+            Region::Frame(locals) => Arc::as_ptr(locals) as u64,
+            Region::Data(module) => Arc::as_ptr(module) as u64,
         };
-        is_meant.then_some(index)
-    }
-
-    pub fn number_of_local(&mut self, function: &Arc<Function>, index: usize) -> Option<u64> {
-        self.objects.number((Arc::as_ptr(function) as u64, index as i64), || Object::Local(function.clone(), index))
-    }
-
-    /// The module that has `address` among its variables, or with `in_table` in its table of addresses.
-    pub fn module_with(&mut self, address: u64, in_table: bool) -> Option<Arc<Module>> {
-        let candidate = self.candidate(address)?;
-        let module = &candidate.module;
-        let sections = candidate
-            .sections
-            .get_or_insert_with(|| [&DATA_SECTIONS[..], &[".got"]].map(|it| module.sections_named(it)));
-        sections[usize::from(in_table)].iter().any(|section| section.contains(&address)).then(|| module.clone())
-    }
-
-    fn register_global(&mut self, Range { start, end }: Range<u64>) -> Option<Global> {
-        let size = end - start;
-        Some(Global { number: self.objects.number((start, size as i64), || Object::Global { size })?, start, size })
-    }
-
-    /// The global that the site means by this address.
-    pub fn global(&mut self, site: Site, address: u64) -> Option<Global> {
-        let module = self.module_with(address, false)?;
-        let symbol = module.data_at(address).filter(|symbol| symbol.size > 0 && !symbol.name_starts_with(b"_ZT"))?;
-        let range = symbol.address..symbol.address + symbol.size;
-        let (below, above) = (module.data_at(range.start - 1), module.data_around(range.start)[1]);
-        let is_meant = match self.source.line_at(&site.function.module, site.pc) {
-            Some(line) => {
-                let mut neighbours = [below, above].into_iter().flatten();
-                line.names(&source_name(&symbol)) && !neighbours.any(|other| line.offsets(&source_name(&other)))
-            }
-            None => address == range.start && symbol.size > 8 && below.is_none_or(|below| below.size <= 8),
-        };
-        is_meant.then(|| self.register_global(range))?
+        let (pc, is_indexed) = (site.pc, site.form == Form::Indexed);
+        let new = || Object::Doubt(Doubt { region, pc, place, is_indexed, likeliest, answer: Answer::Open, misses: 0 });
+        let number = self.objects.number((owner, pc << 8 | u64::from(site.operand), place), new)?;
+        let doubt = self.objects.doubt(number)?;
+        match doubt.answer {
+            Answer::Open => Some(Meaning { variable: likeliest, doubt: Some(number), anchor: doubt.anchor() }),
+            Answer::Means(variable, _) => Some(variable.into()),
+            Answer::Unnamed => None,
+        }
     }
 
     /// The global array that an access at a constant address has run past, into padding.
-    pub fn global_before_padding(&mut self, site: Site, address: u64, size: u64) -> Option<Global> {
-        let module = self.candidate(address)?.module.clone();
+    pub fn global_before_padding(&mut self, address: u64, size: u64) -> Option<Meaning> {
+        let module = self.module_at(address)?;
         let symbol = module.data_around(address)[0].filter(|symbol| symbol.size > size)?;
         let end = symbol.address + symbol.size;
-        (address.checked_sub(end)? < LARGEST_PADDING && module.writable_ranges().any(|it| it.contains(&end)))
-            .then_some(())?;
-        self.module_with(symbol.address, false)?;
-        let line = self.source.line_at(&site.function.module, site.pc);
-        let is_array = || module.global_at(symbol.address).is_some_and(|variable| variable.ty.element().is_some());
-        (line.is_none_or(|line| line.indexes(&source_name(&symbol))) && is_array())
-            .then(|| self.register_global(symbol.address..end))?
-    }
-
-    /// The index of the local array that an access at a constant offset has run past, into padding.
-    pub fn local_before_padding(&mut self, site: Site, offset: i64, size: u64) -> Option<usize> {
-        let function = site.function;
-        let index = function.array_before_padding(offset, size, site.pc)?;
-        let line = self.source.line_at(&function.module, site.pc);
-        line.is_none_or(|line| line.indexes(&function.plain.locals[index].name)).then_some(index)
+        (address.checked_sub(end)? < LARGEST_PADDING && !is_read_only(&module, end)).then_some(())?;
+        // Another section may follow, whose contents have no symbols.
+        let (_, section) = self.data_section_with(symbol.address)?;
+        (section.contains(&address) || self.data_section_with(address).is_none()).then_some(())?;
+        (!self.is_in_address_table(address)).then_some(())?;
+        module.global_at(symbol.address)?.ty.element()?;
+        self.objects.global(symbol.address, symbol.size).map(Meaning::from)
     }
 }

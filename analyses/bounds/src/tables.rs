@@ -1,16 +1,19 @@
-//! A thread's two direct-mapped tables, and the code that uses them.
+//! A thread's tables, and the code that uses them.
 //!
-//! One has the tags of pointers in memory: `[key, tag]`, under a key made of the pointer and its address. The other
-//! caches the extent of objects: `[tag, start, end, unused]`. The end of an object that is gone is 0.
+//! The first has the tags of pointers in memory: `[key, tag]`, under a key made of the pointer and its address. The second
+//! caches the extent of objects: `[tag, start, end, unused]`. The end of an object that is gone is 0. Both are direct-mapped.
+//! The third has a byte for each doubt, which is set once the doubt is settled for its likeliest variable.
 
-use crate::tags::{START, START_BITS};
+use crate::tags::{MOST_OBJECTS, START_BITS};
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::Thread;
 use vakt_ir::BinaryOp::{Add, Mul, Or, ShiftRight, Xor};
 use vakt_ir::{Code, Comparison, Op, Place, Pointer, Test, Value};
 
 const EACH: u32 = 512 << 10;
-pub const TABLE_SIZE: usize = 2 * EACH as usize;
+const SETTLED: u32 = 2 * EACH;
+pub const TABLE_SIZE: usize = SETTLED as usize + MOST_OBJECTS as usize;
 /// The bits of a tag that choose its entry, which lies at eight times as much.
 const OBJECT_MASK: u32 = EACH / 8 - 4;
 /// Higher bits are folded in first, because large blocks all start at round addresses.
@@ -66,6 +69,11 @@ pub fn announce(code: &mut Code, number: u64, start: Value, size: Value) -> Valu
     tag
 }
 
+/// Holds until this thread has seen that the doubt with this number means its likeliest variable.
+pub fn is_open(doubt: u64) -> Test {
+    Test::Differs { place: Place::Table(SETTLED + doubt as u32), size: 1, byte: u8::MAX }
+}
+
 pub fn end_life(code: &mut Code, start: Value) {
     let entry = object_entry(code, start);
     code.store(entry.plus(16), 8, 0);
@@ -94,15 +102,28 @@ impl Tables {
         &self.0[(EACH / 8 + ((tag >> OBJECT_FOLD ^ tag) as u32 & OBJECT_MASK)) as usize..][..3]
     }
 
-    /// 0 if the object is gone.
+    /// Empty if the object is gone.
     #[inline]
-    pub fn cached_size(&self, tag: u64) -> Option<u64> {
+    pub fn extent(&self, tag: u64) -> Option<Range<u64>> {
         let entry = self.object(tag);
-        (entry[0].load(Relaxed) == tag).then(|| entry[2].load(Relaxed).saturating_sub(tag & START))
+        (entry[0].load(Relaxed) == tag).then(|| entry[1].load(Relaxed)..entry[2].load(Relaxed))
     }
 
-    pub fn cache(&self, tag: u64, size: u64) {
-        let words = [tag, tag & START, (tag & START) + size];
-        self.object(tag).iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
+    pub fn cache(&self, tag: u64, extent: Range<u64>) {
+        self.object(tag)
+            .iter()
+            .zip([tag, extent.start, extent.end])
+            .for_each(|(word, value)| word.store(value, Relaxed));
+    }
+
+    pub fn note_settled(&self, doubt: u64) {
+        let byte = u64::from(SETTLED) + doubt;
+        self.0[byte as usize / 8].fetch_or(0xff << (byte % 8 * 8), Relaxed);
+    }
+
+    /// Gives the pointers in memory that have one tag another. It takes some microseconds.
+    pub fn replace(&self, old: u64, new: u64) {
+        let tags = self.0[..EACH as usize / 8].iter().skip(1).step_by(2);
+        tags.filter(|tag| tag.load(Relaxed) == old).for_each(|tag| tag.store(new, Relaxed));
     }
 }

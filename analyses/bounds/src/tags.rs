@@ -14,12 +14,15 @@ pub const START: u64 = (1 << START_BITS) - 1;
 pub const MOST_OBJECTS: u64 = 1 << 17;
 /// The number of every heap block.
 pub const HEAP: u64 = 1;
+pub const FIRST_OBJECT: u64 = 2;
 /// No index has been added to this pointer to a heap block, so the block's guard zones are check enough.
 pub const UNINDEXED: u64 = 1 << 63;
+/// The same bit, in a tag that is handed to the check: the access names its variable, and no pointer came between.
+pub const NAMED_HERE: u64 = 1 << 63;
 
 const FIRST_SLOT: u16 = 3584;
 /// A sum of registers, left at a call or a return. If the other side finds the same, no other code came between.
-/// A call straight to a covered function leaves that function's [`greeting`] instead.
+/// A call straight to a covered function leaves that function's [`direct_handover`] instead.
 pub const HANDOVER: u16 = FIRST_SLOT + 128;
 /// The size or the end of the room that is being made on the stack.
 pub const NEW_ROOM: u16 = HANDOVER + 8;
@@ -27,6 +30,8 @@ pub const NEW_ROOM: u16 = HANDOVER + 8;
 pub const SPARE: Range<u16> = NEW_ROOM + 8..NEW_ROOM + 72;
 /// Where the stack pointer will be when the function that has been lent a variable returns.
 pub const LOAN_ENDS: u16 = SPARE.end;
+/// No code that loses track of tags has run since the frames below this address were made.
+pub const TRACKED_BELOW: u16 = LOAN_ENDS + 8;
 
 /// The registers that carry tags. The others outlive calls, and so jumps that nothing sees.
 pub fn tagged_cells() -> Cells {
@@ -46,12 +51,18 @@ pub fn tags_of_arguments(thread: &Thread) -> [u64; 6] {
     MACHINE.arguments.map(|register| thread.slot(slot(cell_of(register))) & !UNINDEXED)
 }
 
-pub fn clear_registers(thread: &mut Thread) {
-    tagged_cells().indexes().for_each(|cell| thread.set_slot(slot(cell), 0));
+pub fn make_tag(number: u64, start: u64) -> u64 {
+    number << START_BITS | start
 }
 
-/// A negative number that fits in an instruction.
-pub fn greeting(function: u64) -> u64 {
+/// For when a signal handler begins or ends.
+pub fn clear_registers(thread: &mut Thread) {
+    tagged_cells().indexes().map(slot).chain([NEW_ROOM, TRACKED_BELOW]).for_each(|slot| thread.set_slot(slot, 0));
+}
+
+/// What a direct call to this function leaves in [`HANDOVER`]: cheaper than a sum, and unlike any, since it is negative.
+/// It has 32 bits, so that one instruction stores it.
+pub fn direct_handover(function: u64) -> u64 {
     function | !0 << 31
 }
 

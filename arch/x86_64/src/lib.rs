@@ -13,6 +13,7 @@ pub mod decode;
 pub mod emit;
 pub mod faults;
 pub mod flow;
+pub mod idioms;
 pub mod interrupted;
 pub mod kernel;
 pub mod lookup;

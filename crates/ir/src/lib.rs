@@ -7,6 +7,7 @@
 
 mod code;
 pub mod flow;
+pub mod idiom;
 mod instruction;
 mod order;
 mod registers;

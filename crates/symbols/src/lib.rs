@@ -23,7 +23,7 @@ mod unwind;
 mod variable;
 
 pub use demangle::demangle;
-pub use dwarf::{CompiledFile, DynamicArray, Local, PlainFunction};
+pub use dwarf::{Build, CompiledFile, DynamicArray, FunctionFrame, Local, Undescribed};
 pub use elf::{Binding, Symbol};
 pub use heap::{Allocator, Block, BlockType};
 pub use module::Module;
@@ -33,7 +33,7 @@ pub use pointers::{Pointer, pointers};
 pub use position::{Position, Step};
 pub use symbolize::{Frame, code_addresses};
 pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
-pub use unwind::{Basis, CallFrame, KnownStacks, Registers, StackShape, StackShapes, Unwinder, WalkStart};
+pub use unwind::{Basis, CallFrame, KnownStacks, Registers, SavedArea, StackShape, StackShapes, Unwinder, WalkStart};
 pub use vakt_abi::frames::{ABOVE_FRAME_POINTER, RED_ZONE};
 pub use variable::{Function, Part, Place, Variable};
 

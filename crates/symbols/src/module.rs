@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use once_cell::race::OnceBox;
 
 use crate::debug_file::{self, DebugFile};
@@ -88,6 +88,18 @@ impl Module {
     /// The stubs through which the module calls others.
     pub fn linkage_stubs(&self) -> Vec<Range<u64>> {
         self.sections_named(&[".plt", ".plt.got", ".plt.sec", ".iplt"])
+    }
+
+    /// The words that the dynamic linker fills with the addresses of the symbols that have these names.
+    pub fn imports_named(&self, names: &[&str]) -> Vec<u64> {
+        let Some(file) = self.is_loaded().then(|| self.image.object()).flatten() else { return Vec::new() };
+        let name_of = |target| match target {
+            RelocationTarget::Symbol(index) => file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok(),
+            _ => None,
+        };
+        let relocations = file.dynamic_relocations().into_iter().flatten();
+        let wanted = relocations.filter(|(_, it)| name_of(it.target()).is_some_and(|name| names.contains(&name)));
+        wanted.map(|(offset, _)| offset.wrapping_add(self.bias)).collect()
     }
 
     /// Where the sections with these names lie.
@@ -234,7 +246,7 @@ impl Module {
         let loaded = slot.get_or_insert_with(|| {
             let (image, path) = self.debug_file().map_or((&self.image, &self.path), |file| (&file.image, &file.path));
             let supplement = debug_file::find_supplement(image, path, &self.debug_directories);
-            LoadedDebugInfo::load(image.clone(), supplement.map(|file| file.image))
+            LoadedDebugInfo::load(image.clone(), supplement.map(|file| file.image), &self.path)
         });
         loaded.query(query)
     }

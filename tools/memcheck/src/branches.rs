@@ -44,7 +44,7 @@ impl Unoptimised {
         *self.by_branch.entry(pc).or_insert_with(|| {
             let Some(module) = process.modules.find(pc).filter(|it| !it.is_system_library()) else { return false };
             module.function_at(pc).is_some_and(|function| {
-                module.plain_function(function.address).is_some()
+                module.is_unoptimised(function.address)
                     || keeps_all_in_its_frame(process, function.address..function.address + function.size)
             })
         })

@@ -60,8 +60,8 @@ impl Worker {
         found: Option<Violation>,
         callee: Option<u64>,
     ) -> bool {
-        let Some(Violation { kind, start, variable }) = found else { return false };
-        let (checker, Touch { op, address, size, parameter }) = (self.checker, touch);
+        let Some(Violation { kind, address, start, variable }) = found else { return false };
+        let (checker, Touch { op, size, parameter, .. }) = (self.checker, touch);
         // Guard zones speak for themselves.
         if kind == Kind::HeapBufferOverflow && checker.state.first_forbidden(checker.range_of(touch)).is_some() {
             return false;

@@ -16,7 +16,6 @@ use vakt_bounds::ThreadTags;
 use vakt_engine::{BadAccess, Effect, MACHINE, Name, Thread, ToolThread};
 use vakt_intercept::{Allocator, AllocatorFunction, Outcome};
 use vakt_ir::{Cells, HelperId, Piece, Version};
-use vakt_options::Tool;
 use vakt_report::finding::Use;
 
 pub mod helper {
@@ -254,9 +253,6 @@ impl ToolThread for Worker {
     }
 
     fn finish(&mut self, thread: &mut Thread) {
-        if let Some(bounds) = self.checker.bounds.as_ref().filter(|_| thread.process.options.tool == Tool::Sgcheck) {
-            bounds.coverage().iter().for_each(|line| thread.process.session.note(line));
-        }
         let started = std::time::Instant::now();
         leaks::finish(self, thread);
         if thread.process.options.stats {

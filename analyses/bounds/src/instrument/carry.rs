@@ -1,14 +1,12 @@
 //! Gives each result the tag of the pointer that it was made from.
 
-use super::{Tracker, in_frame, indexed};
-use crate::function::may_hold_pointer;
+use super::{Tracker, in_frame, indexed, tag_for};
 use crate::linear::{self, Linear};
-use crate::objects::Object;
+use crate::locals::may_hold_pointer;
 use crate::recall::private_word;
-use crate::sites::{Global, Site};
+use crate::sites::{Form, Meaning, Site};
 use crate::tables::{self, announce, load_tag};
-use crate::tags::{START_BITS, slot, tagged_cells};
-use std::sync::Arc;
+use crate::tags::{slot, tagged_cells};
 use vakt_engine::MACHINE;
 use vakt_ir::BinaryOp::{Add, Mul};
 use vakt_ir::flow::{Effect, Flow};
@@ -17,18 +15,18 @@ use vakt_ir::{Access, AccessKind, Anchor, Cells, Code, Control, Instruction, Pla
 /// Of a variable that is given to other code before it has a value, this many words lose their old tags.
 const MOST_WORDS_CLEARED: u64 = 4;
 
-fn global_tag(global: &Global) -> Value {
-    Value::Const(global.number << START_BITS | global.start)
+fn global_tag(code: &mut Code, meaning: Meaning) -> Value {
+    tag_for(code, meaning, Value::Const(meaning.anchor as u64), false)
 }
 
 impl Tracker<'_> {
     /// Whether the bytes are a local that holds numbers, or a register that is being saved.
-    fn holds_no_pointer(&self, instruction: &Instruction, access: &Access) -> bool {
+    pub(super) fn holds_no_pointer(&self, instruction: &Instruction, access: &Access) -> bool {
         let Anchor::Frame(offset) = access.anchor else {
             return matches!(access.anchor, Anchor::Stack(_)) && !(instruction.reads & MACHINE.preserved).is_empty();
         };
-        let local = self.function.local_at(offset.into(), instruction.pc);
-        local.is_some_and(|index| !may_hold_pointer(&self.function.plain.locals[index].ty))
+        let local = self.function.locals.at(offset.into(), instruction.pc);
+        local.is_some_and(|index| !may_hold_pointer(&self.function.locals.list[index].ty))
     }
 
     pub(super) fn store_tags(&mut self, code: &mut Code, instruction: &Instruction, flow: &Flow) {
@@ -45,9 +43,12 @@ impl Tracker<'_> {
                 (&[_], None) if (sum.cells & !self.untagged).is_empty() => (Some(Value::ZERO), Value::ZERO),
                 (&[cell], None) => (None, code.register(MACHINE.cells[cell].start, 8)),
                 (&[], None) => {
-                    let site = Site { function: &function, pc: instruction.pc, is_indexed: false };
-                    let Some(global) = self.knowledge.global(site, sum.constant as u64) else { continue };
-                    (Some(global_tag(&global)), Value::ZERO)
+                    let (site, address) =
+                        (Site { pc: instruction.pc, operand: 0, form: Form::Plain }, sum.constant as u64);
+                    let meaning =
+                        self.knowledge.global(site, address).or_else(|| self.knowledge.literal(site, address));
+                    let Some(meaning) = meaning else { continue };
+                    (Some(global_tag(code, meaning)), Value::ZERO)
                 }
                 // The pointer is moved where it lies.
                 (&[] | &[_], Some(loaded)) if loaded == number => {
@@ -73,24 +74,29 @@ impl Tracker<'_> {
         }
     }
 
-    pub(super) fn set_tags(&mut self, code: &mut Code, site: Site, instruction: &Instruction, flow: &Flow) {
-        let last_sum = self.last_sum.take();
+    pub(super) fn set_tags(&mut self, code: &mut Code, instruction: &Instruction, flow: &Flow) {
+        let (last_sum, named_before) = (self.last_sum.take(), self.named_here);
+        self.named_here = named_before & !instruction.writes;
         let (mut tags, mut live) = (Vec::new(), self.function.liveness.after(instruction));
         for (cell, sum) in linear::results(flow).filter(|(cell, _)| !(Cells::one(*cell) & tagged_cells()).is_empty()) {
             let earlier = last_sum.filter(|last| !(Cells::one(last.0) & sum.cells).is_empty());
-            let site = Site { is_indexed: sum.is_indexed(), ..site };
+            let form = if sum.is_indexed() { Form::Indexed } else { Form::Plain };
+            let site = Site { pc: instruction.pc, operand: 0, form };
+            if sum.is_in_frame() || !(sum.cells & named_before).is_empty() {
+                self.named_here |= Cells::one(cell);
+            }
             self.last_sum = Some((cell, sum.constant, false));
             let read = sum.loaded.map(|number| &instruction.accesses()[usize::from(number)]);
             let read = read.filter(|access| access.kind == AccessKind::Read && sum.stays_close());
-            let local = read.and_then(|access| private_word(site.function, site.pc, access));
+            let local = read.and_then(|access| private_word(&self.function, site.pc, access));
             let is_same = local.is_some_and(|offset| self.recall.has(offset, slot(cell)));
             let tag = match earlier {
                 // GCC adds the frame pointer to an index, and the variable's offset next. Any saved registers come first.
                 Some((_, first, true)) if !sum.is_indexed() && sum.constant < 0 => {
-                    self.local_tag(code, site, first + sum.constant)
+                    self.local_tag(code, Site { form: Form::Indexed, ..site }, first + sum.constant)
                 }
                 _ if sum.is_in_frame() && sum.constant == 0 => {
-                    let first = if self.function.saves_registers {
+                    let first = if self.function.saves_registers() {
                         earlier.map(|it| it.1).filter(|&it| it < 0)
                     } else {
                         Some(0)
@@ -104,7 +110,7 @@ impl Tracker<'_> {
                     live = live & !Cells::one(cell);
                     continue;
                 }
-                _ => self.sum_tag(code, site, instruction, sum),
+                _ => self.sum_tag(code, instruction, cell, sum),
             };
             tags.push((cell, tag, local));
         }
@@ -129,11 +135,11 @@ impl Tracker<'_> {
     }
 
     fn local_tag(&mut self, code: &mut Code, site: Site, offset: i64) -> Value {
-        let Some(index) = self.knowledge.local(site, offset) else { return Value::ZERO };
-        let Some(number) = self.knowledge.number_of_local(site.function, index) else { return Value::ZERO };
-        let local = &site.function.plain.locals[index];
-        let start = in_frame(code, local.offset);
-        if may_hold_pointer(&local.ty) && local.size >= 8 {
+        let locals = &self.function.locals;
+        let Some(meaning) = self.knowledge.local(&self.function, site, offset) else { return Value::ZERO };
+        let start = in_frame(code, meaning.anchor);
+        let local = meaning.variable.and_then(|variable| Some(&locals.list[locals.at(variable.start, site.pc)?]));
+        if let Some(local) = local.filter(|local| may_hold_pointer(&local.ty) && local.size >= 8) {
             // Code that is not covered may store there the very pointer that an earlier frame held.
             let is_unset = Test::Differs { place: Place::Shadow(Pointer::Value(start), 0), size: 8, byte: 0 };
             code.when(is_unset, |code| {
@@ -144,13 +150,44 @@ impl Tracker<'_> {
                 }
             });
         }
-        announce(code, number, start, local.size.into())
+        tag_for(code, meaning, start, true)
     }
 
-    fn sum_tag(&mut self, code: &mut Code, site: Site, instruction: &Instruction, sum: Linear) -> Value {
-        let site = Site { is_indexed: !sum.is_constant(), ..site };
-        if let Some(global) = self.knowledge.global(site, sum.constant as u64) {
-            return global_tag(&global);
+    /// Whether the next use of the register is as the base of an access with an index. Neither compiler folds more than a
+    /// member's offset into such an address.
+    fn is_subscripted(&self, cell: usize) -> bool {
+        let is_touched = |cells: Cells| !(cells & Cells::one(cell)).is_empty();
+        let next = self.rest.iter().find(|next| is_touched(next.reads | next.writes) || next.control != Control::Next);
+        let accesses = next.map_or(&[][..], Instruction::accesses);
+        accesses.iter().any(|access| is_touched(access.address_cells) && access.address_cells != Cells::one(cell))
+    }
+
+    /// Whether what the block works out next goes only to a function that is not covered. Such a function looks at no
+    /// byte before a string, so a literal needs no tag.
+    fn only_prepares_foreign_call(&mut self) -> bool {
+        let is_preparation = |next: &&Instruction| {
+            let is_read_of_local = |it: &Access| it.kind == AccessKind::Read && matches!(it.anchor, Anchor::Frame(_));
+            next.control == Control::Next && next.accesses().iter().all(is_read_of_local)
+        };
+        match self.rest.iter().find(|next| !is_preparation(next)).map(|next| next.control) {
+            Some(Control::Call(Some(target))) => !self.starts_covered_function(target),
+            _ => false,
+        }
+    }
+
+    fn sum_tag(&mut self, code: &mut Code, instruction: &Instruction, cell: usize, sum: Linear) -> Value {
+        let form = match sum.is_constant() {
+            true if self.is_subscripted(cell) => Form::Exact,
+            true => Form::Plain,
+            false => Form::Indexed,
+        };
+        let (site, address) = (Site { pc: instruction.pc, operand: 0, form }, sum.constant as u64);
+        let is_literal_wanted =
+            self.knowledge.data_section_with(address).is_some() && !self.only_prepares_foreign_call();
+        let meaning = self.knowledge.global(site, address);
+        if let Some(meaning) = meaning.or_else(|| is_literal_wanted.then(|| self.knowledge.literal(site, address))?) {
+            self.named_here |= Cells::one(cell);
+            return global_tag(code, meaning);
         }
         let of_registers = self.tag_of(code, sum.cells);
         let tag = match sum.loaded.map(|number| self.loaded_tag(code, site, instruction, number)) {
@@ -162,19 +199,18 @@ impl Tracker<'_> {
     }
 
     fn loaded_tag(&mut self, code: &mut Code, site: Site, instruction: &Instruction, number: u8) -> Value {
-        let (access, function) = (&instruction.accesses()[usize::from(number)], site.function);
+        let (access, function) = (&instruction.accesses()[usize::from(number)], &self.function.clone());
         match access.anchor {
             _ if self.holds_no_pointer(instruction, access) => return Value::ZERO,
-            Anchor::Fixed(address) if self.knowledge.module_with(address, true).is_some() => {
-                let global = self.process.memory().word(address).and_then(|it| self.knowledge.global(site, it));
-                return global.as_ref().map_or(Value::ZERO, global_tag);
+            Anchor::Fixed(address) if self.knowledge.is_in_address_table(address) => {
+                let site = Site { form: Form::Exact, ..site };
+                let meaning = self.process.memory().word(address).and_then(|it| self.knowledge.global(site, it));
+                return meaning.map_or(Value::ZERO, |meaning| global_tag(code, meaning));
             }
-            Anchor::Frame(offset) if function.plain.has_dynamic_locals => {
-                if let Some(array) = function.module.dynamic_array(site.pc, offset.into())
+            Anchor::Frame(offset) if function.has_dynamic_locals => {
+                if let Some(array) = function.locals.module.dynamic_array(site.pc, offset.into())
                     && let Some(object) =
-                        self.knowledge.objects.number((Arc::as_ptr(function) as u64, offset.into()), || {
-                            Object::Dynamic(function.clone(), Some(array.name.clone()))
-                        })
+                        self.knowledge.objects.dynamic(&function.locals, offset.into(), Some(&array.name))
                 {
                     let count = Place::Memory(Pointer::Register(MACHINE.frame_pointer), array.count_offset as i32);
                     let (start, count) = (code.load(Place::Memory(Pointer::Access(number), 0), 8), code.load(count, 8));

@@ -2,48 +2,67 @@
 
 use super::{Tracker, in_frame, indexed};
 use crate::linear::frame_cell;
-use crate::sites::Site;
+use crate::sites::{Form, Meaning, Site};
 use crate::tables::{self, announce};
-use crate::tags::slot;
-use vakt_ir::BinaryOp::Sub;
-use vakt_ir::{Access, AccessKind, Anchor, Code, Comparison, Place, Pointer, Test, Value};
+use crate::tags::{NAMED_HERE, START_BITS, slot};
+use vakt_ir::BinaryOp::{Or, Sub};
+use vakt_ir::{Access, AccessKind, Anchor, Code, Comparison, HelperId, Place, Pointer, Test, Value};
+
+/// Has Rust judge the access with this number.
+pub fn call_check(code: &mut Code, helper: HelperId, tag: Value, number: u8, access: &Access) {
+    let address = code.address(Pointer::Access(number), 0);
+    let how = u64::from(access.size) << 1 | u64::from(access.kind == AccessKind::Write);
+    code.call(helper, [tag, address, how.into()]);
+}
 
 impl Tracker<'_> {
-    fn call_check(&self, code: &mut Code, tag: Value, number: u8, access: &Access) {
+    /// For an access whose own constant names the variable. `anchor` is the address of the meaning's anchor.
+    fn check_against(&self, code: &mut Code, meaning: Meaning, anchor: Value, number: u8, access: &Access) {
+        let call = |code: &mut Code, tag: Value| {
+            let tag = code.binary(Or, tag, NAMED_HERE);
+            call_check(code, self.helpers.check, tag, number, access);
+        };
         let address = code.address(Pointer::Access(number), 0);
-        let how = u64::from(access.size) << 1 | u64::from(access.kind == AccessKind::Write);
-        code.call(self.helpers.check, [tag, address, how.into()]);
-    }
-
-    /// For an object whose start and size are at hand.
-    fn check_against(&self, code: &mut Code, (object, start, size): (u64, Value, u64), number: u8, access: &Access) {
-        let address = code.address(Pointer::Access(number), 0);
-        let offset = code.binary(Sub, address, start);
-        let limit = (size + 1).saturating_sub(access.size.into());
+        let offset = code.binary(Sub, address, anchor);
+        let limit = meaning.variable.map_or(0, |variable| (variable.size + 1).saturating_sub(access.size.into()));
+        if let (Some(_), Some(doubt)) = (meaning.variable, meaning.doubt) {
+            code.when(tables::is_open(doubt), |code| {
+                code.when(Test::Compare(Comparison::Below, offset, limit.into()), |code| {
+                    let tag = code.binary(Or, anchor, doubt << START_BITS);
+                    call(code, tag);
+                });
+            });
+        }
         code.when(Test::Compare(Comparison::NotBelow, offset, limit.into()), |code| {
-            let tag = announce(code, object, start, size.into());
-            self.call_check(code, tag, number, access);
+            let tag = match (meaning.doubt, meaning.variable) {
+                (Some(doubt), _) => {
+                    let tag = code.binary(Or, anchor, doubt << START_BITS);
+                    tables::break_if_inside(code, tag, number, access.size);
+                    tag
+                }
+                (_, Some(variable)) => announce(code, variable.number, anchor, variable.size.into()),
+                (None, None) => return,
+            };
+            call(code, tag);
         });
     }
 
-    pub(super) fn check(&mut self, code: &mut Code, site: Site, number: u8, access: &Access) {
-        let (size, is_in_frame) = (u64::from(access.size), !(access.address_cells & frame_cell()).is_empty());
-        let by_index = Site { is_indexed: true, ..site };
-        let (local, global) = match access.anchor {
+    pub(super) fn check(&mut self, code: &mut Code, pc: u64, number: u8, access: &Access) {
+        let (function, is_in_frame) = (self.function.clone(), !(access.address_cells & frame_cell()).is_empty());
+        let site = Site { pc, operand: 1, form: if function.folds_offsets { Form::Indexed } else { Form::Exact } };
+        let meaning = match access.anchor {
             Anchor::Stack(_) | Anchor::StackIndexed | Anchor::ThreadLocal(_) => return,
-            Anchor::Frame(offset) => (self.knowledge.local_before_padding(site, offset.into(), size), None),
-            Anchor::Fixed(address) => (None, self.knowledge.global_before_padding(site, address, size)),
-            _ if is_in_frame => (self.knowledge.local(by_index, access.displacement), None),
-            _ => (None, self.knowledge.global(by_index, access.displacement as u64)),
+            Anchor::Frame(offset) => {
+                let index = function.array_overrun_by(access, offset.into(), pc);
+                index.and_then(|index| self.knowledge.objects.local(&function.locals, index)).map(Meaning::from)
+            }
+            Anchor::Fixed(address) => self.knowledge.global_before_padding(address, access.size.into()),
+            _ if is_in_frame => self.knowledge.local(&function, site, access.displacement),
+            _ => self.knowledge.global(site, access.displacement as u64),
         };
-        if let Some((index, object)) =
-            local.and_then(|it| Some((it, self.knowledge.number_of_local(site.function, it)?)))
-        {
-            let local = &site.function.plain.locals[index];
-            let start = in_frame(code, local.offset);
-            self.check_against(code, (object, start, local.size), number, access);
-        } else if let Some(global) = global {
-            self.check_against(code, (global.number, global.start.into(), global.size), number, access);
+        if let Some(meaning) = meaning {
+            let anchor = if is_in_frame { in_frame(code, meaning.anchor) } else { Value::Const(meaning.anchor as u64) };
+            self.check_against(code, meaning, anchor, number, access);
         } else if !is_in_frame {
             self.check_tag(code, number, access);
         }
@@ -53,7 +72,8 @@ impl Tracker<'_> {
         let cells = access.address_cells & !access.scaled_cells & !self.untagged;
         let check = |code: &mut Code, tag: Value| {
             tables::break_if_inside(code, tag, number, access.size);
-            self.call_check(code, tag, number, access);
+            let tag = code.binary(Or, tag, if (cells & self.named_here).is_empty() { 0 } else { NAMED_HERE });
+            call_check(code, self.helpers.check, tag, number, access);
         };
         match (access.anchor, cells.indexes().next()) {
             (Anchor::Register(_, -64..64), Some(cell)) => {

@@ -3,19 +3,25 @@
 mod carry;
 mod checks;
 
-use crate::dynamic::Progress;
-use crate::function::{Function, is_in_scope};
-use crate::objects::Object;
+use crate::Frame;
+use crate::function::Function;
+use crate::knowledge::Knowledge;
+use crate::locals::is_in_scope;
 use crate::recall::Recall;
-use crate::sites::Site;
+use crate::sites::Meaning;
 use crate::tables::{self, announce};
-use crate::tags::{HANDOVER, LOAN_ENDS, UNINDEXED, cell_of, greeting, slot, tagged_cells};
-use crate::{Frame, Knowledge};
+use crate::tags::{
+    HANDOVER, LOAN_ENDS, NEW_ROOM, START_BITS, TRACKED_BELOW, UNINDEXED, cell_of, direct_handover, slot, tagged_cells,
+};
 use std::sync::{Arc, MutexGuard};
 use vakt_engine::{MACHINE, Process};
-use vakt_ir::BinaryOp::{Add, And};
+use vakt_ir::BinaryOp::{Add, And, Or, Sub};
 use vakt_ir::flow::Flow;
-use vakt_ir::{Block, Cells, Code, Comparison, Control, HelperId, Instruction, Place, Pointer, Shape, Test, Value};
+use vakt_ir::idiom::{RoomSize, RoomStep};
+use vakt_ir::{
+    Access, AccessKind, Block, Cells, Code, Comparison, Control, HelperId, Instruction, Place, Pointer, Shape, Test,
+    Value,
+};
 use vakt_symbols::Local;
 
 #[derive(Clone, Copy)]
@@ -37,7 +43,8 @@ pub struct Tracker<'a> {
     untagged: Cells,
     /// What the last instruction made of a register: it added this constant, and the frame pointer if true.
     last_sum: Option<(usize, i64, bool)>,
-    room: Progress,
+    /// Registers whose tag comes from a variable that this block has named.
+    named_here: Cells,
     recall: Recall,
     /// The instructions after the current one.
     rest: &'a [Instruction],
@@ -65,6 +72,33 @@ fn indexed(code: &mut Code, tag: Value) -> Value {
     code.binary(And, tag, !UNINDEXED)
 }
 
+/// The tag for what a site means. `anchor` is the address of its anchor, and `on_stack` says that it may have an old
+/// extent in the cache.
+pub(crate) fn tag_for(code: &mut Code, meaning: Meaning, anchor: Value, on_stack: bool) -> Value {
+    let tag = |code: &mut Code, number: u64| code.binary(Or, anchor, number << START_BITS);
+    let own = meaning.variable.map(|variable| match on_stack {
+        true => announce(code, variable.number, anchor, variable.size.into()),
+        false => tag(code, variable.number),
+    });
+    match (own, meaning.doubt) {
+        (own, None) => own.unwrap_or(Value::ZERO),
+        (None, Some(doubt)) => tag(code, doubt),
+        (Some(own), Some(doubt)) => {
+            let chosen = code.variable(own);
+            code.when(tables::is_open(doubt), |code| {
+                let doubtful = tag(code, doubt);
+                code.assign(chosen, doubtful);
+            });
+            chosen.into()
+        }
+    }
+}
+
+/// Whether the access may copy pointers without their tags.
+fn stores_in_bulk(instruction: &Instruction, access: &Access) -> bool {
+    access.kind != AccessKind::Read && (access.shape != Shape::Plain || instruction.vector && access.size >= 8)
+}
+
 impl<'a> Tracker<'a> {
     pub(crate) fn new(
         process: &'a Process,
@@ -81,7 +115,7 @@ impl<'a> Tracker<'a> {
             helpers,
             untagged: !tagged_cells(),
             last_sum: None,
-            room: Progress::None,
+            named_here: Cells::NONE,
             recall: Recall::default(),
             rest: &[],
         }
@@ -89,33 +123,68 @@ impl<'a> Tracker<'a> {
 
     /// That of the function, if the instruction is part of it.
     pub fn frame(&self, instruction: &Instruction) -> Option<&Frame> {
-        self.function.range.contains(&instruction.pc).then_some(&self.function.frame)
+        self.function.locals.code.contains(&instruction.pc).then_some(&self.function.frame)
     }
 
     /// Adds code that must run once, after any way out of the block and before the instruction executes.
     pub fn instruction(&mut self, code: &mut Code, index: usize) {
         let (instruction, function) = (&self.block.instructions[index], self.function.clone());
-        if !function.range.contains(&instruction.pc) {
+        if !function.locals.code.contains(&instruction.pc) {
             return;
         }
         let mut flow = Flow::default();
         self.block.flow.describe(index, &mut flow);
         self.rest = &self.block.instructions[index + 1..];
         self.arrive(code, index);
-        if let Some((cell, start, size)) = self.room.step(code, self.block.instructions, index, &flow) {
-            let object = || Object::Dynamic(function.clone(), None);
-            let number = self.knowledge.objects.number((Arc::as_ptr(&function) as u64, i64::MIN), object);
-            let tag = number.map_or(Value::ZERO, |number| announce(code, number, start, size));
-            self.give_tag(code, cell, tag, None);
+        for &(_, step) in function.idioms.rooms.iter().filter(|room| room.0 == instruction.pc) {
+            self.follow_room(code, step);
         }
-        let site = Site { function: &function, pc: instruction.pc, is_indexed: false };
         for (number, access) in (0..).zip(instruction.accesses()).filter(|entry| entry.1.shape == Shape::Plain) {
-            self.check(code, site, number, access);
+            self.check(code, instruction.pc, number, access);
+        }
+        if instruction
+            .accesses()
+            .iter()
+            .any(|it| stores_in_bulk(instruction, it) && !self.holds_no_pointer(instruction, it))
+        {
+            code.store(Place::Slot(TRACKED_BELOW), 8, 0);
         }
         self.recall.pass(instruction);
         self.store_tags(code, instruction, &flow);
-        self.set_tags(code, site, instruction, &flow);
+        self.set_tags(code, instruction, &flow);
         self.depart(code, index);
+    }
+
+    /// Tags what `alloca` gives, and the room of a variable-length array.
+    fn follow_room(&mut self, code: &mut Code, step: RoomStep) {
+        let (noted, value) =
+            (Place::Slot(NEW_ROOM), |code: &mut Code, cell: usize| code.register(MACHINE.cells[cell].start, 8));
+        match step {
+            RoomStep::Size { cell, padding } => {
+                let padded = value(code, cell);
+                let size = code.binary(Sub, padded, padding);
+                code.store(noted, 8, size);
+            }
+            RoomStep::End => {
+                let sp = code.register(MACHINE.stack_pointer, 8);
+                code.store(noted, 8, sp);
+            }
+            RoomStep::Start { cell, .. } if (Cells::one(cell) & tagged_cells()).is_empty() => {}
+            RoomStep::Start { cell, size } => {
+                let start = value(code, cell);
+                let size = match size {
+                    RoomSize::Bytes(bytes) => bytes.into(),
+                    RoomSize::Noted => code.load(noted, 8).into(),
+                    RoomSize::UpToEnd => {
+                        let end = code.load(noted, 8);
+                        code.binary(Sub, end, start)
+                    }
+                };
+                let number = self.knowledge.objects.dynamic(&self.function.locals, i64::MIN, None);
+                let tag = number.map_or(Value::ZERO, |number| announce(code, number, start, size));
+                self.give_tag(code, cell, tag, None);
+            }
+        }
     }
 
     fn arrive(&mut self, code: &mut Code, index: usize) {
@@ -131,8 +200,16 @@ impl<'a> Tracker<'a> {
             let sum = handover(code, registers, 0);
             code.when(differs(sum), |code| clear(code, registers));
         };
-        if index == 0 && pc == self.function.range.start {
-            code.when(differs(greeting(pc).into()), |code| clear_unless_handed(code, &MACHINE.arguments));
+        if index == 0 && pc == self.function.locals.code.start {
+            code.when(differs(direct_handover(pc).into()), |code| {
+                code.store(Place::Slot(TRACKED_BELOW), 8, 0);
+                clear_unless_handed(code, &MACHINE.arguments);
+            });
+            if !self.function.frame.escaping.is_empty() {
+                let sp = code.register(MACHINE.stack_pointer, 8);
+                let is_higher = Test::CompareWith(Comparison::NotBelow, sp, Place::Slot(TRACKED_BELOW));
+                code.when(is_higher, |code| code.store(Place::Slot(TRACKED_BELOW), 8, sp));
+            }
         } else if index == 0 && self.process.is_return_address(pc) {
             let sp = code.register(MACHINE.stack_pointer, 8);
             code.when(Test::CompareWith(Comparison::Equal, sp, Place::Slot(LOAN_ENDS)), |code| {
@@ -145,17 +222,20 @@ impl<'a> Tracker<'a> {
             clear(code, &[MACHINE.arguments[2]]);
         }
         let has_ended = |local: &&Local| local.scope.iter().any(|range| range.end == pc) && !is_in_scope(local, pc);
-        self.function.escaping().filter(has_ended).for_each(|local| end_life(code, local));
+        self.function.locals.escaping().filter(has_ended).for_each(|local| end_life(code, local));
     }
 
     fn depart(&mut self, code: &mut Code, index: usize) {
         let instruction = &self.block.instructions[index];
         let sum = match instruction.control {
-            Control::Call(Some(target)) if self.starts_covered_function(target) => greeting(target).into(),
-            Control::Call(_) => handover(code, &MACHINE.arguments, -8),
+            Control::Call(Some(target)) if self.starts_covered_function(target) => direct_handover(target).into(),
+            Control::Call(_) => {
+                code.store(Place::Slot(TRACKED_BELOW), 8, 0);
+                handover(code, &MACHINE.arguments, -8)
+            }
             Control::Return => handover(code, &[MACHINE.result], 8),
             _ if Frame::ends_at(instruction) => {
-                return self.function.escaping().for_each(|local| end_life(code, local));
+                return self.function.locals.escaping().for_each(|local| end_life(code, local));
             }
             _ => return,
         };
@@ -163,7 +243,7 @@ impl<'a> Tracker<'a> {
     }
 
     fn starts_covered_function(&mut self, pc: u64) -> bool {
-        self.knowledge.function_at(self.process, pc).is_some_and(|function| function.range.start == pc)
+        self.knowledge.function_at(pc).is_some_and(|function| function.locals.code.start == pc)
     }
 
     /// The tag of a sum of these registers: that of the one that has any.

@@ -35,7 +35,7 @@ impl Module {
 impl DebugInfo<'_> {
     fn compiled_file(&self, path: &str, offset: Option<u64>) -> Option<CompiledFile> {
         if let Some(offset) = offset {
-            return in_unit(self.lines.find_dwarf_and_unit(offset).skip_all_loads()?, path);
+            return in_unit(self.unit_at(offset)?.unit, path);
         }
         let mut found = None;
         self.units().each(|_, unit| found = found.take().or_else(|| in_unit(unit, path)));

@@ -4,13 +4,14 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use gimli::{
-    Attribute, AttributeValue, DebugTypeSignature, DebuggingInformationEntry, DwAt, DwTag, Dwarf, Unit, UnitHeader,
-    UnitOffset, UnitRef, UnitType,
+    Attribute, AttributeValue, DebugTypeSignature, DebuggingInformationEntry, DwAt, DwTag, Dwarf, DwoId, Unit,
+    UnitHeader, UnitOffset, UnitRef, UnitType,
 };
 use rustc_hash::FxHashMap;
 
 use super::Reader;
 use super::outline::Outline;
+use super::split::SplitUnits;
 
 /// Bounds the chains of references that only damage could make circular.
 pub(super) const MAX_CHAIN: usize = 32;
@@ -28,11 +29,14 @@ enum Section {
     Types,
 }
 
+/// A unit, and the sections that it lies in.
+type Parsed<'a> = (Arc<Dwarf<Reader<'a>>>, Unit<Reader<'a>>);
+
 struct LazyUnit<'a> {
     section: Section,
     dwarf: Arc<Dwarf<Reader<'a>>>,
     header: UnitHeader<Reader<'a>>,
-    parsed: OnceCell<Option<Box<Unit<Reader<'a>>>>>,
+    parsed: OnceCell<Option<Box<Parsed<'a>>>>,
     outline: OnceCell<Outline>,
 }
 
@@ -40,11 +44,14 @@ pub(super) struct Units<'a> {
     /// In order of section and offset.
     list: Vec<LazyUnit<'a>>,
     signatures: FxHashMap<DebugTypeSignature, Key>,
+    pub split: SplitUnits<'a>,
+    /// The index of each unit that is split.
+    skeletons: OnceCell<FxHashMap<DwoId, usize>>,
 }
 
 impl<'a> Units<'a> {
-    pub fn new(dwarf: &Arc<Dwarf<Reader<'a>>>) -> Self {
-        let mut units = Self { list: Vec::new(), signatures: FxHashMap::default() };
+    pub fn new(dwarf: &Arc<Dwarf<Reader<'a>>>, split: SplitUnits<'a>) -> Self {
+        let mut units = Self { list: Vec::new(), signatures: FxHashMap::default(), split, skeletons: OnceCell::new() };
         units.extend(Section::Info, dwarf, dwarf.units());
         if let Some(supplement) = &dwarf.sup {
             units.extend(Section::Supplement, supplement, supplement.units());
@@ -68,23 +75,34 @@ impl<'a> Units<'a> {
         }
     }
 
+    /// A skeleton gives way to the unit that it stands for, if that can be found.
+    fn parse(&self, lazy: &LazyUnit<'a>) -> Option<Parsed<'a>> {
+        let unit = lazy.dwarf.unit(lazy.header).ok()?;
+        self.split.unit(&unit).or_else(|| Some((lazy.dwarf.clone(), unit)))
+    }
+
     /// Every unit with its index. What is parsed here is not kept.
     pub fn each(&self, mut visit: impl FnMut(usize, UnitRef<Reader<'a>>)) {
         for (index, lazy) in self.list.iter().enumerate() {
-            if let Ok(unit) = lazy.dwarf.unit(lazy.header) {
-                visit(index, unit.unit_ref(&lazy.dwarf));
+            if let Some((dwarf, unit)) = self.parse(lazy) {
+                visit(index, unit.unit_ref(&dwarf));
             }
         }
     }
 
     pub fn entry(&self, key: Key) -> Option<Entry<'_, 'a>> {
         let lazy = self.list.get(key.unit)?;
-        let unit = lazy.parsed.get_or_init(|| lazy.dwarf.unit(lazy.header).ok().map(Box::new)).as_ref()?;
-        Some(Entry { units: self, key, unit: unit.unit_ref(&lazy.dwarf), raw: unit.entry(key.offset).ok()? })
+        let (dwarf, unit) = lazy.parsed.get_or_init(|| self.parse(lazy).map(Box::new)).as_deref()?;
+        Some(Entry { units: self, key, unit: unit.unit_ref(dwarf), raw: unit.entry(key.offset).ok()? })
     }
 
     /// The entry at `offset` in one of the module's own compilation units.
     pub fn entry_in(&self, unit: &Unit<Reader>, offset: UnitOffset) -> Option<Entry<'_, 'a>> {
+        if let Some(id) = unit.dwo_id {
+            let id_of = |(index, lazy): (usize, &LazyUnit)| Some((lazy.dwarf.unit(lazy.header).ok()?.dwo_id?, index));
+            let skeletons = self.skeletons.get_or_init(|| self.list.iter().enumerate().filter_map(id_of).collect());
+            return self.entry(Key { unit: *skeletons.get(&id)?, offset });
+        }
         self.entry(self.key_at(Section::Info, unit.header.offset().0.checked_add(offset.0)?)?)
     }
 

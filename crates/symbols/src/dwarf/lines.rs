@@ -9,7 +9,7 @@ impl DebugInfo<'_> {
     /// The functions at `offset`, innermost first.
     pub fn frames(&self, offset: u64) -> Vec<Frame> {
         let mut frames = Vec::new();
-        if let Ok(mut found) = self.lines.find_frames(offset).skip_all_loads() {
+        if let Ok(mut found) = self.finish(self.lines.find_frames(offset)) {
             while let Ok(Some(function)) = found.next() {
                 let mut frame = function.location.map(frame_at).unwrap_or_default();
                 if let Some(name) = function.function {
@@ -36,7 +36,7 @@ impl DebugInfo<'_> {
     }
 
     fn qualified_name(&self, offset: u64, entry: Option<gimli::UnitOffset>) -> Option<String> {
-        let unit = self.lines.find_dwarf_and_unit(offset).skip_all_loads()?;
+        let unit = self.finish(self.lines.find_dwarf_and_unit(offset))?;
         names::function(&self.units().entry_in(&unit, entry?)?)
     }
 }

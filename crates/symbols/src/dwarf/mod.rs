@@ -3,21 +3,24 @@
 mod catalog;
 mod compiled_file;
 mod entry;
+mod frames;
 mod lines;
 mod names;
 mod outline;
-mod plain;
+mod split;
 mod types;
 mod variables;
 
 pub use compiled_file::CompiledFile;
-pub use plain::{DynamicArray, Local, PlainFunction};
+pub use frames::{Build, DynamicArray, FunctionFrame, Local, Undescribed};
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::convert::Infallible;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use addr2line::{LookupContinuation, LookupResult};
 use gimli::{Dwarf, DwarfSections, EndianSlice, LittleEndian, SectionId};
 use rustc_hash::FxHashMap;
 
@@ -25,6 +28,7 @@ use self::catalog::Catalog;
 pub(crate) use self::entry::Key;
 use self::entry::Units;
 pub(crate) use self::lines::without_dots;
+use self::split::{SplitFiles, SplitUnits};
 use crate::Type;
 use crate::image::{Image, section_contents};
 
@@ -52,12 +56,26 @@ self_cell::self_cell!(
 
 impl Uncompressed {
     fn of(image: Arc<Image>) -> Self {
+        Self::load(image, |id| Some(id.name()))
+    }
+
+    fn of_split(image: Arc<Image>) -> Self {
+        Self::load(image, SectionId::dwo_name)
+    }
+
+    fn split_dwarf(&self) -> Dwarf<Reader<'_>> {
+        let mut dwarf = self.borrow_dependent().borrow(|bytes| reader(bytes));
+        dwarf.file_type = gimli::DwarfFileType::Dwo;
+        dwarf
+    }
+
+    fn load(image: Arc<Image>, name_of: fn(SectionId) -> Option<&'static str>) -> Self {
         const UNUSED: &[SectionId] = &[SectionId::DebugMacinfo, SectionId::DebugMacro, SectionId::DebugNames];
         Self::new(image, |image| {
             let file = image.object();
             let Ok(sections) = DwarfSections::load(|id| {
-                let file = file.as_ref().filter(|_| !UNUSED.contains(&id));
-                Ok::<_, Infallible>(file.map(|file| section_contents(file, id.name())).unwrap_or_default())
+                let section = file.as_ref().filter(|_| !UNUSED.contains(&id)).zip(name_of(id));
+                Ok::<_, Infallible>(section.map(|(file, name)| section_contents(file, name)).unwrap_or_default())
             });
             sections
         })
@@ -66,6 +84,7 @@ impl Uncompressed {
 
 pub(crate) struct DebugInfo<'a> {
     dwarf: Arc<Dwarf<Reader<'a>>>,
+    files: &'a SplitFiles,
     lines: addr2line::Context<Reader<'a>>,
     units: OnceCell<Units<'a>>,
     catalog: OnceCell<Catalog<'a>>,
@@ -73,13 +92,21 @@ pub(crate) struct DebugInfo<'a> {
 }
 
 impl<'a> DebugInfo<'a> {
-    fn new(dwarf: Arc<Dwarf<Reader<'a>>>) -> Option<Self> {
+    fn new(dwarf: Arc<Dwarf<Reader<'a>>>, files: &'a SplitFiles) -> Option<Self> {
         let lines = addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?;
-        Some(Self { dwarf, lines, units: OnceCell::new(), catalog: OnceCell::new(), types: RefCell::default() })
+        Some(Self { dwarf, files, lines, units: OnceCell::new(), catalog: OnceCell::new(), types: RefCell::default() })
     }
 
     fn units(&self) -> &Units<'a> {
-        self.units.get_or_init(|| Units::new(&self.dwarf))
+        self.units.get_or_init(|| Units::new(&self.dwarf, SplitUnits::new(self.files, self.dwarf.clone())))
+    }
+
+    /// The outcome of a lookup by address, which may have to open a unit's own file.
+    fn finish<L: LookupContinuation<Buf = Reader<'a>>>(&self, lookup: LookupResult<L>) -> L::Output {
+        match lookup {
+            LookupResult::Output(output) => output,
+            lookup => self.units().split.finish(lookup),
+        }
     }
 
     fn catalog(&self) -> &Catalog<'a> {
@@ -91,18 +118,19 @@ type Parsed<'a> = Option<DebugInfo<'a>>;
 
 self_cell::self_cell!(
     pub(crate) struct LoadedDebugInfo {
-        owner: (Uncompressed, Option<Uncompressed>),
+        owner: (Uncompressed, Option<Uncompressed>, SplitFiles),
         #[not_covariant]
         dependent: Parsed,
     }
 );
 
 impl LoadedDebugInfo {
-    pub fn load(image: Arc<Image>, supplement: Option<Arc<Image>>) -> Self {
-        Self::new((Uncompressed::of(image), supplement.map(Uncompressed::of)), |(main, supplement)| {
+    pub fn load(image: Arc<Image>, supplement: Option<Arc<Image>>, program: &Path) -> Self {
+        let files = (Uncompressed::of(image), supplement.map(Uncompressed::of), SplitFiles::beside(program));
+        Self::new(files, |(main, supplement, split)| {
             let supplement = supplement.as_ref().map(Uncompressed::borrow_dependent);
             let dwarf = main.borrow_dependent().borrow_with_sup(supplement, |bytes| reader(bytes));
-            DebugInfo::new(Arc::new(dwarf))
+            DebugInfo::new(Arc::new(dwarf), split)
         })
     }
 

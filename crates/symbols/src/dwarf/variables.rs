@@ -25,10 +25,16 @@ struct Scope<'u, 'a> {
 }
 
 impl<'a> DebugInfo<'a> {
+    /// The first entry of the unit that covers `offset`.
+    pub(super) fn unit_at(&self, offset: u64) -> Option<Entry<'_, 'a>> {
+        let unit = self.finish(self.lines.find_dwarf_and_unit(offset))?;
+        self.units().entry_in(&unit, unit.header.root_offset())
+    }
+
     /// The function that covers `offset`, leaving out those inlined into it.
     pub(super) fn function_at(&self, offset: u64) -> Option<Entry<'_, 'a>> {
-        let unit = self.lines.find_dwarf_and_unit(offset).skip_all_loads()?;
-        let mut frames = self.lines.find_frames(offset).skip_all_loads().ok()?;
+        let unit = self.finish(self.lines.find_dwarf_and_unit(offset))?;
+        let mut frames = self.finish(self.lines.find_frames(offset)).ok()?;
         let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
         self.units().entry_in(&unit, outermost.dw_die_offset?)
     }
@@ -69,7 +75,7 @@ impl<'a> DebugInfo<'a> {
         Some(functions)
     }
 
-    /// All of a function's variables, each with the code of its block, or none if that is the whole function.
+    /// All of a function's variables, named or not, each with the code of its block, or none if that is the whole function.
     pub(super) fn variables_with_scopes(
         &self,
         module: &Arc<Module>,
@@ -83,7 +89,9 @@ impl<'a> DebugInfo<'a> {
         while let Some((entry, scope)) = pending.pop() {
             match entry.tag() {
                 gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => {
-                    found.extend(self.variable(&entry, None, true, &mut locator).map(|variable| (variable, scope)));
+                    let variable =
+                        self.variable_called(entry.name().unwrap_or_default(), &entry, None, true, &mut locator);
+                    found.extend(variable.map(|variable| (variable, scope)));
                 }
                 gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => {
                     let mut ranges = entry.unit.die_ranges(&entry.raw).ok();
@@ -149,6 +157,17 @@ impl<'a> DebugInfo<'a> {
         in_scope: bool,
         at: &mut Locator,
     ) -> Option<Variable> {
+        self.variable_called(entry.name()?, entry, owner, in_scope, at)
+    }
+
+    fn variable_called(
+        &self,
+        name: String,
+        entry: &Entry<'_, 'a>,
+        owner: Option<String>,
+        in_scope: bool,
+        at: &mut Locator,
+    ) -> Option<Variable> {
         let place = at.place(entry).unwrap_or(Place::Unknown);
         // Out of scope, only a variable's memory can still matter.
         if !in_scope && !matches!(place, Place::Memory(_)) {
@@ -156,7 +175,7 @@ impl<'a> DebugInfo<'a> {
         }
         let position = |name| entry.holder_of(name)?.number(name)?.try_into().ok().filter(|&number| number != 0);
         Some(Variable {
-            name: entry.name()?,
+            name,
             ty: self.type_of_variable(entry, &mut |range, name| at.bound(range, name))?,
             place,
             declared: Frame {

@@ -8,12 +8,14 @@ mod fast;
 mod full;
 mod memory;
 mod registers;
+mod saved;
 
 pub(crate) use cfi::FrameIndexes;
 pub use fast::{Basis, Unwinder};
 pub use full::CallFrame;
 pub use memory::{KnownStacks, StackShape, StackShapes, WalkStart};
 pub use registers::Registers;
+pub use saved::SavedArea;
 
 /// No code lies in the first page, so a smaller return address ends the stack.
 const LOWEST_CODE: u64 = vakt_abi::SMALLEST_PAGE;
