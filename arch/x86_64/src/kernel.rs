@@ -10,6 +10,7 @@ const SET_GS: i32 = 0x1001;
 pub(crate) const SET_FS: i32 = 0x1002;
 const GET_FS: i32 = 0x1003;
 const GET_GS: i32 = 0x1004;
+const SET_CPUID: i32 = 0x1012;
 const ENABLE_SHADOW_STACK: i32 = 0x5001;
 
 /// Answers a call that concerns registers which the engine keeps for the program. `None` leaves it to the kernel.
@@ -27,6 +28,8 @@ pub fn answer(
         SET_GS => registers.gs_base = operand,
         GET_FS => return give(registers.fs_base),
         GET_GS => return give(registers.gs_base),
+        // As on a processor that cannot make `cpuid` fault. The engine carries that instruction out.
+        SET_CPUID if operand == 0 => return Some(Err(libc::ENODEV)),
         ENABLE_SHADOW_STACK => return Some(Err(libc::EOPNOTSUPP)),
         _ => return None,
     }

@@ -109,9 +109,8 @@ impl Launch {
     }
 
     fn resolve(&self) -> Result<Resolved, LaunchError> {
-        let path =
-            if self.handover.is_some() { Ok((&self.program).into()) } else { loader::search_path(&self.program) };
-        path.and_then(|path| loader::resolve(path.as_os_str(), self.arguments.clone()))
+        let resolve = if self.handover.is_some() { loader::resolve } else { loader::resolve_command };
+        resolve(&self.program, self.arguments.clone())
             .map_err(|error| LaunchError::Program { path: (&self.program).into(), error })
     }
 
@@ -125,7 +124,7 @@ impl Launch {
                 return Err(LaunchError::StackSize(size));
             }
             // The kernel left room below its own stack for the old limit only.
-            layout.stack_top = Some(LOW_STACK_TOP);
+            layout.stack_top.get_or_insert(LOW_STACK_TOP);
         }
         Ok(layout)
     }

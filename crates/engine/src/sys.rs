@@ -64,6 +64,11 @@ pub unsafe fn change_pages(call: c_long, range: Range<u64>, how: i32) -> bool {
     unsafe { syscall(call, [range.start, range.end - range.start, how as u64]) == 0 }
 }
 
+pub fn is_mapped(page: u64) -> bool {
+    // SAFETY: with this flag it only looks the range up.
+    unsafe { syscall(libc::SYS_msync, [page, page_size(), libc::MS_ASYNC as u64]) == 0 }
+}
+
 pub fn process_id() -> u32 {
     std::process::id()
 }

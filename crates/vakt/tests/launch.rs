@@ -44,6 +44,56 @@ fn surroundings_that_do_not_do() {
 }
 
 #[test]
+fn text_with_no_interpreter_is_a_shell_script() {
+    let bench = bench!();
+    let run = bench.vakt("-q", altered(&bench, |bytes| *bytes = b"echo \"${0##*/}\"; exit 4".into()));
+    assert_eq!((run.status, run.stdout.as_str()), (4, "altered\n"), "{run:?}");
+    assert_refused(&bench.vakt("", altered(&bench, |bytes| bytes[0] = b'x')), 126, "neither");
+}
+
+#[test]
+fn a_system_without_what_the_engine_needs_is_named() {
+    let bench = bench!();
+    let source = r#"#include <linux/filter.h>
+        #include <linux/seccomp.h>
+        #include <sys/prctl.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_arch_prctl, 0, 3),
+                BPF_STMT(BPF_LD | BPF_ABS, 16), BPF_JUMP(BPF_JMP | BPF_JEQ, 0x1001, 0, 1),
+                BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | 22), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+            struct sock_fprog filter = {6, rules};
+            prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L), prctl(PR_SET_SECCOMP, 2L, &filter);
+            return execv(words[1], words + 1);
+        }"#;
+    let sandbox = bench.build("gcc", "sandbox.c", source);
+    assert_refused(&bench.run(bench.command(sandbox).arg(&bench.vakt).arg("true")), 1, "ARCH_SET_GS");
+}
+
+#[test]
+fn a_stack_with_no_limit_leaves_room_for_the_shadow() {
+    let bench = bench!();
+    let program = bench.build("gcc -g", "overflow.c", OVERFLOW);
+    let script = format!("ulimit -s $(ulimit -Hs); exec $0 {} $1", bench.json_option());
+    let run = bench.run(bench.command("sh").args(["-c", &script]).arg(&bench.vakt).arg(program));
+    assert_eq!((run.status, run.kinds()), (3, vec!["heap-buffer-overflow"]), "{run:?}");
+}
+
+#[test]
+fn a_program_that_is_truncated_from_outside_gets_one_line() {
+    let bench = bench!();
+    let source = r#"#include <sys/wait.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            if (fork() == 0) execlp("truncate", "truncate", "--size=0", words[0], NULL);
+            return wait(NULL);
+        }"#;
+    let run = bench.vakt("-q --trace-children=no", bench.build("gcc -Wl,-z,now", "doomed.c", source));
+    assert_refused(&run, 135, "overwritten while it ran");
+}
+
+#[test]
 fn the_status_is_the_program_s_unless_another_is_asked_for() {
     let bench = bench!();
     let program = bench.build("gcc -g", "overflow.c", OVERFLOW);

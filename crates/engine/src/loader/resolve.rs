@@ -14,6 +14,8 @@ use std::path::{Path, PathBuf};
 const HEAD_SIZE: u64 = 256;
 const MAX_SCRIPT_DEPTH: usize = 5;
 
+const SHELL: &str = "/bin/sh";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Unrunnable {
     #[error("command not found")]
@@ -22,7 +24,7 @@ pub enum Unrunnable {
     Io(#[from] io::Error),
     #[error("it is not a regular file")]
     NotAFile,
-    #[error("it is neither an ELF program nor a script that starts with #!")]
+    #[error("it is neither an ELF program nor a script")]
     UnknownFormat,
     #[error("the file is truncated or damaged")]
     Damaged,
@@ -89,8 +91,20 @@ fn check_executable(path: &Path) -> Result<(), Unrunnable> {
     }
 }
 
-/// Finds a command as a shell does.
-pub fn search_path(command: &OsStr) -> Result<PathBuf, Unrunnable> {
+/// Does what a shell would with a command: looks it up, and takes text with no `#!` for a script of `/bin/sh`.
+pub fn resolve_command(command: &OsStr, mut arguments: Vec<OsString>) -> Result<Resolved, Unrunnable> {
+    let path = search_path(command)?;
+    let is_text = |head: &[u8]| !head.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0);
+    match resolve(path.as_os_str(), arguments.clone()) {
+        Err(Unrunnable::UnknownFormat) if is_text(&open(&path)?.1) => {
+            arguments.splice(..arguments.len().min(1), [SHELL.into(), path.into()]);
+            as_interpreter(SHELL.as_ref(), resolve(SHELL.as_ref(), arguments))
+        }
+        outcome => outcome,
+    }
+}
+
+fn search_path(command: &OsStr) -> Result<PathBuf, Unrunnable> {
     if command.as_bytes().contains(&b'/') {
         return Ok(command.into());
     }

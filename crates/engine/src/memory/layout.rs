@@ -5,6 +5,7 @@
 //! kernel has no choice but to put the program's mappings low, next to the cache. Without one, nothing is reserved.
 
 use super::arena;
+use super::maps::kernel_mappings;
 use crate::sys::{self, READ_WRITE};
 use std::ops::Range;
 use vakt_abi::ADDRESS_LIMIT;
@@ -23,6 +24,9 @@ const HIGH: u64 = 0x6000_0000_0000;
 /// Clear of the engine wherever the kernel has put that, so that the program gets the same addresses in every run.
 const PROGRAM_END: u64 = 0x2c00_0000_0000;
 
+/// With no limit on the stack, the kernel maps the engine anywhere below this. The three places that follow then move up.
+const LOW: u64 = 0x1600_0000_0000;
+const LIFT: u64 = 0x1100_0000_0000;
 /// For a tool's heap, and then for the main stack to grow down into.
 const TOOL_HEAP: Range<u64> = 0x0800_0000_0000..0x0a00_0000_0000;
 pub const LOW_STACK_TOP: u64 = 0x0fff_0000_0000;
@@ -31,6 +35,7 @@ const HIGH_BREAK: u64 = 0x5580_0000_0000;
 
 pub struct Layout {
     pub has_shadow: bool,
+    tool_heap: Option<Range<u64>>,
     /// The program's addresses are all below this.
     pub program_end: u64,
     pub cache: Range<u64>,
@@ -55,6 +60,7 @@ impl Layout {
         let table = sys::map_fresh(None, TABLE_SIZE, READ_WRITE, 0)?;
         Some(Self {
             has_shadow: false,
+            tool_heap: None,
             program_end: u64::MAX,
             cache: map_cache(cache_size)?,
             table,
@@ -65,11 +71,15 @@ impl Layout {
     }
 
     fn with_shadow(cache_size: u64) -> Option<Self> {
-        let engine: Vec<_> = host_mappings()?.into_iter().filter(|range| range.start < USER_END).collect();
+        let engine: Vec<_> =
+            kernel_mappings()?.into_iter().map(|line| line.0).filter(|range| range.start < USER_END).collect();
         let lowest_high = engine.iter().map(|range| range.start).filter(|&start| start >= HIGH).min()?;
         let arena_start = (lowest_high - ARENA_SIZE) / HUGE_PAGE * HUGE_PAGE - HUGE_PAGE;
         let mut program_end = ((arena_start - SHADOW_OFFSET) / HUGE_PAGE * HUGE_PAGE).min(PROGRAM_END);
-        let mut reserved = vec![program_end..u64::MAX, TOOL_HEAP];
+        let lift =
+            if engine.iter().any(|range| (LOW_BREAK - ARENA_SIZE..LOW).contains(&range.start)) { LIFT } else { 0 };
+        let tool_heap = TOOL_HEAP.start + lift..TOOL_HEAP.end + lift;
+        let mut reserved = vec![program_end..u64::MAX, tool_heap.clone()];
         for gap in gaps(program_end..USER_END, &engine) {
             sys::map_fresh(Some(gap.start), gap.end - gap.start, libc::PROT_NONE, 0)?;
         }
@@ -81,7 +91,7 @@ impl Layout {
                 reserved.push(gap);
             }
         }
-        sys::map_fresh(Some(TOOL_HEAP.start), TOOL_HEAP.end - TOOL_HEAP.start, libc::PROT_NONE, 0)?;
+        sys::map_fresh(Some(tool_heap.start), tool_heap.end - tool_heap.start, libc::PROT_NONE, 0)?;
 
         let cache = map_cache(cache_size)?;
         // With no shadow of its own, the cache is safe from every checked store.
@@ -103,12 +113,20 @@ impl Layout {
         }
         // SAFETY: it has just been mapped for this alone, and the program has not started.
         unsafe { arena::PAGES.confine_to(arena) };
-        let stack_top = Some(LOW_STACK_TOP);
-        Some(Self { has_shadow: true, program_end, cache, table: TABLE, default_break: LOW_BREAK, stack_top, reserved })
+        Some(Self {
+            has_shadow: true,
+            tool_heap: Some(tool_heap),
+            program_end,
+            cache,
+            table: TABLE,
+            default_break: LOW_BREAK + lift,
+            stack_top: Some(LOW_STACK_TOP + lift),
+            reserved,
+        })
     }
 
     pub fn tool_heap(&self) -> Option<Range<u64>> {
-        self.has_shadow.then_some(TOOL_HEAP)
+        self.tool_heap.clone()
     }
 
     pub fn is_in_tool_heap(&self, range: &Range<u64>) -> bool {
@@ -124,13 +142,4 @@ impl Layout {
 fn map_cache(size: u64) -> Option<Range<u64>> {
     let start = sys::map_fresh(None, size, READ_WRITE | libc::PROT_EXEC, 0)?;
     Some(start..start + size)
-}
-
-fn host_mappings() -> Option<Vec<Range<u64>>> {
-    let text = std::fs::read("/proc/self/maps").ok()?;
-    let range = |line: &str| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-    };
-    String::from_utf8_lossy(&text).lines().map(range).collect()
 }

@@ -47,6 +47,8 @@ pub struct Maps {
     entries: BTreeMap<u64, (u64, Attributes)>,
     /// The end of each System V segment, by its start.
     pub segments: BTreeMap<u64, u64>,
+    /// The flags of `mlock2` for each new mapping, if the program wants those locked.
+    pub future_locks: Option<u64>,
 }
 
 impl Maps {
@@ -99,6 +101,17 @@ impl Maps {
             self.insert(range, Attributes { protection, ..attributes });
         }
     }
+}
+
+/// What the kernel has mapped, for the program or for the engine: each range, and the rest of its line.
+pub fn kernel_mappings() -> Option<Vec<(Range<u64>, Vec<u8>)>> {
+    let parse = |line: &[u8]| {
+        let (range, rest) = line.split_at(memchr::memchr(b' ', line)?);
+        let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
+        Some((u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?, rest[1..].to_vec()))
+    };
+    let text = std::fs::read("/proc/thread-self/maps").ok()?;
+    text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).map(parse).collect()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 pub mod arena;
 pub mod layout;
 pub mod limits;
+pub mod listing;
 pub mod maps;
 pub mod own_image;
 mod pages;

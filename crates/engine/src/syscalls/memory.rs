@@ -5,7 +5,7 @@ use super::files::path_of;
 use super::kernel::{Answer, forward};
 use crate::cache::Index;
 use crate::lock;
-use crate::memory::maps::Attributes;
+use crate::memory::maps::{Attributes, Mapping};
 use crate::process::Process;
 use crate::sys::{self, READ_WRITE, is_failure, page_ceil, page_size};
 use crate::threads::Thread;
@@ -26,6 +26,11 @@ fn pages(start: u64, length: u64) -> Range<u64> {
 /// The translator reads code, so none may be execute-only.
 fn readable_if_code(protection: u64) -> u64 {
     protection | u64::from(protection as i32 & libc::PROT_EXEC != 0)
+}
+
+fn lock_pages(range: Range<u64>, flags: u64) -> i64 {
+    // SAFETY: it changes no contents.
+    unsafe { sys::syscall(libc::SYS_mlock2, [range.start, range.end - range.start, flags]) }
 }
 
 impl Process {
@@ -73,7 +78,11 @@ impl Process {
 
     fn record(&self, index: &mut Index, range: Range<u64>, attributes: Attributes) {
         self.forget(index, range.clone());
-        lock(&self.maps).insert(range, attributes);
+        let mut maps = lock(&self.maps);
+        maps.insert(range.clone(), attributes);
+        if let Some(flags) = maps.future_locks {
+            lock_pages(range, flags);
+        }
     }
 }
 
@@ -113,6 +122,9 @@ pub fn map(process: &Process, [address, length, protection, flags, fd, offset]: 
     if has(libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) {
         process.refuse_place(&pages(address, length))?;
     }
+    // With five levels of page tables the kernel would follow such a hint, to where there is no shadow.
+    let is_high_hint = !has(libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) && address > ADDRESS_LIMIT - page_size();
+    let address = if is_high_hint && process.layout.has_shadow { 0 } else { address };
     let mut index = process.cache.lock();
     if !has(libc::MAP_FIXED) && !process.may_grow(length, attributes) {
         return Err(libc::ENOMEM);
@@ -132,7 +144,8 @@ pub fn map(process: &Process, [address, length, protection, flags, fd, offset]: 
 
 pub fn unmap(process: &Process, [address, length, ..]: Args) -> Answer {
     let range = pages(address, length);
-    if !address.is_multiple_of(page_size()) || range.is_empty() || range.end > ADDRESS_LIMIT {
+    let is_too_high = range.end > ADDRESS_LIMIT && process.mapping_at(range.end - 1).is_none();
+    if !address.is_multiple_of(page_size()) || range.is_empty() || is_too_high {
         return Err(libc::EINVAL);
     }
     let mut index = process.cache.lock();
@@ -219,6 +232,46 @@ pub fn advise(process: &Process, args @ [address, length, advice, ..]: Args) -> 
         process.tool().memory_reset(range);
     }
     Ok(result)
+}
+
+/// A call that takes a range and leaves the mappings as they are. To the program, the engine's memory is not mapped.
+pub fn use_range(process: &Process, number: i64, args @ [address, length, ..]: Args) -> Answer {
+    if process.is_forbidden(&pages(address, length)) { Err(libc::ENOMEM) } else { Ok(forward(number, args)) }
+}
+
+/// `mlockall`. The kernel's own would lock the engine's memory too, and fill the whole shadow.
+pub fn lock_all(process: &Process, flags: i32) -> Answer {
+    let has = |flag: i32| flags & flag != 0;
+    if !has(libc::MCL_CURRENT | libc::MCL_FUTURE) || has(!(libc::MCL_CURRENT | libc::MCL_FUTURE | libc::MCL_ONFAULT)) {
+        return Err(libc::EINVAL);
+    }
+    let (lazily, mut maps) = (u64::from(libc::MLOCK_ONFAULT), lock(&process.maps));
+    let how = if has(libc::MCL_ONFAULT) { lazily } else { 0 };
+    // An empty range asks only whether the process may lock memory at all.
+    let mut result = lock_pages(0..0, 0);
+    for Mapping { mut range, attributes } in maps.within(0..u64::MAX).filter(|_| has(libc::MCL_CURRENT)) {
+        // The main stack is on record as far as it may grow.
+        while attributes.stack && !range.is_empty() && !sys::is_mapped(range.start) {
+            range.start += page_ceil((range.end - range.start) / 8);
+        }
+        // Only the limit makes this fail, while pages that cannot be filled are no reason for the whole call to.
+        result = result.min(lock_pages(range.clone(), lazily));
+        if result == 0 && !process.layout.is_in_tool_heap(&range) {
+            lock_pages(range, how);
+        }
+    }
+    if result == 0 {
+        maps.future_locks = has(libc::MCL_FUTURE).then_some(how);
+    } else {
+        // SAFETY: it changes no contents.
+        unsafe { sys::syscall(libc::SYS_munlockall, []) };
+    }
+    Ok(result)
+}
+
+pub fn unlock_all(process: &Process) -> i64 {
+    lock(&process.maps).future_locks = None;
+    forward(libc::SYS_munlockall, [0; 6])
 }
 
 pub fn attach_segment(process: &Process, args @ [id, address, flags, ..]: Args) -> Answer {

@@ -6,6 +6,7 @@ pub mod kernel;
 mod limits;
 mod memory;
 pub mod open_files;
+mod own_folder;
 mod watch;
 
 use crate::runner::Runner;
@@ -70,22 +71,34 @@ impl Runner {
     fn perform(&mut self, number: i64, call: &Syscall, mut args: Args, next_pc: u64) -> Answer {
         use libc::*;
         use signals::calls as signal;
-        use sys::number::{SYS_fork, SYS_getrlimit, SYS_io_pgetevents, SYS_readlink, SYS_setrlimit, SYS_vfork};
+        use sys::number::{
+            SYS_fork, SYS_getrlimit, SYS_io_pgetevents, SYS_open, SYS_readlink, SYS_setrlimit, SYS_vfork,
+        };
         let (process, memory, thread) = (self.thread.process, self.thread.memory(), &mut self.thread);
         files::guard_descriptors(thread, call, &args)?;
-        let _redirected = files::redirect_paths(thread, number, call, &mut args);
+        let _redirected = own_folder::redirect_paths(thread, number, call, &mut args);
         files::guard_executables(thread, number, &args)?;
         if let Some(answer) = vakt_host::kernel::answer(number, args, &mut thread.context_mut().registers, &memory) {
             return answer.map(|()| 0);
         }
+        if let Some(answer) = own_folder::use_listing(thread, number, args) {
+            return answer;
+        }
         let behind = |pointer: u64| memory.word(pointer).unwrap_or(0);
         match number {
+            SYS_write | SYS_pwrite64 => Ok(own_folder::write(thread, number, args)),
+            SYS_open => Ok(own_folder::open(thread, number, args, args[0])),
+            SYS_openat => Ok(own_folder::open(thread, number, args, args[1])),
+
             SYS_brk => Ok(memory::move_break(process, args[0]) as i64),
             SYS_mmap => memory::map(process, args),
             SYS_munmap => memory::unmap(process, args),
             SYS_mremap => memory::remap(process, args),
             SYS_mprotect | SYS_pkey_mprotect => memory::protect(thread, number, args),
             SYS_madvise => memory::advise(process, args),
+            SYS_msync | SYS_mincore | SYS_mlock | SYS_mlock2 | SYS_munlock => memory::use_range(process, number, args),
+            SYS_mlockall => memory::lock_all(process, args[0] as i32),
+            SYS_munlockall => Ok(memory::unlock_all(process)),
             SYS_shmat => memory::attach_segment(process, args),
             SYS_shmdt => memory::detach_segment(process, args),
 
@@ -119,9 +132,9 @@ impl Runner {
             SYS_clock_gettime => read_clock(thread, args),
 
             SYS_close_range => Ok(files::close_range(args)),
-            SYS_getdents64 => files::list_folder(thread, args),
-            SYS_readlink => files::read_link(thread, [AT_FDCWD as u64, args[0], args[1], args[2], 0, 0]),
-            SYS_readlinkat => files::read_link(thread, args),
+            SYS_getdents64 => own_folder::list_folder(thread, args),
+            SYS_readlink => own_folder::read_link(thread, [AT_FDCWD as u64, args[0], args[1], args[2], 0, 0]),
+            SYS_readlinkat => own_folder::read_link(thread, args),
             _ => Ok(forward(number, args)),
         }
     }

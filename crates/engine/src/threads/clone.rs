@@ -191,6 +191,7 @@ impl Runner {
             thread.signals.clears_handlers = request.has(CLEARS_HANDLERS);
             thread.signals.start();
             process.threads.keep_only(thread.member());
+            lock(&process.maps).future_locks = None;
             process.session.after_fork();
             process.forget_debugger();
             self.tool.forked(thread);
