@@ -7,7 +7,7 @@ use crate::loans::Loan;
 use crate::tables::Tables;
 use std::ops::Range;
 use vakt_engine::{MACHINE, Thread};
-use vakt_ir::Cells;
+use vakt_ir::{Cells, Comparison, Place, Test, Value};
 
 pub const START_BITS: u64 = 46;
 pub const START: u64 = (1 << START_BITS) - 1;
@@ -49,6 +49,12 @@ pub fn cell_of(register: u16) -> usize {
 #[inline]
 pub fn tags_of_arguments(thread: &Thread) -> [u64; 6] {
     MACHINE.arguments.map(|register| thread.slot(slot(cell_of(register))) & !UNINDEXED)
+}
+
+/// Tests that together say whether either of a function's first two arguments may point into a variable.
+pub fn tests_for_tagged_arguments() -> [Test; 2] {
+    let tag = |index: usize| Place::Slot(slot(cell_of(MACHINE.arguments[index])));
+    [0, 1].map(|index| Test::CompareWith(Comparison::LessSigned, Value::ZERO, tag(index)))
 }
 
 pub fn make_tag(number: u64, start: u64) -> u64 {

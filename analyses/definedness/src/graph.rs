@@ -4,18 +4,14 @@
 //! graph first, which folds constants and shares equal terms, and only what the results need is emitted.
 
 use crate::word::{Word, ones};
-use arrayvec::ArrayVec;
 use std::cell::RefCell;
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 use vakt_ir::{BinaryOp, Comparison, UnaryOp};
 
-/// A rule that needs more terms than this is too long to be inline.
-pub const MAX_TERMS: usize = 224;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
     Constant(u64),
-    Term(u8),
+    Term(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +23,11 @@ pub enum Term {
         size: u8,
     },
     Register {
+        offset: u16,
+        size: u8,
+    },
+    /// Part of a vector register.
+    Vector {
         offset: u16,
         size: u8,
     },
@@ -57,23 +58,27 @@ impl Term {
     }
 }
 
-/// Each term, with the bits that can be set in it.
-pub struct Graph(RefCell<ArrayVec<(Term, u64), MAX_TERMS>>);
+/// Each term, with the bits that can be set in it; and the most terms that there may be.
+pub struct Graph(RefCell<Vec<(Term, u64)>>, u16);
 
 impl Graph {
-    pub fn new() -> Self {
-        let graph = Self(RefCell::new(ArrayVec::new()));
-        graph.0.borrow_mut().push((Term::Unavailable, u64::MAX));
-        graph
+    pub fn new(most_terms: u16) -> Self {
+        let mut terms = Vec::with_capacity(64);
+        terms.push((Term::Unavailable, u64::MAX));
+        Self(RefCell::new(terms), most_terms)
     }
 
-    pub fn term(&self, index: u8) -> Term {
+    pub fn term(&self, index: u16) -> Term {
         self.0.borrow()[usize::from(index)].0
+    }
+
+    pub fn term_count(&self) -> usize {
+        self.0.borrow().len()
     }
 
     /// A full graph has made different terms look alike, so nothing in it can be trusted.
     pub fn is_full(&self) -> bool {
-        self.0.borrow().is_full()
+        self.term_count() == usize::from(self.1)
     }
 
     pub fn unavailable(&self) -> Expression<'_> {
@@ -95,8 +100,11 @@ impl Graph {
             }
         }
         match terms[oldest..].iter().position(|(other, _)| *other == term) {
-            Some(index) => Expression::Term(self, (oldest + index) as u8),
-            None if terms.try_push((term, possible)).is_ok() => Expression::Term(self, terms.len() as u8 - 1),
+            Some(index) => Expression::Term(self, (oldest + index) as u16),
+            None if terms.len() < usize::from(self.1) => {
+                terms.push((term, possible));
+                Expression::Term(self, terms.len() as u16 - 1)
+            }
             None => self.unavailable(),
         }
     }
@@ -105,7 +113,7 @@ impl Graph {
 #[derive(Clone, Copy)]
 pub enum Expression<'g> {
     Constant(u64),
-    Term(&'g Graph, u8),
+    Term(&'g Graph, u16),
 }
 
 impl Expression<'_> {
@@ -134,6 +142,18 @@ impl Expression<'_> {
         }
     }
 
+    /// If this is a load and these of its bytes are a lane, a load of that alone. It need not hold a temporary for long.
+    fn lane(self, skipped: u64, mask: u64) -> Option<Self> {
+        let Self::Term(graph, index) = self else { return None };
+        let (mut term, possible) = (graph.term(index), self.possible().unbounded_shr(skipped as u32) & mask);
+        let (Term::Slot { offset, size } | Term::Vector { offset, size }) = &mut term else { return None };
+        let left = ones(*size).unbounded_shr(skipped as u32) & mask;
+        *size =
+            [1, 2, 4].into_iter().find(|&size| left == ones(size) && skipped.is_multiple_of(8 * u64::from(size)))?;
+        *offset += skipped as u16 / 8;
+        Some(graph.add(term, possible))
+    }
+
     /// A simpler form of an operation whose operands are not both constant.
     fn simplify(self, op: BinaryOp, other: Self) -> Option<Self> {
         use BinaryOp::{Add, And, Compare, Mul, Or, RotateLeft, ShiftLeft, ShiftRight, ShiftRightSigned, Sub, Xor};
@@ -147,6 +167,13 @@ impl Expression<'_> {
             (Mul, Some(0)) => other,
             (And, Some(mask)) if self.possible() & !mask == 0 => self,
             (Or, Some(mask)) if self.possible() & !mask == 0 => other,
+            (And, Some(mask)) if let Some(lane) = self.lane(0, mask) => lane,
+            (ShiftRight, Some(count)) if let Some(lane) = self.lane(count, u64::MAX) => lane,
+            (And, Some(mask))
+                if let Some(lane) = self.with_constant(ShiftRight).and_then(|(word, count)| word.lane(count, mask)) =>
+            {
+                lane
+            }
             (And | Xor, Some(second)) => {
                 let (inner, first) = self.with_constant(op)?;
                 inner.binary(op, op.apply(first, second).into())

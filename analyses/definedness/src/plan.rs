@@ -1,6 +1,6 @@
 //! What inline code for one instruction would compute, in which order, and whether that is affordable.
 
-use crate::graph::{Expression, Graph, MAX_TERMS, Operand, Term};
+use crate::graph::{Expression, Graph, Operand, Term};
 use crate::interpret::{Inputs, Interpreter, Words, words_of};
 use crate::word::{Bits, Word, ones};
 use crate::{cell_range, is_stack_pointer};
@@ -13,8 +13,6 @@ const TOOL_TEMPORARIES: usize = 4;
 /// Inline code writes no more words than this, and has no more parts of accesses.
 const MAX_PUTS: usize = 24;
 const MAX_PARTS: usize = 16;
-/// A rule with more arithmetic than this is left to `evaluate`.
-const MAX_ARITHMETIC: usize = 112;
 
 /// The parts of the instruction's plain accesses, apart from those of one kind: the access, an offset and a size.
 pub fn access_parts(instruction: &Instruction, except: AccessKind) -> impl Iterator<Item = (u8, u16, u8)> {
@@ -32,7 +30,7 @@ pub struct Store {
 
 pub struct Plan {
     /// The terms to compute once the shadows of all loads are at hand.
-    pub order: ArrayVec<u8, MAX_TERMS>,
+    pub order: Vec<u16>,
     /// The new shadows of words of the register file.
     pub puts: ArrayVec<(u16, Operand), MAX_PUTS>,
     pub stores: ArrayVec<Store, MAX_PARTS>,
@@ -46,8 +44,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `None` if the instruction cannot be followed inline.
-    pub fn new(graph: &Graph, machine: &Machine, instruction: &Instruction, flow: &Flow) -> Option<Self> {
+    /// `None` if the instruction cannot be followed inline, or not with so little arithmetic.
+    pub fn new(
+        graph: &Graph,
+        machine: &Machine,
+        (instruction, flow): (&Instruction, &Flow),
+        most: u16,
+    ) -> Option<Self> {
         let mut results = Interpreter::new(flow);
         results.run(&mut Leaves { graph, machine }).ok()?;
         let mut puts = ArrayVec::<(u16, Expression), MAX_PUTS>::new();
@@ -75,7 +78,7 @@ impl Plan {
         puts.sort_unstable_by_key(|put| put.0);
 
         let mut plan = Self {
-            order: ArrayVec::new(),
+            order: Vec::with_capacity(graph.term_count()),
             puts: puts.iter().map(|(offset, shadow)| (*offset, shadow.operand())).collect(),
             stores,
             decision: decision.operand(),
@@ -84,14 +87,15 @@ impl Plan {
             undefined_cells: Operand::Constant(0),
             arithmetic: 0,
         };
-        let mut seen = [false; MAX_TERMS];
+        let mut seen = vec![false; graph.term_count()];
         for root in plan.results().collect::<ArrayVec<_, { MAX_PUTS + MAX_PARTS + 2 }>>() {
             plan.schedule(graph, root, &mut seen)?;
         }
         plan.arithmetic = plan.order.iter().filter(|&&term| graph.term(term).operands().next().is_some()).count();
         plan.find_cells(graph, machine, instruction, &puts);
+        seen.resize(graph.term_count(), false);
         plan.schedule(graph, plan.undefined_cells, &mut seen)?;
-        (!graph.is_full() && plan.arithmetic <= MAX_ARITHMETIC && plan.fits(graph, instruction)).then_some(plan)
+        (!graph.is_full() && plan.arithmetic <= usize::from(most) && plan.fits(graph, instruction)).then_some(plan)
     }
 
     fn results(&self) -> impl Iterator<Item = Operand> {
@@ -121,7 +125,7 @@ impl Plan {
     }
 
     /// Orders the terms that an operand needs, each as late as it can be.
-    fn schedule(&mut self, graph: &Graph, operand: Operand, seen: &mut [bool; MAX_TERMS]) -> Option<()> {
+    fn schedule(&mut self, graph: &Graph, operand: Operand, seen: &mut [bool]) -> Option<()> {
         let Operand::Term(index) = operand else { return Some(()) };
         match graph.term(index) {
             Term::Unavailable => return None,
@@ -137,9 +141,9 @@ impl Plan {
 
     /// Whether there are temporaries enough, wherever [`crate::propagate`] puts the rule.
     fn fits(&self, graph: &Graph, instruction: &Instruction) -> bool {
-        let mut live = [false; MAX_TERMS];
+        let mut live = vec![false; graph.term_count()];
         let mut count = 0;
-        let revive = |operand, live: &mut [bool; MAX_TERMS]| match operand {
+        let revive = |operand, live: &mut [bool]| match operand {
             Operand::Term(index) => usize::from(!std::mem::replace(&mut live[usize::from(index)], true)),
             Operand::Constant(_) => 0,
         };
@@ -194,6 +198,9 @@ impl<'g> Inputs<Expression<'g>> for Leaves<'g> {
             let (offset, skipped) = (offset + u16::from(at), offset % 8);
             let value = match (valued, general) {
                 (false, _) => 0.into(),
+                (true, false) if (self.machine.readable)(offset) => {
+                    self.graph.add(Term::Vector { offset, size }, ones(size))
+                }
                 (true, false) => self.graph.unavailable(),
                 (true, true) => {
                     let read = if skipped == 0 { size } else { 8 };

@@ -4,7 +4,7 @@
 //! it can be, else through [`Inline::evaluate`]. There is no "else" for defined inputs. Outputs that are not also
 //! inputs are cleared beforehand, and the others are then clear already.
 
-use crate::graph::{Graph, MAX_TERMS, Operand, Term};
+use crate::graph::{Graph, Operand, Term};
 use crate::plan::{Plan, access_parts};
 use crate::word::ones;
 use crate::{Inline, UNDEFINED_CELLS, cell_range, is_stack_pointer};
@@ -19,6 +19,11 @@ use vakt_ir::{
 const MASK: Place = Place::Slot(UNDEFINED_CELLS);
 /// Larger accesses are not worth checking inline.
 const MAX_INLINE_ACCESS: u16 = 64;
+/// A rule with more arithmetic than this is left to `evaluate`. Even a long one is many times as fast inline, which is
+/// worth its room in hot code, until a block has so many operations.
+const LONGEST_RULE: u16 = 112;
+const LONGEST_HOT_RULE: u16 = 2000;
+const ROOM_FOR_LONG_RULES: usize = 5000;
 
 /// Adds code, to run before the instruction, that brings the shadow up to date with what it will do.
 pub fn propagate(code: &mut Code, machine: &Machine, instruction: &Instruction, flow: &Flow, tool: &mut dyn Inline) {
@@ -29,9 +34,13 @@ pub fn propagate(code: &mut Code, machine: &Machine, instruction: &Instruction, 
     if accesses.is_empty() && flow.effects().is_empty() {
         return;
     }
-    let graph = Graph::new();
-    let mut emitter = Emitter { machine, instruction, flow, graph: &graph, values: [Value::ZERO; MAX_TERMS] };
-    match Plan::new(&graph, machine, instruction, flow) {
+    let most = if code.is_hot && code.ops().len() < ROOM_FOR_LONG_RULES { LONGEST_HOT_RULE } else { LONGEST_RULE };
+    // About half of the terms prove to be dead.
+    let graph = Graph::new(2 * most);
+    let plan = Plan::new(&graph, machine, (instruction, flow), most);
+    let values = vec![Value::ZERO; graph.term_count()];
+    let mut emitter = Emitter { machine, instruction, flow, graph: &graph, values };
+    match plan {
         Some(plan) => emitter.inline(code, &plan, tool),
         None => emitter.call_out(code, tool),
     }
@@ -55,7 +64,7 @@ struct Emitter<'a> {
     flow: &'a Flow,
     graph: &'a Graph,
     /// The temporary of each term that has been emitted.
-    values: [Value; MAX_TERMS],
+    values: Vec<Value>,
 }
 
 impl Emitter<'_> {
@@ -65,8 +74,9 @@ impl Emitter<'_> {
             let shadow = tool.load(code, access, offset, size);
             if let Operand::Term(index) =
                 self.graph.add(Term::MemoryShadow { access, offset, size }, ones(size)).operand()
+                && let Some(value) = self.values.get_mut(usize::from(index))
             {
-                self.values[usize::from(index)] = shadow;
+                *value = shadow;
             }
             loaded.push(shadow);
         }
@@ -207,7 +217,7 @@ impl Emitter<'_> {
     fn term(&self, code: &mut Code, term: Term) -> Value {
         match term {
             Term::Slot { offset, size } => code.load(Place::Slot(offset), size).into(),
-            Term::Register { offset, size } => code.register(offset, size),
+            Term::Register { offset, size } | Term::Vector { offset, size } => code.register(offset, size),
             Term::Memory { access, offset, size } => {
                 code.load(Place::Memory(Pointer::Access(access), offset.into()), size).into()
             }

@@ -13,11 +13,14 @@ pub const XSAVE_EXTENDED: usize = 576;
 /// x87, SSE, AVX and AVX-512. The engine's own code never touches the other state components.
 pub const SAVED_COMPONENTS: u64 = 0xe7;
 
+const AVX2_AND_BMI: u32 = 1 << 3 | 1 << 5 | 1 << 8;
 const SKYLAKE_MODELS: [u32; 7] = [0x4e, 0x55, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6];
 
 pub struct Features {
     pub xsave: bool,
     pub avx: bool,
+    /// Whether it has AVX2 and both sets of bit instructions.
+    pub runs_routines: bool,
     /// Whether `loop` is as quick as any other branch.
     pub quick_loop: bool,
     /// Whether a jump that reaches a multiple of 32 keeps its code out of the cache of decoded instructions.
@@ -97,6 +100,7 @@ pub fn features() -> &'static Features {
         Features {
             xsave,
             avx: components & 4 != 0,
+            runs_routines: components & 4 != 0 && __cpuid_count(7, 0).ebx & AVX2_AND_BMI == AVX2_AND_BMI,
             quick_loop,
             slow_straddling_jumps,
             components,

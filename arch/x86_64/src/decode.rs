@@ -9,7 +9,7 @@ use iced_x86::{
     Code, CpuidFeature, DecoderError, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory,
     InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
 };
-use vakt_ir::{Access, AccessKind, Anchor, Cells, Control, Instruction, Shape, StackChange};
+use vakt_ir::{Access, AccessKind, Anchor, Cells, Control, Instruction, Shape, StackChange, Sum};
 
 /// The six arithmetic flags, as `RflagsBits`.
 pub const ALL_FLAGS: u8 =
@@ -309,7 +309,9 @@ fn add_accesses(decoded: &mut Decoded, summary: &mut Instruction, explicit: Opti
         decoded.operands[summary.accesses().len()] = operand;
         let scaled_cells = operand.index.filter(|_| operand.scale > 1).map_or(Cells::NONE, |it| Cells::one(it.into()));
         let displacement = operand.displacement;
-        summary.add_access(Access { kind, shape, size, anchor, address_cells, scaled_cells, displacement });
+        let is_sum = operand.segment == Segment::Flat && !operand.narrow && shape == Shape::Plain;
+        let sum = operand.index.filter(|_| is_sum).map(|index| Sum { base: operand.base, index, scale: operand.scale });
+        summary.add_access(Access { kind, shape, size, anchor, address_cells, scaled_cells, displacement, sum });
     };
     let size = instruction.memory_size().size() as u16;
     let step = instruction.stack_pointer_increment();

@@ -5,7 +5,7 @@
 
 use crate::context::{Borrowed, Context, TRAP_FLAG};
 use crate::faults::Trap;
-use crate::{cpu, switch};
+use crate::{cpu, routines, switch};
 use libc::{REG_CR2, REG_EFL, REG_ERR, REG_RAX, REG_RDX, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use vakt_abi::linux::syscall;
@@ -87,6 +87,15 @@ impl Interrupted {
         }
         *self.at(REG_EFL) = context.true_flags(self.get(REG_EFL), borrowed);
         *self.at(REG_RIP) = switch::leave_address();
+    }
+
+    /// For a fault outside the cache: if it is in a string routine, has that decline.
+    pub fn abandon_routine(&mut self) -> bool {
+        let is_in_routine = routines::holds(self.pc());
+        if is_in_routine {
+            *self.at(REG_RIP) = routines::declining();
+        }
+        is_in_routine
     }
 
     /// For a fault at `address` in the engine: ends the work of [`switch::guarded`], and says whether there was any.

@@ -10,8 +10,11 @@ use crate::cpu;
 use crate::registers::{RAX, RCX};
 use vakt_ir::Version;
 
+/// Where the shadow starts from the base of `gs`. Some processors pair a load with an earlier store by their operands
+/// alone, before they add the segment, and stall when a byte and its shadow prove not to be the same place.
+pub const SHADOW_BIAS: i32 = 0x444;
 /// Where the table lies from the base of `gs`.
-pub const TABLE_OFFSET: i64 = -0x20_0800;
+pub const TABLE_OFFSET: i64 = SHADOW_BIAS as i64 - 0x20_0800;
 pub const TABLE_ENTRIES: usize = 1 << 16;
 /// How far before an entrance lies the displacement of the jump that passes a branch on.
 pub const NEXT_SITE_DISTANCE: u64 = 4;

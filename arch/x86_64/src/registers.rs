@@ -82,6 +82,7 @@ pub static MACHINE: Machine<[u16; ARGUMENT_REGISTERS]> = Machine {
     cells: cells(),
     general: Cells(0xffff),
     scalar: Cells(0xffff | CONDITION_CELL.0),
+    readable: |offset| (VECTORS..vector(16)).contains(&offset) && (offset - VECTORS) % 64 < 32,
     preserved: Cells(1 << RBX | 1 << RSP | 1 << RBP | 0xf000),
     stack_pointer: general(RSP),
     frame_pointer: general(RBP),

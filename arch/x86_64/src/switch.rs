@@ -142,9 +142,9 @@ pub fn signal_return_address() -> u64 {
     address(&vakt_signal_return)
 }
 
-/// Whether `pc` is in a passage that is past its test of `attention` and on the way to translated code.
+/// Whether `pc` is in a routine, or a passage past its test of `attention`, on the way to translated code.
 pub fn is_steppable(pc: u64) -> bool {
-    (address(&vakt_steppable)..address(&vakt_steppable_end)).contains(&pc)
+    (address(&vakt_steppable)..address(&vakt_steppable_end)).contains(&pc) || crate::routines::holds(pc)
 }
 
 /// Makes one of the program's system calls, unless the thread is wanted first.

@@ -133,6 +133,10 @@ impl Runner {
         registers.pc = pc;
         match exit.kind {
             ExitKind::Link => return Way::Cache(Version(exit.version), arrival),
+            ExitKind::Hot => {
+                process.cache.promote(process, pc, Version(exit.version));
+                return Way::Cache(Version(exit.version), arrival);
+            }
             ExitKind::Syscall => self.system_call(next_pc),
             ExitKind::Identify => {
                 cpu::identify(registers, process.options.show_avx512 || !process.needs.shadow);

@@ -117,7 +117,7 @@ impl Process {
 
     /// Has code translated afresh when it next runs. Not for use in a call from translated code.
     pub fn discard_translations(&self, range: Range<u64>) {
-        self.cache.discard(&mut self.cache.lock(), range);
+        self.cache.discard(self, &mut self.cache.lock(), range);
     }
 
     pub fn warn_once(&self, text: &str) {

@@ -3,7 +3,7 @@
 use crate::Thread;
 use std::ops::Range;
 use std::sync::Arc;
-use vakt_ir::{AccessKind, Block, Code, HelperId, Version};
+use vakt_ir::{AccessKind, Block, Code, HelperId, Leg, Version};
 use vakt_report::Problem;
 use vakt_report::finding::{Kind, Op};
 use vakt_symbols::Module;
@@ -46,6 +46,15 @@ pub trait Tool: Sync {
     fn instrument(&self, block: &Block, code: &mut Code) {
         code.copy(block);
     }
+
+    /// Whether hot code may be translated again, as a trace. [`instrument`](Self::instrument) is then called more than
+    /// once for a block, and what follows a conditional branch in a block may be left to another block.
+    fn allows_traces(&self) -> bool {
+        false
+    }
+
+    /// Takes out of a trace what its earlier legs have made needless.
+    fn improve_trace(&self, _legs: &mut [Leg]) {}
 
     /// Whether the tool ever names this version in an [`Op::Successor`](vakt_ir::Op::Successor).
     fn is_successor(&self, _version: Version) -> bool {
@@ -194,6 +203,10 @@ pub trait ToolThread {
 /// The tool that adds nothing.
 pub struct NoTool;
 
-impl Tool for NoTool {}
+impl Tool for NoTool {
+    fn allows_traces(&self) -> bool {
+        true
+    }
+}
 
 impl ToolThread for NoTool {}

@@ -4,7 +4,7 @@
 //! [`Code::MAX_LIVE`] may be live at once; what must last longer goes into a per-thread slot. Control flow is
 //! structured, so the back end's allocator is one pass. The program's registers and flags are never disturbed.
 
-use crate::Block;
+use crate::{Block, Routine};
 
 /// A key that the tool owns, for translating one address in several ways. Branches go to the default version,
 /// unless [`Op::Successor`] names another below 63. Versions 192 to 254 are the engine's.
@@ -194,6 +194,8 @@ pub enum Test {
         place: Place,
         mask: u32,
     },
+    /// Has the back end carry out the function that starts here, and holds if it has not.
+    Declines(Routine),
 }
 
 /// Sizes of single loads and stores are 1, 2, 4 or 8; loads extend with zeros.
@@ -245,7 +247,7 @@ pub enum Op {
         start: Value,
         end: Value,
     },
-    /// Reads bytes of a general register, or a condition as 0 or 1.
+    /// Reads bytes of a general register, a condition as 0 or 1, or a word of a [readable](crate::Machine::readable) vector.
     Register {
         to: Temp,
         offset: u16,
@@ -295,6 +297,8 @@ pub enum Op {
 pub struct Code {
     ops: Vec<Op>,
     temps: u16,
+    /// It is for a trace, and so worth more work and more room.
+    pub is_hot: bool,
 }
 
 impl Code {
@@ -302,6 +306,10 @@ impl Code {
 
     pub fn ops(&self) -> &[Op] {
         &self.ops
+    }
+
+    pub fn ops_mut(&mut self) -> &mut Vec<Op> {
+        &mut self.ops
     }
 
     pub fn clear(&mut self) {

@@ -56,6 +56,16 @@ pub struct Access {
     pub scaled_cells: Cells,
     /// The constant part of the address.
     pub displacement: i64,
+    /// The rest of an address that has an index, unless there is more to it.
+    pub sum: Option<Sum>,
+}
+
+/// `base + index * scale`, of the general registers in these cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sum {
+    pub base: Option<u8>,
+    pub index: u8,
+    pub scale: u8,
 }
 
 /// A run of bytes that an access really touches.

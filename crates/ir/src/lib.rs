@@ -5,16 +5,24 @@
 //! made on request. A tool answers with [`Code`]: its own operations around each of the program's instructions.
 #![forbid(unsafe_code)]
 
+mod addresses;
 mod code;
 pub mod flow;
 pub mod idiom;
 mod instruction;
 mod order;
 mod registers;
+mod routine;
 mod slots;
+mod trace;
 
+pub use addresses::{Addresses, Span};
 pub use code::{BinaryOp, Code, Comparison, HelperId, Op, Place, Pointer, Temp, Test, UnaryOp, Value, Version, parts};
-pub use instruction::{Access, AccessKind, Anchor, Block, Control, Describe, Instruction, Piece, Shape, StackChange};
+pub use instruction::{
+    Access, AccessKind, Anchor, Block, Control, Describe, Instruction, Piece, Shape, StackChange, Sum,
+};
 pub use order::{Exclusive, Order};
 pub use registers::{Cells, Machine, ProgramMemory, RegisterFile, ReturnAddress};
+pub use routine::Routine;
 pub use slots::Slots;
+pub use trace::{Leg, Turn};

@@ -76,6 +76,8 @@ pub struct Machine<Arguments: ?Sized = [u16]> {
     pub general: Cells,
     /// Those and the conditions: the cells that nearly every block touches.
     pub scalar: Cells,
+    /// The bytes of the file that [`Op::Register`](crate::Op::Register) can read, besides those.
+    pub readable: fn(u16) -> bool,
     /// The cells that a function must leave as it found them.
     pub preserved: Cells,
     pub stack_pointer: u16,

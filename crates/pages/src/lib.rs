@@ -4,7 +4,7 @@ mod ranges;
 mod reserve;
 mod size;
 
-pub use ranges::{gaps, touched};
+pub use ranges::{gaps, is_mostly_untouched, touched};
 pub use reserve::{Blocks, Reserve};
 pub use size::{LARGEST_PAGE, SMALLEST_PAGE, page_ceil, page_floor, page_size};
 

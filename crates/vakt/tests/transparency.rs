@@ -46,9 +46,11 @@ fn small_programs() {
             vakt_testkit::say_skipped(&format!("{}: this machine lacks what it tests", source.display()));
             return None;
         }
-        header(&text, "tools").unwrap_or("none memcheck addrcheck").split_whitespace().find_map(|tool| {
+        let tools = header(&text, "tools").unwrap_or("none memcheck addrcheck").split_whitespace();
+        let with_traces_at_once = tools.clone().take(2).map(|tool| (tool, Some("--hot-after=2")));
+        tools.map(|tool| (tool, None)).chain(with_traces_at_once).find_map(|(tool, more)| {
             let options = [&format!("--tool={tool}"), "--trace-children=yes", "-q", &bench.json_option()];
-            let checked = bench.run(bench.command(&bench.vakt).args(options).arg(&program).args(arguments));
+            let checked = bench.run(bench.command(&bench.vakt).args(options).args(more).arg(&program).args(arguments));
             complaint(source, tool, &native, &checked, header(&text, "allow").or(Some("")))
         })
     });

@@ -37,6 +37,10 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
 }
 
 impl Tool for Cachegrind {
+    fn allows_traces(&self) -> bool {
+        true
+    }
+
     fn instrument(&self, block: &Block, code: &mut Code) {
         let divided = self.switch.is_on().then(|| self.segments.divide(block)).flatten();
         let Some(divided) = divided else { return code.copy(block) };

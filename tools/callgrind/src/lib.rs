@@ -74,6 +74,10 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
 }
 
 impl<const WIDTH: usize> Tool for Callgrind<WIDTH> {
+    fn allows_traces(&self) -> bool {
+        true
+    }
+
     fn instrument(&self, block: &Block, code: &mut Code) {
         if self.switch.is_on() {
             Trace::instrument(&self.process.options, self.segments, block, code)

@@ -39,6 +39,10 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
 }
 
 impl Tool for Dhat {
+    fn allows_traces(&self) -> bool {
+        true
+    }
+
     fn extent(&self, pc: u64, version: Version) -> Extent {
         self.heap.extent(pc, version)
     }

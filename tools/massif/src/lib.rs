@@ -37,6 +37,10 @@ impl Massif {
 }
 
 impl Tool for Massif {
+    fn allows_traces(&self) -> bool {
+        true
+    }
+
     fn extent(&self, pc: u64, version: Version) -> Extent {
         self.heap.extent(pc, version)
     }

@@ -1,6 +1,7 @@
 //! Keeps the shadow in step with the heap.
 
 use crate::Memcheck;
+use crate::large_blocks::LARGE;
 use crate::origin::Origin;
 use crate::state::{DEFINED, FORBIDDEN, UNDEFINED};
 use std::ops::Range;
@@ -13,6 +14,9 @@ impl Observer for &Memcheck {
     #[inline]
     fn allocated(&mut self, _: &mut Thread, allocation: &Allocation, request: &Request, cleared: bool) {
         let byte = if cleared || !self.tracks_values { DEFINED } else { UNDEFINED };
+        if request.size >= LARGE {
+            return self.large_blocks.fill_new(self.state.shadow, allocation.start, request.size, byte);
+        }
         self.state.shadow.fill(allocation.start, request.size, byte);
         self.state.shadow.prefetch(allocation.upcoming);
     }
@@ -26,6 +30,9 @@ impl Observer for &Memcheck {
 
     #[inline]
     fn released(&mut self, _: &mut Thread, block: &Block) {
+        if block.size >= LARGE {
+            return self.large_blocks.fill_freed(self.state.shadow, block.start, block.size, FORBIDDEN);
+        }
         self.state.shadow.fill(block.start, block.size, FORBIDDEN);
     }
 

@@ -13,16 +13,23 @@ use vakt_definedness::{Surroundings, is_harmless_branch};
 use vakt_engine::{Described, MACHINE, Process, Thread};
 use vakt_ir::flow::Flow;
 use vakt_ir::{AccessKind, Anchor, Cells, Control, Instruction, RegisterFile};
+use vakt_report::Problem;
 use vakt_report::finding::Use;
 
 impl Worker {
     /// An undefined value decides where the current instruction goes, or which bytes it touches.
     pub fn decide(&self, thread: &mut Thread, used_as: Use) {
         let pc = thread.pc();
+        // The look ahead costs many times what counting a known error does.
+        let has_failed = self.failed_branches.borrow().contains(&pc);
+        if has_failed && thread.stack_if_new(&Problem::undefined(used_as, 8)).is_none() {
+            return;
+        }
         let is_speculation = used_as == Use::Branch
             && is_harmless_branch(&MACHINE, pc, &mut Ahead { checker: self.checker, thread })
             && !self.unoptimised.borrow_mut().holds(thread.process, pc);
         if !is_speculation {
+            self.failed_branches.borrow_mut().insert(pc);
             self.report_use(thread, used_as, Origin(thread.slot(CURRENT_ORIGIN)));
         }
     }

@@ -11,6 +11,7 @@ mod evaluation;
 mod hooks;
 mod instrument;
 mod kernel;
+mod large_blocks;
 mod leaks;
 mod origin;
 mod registers;
@@ -30,7 +31,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use vakt_bounds::Bounds;
 use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread};
 use vakt_intercept::ProgramHeap;
-use vakt_ir::{Block, Code, Version};
+use vakt_ir::{Block, Code, Leg, Version};
 use vakt_symbols::Module;
 use worker::Worker;
 
@@ -42,6 +43,7 @@ pub struct Memcheck {
     tracks_origins: bool,
     state: State,
     heap: ProgramHeap,
+    large_blocks: large_blocks::LargeBlocks,
     functions: Functions,
     bounds: Option<Bounds>,
     records: requests::Records,
@@ -68,6 +70,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         tracks_origins: options.track_origins,
         state: State::new(process.shadow()),
         heap: ProgramHeap::new(process, options.freelist_vol, Some(FORBIDDEN))?,
+        large_blocks: Default::default(),
         functions: Functions::default(),
         records: requests::Records::default(),
         is_exiting: false.into(),
@@ -76,12 +79,20 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
 }
 
 impl Tool for Memcheck {
+    fn allows_traces(&self) -> bool {
+        true
+    }
+
     fn extent(&self, pc: u64, version: Version) -> Extent {
         instrument::extent(self, pc, version)
     }
 
     fn instrument(&self, block: &Block, code: &mut Code) {
         instrument::block(self, block, code);
+    }
+
+    fn improve_trace(&self, legs: &mut [Leg]) {
+        instrument::improve_trace(legs);
     }
 
     fn is_successor(&self, version: Version) -> bool {

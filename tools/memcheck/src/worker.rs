@@ -78,6 +78,8 @@ pub struct Worker {
     pub pieces: Vec<Piece>,
     pub waiting: Option<Waiting>,
     pub doubts: Doubts,
+    /// Branches that have been reported.
+    pub failed_branches: std::cell::RefCell<rustc_hash::FxHashSet<u64>>,
     pub unoptimised: RefCell<Unoptimised>,
     interrupted: Vec<Interrupted>,
     calls: [u64; helper::NAMES.len()],
@@ -93,6 +95,7 @@ impl Worker {
             pieces: Vec::new(),
             waiting: None,
             doubts: Doubts::default(),
+            failed_branches: Default::default(),
             unoptimised: RefCell::default(),
             interrupted: Vec::new(),
             calls: Default::default(),

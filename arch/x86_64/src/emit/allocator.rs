@@ -7,7 +7,7 @@ use crate::assembler::{Condition, GS, Memory, fits_i32};
 use crate::block::DecodedBlock;
 use crate::context::{self, BORROWED_FLAGS, Borrowed, SLOTS};
 use crate::decode::{Operand, Segment};
-use crate::lookup::home;
+use crate::lookup::{SHADOW_BIAS, home};
 use crate::registers::{RAX, RCX, RSP};
 use vakt_ir::{Op, Place, Pointer, Temp, Test, Value};
 
@@ -27,6 +27,7 @@ pub struct State {
     pub flags_clobbered: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct Allocator {
     pub state: State,
     /// Registers that hold a live temporary, and which.
@@ -38,8 +39,9 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    pub fn new(block: &DecodedBlock) -> Self {
-        let used_by_block = block.decoded.iter().fold(0, |used, one| used | one.general_read | one.general_written);
+    pub fn new<'a>(blocks: impl Iterator<Item = &'a DecodedBlock>) -> Self {
+        let used_by_block =
+            blocks.flat_map(|block| &block.decoded).fold(0, |used, one| used | one.general_read | one.general_written);
         Self { state: State::default(), busy: 0, holders: [0; 16], pinned: 0, used_by_block }
     }
 
@@ -97,6 +99,7 @@ fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
         });
     };
     match *op {
+        Op::If(Test::Declines(_)) => {}
         Op::Begin(_) | Op::Execute | Op::Yield | Op::End | Op::Break | Op::Exit(_) | Op::Successor(_) => {}
         Op::Assign { to, value: a } | Op::Unary { to, a, .. } => all(&[to.into(), a]),
         Op::Load { to, place, .. } => all(&[to.into(), in_place(place)]),
@@ -345,7 +348,9 @@ impl Emitter<'_> {
                 Memory { index: Some(self.host(index)), scale, ..self.place(Place::Table(offset)) }
             }
             Place::Memory(pointer, offset) => self.pointer(pointer, offset),
-            Place::Shadow(pointer, offset) => Memory { segment: GS, ..self.pointer(pointer, offset) },
+            Place::Shadow(pointer, offset) => {
+                Memory { segment: GS, ..self.pointer(pointer, offset.wrapping_add(SHADOW_BIAS)) }
+            }
         }
     }
 

@@ -4,8 +4,9 @@ use super::allocator::State;
 use super::operations::{condition_of, immediate};
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Condition, Memory};
-use crate::registers::RCX;
-use vakt_ir::{AccessKind, Anchor, Control, Op, Place, Pointer, Test, Value, Version, parts};
+use crate::registers::{RAX, RCX};
+use crate::routines;
+use vakt_ir::{AccessKind, Anchor, Control, Op, Place, Pointer, Routine, Test, Value, Version, parts};
 
 /// An `If` whose `End` is still to come.
 #[derive(Clone, Copy)]
@@ -17,7 +18,7 @@ pub struct Open {
 
 impl Emitter<'_> {
     /// Adds a jump for one part of a test, to be aimed at the body.
-    fn jump_to_body(&mut self, condition: Option<Condition>) {
+    pub(super) fn jump_to_body(&mut self, condition: Option<Condition>) {
         let site = self.code().patchable_jump(condition, 0);
         self.out.sites.push(site);
     }
@@ -42,6 +43,7 @@ impl Emitter<'_> {
         }
         self.borrow_flags();
         match test {
+            Test::Declines(routine) => self.try_routine(routine),
             Test::Compare(comparison, a, b) => {
                 self.compare(a, b);
                 self.jump_to_body(Some(condition_of(comparison)));
@@ -91,6 +93,17 @@ impl Emitter<'_> {
                 self.jump_to_body(Some(if wants_any { Condition::NOT_EQUAL } else { Condition::EQUAL }));
             }
         }
+    }
+
+    fn try_routine(&mut self, routine: Routine) {
+        let Some(entry) = routines::entry(routine) else { return self.jump_to_body(None) };
+        self.give_back(routines::ARGUMENTS | 1 << RAX);
+        routines::SCRATCH.into_iter().for_each(|register| self.borrow(register));
+        let entry = self.literal(entry);
+        self.mark(false);
+        self.code().with_memory(4, &[0xff], 2, entry, 0);
+        self.registers.state.saved &= !(1 << RAX);
+        self.jump_to_body(Some(Condition::NOT_EQUAL));
     }
 
     pub(super) fn begin_if(&mut self, test: Test) {
@@ -202,8 +215,13 @@ impl Emitter<'_> {
             self.jump_to_body(Some(Condition::NOT_EQUAL));
             offset += size;
         }
+        self.leave_rarely(|emitter| emitter.leave(ExitKind::Stale));
+    }
+
+    /// Adds a rare path that does not come back, for the jumps in `sites`.
+    pub(super) fn leave_rarely(&mut self, path: impl FnOnce(&mut Self)) {
         self.open_body();
-        self.leave(ExitKind::Stale);
+        path(self);
         self.ended = true;
         self.end_if();
     }

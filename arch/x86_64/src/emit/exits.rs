@@ -21,6 +21,8 @@ pub enum ExitKind {
     Stale,
     /// The tool has left something for the engine to do before the instruction at `pc`.
     Yield,
+    /// The block at `pc` has run often enough to be translated again.
+    Hot,
 }
 
 /// The record that follows an exit's stub in the cache. Offsets are from the start of the cache.
@@ -71,15 +73,22 @@ impl Emitter<'_> {
 
     /// Makes an exit of a jump that has been added.
     pub(super) fn link_site(&mut self, site: u64, pc: u64, version: Version) {
-        let record = self.stub(site, ExitKind::Link, pc, version);
+        self.exit_from(site, ExitKind::Link, pc, version);
+    }
+
+    pub(super) fn exit_from(&mut self, site: u64, kind: ExitKind, pc: u64, version: Version) {
+        let record = self.stub(site, kind, pc, version);
         self.code().aim(site, record - Exit::STUB_SIZE);
     }
 
     /// Hands the current instruction to the engine.
     pub(super) fn leave(&mut self, kind: ExitKind) {
+        self.leave_in(kind, Version::default());
+    }
+
+    pub(super) fn leave_in(&mut self, kind: ExitKind, version: Version) {
         self.give_back_all();
         let site = self.code().jump(None, 0);
-        let record = self.stub(site, kind, self.summary().pc, Version::default());
-        self.code().aim(site, record - Exit::STUB_SIZE);
+        self.exit_from(site, kind, self.summary().pc, version);
     }
 }

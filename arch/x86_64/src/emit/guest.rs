@@ -20,6 +20,7 @@ impl<'a> Emitter<'a> {
             self.registers.state.flags_clobbered = false;
         }
         self.mark(true);
+        self.count();
         if self.placement.verify && index >= self.verified {
             self.verify();
         }
@@ -35,6 +36,11 @@ impl<'a> Emitter<'a> {
 
     pub(super) fn execute(&mut self) {
         let (summary, instruction) = (self.summary(), &self.decoded().instruction);
+        if let Some(turn) = self.turn.filter(|turn| turn.index == self.index) {
+            self.turn(turn);
+            self.executed = true;
+            return;
+        }
         match summary.control {
             Control::Next => self.copy_instruction(),
             Control::Branch(target) => self.branch(target),
@@ -48,7 +54,7 @@ impl<'a> Emitter<'a> {
                 self.go_on(None, target);
             }
             Control::Jump(None) | Control::Call(None) => self.indirect(),
-            Control::Return => self.return_to_caller(instruction.stack_pointer_increment() - 8),
+            Control::Return => self.return_to_caller(),
             Control::Syscall => self.leave(ExitKind::Syscall),
             Control::ClientRequest => self.leave(ExitKind::ClientRequest),
             Control::Engine => self.leave(match instruction.code() {
@@ -62,7 +68,7 @@ impl<'a> Emitter<'a> {
         self.ended = !matches!(summary.control, Control::Next | Control::Branch(_));
     }
 
-    fn push_return_address(&mut self) {
+    pub(super) fn push_return_address(&mut self) {
         if matches!(self.summary().control, Control::Call(_)) {
             self.mark(false);
             self.push_constant(self.summary().next_pc());
@@ -197,12 +203,17 @@ impl<'a> Emitter<'a> {
         self.code().bytes[after - 1] = (self.code().bytes.len() - after) as u8;
     }
 
+    /// That of the current instruction, which is an ordinary conditional jump.
+    pub(super) fn condition(&self) -> Condition {
+        let bytes = self.bytes();
+        Condition(bytes[bytes.len() - if self.decoded().instruction.is_jcc_short() { 2 } else { 5 }] & 15)
+    }
+
     fn branch(&mut self, target: u64) {
         self.give_back_all();
         let (instruction, bytes) = (&self.decoded().instruction, self.bytes());
         if instruction.is_jcc_short_or_near() {
-            let opcode = bytes[bytes.len() - if instruction.is_jcc_short() { 2 } else { 5 }];
-            self.go_on(Some(Condition(opcode & 15)), target);
+            self.go_on(Some(self.condition()), target);
         } else if self.decoded().is_stepped_repeat() {
             self.mark(false);
             bytes.iter().filter(|byte| !matches!(byte, 0xf2 | 0xf3)).for_each(|&byte| self.code().byte(byte));
@@ -215,7 +226,7 @@ impl<'a> Emitter<'a> {
         self.note_writes();
     }
 
-    fn indirect(&mut self) {
+    pub(super) fn indirect(&mut self) {
         self.give_back_flags();
         let instruction = &self.decoded().instruction;
         if let Some(register) = general_number(instruction.op0_register()) {
@@ -232,7 +243,8 @@ impl<'a> Emitter<'a> {
         self.dispatch();
     }
 
-    fn return_to_caller(&mut self, arguments: i32) {
+    pub(super) fn return_to_caller(&mut self) {
+        let arguments = self.decoded().instruction.stack_pointer_increment() - 8;
         self.give_back_flags();
         self.borrow(RAX);
         self.mark(false);
@@ -245,6 +257,7 @@ impl<'a> Emitter<'a> {
     }
 
     fn dispatch(&mut self) {
+        self.note_target();
         self.borrow(RCX);
         self.give_back(!(1 << RAX | 1 << RCX));
         let version = self.successor;

@@ -4,12 +4,15 @@ use super::allocator::NO_HOST;
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Condition, GS, Memory};
 use crate::context::{BORROWED_VECTOR, CALL_RESULT, CallFrame, ENGINE_SP, GATES};
-use crate::lookup::home;
-use crate::registers::{CONDITIONS, RCX, RSP};
+use crate::cpu;
+use crate::lookup::{SHADOW_BIAS, home};
+use crate::registers::{CONDITIONS, RCX, RSP, VECTORS};
 use vakt_ir::{BinaryOp, Comparison, Control, HelperId, Op, Place, Temp, UnaryOp, Value, parts};
 
 /// From this size, a fill is worth borrowing a vector register for.
 const VECTOR_FILL: u16 = 80;
+const MOVUPS_LOAD: &[u8] = &[0x0f, 0x10];
+const MOVUPS_STORE: &[u8] = &[0x0f, 0x11];
 
 pub fn condition_of(comparison: Comparison) -> Condition {
     match comparison {
@@ -145,8 +148,6 @@ impl Emitter<'_> {
             return;
         }
         // The SSE forms leave the rest of the register alone.
-        const MOVUPS_LOAD: &[u8] = &[0x0f, 0x10];
-        const MOVUPS_STORE: &[u8] = &[0x0f, 0x11];
         let (vector, saved) = (7, Memory::thread(BORROWED_VECTOR));
         code.with_memory(4, MOVUPS_STORE, vector, saved, 0);
         code.with_register(2, &[0x0f, if byte == 0 { 0xef } else { 0x76 }], vector, vector);
@@ -166,13 +167,16 @@ impl Emitter<'_> {
         let again = code.here();
         code.alu_immediate(Alu::Sub, next, STEP);
         for offset in (0..STEP).step_by(8) {
-            code.store_immediate(8, Memory { segment: GS, ..Memory::at(next, offset.into()) }, -1);
+            code.store_immediate(8, Memory { segment: GS, ..Memory::at(next, (offset + SHADOW_BIAS).into()) }, -1);
         }
         code.alu(Alu::Cmp, start, next);
         code.jump(Some(Condition::BELOW), again);
     }
 
     fn read_register(&mut self, to: Temp, offset: u16, size: u8) {
+        if offset >= VECTORS {
+            return self.read_vector(to, offset - VECTORS, size);
+        }
         if offset >= CONDITIONS {
             self.give_back_flags();
             let register = self.define(to, None);
@@ -191,6 +195,22 @@ impl Emitter<'_> {
         } else {
             self.code().load(size, register, home(number).plus(within));
         }
+    }
+
+    /// Goes through memory, sixteen bytes at a time.
+    fn read_vector(&mut self, to: Temp, offset: u16, size: u8) {
+        let (vector, within, saved) = ((offset / 64) as u8, offset % 64, Memory::thread(BORROWED_VECTOR));
+        let register = self.define(to, None);
+        let code = self.code();
+        if cpu::features().avx {
+            // `vextractf128`, since an SSE instruction among AVX ones can stall.
+            code.raw(&[saved.segment, 0xc4, 0xe3 ^ (vector >> 3) << 7, 0x7d, 0x19, (vector & 7) << 3 | RSP, 0x25]);
+            code.dword(saved.displacement as u32);
+            code.byte((within / 16) as u8);
+        } else {
+            code.with_memory(4, MOVUPS_STORE, vector, saved, 0);
+        }
+        code.load(size, register, saved.plus(within % 16));
     }
 
     fn unary(&mut self, to: Temp, op: UnaryOp, a: Value) {

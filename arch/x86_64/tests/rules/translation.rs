@@ -28,8 +28,10 @@ impl Translator {
     /// Decodes, describes, adds the rules and emits, checking what each step promises to the next.
     fn translate(&mut self, bytes: &[u8]) -> Result<Control, String> {
         let Self { block, flow, code, translation } = self;
-        let source = Source { start: PC, bytes, settled: true };
-        block.decode(source, PC, Limits { branches: 1, flags: true }).map_err(|_| "it does not decode")?;
+        let source = Source { start: PC, bytes, settled: true, stubs: &[] };
+        block
+            .decode(source, PC, Limits { branches: 1, flags: true, calls_keep_flags: true })
+            .map_err(|_| "it does not decode")?;
         block.describe(0, flow);
         let summary = &block.instructions[0];
         check_flow(summary, flow)?;
@@ -39,7 +41,8 @@ impl Translator {
         code.execute();
         let [hot, cold, literals] = [1, 2, 3].map(|part| CACHE + (part << 20));
         let cache = CACHE..2 * CACHE;
-        let placement = Placement { cache, hot, cold, literals, entrance: false, verify: false, exact_flags: true };
+        let placement =
+            Placement { cache, hot, cold, literals, entrance: false, verify: false, exact_flags: true, counting: None };
         translation.emit(block, Version::default(), code, &placement);
 
         let (original, emitted) = (&block.decoded[0].instruction, translation.hot().0);

@@ -1,5 +1,6 @@
 //! From an address in the cache back to the program's instruction.
 
+use super::store::Tier;
 use vakt_host::context::Borrowed;
 use vakt_host::emit::Mark;
 
@@ -21,12 +22,13 @@ struct Part {
     blocks: Vec<(u32, u64)>,
 }
 
-/// For the hot part and the cold part, which lies above it.
+/// For the parts of the cache that hold code, from the lowest up.
 #[derive(Default)]
-pub struct Places([Part; 2]);
+pub struct Places([Part; 3]);
 
 impl Places {
-    pub fn add(&mut self, pc: u64, marks: [&[Mark]; 2]) {
+    pub fn add(&mut self, tier: Tier, pc: u64, [hot, cold]: [&[Mark]; 2]) {
+        let marks = if tier == Tier::Trace { [hot, &[], cold] } else { [&[], hot, cold] };
         for (part, marks) in self.0.iter_mut().zip(marks).filter(|(_, marks)| !marks.is_empty()) {
             part.blocks.push((part.marks.len() as u32, pc));
             part.marks.extend_from_slice(marks);

@@ -3,8 +3,8 @@
 use crate::memory::layout::{HUGE_PAGE, Layout};
 use crate::sys;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
-use vakt_host::emit::{self, Exit, MISSED_OFFSET, PRELUDE_SIZE, Placement, Translation};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use vakt_host::emit::{self, Counting, Exit, ExitKind, MISSED_OFFSET, PRELUDE_SIZE, Placement, Translation};
 use vakt_host::lookup::{NEXT_SITE_DISTANCE, TABLE_ENTRIES, table_index};
 use vakt_host::{patch, switch};
 
@@ -13,11 +13,37 @@ const HEADROOM: u64 = 128 << 10;
 /// A short run stays in small pages, which are cheaper to fault in than one huge page.
 const SMALL_PAGES: u64 = 512 << 10;
 
-/// Hot code, cold code and literals: the free end of each.
+/// Which translation of a block it is. Traces have parts of the cache to themselves, so that hot code lies close.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tier {
+    First,
+    Trace,
+}
+
+const TRACES: usize = 0;
+const BLOCKS: usize = 1;
+const RARE_PATHS: usize = 2;
+const LITERALS: usize = 3;
+const TRACE_LITERALS: usize = 4;
+const COUNTERS: usize = 5;
+/// Where each part starts, in 32nds of the cache.
+const STARTS: [u64; 6] = [0, 3, 15, 29, 30, 31];
+
+impl Tier {
+    /// The parts for its hot code, its cold code, its literals and its counters.
+    fn parts(self) -> [usize; 4] {
+        match self {
+            Self::First => [BLOCKS, RARE_PATHS, LITERALS, COUNTERS],
+            Self::Trace => [TRACES, RARE_PATHS, TRACE_LITERALS, COUNTERS],
+        }
+    }
+}
+
 pub struct Store {
     cache: Range<u64>,
     table: &'static [AtomicU64],
-    parts: [Range<u64>; 3],
+    /// What is free of each part.
+    parts: [Range<u64>; STARTS.len()],
 }
 
 pub fn read_exit(cache: &Range<u64>, record: u32) -> Exit {
@@ -25,13 +51,13 @@ pub fn read_exit(cache: &Range<u64>, record: u32) -> Exit {
     unsafe { ((cache.start + u64::from(record)) as *const Exit).read_volatile() }
 }
 
-fn parts(cache: &Range<u64>) -> [Range<u64>; 3] {
-    let at = |sixteenths: u64| {
-        let share = cache.start + (cache.end - cache.start) / 16 * sixteenths;
-        let before_huge_page = (share + SMALL_PAGES).next_multiple_of(HUGE_PAGE) - SMALL_PAGES;
-        if cache.end - cache.start >= 32 * HUGE_PAGE { before_huge_page } else { share + PRELUDE_SIZE }
-    };
-    [at(0).max(cache.start + PRELUDE_SIZE)..at(7), at(7)..at(15), at(15)..cache.end]
+fn parts(cache: &Range<u64>) -> [Range<u64>; STARTS.len()] {
+    let starts = STARTS.map(|start| {
+        let share = cache.start + (cache.end - cache.start) / 32 * start;
+        let before_huge_page = (share + 2 * SMALL_PAGES).next_multiple_of(HUGE_PAGE) - SMALL_PAGES;
+        if cache.end - cache.start >= 128 * HUGE_PAGE { before_huge_page } else { share + PRELUDE_SIZE }
+    });
+    std::array::from_fn(|part| starts[part]..starts.get(part + 1).copied().unwrap_or(cache.end))
 }
 
 impl Store {
@@ -40,7 +66,7 @@ impl Store {
         // SAFETY: the layout mapped the table for good, and only atomic stores and the processor's jumps touch it.
         let table = unsafe { std::slice::from_raw_parts(layout.table as *const AtomicU64, TABLE_ENTRIES) };
         let mut store = Self { cache: layout.cache.clone(), table, parts: parts(&layout.cache) };
-        for part in store.parts[..2].iter().filter(|part| part.end - part.start > HUGE_PAGE) {
+        for part in store.parts[..=RARE_PATHS].iter().filter(|part| part.end - part.start > HUGE_PAGE) {
             sys::hint(
                 sys::page_ceil(part.start + SMALL_PAGES)..sys::page_floor(part.end - HUGE_PAGE),
                 libc::MADV_HUGEPAGE,
@@ -60,14 +86,30 @@ impl Store {
         self.cache.start + MISSED_OFFSET
     }
 
-    pub fn is_full(&self) -> bool {
-        let needs = [HEADROOM, HEADROOM, HEADROOM / 16];
-        self.parts.iter().zip(needs).any(|(part, need)| part.end - part.start < need)
+    pub fn has_room(&self, tier: Tier) -> bool {
+        // A trace is cut off once it is as large as a block can be.
+        let most = if tier == Tier::Trace { 2 * HEADROOM } else { HEADROOM };
+        let free = tier.parts().map(|part| self.parts[part].end - self.parts[part].start);
+        free.into_iter().zip([most, most, most / 16, most / 16]).all(|(free, need)| free >= need)
     }
 
-    pub fn placement(&self) -> Placement {
-        let [hot, cold, literals] = [0, 1, 2].map(|part| self.parts[part].start);
-        Placement { cache: self.cache.clone(), hot, cold, literals, entrance: false, verify: false, exact_flags: false }
+    /// With a `countdown`, the translation counts.
+    pub fn placement(&self, tier: Tier, countdown: Option<u32>) -> Placement {
+        let [hot, cold, literals, address] = tier.parts().map(|part| self.parts[part].start);
+        let (cache, counting) = (self.cache.clone(), countdown.map(|countdown| Counting { address, countdown }));
+        Placement { cache, hot, cold, literals, entrance: false, verify: false, exact_flags: false, counting }
+    }
+
+    /// The word of a block's counters that lies `index` words after its countdown.
+    pub fn counter(&self, countdown: u32, index: isize) -> &AtomicU32 {
+        let address = self.address(countdown).wrapping_add_signed(4 * index as i64);
+        assert!(self.cache.start <= address && address < self.cache.end);
+        // SAFETY: it is an aligned word of the cache, which is mapped for good and which Rust touches only as this.
+        unsafe { AtomicU32::from_ptr(address as *mut u32) }
+    }
+
+    pub fn range(&self) -> &Range<u64> {
+        &self.cache
     }
 
     pub fn offset(&self, address: u64) -> u32 {
@@ -86,9 +128,9 @@ impl Store {
     }
 
     /// Copies in what was made for the current [`placement`](Self::placement), and returns its size.
-    pub fn install(&mut self, translation: &Translation) -> u64 {
-        let contents = [translation.hot().0, translation.cold().0, &translation.literals];
-        for (part, bytes) in contents.into_iter().enumerate() {
+    pub fn install(&mut self, tier: Tier, translation: &Translation) -> u64 {
+        let contents = [translation.hot().0, translation.cold().0, &translation.literals, &translation.counters];
+        for (part, bytes) in tier.parts().into_iter().zip(contents) {
             let free = self.parts[part].clone();
             assert!(bytes.len() as u64 <= free.end - free.start, "a translation is too large for the code cache");
             self.write(free.start, bytes);
@@ -109,8 +151,10 @@ impl Store {
 
     /// Sends an exit straight to `entry`, unless another thread has done so. `next` continues the entry's list.
     pub fn link(&mut self, record: u32, entry: u32, next: u32) -> bool {
-        let site = self.address(read_exit(&self.cache, record).site);
-        let unlinked = self.target_of(site) == self.address(record) - Exit::STUB_SIZE;
+        let exit = read_exit(&self.cache, record);
+        let site = self.address(exit.site);
+        let unlinked =
+            { exit.kind } == ExitKind::Link && self.target_of(site) == self.address(record) - Exit::STUB_SIZE;
         if unlinked {
             self.write(self.address(record) + std::mem::offset_of!(Exit, next_linked) as u64, &next.to_le_bytes());
             self.aim(site, self.address(entry));

@@ -9,12 +9,12 @@ use super::maps::kernel_mappings;
 use crate::sys::{self, READ_WRITE};
 use std::ops::Range;
 use vakt_abi::ADDRESS_LIMIT;
-use vakt_host::lookup::{TABLE_ENTRIES, TABLE_OFFSET};
+use vakt_host::lookup::{SHADOW_BIAS, TABLE_ENTRIES, TABLE_OFFSET};
 use vakt_pages::{LARGEST_PAGE, gaps};
 
 const TABLE: u64 = 1 << 46;
 /// A round 2^46 would put each byte and its shadow in the same cache set and make their loads and stores alias.
-pub const SHADOW_OFFSET: u64 = TABLE.wrapping_sub(TABLE_OFFSET as u64);
+pub const SHADOW_OFFSET: u64 = TABLE.wrapping_sub(TABLE_OFFSET as u64) + SHADOW_BIAS as u64;
 const TABLE_SIZE: u64 = TABLE_ENTRIES as u64 * 8;
 const ARENA_SIZE: u64 = 1 << 40;
 pub const HUGE_PAGE: u64 = 2 << 20;

@@ -93,7 +93,7 @@ fn fault(block: &Block, info: &Info, at: &mut Interrupted, found: Whereabouts) {
         block.attention().fetch_or(attention::SIGNAL, SeqCst);
         return leave(block, at, place);
     }
-    if info.code() == libc::SI_KERNEL && at.do_forbidden_instruction() {
+    if at.abandon_routine() || info.code() == libc::SI_KERNEL && at.do_forbidden_instruction() {
         return;
     }
     // SAFETY: only a number is read, which this thread alone writes.

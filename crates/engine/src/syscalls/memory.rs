@@ -3,7 +3,7 @@
 
 use super::files::path_of;
 use super::kernel::{Answer, forward};
-use crate::cache::Index;
+use crate::cache::Translations;
 use crate::lock;
 use crate::memory::maps::{Attributes, Mapping};
 use crate::process::Process;
@@ -57,14 +57,14 @@ impl Process {
         Err(libc::ENOMEM)
     }
 
-    fn discard_code_in(&self, index: &mut Index, range: &Range<u64>) {
+    fn discard_code_in(&self, index: &mut Translations, range: &Range<u64>) {
         if lock(&self.maps).within(range.clone()).any(|mapping| mapping.attributes.is_executable()) {
-            self.cache.discard(index, range.clone());
+            self.cache.discard(self, index, range.clone());
         }
     }
 
     /// What was in these pages is gone.
-    fn forget(&self, index: &mut Index, range: Range<u64>) {
+    fn forget(&self, index: &mut Translations, range: Range<u64>) {
         let held: Vec<_> = lock(&self.maps).within(range.clone()).collect();
         self.discard_code_in(index, &range);
         lock(&self.maps).remove(range.clone());
@@ -76,7 +76,7 @@ impl Process {
         held.into_iter().for_each(|mapping| self.tool().memory_reset(mapping.range));
     }
 
-    fn record(&self, index: &mut Index, range: Range<u64>, attributes: Attributes) {
+    fn record(&self, index: &mut Translations, range: Range<u64>, attributes: Attributes) {
         self.forget(index, range.clone());
         let mut maps = lock(&self.maps);
         maps.insert(range.clone(), attributes);

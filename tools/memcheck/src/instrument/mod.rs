@@ -3,15 +3,20 @@
 mod fast;
 mod frames;
 mod full;
+mod stand_ins;
+mod trace;
+
+pub use trace::improve as improve_trace;
 
 use crate::Memcheck;
 use crate::hooks::Hook;
 use crate::registers::{self, RED_ZONE_TOP};
 use crate::worker::helper;
+use stand_ins::StandIn;
 use vakt_bounds::{Bounds, Frame, Helpers, Tracker};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{Extent, MACHINE, Thread};
-use vakt_intercept::{AllocatorFunction, ORIGINAL, call_stand_in};
+use vakt_intercept::ORIGINAL;
 use vakt_ir::{Block, Cells, Code, Comparison, Control, HelperId, Instruction, Op, Place, Test, Value, Version};
 use vakt_report::finding::Use;
 
@@ -22,6 +27,8 @@ const FULL: Version = Version(1);
 const GUARDED: Version = Version(2);
 /// Like `CLEAN`, but the next call or return must tidy up the red zone.
 const IN_LEAF: Version = Version(3);
+/// Of a stand-in: it goes straight to Rust.
+const IN_RUST: Version = Version(4);
 const NO_ARGUMENTS: [Value; 3] = [Value::ZERO; 3];
 
 pub fn is_successor(version: Version) -> bool {
@@ -36,15 +43,20 @@ pub fn version_for(thread: &Thread) -> Version {
     }
 }
 
-/// The helper that stands in for the function at `pc`, and its argument.
-fn stand_in(checker: &Memcheck, pc: u64, version: Version) -> Option<(HelperId, u64)> {
+fn stand_in(checker: &Memcheck, pc: u64, version: Version) -> Option<StandIn> {
     if [FULL, ORIGINAL].contains(&version) {
         return None;
     }
+    let calling = |helper: HelperId, argument: u64| StandIn { helper, argument, keeps_vectors: false, routine: None };
     match (checker.heap.functions.at(pc), checker.functions.hooks.at(pc)) {
-        (Some(function), _) => Some((helper::ALLOCATOR, function.0.into())),
-        (_, Some(Hook::String(function))) => Some((helper::STRING, function.0.into())),
-        (_, Some(Hook::Resolver)) => Some((helper::RESOLVER, 0)),
+        (Some(function), _) => Some(StandIn {
+            keeps_vectors: checker.heap.functions.must_keep_vectors(function),
+            ..calling(helper::ALLOCATOR, function.0.into())
+        }),
+        (_, Some(Hook::String(function))) => {
+            Some(StandIn { routine: function.routine(checker), ..calling(helper::STRING, function.0.into()) })
+        }
+        (_, Some(Hook::Resolver)) => Some(calling(helper::RESOLVER, 0)),
         _ => None,
     }
 }
@@ -60,14 +72,8 @@ pub fn extent(checker: &Memcheck, pc: u64, version: Version) -> Extent {
 pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
     let first = &block.instructions[0];
     let may_be_stand_in = first.control == Control::Return;
-    if let Some((helper, argument)) = may_be_stand_in.then(|| stand_in(checker, first.pc, block.version)).flatten() {
-        code.push(Op::Successor(if block.version == GUARDED { GUARDED } else { CLEAN }));
-        code.begin(0);
-        let keeps_vectors =
-            helper == helper::ALLOCATOR && checker.heap.functions.must_keep_vectors(AllocatorFunction(argument as u8));
-        call_stand_in(code, helper, argument, keeps_vectors);
-        frames::release_return_address(checker, code);
-        code.execute();
+    if let Some(stand_in) = may_be_stand_in.then(|| stand_in(checker, first.pc, block.version)).flatten() {
+        stand_ins::instrument(checker, stand_in, block.version, code);
     } else if [FULL, ORIGINAL].contains(&block.version) {
         code.push(Op::Successor(if checker.tracks_values { GUARDED } else { IN_LEAF }));
         full::instrument(checker, block, code);

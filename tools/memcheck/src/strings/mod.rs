@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use table::{BOUNDED, FORTIFIED, GIVES_END, IN_LOCALE, Job, MAY_OVERLAP, ROWS, Row, WIDE};
 use vakt_engine::{BadAccess, Fault, MACHINE, Thread};
 use vakt_intercept::{Observer, Outcome, RESUME};
-use vakt_ir::{AccessKind, Piece};
+use vakt_ir::{AccessKind, Piece, Routine};
 use vakt_report::Problem;
 use vakt_report::finding::{Op, Use};
 
@@ -41,6 +41,24 @@ impl StringFunction {
 
     fn row(self) -> &'static Row {
         &ROWS[usize::from(self.0)]
+    }
+
+    /// The back end's way of doing the usual calls, if it has one.
+    pub fn routine(self, checker: &crate::Memcheck) -> Option<Routine> {
+        let Row(_, job, flags) = *ROWS.get(usize::from(self.0))?;
+        Some(match (job, flags & !MAY_OVERLAP) {
+            // An undefined byte that is copied must have its origin recorded.
+            (Job::Copy, BOUNDED) if checker.tracks_values && !checker.tracks_origins => Routine::CopyWithShadow,
+            (Job::Copy, BOUNDED) => Routine::Copy,
+            (Job::Fill, BOUNDED) => Routine::Fill,
+            (Job::Length, 0) => Routine::Length,
+            (Job::FindInBytes, BOUNDED) => Routine::FindInBytes,
+            (Job::FindInText, 0) => Routine::FindInText,
+            (Job::CompareBytes, BOUNDED) => Routine::CompareBytes,
+            (Job::CompareText, 0) => Routine::CompareText,
+            (Job::CompareText, BOUNDED) => Routine::CompareTextUpTo,
+            _ => return None,
+        })
     }
 
     pub fn name(self) -> &'static str {
