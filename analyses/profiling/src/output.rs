@@ -23,7 +23,7 @@ pub fn check_writable(pattern: &FilePattern) -> Result<(), String> {
     result.map_err(|error| cannot_write(&path, &error))
 }
 
-/// Says whether it worked, and warns if not.
+/// Says whether it worked, and makes the run fail if not.
 pub fn write_file(
     process: &Process,
     path: &Path,
@@ -35,7 +35,7 @@ pub fn write_file(
             let mut out = BufWriter::with_capacity(64 << 10, file);
             write(&mut out).and_then(|()| out.flush())
         });
-    result.inspect_err(|error| process.warn_once(&cannot_write(path, error))).is_ok()
+    result.inspect_err(|error| process.session.lose_output(&cannot_write(path, error))).is_ok()
 }
 
 pub fn command(process: &Process) -> String {

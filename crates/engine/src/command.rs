@@ -1,11 +1,11 @@
 //! `vakt [OPTIONS] PROGRAM [ARGS]`, for Vakt itself and for a tool that is a program of its own.
 
 use crate::debug::MakeDebugger;
-use crate::{Handover, Launch, MakeTool, Needs};
+use crate::{Handover, Launch, MakeTool, Needs, NoTool};
 use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use vakt_options::{Environment, Invocation, Options, Personality, Vgdb};
+use vakt_options::{Environment, Invocation, Options, Personality, TrackFds, Vgdb};
 
 /// The release whose options and output Vakt follows. Scripts that ask `valgrind --version` compare this.
 const VALGRIND_VERSION: &str = "3.27.1";
@@ -80,6 +80,13 @@ fn continuation(words: &[OsString], environment: &Environment) -> Result<(Invoca
     Ok((Invocation { options, command: command.into(), warnings: Vec::new() }, path.clone()))
 }
 
+/// Turns off all that would watch a program. Its children get the options from [`Options::words`], which stay.
+fn only_follow(options: &mut Options) {
+    (options.gdb, options.vgdb_error, options.vgdb_stop_at) = (false, None, [].into_iter().collect());
+    (options.stats, options.trace_syscalls, options.perf_map) = (false, false, false);
+    (options.track_fds, options.main_stacksize) = (TrackFds::No, None);
+}
+
 fn prepare(
     arguments: Vec<OsString>,
     variables: Vec<OsString>,
@@ -105,7 +112,13 @@ fn prepare(
         _ = io::stdout().write_all(text.as_bytes());
         return Ok(None);
     }
-    let (needs, make_tool) = choose(&options);
+    let (mut needs, mut make_tool) = choose(&options);
+    let (tool_has_shadow, mut debugger) = (needs.shadow, debugger);
+    if handover.as_ref().is_some_and(|handover| !handover.member.is_checked) {
+        let no_tool: MakeTool = |_| Ok(Box::new(NoTool));
+        (needs, make_tool, debugger) = (Needs::NOTHING, no_tool, None);
+        only_follow(&mut options);
+    }
     let make_debugger = debugger.map(|set_up| set_up(&mut options)).transpose()?;
     if make_debugger.is_none() {
         if options.gdb || options.vgdb_error.is_some() || options.vgdb_stop_at.iter().next().is_some() {
@@ -122,6 +135,7 @@ fn prepare(
         handover,
         warnings,
         needs,
+        tool_has_shadow,
         make_tool,
         make_debugger,
     }))

@@ -1,6 +1,7 @@
 //! The end of the process: by exit, by signal, or by a failure of the engine's own.
 
 use crate::debug::End;
+use crate::file_limits::Lift;
 use crate::runner::{Cleanup, Runner};
 use crate::signals::{self, Info};
 use crate::{outputs, sys, threads};
@@ -16,8 +17,7 @@ const CLEANUP_RETURN: u64 = 0xfe0;
 
 /// One line on the user's standard error, wherever the program has put its own.
 pub fn complain(text: &str) {
-    let fd = outputs::kept().into_iter().find(|kept| kept.0 == libc::STDERR_FILENO).map_or(2, |kept| kept.1);
-    write_line(fd, format_args!("vakt: {text}"));
+    outputs::write_error(format!("vakt: {text}\n").as_bytes());
 }
 
 /// Takes no lock and allocates nothing.
@@ -134,6 +134,7 @@ impl Runner {
         sys::set_signal_mask(signals::ALL_BUT_FAULTS);
         let translation = process.cache.lock();
         let stopped = process.threads.stop_others();
+        let room = Lift::both();
         first(&mut self.thread);
         process.open_files.iter().for_each(|files| crate::lock(files).report_at_exit(&self.thread));
         vakt_host::cpu::with_all_keys(|| self.tool.finish(&mut self.thread));
@@ -141,6 +142,8 @@ impl Runner {
             process.session.print(&translation.statistics.describe(process.syscalls.load(Ordering::Relaxed)));
         }
         let outcome = process.session.finish();
+        outputs::withdraw();
+        drop(room);
         // The other threads must not run again, but another process in this memory outlives this one.
         if !process.threads.has_guests() {
             std::mem::forget((translation, stopped));

@@ -1,27 +1,27 @@
 //! From a command to its first instruction.
 
 use crate::cache::Cache;
+use crate::children;
 use crate::debug::Debugging;
+use crate::file_limits::{self, Lift};
+use crate::handover::Handover;
 use crate::loader::{self, Resolved, Unrunnable};
 use crate::memory::layout::{LOW_STACK_TOP, Layout};
 use crate::memory::limits::Limits;
 use crate::process::Process;
 use crate::runner::Runner;
-use crate::sandbox::Sandbox;
 use crate::signals::{self, Actions};
 use crate::syscalls::open_files::OpenFiles;
 use crate::threads::{self, Block, Registry, Thread};
 use crate::tool::{Needs, Tool};
-use crate::{ending, outputs, sys};
+use crate::{descriptors, ending, outputs, sys};
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr, OsString};
-use std::io::IsTerminal;
-use std::os::fd::RawFd;
+use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
-use vakt_options::{Environment, Options, TrackFds};
-use vakt_report::{Session, Setup, printable};
+use vakt_options::{Environment, Options, Personality, TraceChildren, TrackFds};
+use vakt_report::{Ledger, Run, Session, Setup, printable};
 use vakt_symbols::Modules;
 
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +39,11 @@ pub enum LaunchError {
     /// The processor or the kernel lacks something.
     #[error("{0}")]
     System(&'static str),
+    #[error(
+        "{} has a sanitizer built in, which checks it already: run it directly, or build it with a plain cc -g",
+        printable(&.0.to_string_lossy())
+    )]
+    Sanitized(PathBuf),
     #[error(transparent)]
     Outputs(#[from] vakt_report::Error),
     #[error("{0}")]
@@ -50,35 +55,6 @@ impl LaunchError {
     pub fn exit(&self) -> ! {
         ending::complain(&self.to_string());
         sys::exit_process(if let Self::Program { error, .. } = self { error.status().into() } else { 1 })
-    }
-}
-
-/// What a checked process passes to the engine that `exec` puts in its place, as that one's first argument.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Handover {
-    pub(crate) limits: Limits,
-    /// The user's number for each output, and the one under which it is open.
-    pub(crate) outputs: Vec<(RawFd, RawFd)>,
-    pub(crate) sandbox: Sandbox,
-}
-
-impl Handover {
-    const PREFIX: &str = "--continue-after-exec=";
-
-    pub(crate) fn word(&self) -> String {
-        let outputs = self.outputs.iter().flat_map(|&(original, current)| [original as u64, current as u64]);
-        let numbers: Vec<_> = self.limits.0.into_iter().flatten().chain(outputs).map(|n| n.to_string()).collect();
-        format!("{}{};{}", Self::PREFIX, numbers.join(","), self.sandbox.to_text())
-    }
-
-    /// After it come the options, `--`, the program's path, and its arguments from the zeroth.
-    pub fn from_word(word: &OsStr) -> Option<Self> {
-        let (numbers, sandbox) = word.to_str()?.strip_prefix(Self::PREFIX)?.split_once(';')?;
-        let numbers = numbers.split(',').map(|number| number.parse().ok());
-        let numbers: Vec<u64> = numbers.collect::<Option<_>>()?;
-        let ([space, data, outputs @ ..], []) = numbers.as_chunks::<2>() else { return None };
-        let outputs = outputs.iter().map(|&[original, current]| (original as RawFd, current as RawFd)).collect();
-        Some(Self { limits: Limits([*space, *data]), outputs, sandbox: Sandbox::from_text(sandbox)? })
     }
 }
 
@@ -96,6 +72,8 @@ pub struct Launch {
     pub handover: Option<Handover>,
     pub warnings: Vec<String>,
     pub needs: Needs,
+    /// Whether the run's tool has a shadow, even if this program is only followed.
+    pub tool_has_shadow: bool,
     pub make_tool: MakeTool,
     pub make_debugger: Option<crate::debug::MakeDebugger>,
 }
@@ -129,26 +107,33 @@ impl Launch {
         Ok(layout)
     }
 
-    fn open_session(&self, modules: Arc<Modules>, command: &[OsString]) -> Result<Session, LaunchError> {
-        let mut stderr_is_terminal = std::io::stderr().is_terminal();
-        for &(original, current) in self.handover.iter().flat_map(|handover| &handover.outputs) {
-            if let Ok(hidden) = outputs::keep(original, current) {
-                // SAFETY: the engine that ran before `exec` left it open for this one alone.
-                unsafe { libc::close(current) };
-                if original == libc::STDERR_FILENO {
-                    stderr_is_terminal = hidden.borrow().is_terminal();
-                }
+    /// Takes over what the engine before `exec` left, or else begins a run.
+    fn join_run(&self) -> Option<Ledger> {
+        match &self.handover {
+            Some(handover) => {
+                outputs::take_over(&handover.descriptors);
+                file_limits::remember(handover.file_limits);
             }
+            None if self.options.personality == Personality::Valgrind => {
+                file_limits::keep_back_descriptors(descriptors::CAPACITY as u64);
+            }
+            None => {}
         }
-        Ok(Session::new(Setup {
+        outputs::ledger(self.handover.is_none())
+    }
+
+    fn open_session(&self, modules: Arc<Modules>, command: &[OsString], run: Run) -> Result<Session, LaunchError> {
+        let parks = self.handover.is_none() && self.options.trace_children == TraceChildren::Own;
+        let setup = Setup {
             options: &self.options,
             environment: &self.environment,
             modules,
             command,
-            open: Box::new(outputs::open),
-            stderr_is_terminal,
+            open: outputs::opener(parks),
+            stderr_is_terminal: outputs::error_is_terminal(),
             continues_log: self.handover.is_some(),
-        })?)
+        };
+        Ok(Session::in_run(setup, run)?)
     }
 
     fn prepare(self) -> Result<Infallible, LaunchError> {
@@ -158,12 +143,19 @@ impl Launch {
         let modules = Arc::new(Modules::with_debug_directories(self.options.extra_debuginfo_path.clone()));
         let command: Vec<_> = [&self.program].into_iter().chain(self.arguments.iter().skip(1)).cloned().collect();
         // Outputs come first: the program's files must not take the number of a descriptor that the user names.
-        let session = self.open_session(modules.clone(), &command)?;
+        let (ledger, member) = (self.join_run(), self.handover.as_ref().map(|handover| handover.member));
+        let room = self.handover.is_some().then(|| Lift::new(libc::RLIMIT_NOFILE));
+        let session = self.open_session(modules.clone(), &command, Run { ledger, member })?;
         let open_files = (self.options.track_fds != TrackFds::No).then(|| Mutex::new(OpenFiles::inherited()));
         let program = self.resolve()?;
+        let executable = program.image.path.canonicalize().unwrap_or_else(|_| program.image.path.clone());
+        if self.handover.is_none() && self.needs.shadow && children::has_sanitizer(&executable) {
+            return Err(LaunchError::Sanitized((&self.program).into()));
+        }
+        session.name_program(&executable);
         let real_limits = Limits::lift();
         let layout = self.claim_layout()?;
-        let executable = program.image.path.canonicalize().unwrap_or_else(|_| program.image.path.clone());
+        drop(room);
         let process: &'static Process = Box::leak(Box::new(Process {
             debugging: Debugging::new(&self.options, self.make_debugger),
             stacks: Default::default(),
@@ -173,13 +165,15 @@ impl Launch {
             command,
             modules,
             session,
+            ledger,
+            tool_has_shadow: self.tool_has_shadow,
             needs: self.needs,
             cache: Cache::new(&layout),
             layout,
             threads: Registry::default(),
             maps: Mutex::default(),
             program_break: Mutex::default(),
-            limits: Mutex::new(self.handover.as_ref().map_or(real_limits, |handover| handover.limits)),
+            limits: Mutex::new(self.handover.as_ref().map_or(real_limits, |handover| Limits(handover.memory_limits))),
             executable: CString::new(executable.into_os_string().into_vec()).unwrap_or_default(),
             tool: OnceLock::new(),
             warnings: Mutex::default(),
@@ -227,20 +221,4 @@ fn first_thread(
     thread.stack = loaded.stack;
     process.threads.add(thread.member(), None);
     Ok(thread)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_handover_survives_as_a_word() {
-        let handover = Handover {
-            limits: Limits([[1, u64::MAX], [3, 4]]),
-            outputs: vec![(2, 1030), (9, 1031)],
-            sandbox: Sandbox::default(),
-        };
-        assert_eq!(Handover::from_word(handover.word().as_ref()), Some(handover));
-        assert_eq!(Handover::from_word("--continue-after-exec=1,2,3;".as_ref()), None);
-    }
 }

@@ -4,12 +4,15 @@
 //! descriptors; the engine has its own of each, and steps in wherever the two would meet.
 
 mod cache;
+mod children;
 pub mod command;
 pub mod debug;
 mod descriptors;
 mod dispatch;
 mod ending;
 mod executable;
+mod file_limits;
+mod handover;
 mod launch;
 mod loader;
 mod memory;
@@ -26,7 +29,8 @@ mod tool;
 mod traps;
 
 pub use descriptors::{Hidden, metadata_of};
-pub use launch::{Handover, Launch, LaunchError, MakeTool};
+pub use handover::Handover;
+pub use launch::{Launch, LaunchError, MakeTool};
 pub use memory::arena::{Arena, reserve};
 pub use memory::maps::{Attributes, Mapping};
 pub use memory::program::{Fault, Memory, View};

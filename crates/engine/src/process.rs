@@ -18,7 +18,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
 use vakt_abi::instructions::{LONGEST_CALL, ends_with_call};
 use vakt_options::Options;
-use vakt_report::Session;
+use vakt_report::finding::{Gap, Unchecked, is_systems_own};
+use vakt_report::{Ledger, Session};
 use vakt_symbols::Modules;
 
 pub struct Process {
@@ -31,6 +32,9 @@ pub struct Process {
     pub(crate) debugging: crate::debug::Debugging,
     pub(crate) traps: crate::traps::Traps,
     pub(crate) open_files: Option<Mutex<crate::syscalls::open_files::OpenFiles>>,
+    pub(crate) ledger: Option<Ledger>,
+    /// Whether the run's tool has a shadow, even if this program is only followed.
+    pub(crate) tool_has_shadow: bool,
     pub(crate) needs: Needs,
     pub(crate) layout: Layout,
     pub(crate) cache: Cache,
@@ -126,10 +130,21 @@ impl Process {
         }
     }
 
+    /// One of the system's programs, such as an interpreter, may load a library of the user's.
+    fn admit_if_unchecked(&self, module: &Path) {
+        let program = self.executable.to_string_lossy();
+        if !self.session.is_checked() && module != Path::new(&*program) && !is_systems_own(module) {
+            let name = program.rsplit('/').next().unwrap_or_default();
+            let why = format!("loaded by the system's {name}; --trace-children=yes checks that too");
+            self.session.admit(Unchecked { what: Gap::Program, module: Some(module.to_string_lossy().into()), why });
+        }
+    }
+
     pub(crate) fn code_was_mapped(&self, range: Range<u64>, offset: u64, path: &Path, file: &File) {
         let registered = self.modules.register_open_mapping(range.start, range.end - range.start, offset, path, file);
         // A file of generated code is no module, and needs none.
         if let Ok((module, true)) = registered {
+            self.admit_if_unchecked(path);
             self.tool().module_loaded(&module);
             let wrapped = lock(&self.traps.wrappers).module_loaded(&module, || self.modules.loaded());
             self.traps.in_use.fetch_or(!wrapped.is_empty(), std::sync::atomic::Ordering::SeqCst);

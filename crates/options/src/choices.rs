@@ -29,6 +29,9 @@ choices! {
 
     GenSuppressions { No = "no", Yes = "yes", All = "all" }
 
+    /// `own` follows every program, and checks those that are not the system's.
+    TraceChildren { Own = "own", Yes = "yes", No = "no" }
+
     TrackFds { No = "no", Yes = "yes", All = "all", Bad = "bad" }
 
     TimeUnit { Instructions = "i", Milliseconds = "ms", Bytes = "B" }
@@ -55,5 +58,12 @@ choices! {
         Length64 = "length64",
         NewArray = "newarray",
         MultipleInheritance = "multipleinheritance",
+    }
+}
+
+impl Tool {
+    /// Whether it ends with a verdict, as a profiler does not.
+    pub fn checks(self) -> bool {
+        matches!(self, Self::Memcheck | Self::Addrcheck | Self::Sgcheck | Self::Helgrind | Self::Drd)
     }
 }

@@ -27,6 +27,7 @@ const BBV: &[Tool] = &[Tool::Bbv];
 pub(crate) const SHORTHANDS: &[(&str, &str)] = &[
     ("-h", "--help"),
     ("--help-debug", "--help"),
+    ("--trace-children", "--trace-children=yes"),
     ("-q", "--quiet"),
     ("-v", "--verbose"),
     ("-s", "--show-error-list=yes"),
@@ -89,11 +90,11 @@ options! {
     }
 
     "Findings" for EVERY_TOOL {
-        /// Exit with this status if there were findings. 0 keeps the program's own.
+        /// Exit with this status if the run had findings. 0 keeps the program's own.
         "error-exitcode" error_exitcode: i32 = "0";
         /// Stop at the first finding. Needs `--error-exitcode`.
         "exit-on-first-error" exit_on_first_error: bool = "no";
-        /// Stop reporting once there are very many findings.
+        /// Keep errors out of the log and the XML after the first 1000. The JSON has them all.
         "error-limit" error_limit: bool = "yes";
         /// Print these lines before and after each finding.
         "error-markers" error_markers: ErrorMarkers = "";
@@ -112,8 +113,9 @@ options! {
     }
 
     "Processes" for EVERY_TOOL {
-        /// Also check the programs that this one starts with `exec`.
-        "trace-children" trace_children: bool = "no";
+        /// Which of the programs that the run starts to check: those that are not the system's own, all, or none. It is
+        /// `no` for the profilers, and under the name `valgrind`.
+        "trace-children" trace_children: TraceChildren = "own";
         /// Run a child natively if its path matches. `*` and `?` are wildcards.
         "trace-children-skip" trace_children_skip: Patterns = "";
         /// Run a child natively if one of its arguments matches.
@@ -392,6 +394,9 @@ impl Options {
         let log_is_redirected = self.log_file.is_some() || self.log_fd.is_some() || self.log_socket.is_some();
         if !was_given("report-style") && (log_is_redirected || self.personality == Personality::Valgrind) {
             self.report_style = ReportStyle::Classic;
+        }
+        if !was_given("trace-children") && (self.personality == Personality::Valgrind || !self.tool.checks()) {
+            self.trace_children = TraceChildren::No;
         }
         // The XML protocol has no place for a summary alone.
         if self.xml && self.leak_check == LeakCheck::Summary {

@@ -68,6 +68,10 @@ impl Image {
         }
     }
 
+    pub fn is_of(&self, file: &File) -> bool {
+        matches!(self, Self::Mapped { stamp, .. } if file.metadata().is_ok_and(|now| Stamp::of(&now) == *stamp))
+    }
+
     /// Whether the mapped file, if it is still at `path`, has been written since.
     pub fn was_rewritten(&self, path: &Path) -> bool {
         let Self::Mapped { stamp, .. } = self else { return false };

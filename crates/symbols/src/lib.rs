@@ -4,6 +4,7 @@
 //! Addresses in this interface are those of the running program unless they are called offsets.
 //! Damaged input yields fewer answers, never an error or a panic.
 
+mod calls;
 mod debug_file;
 mod demangle;
 mod dwarf;

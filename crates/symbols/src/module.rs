@@ -34,11 +34,17 @@ pub struct Module {
 }
 
 impl Module {
-    pub(crate) fn new(path: &Path, image: Image, layout: Layout, bias: u64, debug_directories: Arc<[PathBuf]>) -> Self {
+    pub(crate) fn new(
+        path: &Path,
+        image: Arc<Image>,
+        layout: Layout,
+        bias: u64,
+        debug_directories: Arc<[PathBuf]>,
+    ) -> Self {
         Self {
             path: path.to_owned(),
             bias,
-            image: Arc::new(image),
+            image,
             layout,
             loaded: AtomicBool::new(true),
             debug_directories,
@@ -110,7 +116,7 @@ impl Module {
         starts.map(|(start, size)| start..start.saturating_add(size)).collect()
     }
 
-    fn relocate(&self, offsets: Range<u64>) -> Range<u64> {
+    pub(crate) fn relocate(&self, offsets: Range<u64>) -> Range<u64> {
         let start = offsets.start.wrapping_add(self.bias);
         start..start.saturating_add(offsets.end - offsets.start)
     }
@@ -227,7 +233,7 @@ impl Module {
         self.is_loaded() || !self.image.was_rewritten(&self.path)
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         if self.is_readable() { self.image.bytes() } else { &[] }
     }
 

@@ -80,7 +80,10 @@ impl Modules {
     fn register(&self, path: &Path, image: Image, bias: impl FnOnce(&Layout) -> Option<u64>) -> Registered {
         let layout = Layout::parse(image.bytes()).ok_or(Error::NotElf)?;
         let bias = bias(&layout).ok_or(Error::NotASegment)?;
-        let module = Module::new(path, image, layout, bias, self.debug_directories.clone());
+        // A library that is loaded again and again, at changing addresses, must not take a new mapping each time.
+        let shared = self.read().iter().map(|old| &old.module.image).find(|old| old.is_same_as(&image)).cloned();
+        let module =
+            Module::new(path, shared.unwrap_or_else(|| image.into()), layout, bias, self.debug_directories.clone());
         let range = module.range();
 
         let mut list = self.write();
@@ -123,6 +126,14 @@ impl Modules {
         let list = self.read();
         let placed = list.get(list.partition_point(|placed| placed.range.end <= address))?;
         placed.range.contains(&address).then(|| placed.module.clone())
+    }
+
+    /// Whether this file, loaded here, would take the addresses of an unloaded module that is not itself.
+    pub fn would_replace(&self, start: u64, len: u64, file: &File) -> bool {
+        let list = self.read();
+        let is_itself =
+            |old: &Placed| old.range.start.abs_diff(start) < vakt_pages::page_size() && old.module.image.is_of(file);
+        list[overlapping(&list, &(start..start.saturating_add(len)))].iter().any(|old| !is_itself(old))
     }
 
     /// The modules that are loaded now, in order of address.

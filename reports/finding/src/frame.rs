@@ -23,6 +23,8 @@ record! {
         /// The address as counted from the start of the function, where a log gives no other.
         pub function_offset: Option<Address>,
         pub build_id: Option<String>,
+        /// Tells the line from the others of its function, by what was compiled and not by its number.
+        pub site: Option<String>,
         /// The text of `line`, so that a finding can be shown where its source is not.
         pub source: Option<String>,
         /// `file` was found, but is not the text that was compiled.

@@ -7,6 +7,7 @@
 #[macro_use]
 mod record;
 
+mod baseline;
 mod detail;
 mod file;
 mod fingerprint;
@@ -16,10 +17,13 @@ mod kind;
 mod object;
 mod ownership;
 mod short_name;
+mod system;
 mod unchecked;
 
+pub use baseline::Baseline;
 pub use detail::*;
 pub use file::{Damage, MAX_FILE_BYTES, for_each_record};
+pub use fingerprint::{FINGERPRINT_FRAMES, Twins, fnv1a};
 pub use frame::Frame;
 pub use json::{JsonError, VERSION};
 pub use kind::Kind;
@@ -27,7 +31,8 @@ pub use object::{Element, Member, Object, Storage};
 pub use ownership::own_frame;
 pub use record::{Address, Extra};
 pub use short_name::shorten;
-pub use unchecked::{Gap, Unchecked};
+pub use system::is_systems_own;
+pub use unchecked::{Gap, Unchecked, caveats};
 
 record! {
     /// One bug, as seen once. Every stack is innermost first and includes inlined frames.

@@ -1,6 +1,10 @@
 //! What a run could not check. It stands beside the verdict, and is no error.
 
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// How many modules, and how many reasons, one line names.
+const MOST_NAMED: usize = 3;
 
 /// The kind of check that was left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,4 +29,51 @@ pub struct Unchecked {
     pub module: Option<String>,
     /// A few words, such as "built without -g".
     pub why: String,
+}
+
+impl Gap {
+    fn subject(self, modules: &str) -> String {
+        let of = |word| if modules.is_empty() { String::new() } else { format!(" {word} {modules}") };
+        match self {
+            Self::Heap => format!("the heap{}", of("of")),
+            Self::Program if modules.is_empty() => "another program".to_owned(),
+            Self::Program => modules.to_owned(),
+            Self::Variables => format!("locals and globals{}", of("of")),
+            Self::Races => format!("possible races{}", of("in")),
+        }
+    }
+
+    /// The way to get it checked, for reasons that name no option themselves.
+    fn remedy(self) -> Option<&'static str> {
+        match self {
+            Self::Heap => Some("link it dynamically, or do not strip it"),
+            Self::Program => None,
+            Self::Variables => Some("build with -g -O0, or with vakt-cc"),
+            Self::Races => Some("build with vakt-cc -fsanitize=thread to be sure"),
+        }
+    }
+}
+
+/// What to say beside a verdict: one line for each kind of gap. The text has the user's paths in it, as they are.
+pub fn caveats<'a>(unchecked: impl IntoIterator<Item = &'a Unchecked>) -> Vec<String> {
+    let mut gaps: BTreeMap<Gap, BTreeMap<&str, BTreeSet<&str>>> = BTreeMap::new();
+    for Unchecked { what, module, why } in unchecked {
+        let name = module.as_deref().and_then(|path| path.rsplit('/').next());
+        gaps.entry(*what).or_default().entry(why).or_default().extend(name);
+    }
+    let line = |(gap, reasons): (Gap, BTreeMap<&str, BTreeSet<&str>>)| {
+        let parts = reasons.iter().map(|(why, modules)| {
+            let modules = first_few(modules.iter().map(|&name| name.to_owned()), ", ");
+            format!("{} ({why})", gap.subject(&modules))
+        });
+        let remedy = gap.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default();
+        format!("not checked: {}{remedy}", first_few(parts, "; "))
+    };
+    gaps.into_iter().map(line).collect()
+}
+
+fn first_few(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
+    let rest = items.len().saturating_sub(MOST_NAMED);
+    let named = Vec::from_iter(items.take(MOST_NAMED)).join(separator);
+    if rest == 0 { named } else { format!("{named} and {rest} more") }
 }

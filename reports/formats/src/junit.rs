@@ -9,10 +9,12 @@ use vakt_explain::{Explainer, Severity, severity};
 pub fn write(merged: &Merged, explainer: &mut Explainer, root: &Path, out: &mut dyn Write) -> io::Result<()> {
     let findings = merged.entries().count();
     let failures = merged.entries().filter(|entry| severity(&entry.finding) != Severity::Note).count();
-    let totals = format!(r#"name="vakt" tests="{}" failures="{failures}" errors="0""#, findings.max(1));
+    let (caveats, tests) = (merged.caveats(), findings.max(1));
+    let skipped = caveats.len();
+    let totals = format!(r#"name="vakt" tests="{}" failures="{failures}" errors="0""#, tests + skipped);
     writeln!(
         out,
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n<testsuite {totals} skipped=\"0\">"
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>\n<testsuite {totals} skipped=\"{skipped}\">"
     )?;
     // Several readers take a suite with no tests for a failed run.
     if findings == 0 {
@@ -34,6 +36,9 @@ pub fn write(merged: &Merged, explainer: &mut Explainer, root: &Path, out: &mut 
             _ => writeln!(out, ">\n<failure type=\"{}\" message=\"{summary}\">{report}</failure>", finding.kind)?,
         }
         writeln!(out, "</testcase>")?;
+    }
+    for line in caveats.iter().map(|line| Escaped(line)) {
+        writeln!(out, r#"<testcase classname="vakt.unchecked" name="{line}"><skipped/></testcase>"#)?;
     }
     writeln!(out, "</testsuite>\n</testsuites>")
 }

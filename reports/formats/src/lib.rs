@@ -30,7 +30,10 @@ impl Merged {
         let mut explainer = Explainer::new(Style { colour, folder: root.to_owned(), ..Style::default() });
         match format {
             Format::Text { .. } => text::write(self, &mut explainer, out),
-            Format::Json => self.entries().try_for_each(|entry| writeln!(out, "{}", entry.finding.to_json())),
+            Format::Json => {
+                writeln!(out, "{}", self.opening_record())?;
+                self.entries().try_for_each(|entry| writeln!(out, "{}", entry.finding.to_json()))
+            }
             Format::Html => html::write(self, &mut explainer, out),
             Format::Sarif => sarif::write(self, &mut explainer, root, out),
             Format::Junit => junit::write(self, &mut explainer, root, out),

@@ -1,16 +1,17 @@
 //! One entry for each bug, however many runs met it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::hash_map::{self, HashMap};
-use std::collections::{BTreeMap, HashSet};
-use vakt_explain::text::count;
-use vakt_finding::{Damage, Finding, for_each_record};
+use std::collections::{BTreeMap, BTreeSet};
+use vakt_explain::text::{count, printable};
+use vakt_finding::{Baseline, Damage, Finding, Twins, Unchecked, VERSION, caveats, for_each_record};
 
 pub struct Entry {
     /// As it was first seen. It has a `summary` and a `fingerprint`, and its `count` covers every sighting.
     pub finding: Finding,
     /// The file that held it first.
     pub first_file: String,
+    is_hidden: bool,
 }
 
 impl Entry {
@@ -27,13 +28,16 @@ pub struct Reading {
     pub damage: Vec<Damage>,
     /// The commands whose runs began but never ended. A program answers for its own children, so those are left out.
     pub unfinished: Vec<String>,
+    /// Every run writes a first line, so none has written to this file.
+    pub is_empty: bool,
 }
 
 #[derive(Default)]
 pub struct Merged {
     entries: Vec<Entry>,
     by_fingerprint: HashMap<String, usize>,
-    hidden: HashSet<String>,
+    twins: Twins,
+    unchecked: BTreeSet<Unchecked>,
     files: u64,
     incomplete_files: u64,
 }
@@ -53,24 +57,27 @@ impl Merged {
                 Some("summary" | "exec") => _ = running.get_mut(&pid).and_then(Vec::pop),
                 _ => {}
             }
+            let unchecked = record["unchecked"].as_array().into_iter().flatten();
+            self.unchecked.extend(unchecked.filter_map(|it| serde_json::from_value::<Unchecked>(it.clone()).ok()));
             self.add_record(file, record).map(|()| records += 1)
         });
         let unfinished = Vec::from_iter(running.into_values().flatten());
-        self.incomplete_files += u64::from(!unfinished.is_empty() || !damage.is_empty());
-        Reading { records, damage, unfinished }
+        let is_empty = text.trim().is_empty();
+        self.incomplete_files += u64::from(!unfinished.is_empty() || !damage.is_empty() || is_empty);
+        Reading { records, damage, unfinished, is_empty }
     }
 
     fn add_record(&mut self, file: &str, record: Value) -> Result<(), String> {
         // Most records of a large suite are repeats, which need only be counted.
         let known = record["fingerprint"].as_str().and_then(|fingerprint| self.by_fingerprint.get(fingerprint));
-        if let Some(&index) = known.filter(|_| record["type"] == "finding") {
+        if let Some(&index) = known.filter(|&&it| record["type"] == "finding" && self.entries[it].finding.has_sites()) {
             self.count_again(index, record["count"].as_u64());
             return Ok(());
         }
         let Some(mut finding) = Finding::from_record(record).map_err(|error| error.to_string())? else {
             return Ok(());
         };
-        let fingerprint = finding.fingerprint_or_computed();
+        let fingerprint = self.twins.fingerprint(&finding);
         match self.by_fingerprint.entry(fingerprint.clone()) {
             hash_map::Entry::Occupied(known) => {
                 let index = *known.get();
@@ -82,7 +89,7 @@ impl Merged {
                 if finding.summary.is_empty() {
                     finding.summary = vakt_explain::summary(&finding);
                 }
-                self.entries.push(Entry { finding, first_file: file.to_owned() });
+                self.entries.push(Entry { finding, first_file: file.to_owned(), is_hidden: false });
             }
         }
         Ok(())
@@ -95,12 +102,24 @@ impl Merged {
 
     /// Hides every finding that `baseline` holds.
     pub fn hide(&mut self, baseline: Self) {
-        self.hidden.extend(baseline.by_fingerprint.into_keys());
+        let mut known = Baseline::default();
+        baseline.entries.iter().for_each(|entry| known.add(&entry.finding));
+        self.entries.iter_mut().for_each(|entry| entry.is_hidden |= known.hides(&entry.finding));
     }
 
     /// The findings that are not hidden, in the order in which they were first seen.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| !entry.finding.fingerprint.as_ref().is_some_and(|f| self.hidden.contains(f)))
+        self.entries.iter().filter(|entry| !entry.is_hidden)
+    }
+
+    /// What the runs left unchecked, in lines that are safe to print.
+    pub fn caveats(&self) -> Vec<String> {
+        caveats(&self.unchecked).iter().map(|line| printable(line).into_owned()).collect()
+    }
+
+    /// The first line of a merged file, which is thus never empty.
+    pub fn opening_record(&self) -> Value {
+        json!({"type": "report", "version": VERSION, "files": self.files, "unchecked": self.unchecked})
     }
 
     /// A sentence such as `2 findings in 40 files.`

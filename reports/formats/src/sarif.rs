@@ -50,6 +50,8 @@ pub fn write(merged: &Merged, explainer: &mut Explainer, root: &Path, out: &mut 
     let bases = json!({ROOT: {"uri": format!("file://{}", encode(&folder))}});
     // Results go out one at a time, so that a large report is never in memory twice.
     write!(out, r#"{{"$schema":"{SCHEMA}","version":"2.1.0","runs":[{{"tool":{tool},"#)?;
+    let notes = Vec::from_iter(merged.caveats().iter().map(|line| json!({"level": "note", "message": message(line)})));
+    write!(out, r#""invocations":[{}],"#, json!({"executionSuccessful": true, "toolExecutionNotifications": notes}))?;
     write!(out, r#""originalUriBaseIds":{bases},"columnKind":"unicodeCodePoints","results":["#)?;
     for (number, entry) in merged.entries().enumerate() {
         write!(out, "{}\n{}", if number == 0 { "" } else { "," }, result(entry, explainer, root))?;
@@ -80,12 +82,14 @@ fn result(entry: &Entry, explainer: &mut Explainer, root: &Path) -> Value {
         step["message"] = message(label);
         Some(json!({"location": step}))
     });
+    let fingerprint = finding.fingerprint_or_computed();
     let mut result = json!({
         "ruleId": finding.kind.name(),
         "level": severity(finding).name(),
         "message": message(&format!("{}.{likely}", finding.summary)),
         "locations": [place],
-        "partialFingerprints": {"vakt/v1": finding.fingerprint_or_computed()},
+        // GitHub reads the second alone.
+        "partialFingerprints": {"vakt/v1": fingerprint, "primaryLocationLineHash": format!("{fingerprint}:1")},
         "occurrenceCount": entry.times_seen().max(1),
         "stacks": without_repeats(stacks),
     });

@@ -14,5 +14,6 @@ pub fn write(merged: &Merged, explainer: &mut Explainer, out: &mut dyn Write) ->
             times => writeln!(out, "  seen {times} times, first in {file}\n")?,
         }
     }
+    merged.caveats().iter().try_for_each(|line| writeln!(out, "{line}"))?;
     writeln!(out, "{}", merged.tally())
 }

@@ -4,9 +4,10 @@
 //! the JSON and the XML. What a tool needs of the finding and of its wording is exported here too.
 #![forbid(unsafe_code)]
 
-mod baseline;
 mod classic;
 mod evidence;
+mod input;
+mod ledger;
 mod program;
 mod session;
 mod suppress;
@@ -15,15 +16,16 @@ mod xml;
 pub use evidence::{
     Block, Definedness, Evidence, FatalSignal, HeapUsage, LeakRecord, Machine, Origin, Parameter, Problem,
 };
+pub use ledger::Ledger;
 pub use program::{add_types, named_frame};
 pub use session::{
-    Amount, Destination, ForkGuard, LeakChange, LeakQuery, LeakTotals, LossRecord, Open, Outcome, Reported, Session,
-    Setup,
+    Amount, Destination, ForkGuard, LeakChange, LeakQuery, LeakTotals, LossRecord, Member, Open, Outcome, Reported,
+    Run, Session, Setup,
 };
 pub use vakt_explain::text::{clip, count, grouped, printable, terminal_has_colour};
 pub use vakt_explain::{Explainer, Severity, Style, markup, severity, summary};
 pub use vakt_finding as finding;
-pub use vakt_source::read_text;
+pub use vakt_source::{read_file, read_text};
 
 use vakt_explain::{self as explain, text};
 

@@ -270,13 +270,14 @@ fn markers_stamps_and_the_first_error() {
 }
 
 #[test]
-fn past_the_limit_errors_are_only_counted() {
+fn past_the_limit_errors_are_left_out_of_the_log_alone() {
     for (options, shown) in [("", 1000), ("--error-limit=no", 1002)] {
-        let run = Run::new(&format!("--log-fd=-1 {options}"));
+        let run = Run::new(&format!("--report-style=classic {options}"));
         for pc in 0..1002 {
             run.session.report(&Evidence::new(Problem::undefined(Use::Branch, 4), &[0x1000 + pc]));
         }
-        assert_eq!((run.findings().len(), run.session.error_count()), (shown, 1002));
+        assert_eq!(run.log().matches("Conditional jump").count(), shown);
+        assert_eq!((run.findings().len(), run.session.error_count()), (1002, 1002));
     }
 }
 

@@ -1,6 +1,18 @@
 //! Reads a file of the user's as text, however an editor or a shell saved it.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
+
+/// Like [`read_text`], but a file that is too large is refused unread.
+pub fn read_file(path: &Path, limit: u64) -> io::Result<String> {
+    let file = File::open(path)?;
+    if file.metadata()?.len() > limit { Err(too_large(limit)) } else { read_text(file, limit) }
+}
+
+fn too_large(limit: u64) -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {} MiB", limit >> 20))
+}
 
 /// Takes UTF-8, or UTF-16 with its byte-order mark, which PowerShell's `>` writes. The mark is dropped, and bytes that
 /// are no text become U+FFFD. More than `limit` bytes give [`io::ErrorKind::FileTooLarge`].
@@ -8,7 +20,7 @@ pub fn read_text(input: impl Read, limit: u64) -> io::Result<String> {
     // Most files then take one read.
     let mut bytes = Vec::with_capacity(64 << 10);
     if input.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {} MiB", limit >> 20)));
+        return Err(too_large(limit));
     }
     let wide = |units: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&Vec::from_iter(units.as_chunks().0.iter().copied().map(unit)))

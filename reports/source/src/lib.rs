@@ -10,7 +10,7 @@ mod file;
 mod input;
 
 pub use compare::Standing;
-pub use input::read_text;
+pub use input::{read_file, read_text};
 
 use file::File;
 use std::collections::HashMap;

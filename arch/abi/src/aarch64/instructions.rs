@@ -31,6 +31,17 @@ pub fn direct_calls(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)>
     calls.map(|(word, at)| (at, at.wrapping_add_signed(((word << 6) as i32 >> 4).into())))
 }
 
+pub fn slot_branches(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
+    // A linkage stub's `adrp x16, PAGE` and `ldr x17, [x16, OFFSET]`.
+    let pairs = words(code).zip(words(code).skip(1)).zip((start..).step_by(4));
+    pairs.filter(|&((first, second), _)| first & 0x9f00_001f == 0x9000_0010 && second & 0xffc0_03ff == 0xf940_0211).map(
+        |((first, second), at)| {
+            let pages = ((first << 8) as i32 >> 13 << 2) | (first >> 29 & 3) as i32;
+            (at, (at & !0xfff).wrapping_add_signed(i64::from(pages) << 12) + u64::from(second >> 10 & 0xfff) * 8)
+        },
+    )
+}
+
 pub fn sets_frame_pointer(code: &[u8]) -> bool {
     // `add x29, sp, OFFSET`
     words(code).take(6).any(|word| word & 0xffc0_03ff == 0x9100_03fd)

@@ -34,6 +34,14 @@ pub fn direct_calls(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)>
     })
 }
 
+/// Each place in `code` that could call or jump through a word at a fixed address: its own address and the word's.
+pub fn slot_branches(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
+    code.windows(6).zip(start..).filter_map(|(bytes, at)| {
+        let [0xff, 0x15 | 0x25, a, b, c, d] = *bytes else { return None };
+        Some((at, at.wrapping_add(6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())))
+    })
+}
+
 /// Whether a function with this code begins by saving the frame pointer and setting its own.
 pub fn sets_frame_pointer(code: &[u8]) -> bool {
     const BRANCH_TARGET: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];

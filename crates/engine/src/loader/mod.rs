@@ -5,7 +5,7 @@ mod resolve;
 mod stack;
 pub mod vdso;
 
-pub use resolve::{Resolved, Unrunnable, resolve, resolve_command};
+pub use resolve::{Resolved, Unrunnable, begins_with_text, check_executable, resolve, resolve_command};
 
 use crate::process::Process;
 use crate::sys::page_ceil;

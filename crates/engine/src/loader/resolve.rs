@@ -79,7 +79,7 @@ impl Resolved {
     }
 }
 
-fn check_executable(path: &Path) -> Result<(), Unrunnable> {
+pub fn check_executable(path: &Path) -> Result<(), Unrunnable> {
     if !path.metadata()?.is_file() {
         return Err(Unrunnable::NotAFile);
     }
@@ -94,14 +94,17 @@ fn check_executable(path: &Path) -> Result<(), Unrunnable> {
 /// Does what a shell would with a command: looks it up, and takes text with no `#!` for a script of `/bin/sh`.
 pub fn resolve_command(command: &OsStr, mut arguments: Vec<OsString>) -> Result<Resolved, Unrunnable> {
     let path = search_path(command)?;
-    let is_text = |head: &[u8]| !head.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0);
     match resolve(path.as_os_str(), arguments.clone()) {
-        Err(Unrunnable::UnknownFormat) if is_text(&open(&path)?.1) => {
+        Err(Unrunnable::UnknownFormat) if begins_with_text(&path) => {
             arguments.splice(..arguments.len().min(1), [SHELL.into(), path.into()]);
             as_interpreter(SHELL.as_ref(), resolve(SHELL.as_ref(), arguments))
         }
         outcome => outcome,
     }
+}
+
+pub fn begins_with_text(path: &Path) -> bool {
+    open(path).is_ok_and(|(_, head)| !head.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0))
 }
 
 fn search_path(command: &OsStr) -> Result<PathBuf, Unrunnable> {

@@ -2,11 +2,11 @@
 
 use super::kernel::forward;
 use crate::descriptors::{self, is_hidden};
-use crate::executable;
 use crate::sys::number::{SYS_creat, SYS_open};
 use crate::threads::Thread;
+use crate::{executable, sys};
 use std::path::PathBuf;
-use vakt_syscalls::{Args, Role, Syscall};
+use vakt_syscalls::{Args, FdChange, Role, Syscall};
 
 pub fn path_of(fd: i32) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/thread-self/fd/{fd}")).ok()
@@ -25,6 +25,18 @@ pub fn close_range([first, last, flags, ..]: Args) -> i64 {
         }
     }
     close(first, last)
+}
+
+/// Moves the engine's descriptors up when the program's come near. Says whether to make the call again.
+#[inline]
+pub fn make_room(thread: &Thread, call: &Syscall, args: &Args, result: i64) -> bool {
+    let has_run_out = result == sys::failure(libc::EMFILE);
+    if !(has_run_out || descriptors::is_near(result)) || thread.is_guest {
+        return false;
+    }
+    let mut has_opened = false;
+    call.fd_changes(args, result, &thread.memory(), &mut |it| has_opened |= it == FdChange::Opened(result as i32));
+    (has_run_out || has_opened) && descriptors::move_up(has_run_out) && has_run_out
 }
 
 pub fn guard_descriptors(thread: &Thread, call: &Syscall, args: &Args) -> Result<(), i32> {

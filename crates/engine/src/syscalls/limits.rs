@@ -3,12 +3,16 @@
 use super::kernel::{Answer, forward};
 use crate::memory::limits::RESOURCES;
 use crate::threads::Thread;
-use crate::{lock, sys};
+use crate::{file_limits, lock, sys};
 use vakt_syscalls::Args;
 
 /// Takes the arguments of `prlimit64`.
 pub fn change(thread: &Thread, args @ [pid, resource, new, old, ..]: Args) -> Answer {
     let is_own = [0, sys::process_id()].contains(&(pid as u32)) && !thread.is_guest;
+    if let Some(before) = file_limits::get(resource as u32).filter(|_| is_own) {
+        thread.memory().read_optional(new)?.map(|new| file_limits::set(resource as u32, new)).transpose()?;
+        return thread.memory().write_optional(old, &before);
+    }
     let Some(index) = RESOURCES.iter().position(|&kept| is_own && kept == resource as u32) else {
         return Ok(forward(libc::SYS_prlimit64, args));
     };

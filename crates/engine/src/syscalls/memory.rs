@@ -129,7 +129,9 @@ pub fn map(process: &Process, [address, length, protection, flags, fd, offset]: 
     if !has(libc::MAP_FIXED) && !process.may_grow(length, attributes) {
         return Err(libc::ENOMEM);
     }
-    let result = forward(libc::SYS_mmap, [address, length, readable_if_code(protection), flags, fd, offset]);
+    let map = || forward(libc::SYS_mmap, [address, length, readable_if_code(protection), flags, fd, offset]);
+    let may_be_module = attributes.from_file && offset == 0 && !has(libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE);
+    let result = if may_be_module { process.map_clear_of_unloaded(fd as i32, length, map) } else { map() };
     if !is_failure(result) {
         let range = pages(result as u64, length);
         process.record(&mut index, range.clone(), attributes);

@@ -7,6 +7,7 @@ mod limits;
 mod memory;
 pub mod open_files;
 mod own_folder;
+mod unloaded;
 mod watch;
 
 use crate::runner::Runner;
@@ -48,7 +49,7 @@ impl Runner {
         let is_spurious = result == failure(libc::EINTR)
             && self.thread.block.mailbox.was_disturbed()
             && !signals::calls::has_signal_to_deliver(&self.thread);
-        if result == RESTART || is_spurious {
+        if result == RESTART || is_spurious || files::make_room(&self.thread, call, &args, result) {
             return;
         }
         if let Some(saved) = saved {

@@ -192,9 +192,12 @@ impl Runner {
             thread.signals.start();
             process.threads.keep_only(thread.member());
             lock(&process.maps).future_locks = None;
+            crate::outputs::after_fork();
             process.session.after_fork();
             process.forget_debugger();
             self.tool.forked(thread);
+        } else if !is_failure(result) {
+            process.session.forked(result as u32);
         }
         result
     }

@@ -305,6 +305,7 @@ impl Thread {
         }
         if let Some(status) = reported.exit_now {
             self.process.tell_debugger(crate::debug::End::Status(status));
+            crate::outputs::withdraw();
             crate::sys::exit_process(status);
         }
     }

@@ -1,9 +1,39 @@
 //! Source lines and inlined calls.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::{DebugInfo, names};
-use crate::{Frame, Language};
+use crate::{Frame, Language, Module};
+
+impl Module {
+    /// This code, cut wherever the line table has a row.
+    pub fn line_ranges(&self, code: Range<u64>) -> Vec<Range<u64>> {
+        let ranges = self.with_debug_info(|info| {
+            let rows = info.lines.find_location_range(self.offset_of(code.start), self.offset_of(code.end)).ok()?;
+            Some(rows.map(|(offset, size, _)| self.relocate(offset..offset.saturating_add(size))).collect())
+        });
+        ranges.unwrap_or_default()
+    }
+
+    /// All the code of the compilation unit that covers `address`, in order.
+    pub fn unit_ranges(&self, address: u64) -> Vec<Range<u64>> {
+        let mut ranges = Vec::new();
+        self.with_debug_info(|info| {
+            let mut listed =
+                info.lines.find_dwarf_and_unit(self.offset_of(address)).skip_all_loads()?.unit_ranges().ok()?;
+            while let Some(range) = listed.next().ok()? {
+                // The linker gives the code that it has dropped the address 0.
+                ranges.extend(
+                    (0 < range.begin && range.begin < range.end).then(|| self.relocate(range.begin..range.end)),
+                );
+            }
+            Some(())
+        });
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+}
 
 impl DebugInfo<'_> {
     /// The functions at `offset`, innermost first.

@@ -8,6 +8,7 @@ use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
+use vakt_finding::Twins;
 use vakt_logs::{Event, Reader};
 use vakt_report::{Explainer, Style};
 
@@ -50,10 +51,16 @@ pub fn run(matches: &ArgMatches) -> Result<u8, String> {
         json: matches.get_flag("json"),
         name: &name,
         findings: 0,
+        twins: Twins::default(),
     };
     match follow(&chunks(input), &mut printer) {
         Ok(()) if printer.findings == 0 => {
             warn(format!("{name} holds no report from a sanitizer, Valgrind or KASAN"));
+            // `vakt report` takes an empty file for a job that never ran.
+            if printer.json {
+                ignore_closed_pipe(writeln!(io::stdout(), "{}", vakt_formats::Merged::default().opening_record()))
+                    .map_err(|error| format!("cannot write the findings: {error}"))?;
+            }
         }
         Ok(()) => printer.binary.iter().filter_map(Binary::complaint).for_each(warn),
         Err(Failure::Input(error)) => return Err(cannot_read(error)),
@@ -111,6 +118,7 @@ struct Printer<'a> {
     json: bool,
     name: &'a str,
     findings: u64,
+    twins: Twins,
 }
 
 impl Printer<'_> {
@@ -134,6 +142,7 @@ impl Printer<'_> {
         }
         self.findings += 1;
         if self.json {
+            finding.fingerprint = Some(self.twins.fingerprint(&finding));
             self.explainer.complete(&mut finding);
             writeln!(out, "{}", finding.to_json())
         } else {

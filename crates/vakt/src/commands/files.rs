@@ -3,10 +3,10 @@
 use super::ignore_closed_pipe;
 use std::borrow::Cow;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use vakt_finding::MAX_FILE_BYTES;
-use vakt_report::read_text;
+use vakt_report::{read_file, read_text};
 
 /// To the file, or with none to standard output.
 pub fn deliver(output: Option<&PathBuf>, write: impl Fn(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
@@ -59,9 +59,9 @@ pub fn name(path: &Path) -> Cow<'_, str> {
 
 /// The text of a file, or for `-` of standard input.
 pub fn read(path: &Path) -> io::Result<String> {
-    let input: Box<dyn Read> =
-        if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    read_text(input, MAX_FILE_BYTES).map_err(|error| match error.kind() {
+    let is_piped = path.as_os_str() == "-";
+    let text = if is_piped { read_text(io::stdin(), MAX_FILE_BYTES) } else { read_file(path, MAX_FILE_BYTES) };
+    text.map_err(|error| match error.kind() {
         io::ErrorKind::FileTooLarge => io::Error::other(format!("{error}; divide it with `split --line-bytes=500M`")),
         _ => error,
     })

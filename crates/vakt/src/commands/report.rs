@@ -38,18 +38,24 @@ pub fn command() -> Command {
 struct Trouble {
     unreadable: bool,
     damaged: bool,
+    /// A clean project's baseline may be empty.
+    allows_empty: bool,
 }
 
 impl Trouble {
     /// Takes in how the reading of one file went, and returns what to tell the user.
     fn note(&mut self, name: &str, reading: io::Result<Reading>) -> Vec<String> {
-        let Reading { records, damage, unfinished } = match reading {
+        let Reading { records, damage, unfinished, is_empty } = match reading {
             Ok(reading) => reading,
             Err(error) => {
                 self.unreadable = true;
                 return vec![format!("cannot read {name}: {error}")];
             }
         };
+        if is_empty && !self.allows_empty {
+            self.damaged = true;
+            return vec![format!("{name} is empty, so no run has checked anything for it")];
+        }
         if let Some(first) = damage.first().filter(|first| records == 0 && !first.is_torn) {
             self.unreadable = true;
             return vec![format!(
@@ -79,11 +85,12 @@ pub fn run(matches: &ArgMatches) -> Result<u8, String> {
     {
         return super::profiles::run(matches, &files, text, output);
     }
-    let (baseline, trouble) = merge(&find_files(paths("baseline"))?, None);
+    let (baseline, trouble) =
+        merge(&find_files(paths("baseline"))?, None, Trouble { allows_empty: true, ..Trouble::default() });
     if trouble.unreadable {
         return Err("nothing was written, because without its baseline every finding would look new".to_owned());
     }
-    let (mut merged, trouble) = merge(&files, first);
+    let (mut merged, trouble) = merge(&files, first, Trouble::default());
     merged.hide(baseline);
 
     let format = match matches.get_one::<String>("format").map(String::as_str) {
@@ -95,7 +102,7 @@ pub fn run(matches: &ArgMatches) -> Result<u8, String> {
     };
     deliver(output, |out| merged.write(format, &current_folder(), out))?;
     if output.is_some() {
-        warn(merged.tally());
+        merged.caveats().into_iter().chain([merged.tally()]).for_each(warn);
     }
     let fails = trouble.damaged || merged.entries().any(|entry| severity(&entry.finding) != Severity::Note);
     let status = matches.get_one::<u8>("error-exitcode").filter(|_| fails);
@@ -103,12 +110,12 @@ pub fn run(matches: &ArgMatches) -> Result<u8, String> {
 }
 
 /// `first` is the first file, if that has been read.
-fn merge(files: &[PathBuf], mut first: Option<io::Result<String>>) -> (Merged, Trouble) {
+fn merge(files: &[PathBuf], mut first: Option<io::Result<String>>, mut trouble: Trouble) -> (Merged, Trouble) {
     let style = ProgressStyle::with_template("merging {wide_bar} {pos}/{len} files").expect("the template is valid");
     let progress =
         if files.len() > 1 { ProgressBar::new(files.len() as u64).with_style(style) } else { ProgressBar::hidden() };
 
-    let (mut merged, mut trouble) = (Merged::default(), Trouble::default());
+    let mut merged = Merged::default();
     for path in files {
         let name = name(path);
         let text = first.take().unwrap_or_else(|| read(path));

@@ -24,6 +24,7 @@ pub fn write(merged: &Merged, explainer: &mut Explainer, out: &mut dyn Write) ->
     let tally = merged.tally();
     begin_page(&tally, include_str!("page.css"), out)?;
     write!(out, include_str!("header.html"), tally = tally, filters = filters)?;
+    merged.caveats().iter().try_for_each(|line| writeln!(out, "<p>{}</p>", Escaped(line)))?;
     let unfolded = kinds.values().sum::<usize>() <= MAX_UNFOLDED;
     for entry in merged.entries() {
         card(entry, &explainer.render(&entry.finding), unfolded, out)?;

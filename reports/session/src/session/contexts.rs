@@ -4,12 +4,13 @@
 //! program would be merged, so the first such error leaves a marker that asks later ones for a deeper key.
 
 use crate::Problem;
+use crate::ledger::{Column, Count, Ledger};
 use rustc_hash::FxHashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
 pub(super) const KEY_FRAMES: usize = 4;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub(super) enum Fate {
     Error,
     /// Shown, but no error: a leak of a harmless class.
@@ -17,6 +18,17 @@ pub(super) enum Fate {
     /// By the entry with this number.
     Suppressed(usize),
     InBaseline,
+}
+
+impl Fate {
+    fn column(self) -> Option<Column> {
+        match self {
+            Self::Error => Some(Column::Errors),
+            Self::Remark => None,
+            Self::Suppressed(_) => Some(Column::Suppressed),
+            Self::InBaseline => Some(Column::InBaseline),
+        }
+    }
 }
 
 /// One error with all its repeats.
@@ -47,13 +59,26 @@ enum Entry {
 pub(super) struct Contexts {
     pub all: Vec<Context>,
     by_addresses: FxHashMap<u64, Entry>,
-    /// By fingerprint and source lines, for errors that would read the same.
-    pub by_telling: FxHashMap<String, usize>,
+    /// By fingerprint and line numbers, for errors that would read the same.
+    pub by_appearance: FxHashMap<String, usize>,
+    /// How many contexts have had each fate and fingerprint.
+    namesakes: FxHashMap<u64, u64>,
+    ledger: Option<Ledger>,
     pub errors: u64,
     pub distinct_errors: u64,
 }
 
 impl Contexts {
+    /// Whatever is counted here is entered in the ledger too.
+    pub fn new(ledger: Option<Ledger>) -> Self {
+        Self { ledger, ..Self::default() }
+    }
+
+    /// Other code now lies at some of the addresses.
+    pub fn forget_addresses(&mut self) {
+        self.by_addresses.clear();
+    }
+
     /// The context of an earlier error, or else the number of frames that were compared.
     pub fn find(&self, problem: &Problem, stack: &[u64]) -> Result<usize, usize> {
         let mut depth = KEY_FRAMES;
@@ -77,6 +102,12 @@ impl Contexts {
     pub fn add(&mut self, context: Context) -> usize {
         self.errors += u64::from(context.fate == Fate::Error);
         self.distinct_errors += u64::from(context.fate == Fate::Error);
+        if let (Some(ledger), Some(column)) = (self.ledger, context.fate.column()) {
+            let name = hash((context.fate, &context.fingerprint));
+            let namesakes = self.namesakes.entry(name).or_default();
+            *namesakes += 1;
+            ledger.enter(column, Some(hash((name, *namesakes))));
+        }
         self.all.push(context);
         self.all.len() - 1
     }
@@ -84,13 +115,17 @@ impl Contexts {
     pub fn repeat(&mut self, context: usize) {
         self.all[context].count += 1;
         self.errors += u64::from(self.all[context].fate == Fate::Error);
+        self.ledger.zip(self.all[context].fate.column()).inspect(|&(ledger, column)| ledger.enter(column, None));
     }
 
-    /// How many errors met this fate, and in how many contexts.
-    pub fn tally(&self, fate: impl Fn(Fate) -> bool) -> (u64, u64) {
-        let matching = self.all.iter().filter(|context| fate(context.fate));
-        matching.fold((0, 0), |(errors, contexts), context| (errors + context.count, contexts + 1))
+    pub fn count(&self, column: Column) -> Count {
+        let matching = self.all.iter().filter(|context| context.fate.column() == Some(column));
+        Count { times: matching.clone().map(|context| context.count).sum(), distinct: matching.count() as u64 }
     }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 fn key(problem: &Problem, stack: &[u64], depth: usize) -> u64 {

@@ -8,7 +8,7 @@ use crate::{Evidence, FatalSignal, Problem, program};
 use vakt_finding::{Finding, Frame, Kind, Related, Signal};
 use vakt_options::{Choice, Personality, ReportStyle, ShowErrorList};
 
-/// Past this many different errors, `--error-limit` only counts.
+/// Past this many different errors, `--error-limit` keeps them out of the log and the XML.
 const ERROR_LIMIT: u64 = 1000;
 
 pub(super) struct Latest {
@@ -22,6 +22,9 @@ pub(super) struct Latest {
 
 impl State {
     pub(super) fn count_repeat(&mut self, problem: &Problem, stack: &[u64], thread: u32) -> Result<usize, usize> {
+        if self.names.take_replaced() {
+            self.contexts.forget_addresses();
+        }
         let context = self.contexts.find(problem, stack)?;
         self.contexts.repeat(context);
         if self
@@ -52,7 +55,8 @@ impl State {
         if !self.has_finished {
             self.printer.message("Exit program on first error (--exit-on-first-error=yes)");
         }
-        self.finish().exit_code
+        self.finish();
+        Some(self.options.error_exitcode)
     }
 
     fn first_time(&mut self, evidence: &Evidence, compared: usize) -> usize {
@@ -74,13 +78,8 @@ impl State {
         }
         let context = match entry {
             Some(entry) => self.add_suppressed(entry, &mut finding, evidence),
-            None if self.options.error_limit && self.contexts.distinct_errors >= ERROR_LIMIT => {
-                if self.contexts.distinct_errors == ERROR_LIMIT {
-                    self.printer.message(
-                        "More than 1000 different errors: the rest are only counted. --error-limit=no shows them all.",
-                    );
-                }
-                self.contexts.add(Context::new(Fate::Error))
+            None if self.is_past_limit() && !self.printer.writes_json() && self.baseline.is_empty() => {
+                self.add_past_limit(None)
             }
             None => {
                 self.resolve(&mut finding, evidence);
@@ -125,6 +124,7 @@ impl State {
 
     fn resolve(&mut self, finding: &mut Finding, evidence: &Evidence) {
         resolve::add_stacks(finding, evidence, &mut self.names);
+        self.names.add_fingerprint(finding);
         self.printer.explainer.attach_sources(finding);
         if let Some(block) = program::describe(finding, evidence, &self.names.modules, &mut self.printer.explainer) {
             finding.allocated = self.names.frames(block.allocated);
@@ -145,30 +145,50 @@ impl State {
 
     /// Shows a complete finding, unless the baseline has it or it would read the same as an earlier one.
     pub(super) fn add(&mut self, finding: &Finding, fate: Fate, rank: Rank) -> usize {
-        if self.baseline.contains(finding) {
-            return self.contexts.add(Context::new(Fate::InBaseline));
+        if let Some(context) = self.add_if_known(finding) {
+            return context;
         }
-        let telling = self.telling(finding).filter(|_| finding.leak.is_none() && finding.signal.is_none());
-        if let Some(&context) = telling.as_ref().and_then(|telling| self.contexts.by_telling.get(telling)) {
+        let appearance = self.appearance(finding).filter(|_| finding.leak.is_none() && finding.signal.is_none());
+        if let Some(&context) = appearance.as_ref().and_then(|key| self.contexts.by_appearance.get(key)) {
             self.contexts.repeat(context);
             return context;
         }
-        let listing = self.printer.finding(self.contexts.all.len(), finding, rank);
-        let is_listed = finding.leak.is_none() || self.options.show_error_list != ShowErrorList::No;
-        let listing = if is_listed { listing } else { Vec::new() };
-        let context = self.contexts.add(Context {
-            is_shown: true,
-            fingerprint: finding.fingerprint.clone(),
-            listing,
-            ..Context::new(fate)
-        });
-        self.contexts.by_telling.extend(telling.map(|telling| (telling, context)));
+        let context = if finding.leak.is_none() && finding.signal.is_none() && self.is_past_limit() {
+            self.printer.json_finding(finding);
+            self.add_past_limit(finding.fingerprint.clone())
+        } else {
+            let listing = self.printer.finding(self.contexts.all.len(), finding, rank);
+            let is_listed = finding.leak.is_none() || self.options.show_error_list != ShowErrorList::No;
+            let (listing, fingerprint) = (if is_listed { listing } else { Vec::new() }, finding.fingerprint.clone());
+            self.contexts.add(Context { is_shown: true, fingerprint, listing, ..Context::new(fate) })
+        };
+        self.contexts.by_appearance.extend(appearance.map(|key| (key, context)));
         context
+    }
+
+    pub(super) fn add_if_known(&mut self, finding: &Finding) -> Option<usize> {
+        let known = || Context { fingerprint: finding.fingerprint.clone(), ..Context::new(Fate::InBaseline) };
+        self.baseline.hides(finding).then(|| self.contexts.add(known()))
+    }
+
+    fn is_past_limit(&self) -> bool {
+        self.options.error_limit && self.contexts.distinct_errors >= ERROR_LIMIT
+    }
+
+    /// A fingerprint means that the finding is in the JSON.
+    fn add_past_limit(&mut self, fingerprint: Option<String>) -> usize {
+        if self.contexts.distinct_errors == ERROR_LIMIT {
+            let rest = if self.printer.writes_json() { "go only to the findings file" } else { "are only counted" };
+            self.printer.message(&format!(
+                "More than 1000 different errors: the rest {rest}. --error-limit=no shows them all."
+            ));
+        }
+        self.contexts.add(Context { is_shown: fingerprint.is_some(), fingerprint, ..Context::new(Fate::Error) })
     }
 
     /// What a reader would take for one bug: an unrolled loop, a struct copied in pieces, a value that `printf` tests
     /// five times. The classic style keeps these apart, because its readers count them as Valgrind does.
-    pub(super) fn telling(&self, finding: &Finding) -> Option<String> {
+    pub(super) fn appearance(&self, finding: &Finding) -> Option<String> {
         let lines = |stack: &[Frame], depth| {
             let mut lines: Vec<_> = stack.iter().filter(|frame| frame.is_own()).map(|frame| frame.line).collect();
             lines.dedup();

@@ -226,10 +226,10 @@ impl State {
             ..Owned::default()
         });
         finding.leak = Some(Leak { owned: owned.collect(), owner: self.names.frames(record.owner), ..leak(record) });
+        self.names.add_fingerprint(&mut finding);
         finding.object = program::type_of_leak(&finding, record, &self.names.modules, &mut self.printer.explainer);
         self.complete(&mut finding);
-        if self.baseline.contains(&finding) {
-            self.contexts.add(Context::new(Fate::InBaseline));
+        if self.add_if_known(&finding).is_some() {
             return Screened::Hidden;
         }
         Screened::Kept(Some(Box::new(finding)))
@@ -238,7 +238,7 @@ impl State {
     /// Records that would read the same become one. The worst come first, and what a lost block owned follows it.
     fn arrange_for_reading<'a>(&mut self, found: Vec<Found<'a>>) -> Vec<Found<'a>> {
         let mut found =
-            merge(found, |found| self.telling(&found.finding), |into, other| add(&mut into.record, other.record));
+            merge(found, |found| self.appearance(&found.finding), |into, other| add(&mut into.record, other.record));
         for Found { record, finding, .. } in &mut found {
             let Leak { owner, owned, .. } = finding.leak.take().unwrap_or_default();
             finding.leak = Some(Leak { owner, owned, ..leak(record) });

@@ -5,29 +5,32 @@ mod contexts;
 mod errors;
 mod inquiry;
 mod leaks;
+mod membership;
 mod names;
 mod outputs;
 mod printer;
 mod resolve;
+mod sites;
 
 pub use inquiry::LossRecord;
 pub use leaks::{Amount, LeakChange, LeakQuery, LeakTotals};
+pub use membership::{Member, Run};
 pub use outputs::{Destination, Open};
 pub(crate) use resolve::heap_object;
 
-use crate::baseline::Baseline;
 use crate::suppress::Suppressions;
-use crate::{Error, Evidence, FatalSignal, HeapUsage, LeakRecord, Problem};
+use crate::{Error, Evidence, FatalSignal, HeapUsage, LeakRecord, Ledger, Problem, input};
 use contexts::Contexts;
+use membership::Membership;
 use names::Names;
 use printer::Printer;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use vakt_finding::{Finding, RequestProblem, Unchecked};
-use vakt_options::{Environment, Options};
+use vakt_finding::{Baseline, Finding, RequestProblem, Unchecked};
+use vakt_options::{Environment, Options, TraceChildren};
 use vakt_symbols::Modules;
 
 pub type Surround = fn(&Finding) -> [String; 2];
@@ -58,7 +61,7 @@ pub struct Reported {
 pub struct Outcome {
     /// Repeats included.
     pub errors: u64,
-    /// What takes the place of the program's status: `--error-exitcode`, or a sign that findings were lost.
+    /// What takes the place of the program's status: `--error-exitcode`, or a sign that output was lost.
     pub exit_code: Option<i32>,
 }
 
@@ -69,6 +72,7 @@ pub struct Outcome {
 /// Nothing is symbolized until there is something to report.
 pub struct Session {
     options: Arc<Options>,
+    is_checked: bool,
     state: Mutex<State>,
 }
 
@@ -90,7 +94,9 @@ struct State {
     /// In force during a search that was asked for.
     leak_query: Option<LeakQuery>,
     loss_records: Vec<leaks::Kept>,
-    unchecked: BTreeSet<Unchecked>,
+    membership: Membership,
+    /// To be said after the opening lines.
+    warnings: Vec<String>,
     lacked_origin: bool,
     has_finished: bool,
 }
@@ -101,16 +107,33 @@ pub struct ForkGuard<'a> {
 }
 
 impl Session {
-    /// Reads the suppressions and the baseline, and opens the outputs.
+    /// Reads the suppressions and the baseline, and opens the outputs, for a process that gives its own verdict.
     pub fn new(setup: Setup) -> Result<Self, Error> {
+        Self::in_run(setup, Run::default())
+    }
+
+    /// The same for one process of a run.
+    pub fn in_run(setup: Setup, run: Run) -> Result<Self, Error> {
         let options = Arc::new(setup.options.clone());
         let modules = setup.modules.clone();
+        let (membership, mut warnings) = (Membership::new(&run, &options), Vec::new());
+        let is_checked = membership.is_checked;
+        let shared = run.ledger.filter(|_| options.trace_children != TraceChildren::No);
+        let filters = if is_checked { read_filters(&options, shared, &mut warnings) } else { Ok(Default::default()) };
+        let (suppressions, baseline) = match filters {
+            // A program that another has started must still run.
+            Err(error) if run.member.is_some() => {
+                warnings.push(error.to_string());
+                Default::default()
+            }
+            filters => filters?,
+        };
         let mut state = State {
-            suppressions: Suppressions::load(&options)?,
-            baseline: options.baseline.as_deref().map(Baseline::read).transpose()?.unwrap_or_default(),
+            suppressions,
+            baseline,
             names: Names::new(setup.modules.clone(), options.num_callers, options.show_below_main),
-            printer: Printer::new(setup, options.clone())?,
-            contexts: Contexts::default(),
+            printer: Printer::new(setup, &run, options.clone())?,
+            contexts: Contexts::new(run.ledger),
             latest: FxHashMap::default(),
             dying: None,
             has_crashed: false,
@@ -118,13 +141,14 @@ impl Session {
             leak_totals: None,
             leak_query: None,
             loss_records: Vec::new(),
-            unchecked: BTreeSet::new(),
+            membership,
+            warnings,
             lacked_origin: false,
             has_finished: false,
             options,
         };
         state.printer.explainer.sources.compare_with(modules);
-        Ok(Self { options: state.options.clone(), state: Mutex::new(state) })
+        Ok(Self { options: state.options.clone(), is_checked, state: Mutex::new(state) })
     }
 
     /// How many frames a stack should have. More do no harm, and help suppressions.
@@ -132,11 +156,27 @@ impl Session {
         self.options.num_callers
     }
 
+    /// If not, the program is the system's own and is only followed: nothing is said about it.
+    pub fn is_checked(&self) -> bool {
+        self.is_checked
+    }
+
+    /// Whether the calling process is the one that the user started.
+    pub fn is_first(&self) -> bool {
+        let state = self.lock();
+        state.membership.is_first && state.printer.is_callers_own()
+    }
+
+    /// Tells the run which file this process runs. The path must have no symbolic links in it.
+    pub fn name_program(&self, executable: &Path) {
+        self.lock().membership.name_program(executable);
+    }
+
     /// Writes the opening lines.
     pub fn begin(&self) {
         let mut state = self.lock();
         state.printer.begin();
-        if let Some(warning) = state.baseline.warning.take() {
+        for warning in std::mem::take(&mut state.warnings) {
             state.printer.message(&format!("warning: {warning}"));
         }
     }
@@ -188,7 +228,9 @@ impl Session {
     /// Reports the signal that ends the program. If the thread's latest error was at this operation, the signal
     /// belongs to it; otherwise `evidence` makes a finding. With [`Problem::Signal`], a fault's address gives the kind.
     pub fn fatal(&self, evidence: &Evidence, signal: FatalSignal) {
-        self.lock().fatal(evidence, signal);
+        if self.is_checked {
+            self.lock().fatal(evidence, signal);
+        }
     }
 
     /// Says that the thread's next error, if it has one, is what raises the signal that ends the program.
@@ -196,9 +238,37 @@ impl Session {
         self.lock().dying = Some((thread, signal));
     }
 
-    /// The process is about to become a program that is not checked, so no closing lines will follow.
+    /// The calling process is about to become a program that is not followed, so no closing lines will come.
     pub fn leaves_by_exec(&self) {
-        self.lock().printer.leaves_by_exec();
+        self.lock().leave_by_exec();
+    }
+
+    /// The calling process is about to become a program that is followed. Gives what that one's session must know.
+    pub fn hand_over(&self, executable: &Path, is_checked: bool) -> Member {
+        let state = self.lock();
+        state.membership.runs(executable, is_checked);
+        state.printer.member(state.membership.is_first && state.printer.is_callers_own(), is_checked)
+    }
+
+    /// The `exec` that one of those two announced has failed.
+    pub fn stays(&self) {
+        let state = self.lock();
+        state.membership.reopen(state.printer.is_callers_own());
+    }
+
+    /// Call in the parent, after `fork`.
+    pub fn forked(&self, child: u32) {
+        self.lock().membership.forked(child);
+    }
+
+    /// Says that a profile or another file of the tool's could not be written, which makes the run fail.
+    pub fn lose_output(&self, complaint: &str) {
+        self.lock().printer.lose(complaint);
+    }
+
+    /// Hides, from now on, what this file describes.
+    pub fn add_suppressions(&self, path: &Path) -> Result<(), Error> {
+        self.lock().suppressions.add_file(path, None)
     }
 
     pub fn heap_summary(&self, usage: &HeapUsage) {
@@ -212,17 +282,19 @@ impl Session {
 
     /// Notes something of the user's own that this run does not check, to be said beside the verdict.
     pub fn admit(&self, unchecked: Unchecked) {
-        self.lock().unchecked.insert(unchecked);
+        self.lock().membership.admit(unchecked);
     }
 
     /// A line that is always shown, as `warning: TEXT`.
     pub fn warn(&self, text: &str) {
-        self.lock().printer.message(&format!("warning: {text}"));
+        self.print(&format!("warning: {text}"));
     }
 
     /// Lines that are always shown: what an option or the program asked for.
     pub fn print(&self, text: &str) {
-        self.lock().printer.message(text);
+        if self.is_checked {
+            self.lock().printer.message(text);
+        }
     }
 
     /// What the program prints through a client request.
@@ -232,9 +304,8 @@ impl Session {
 
     /// Lines that `--quiet` hides.
     pub fn note(&self, text: &str) {
-        let mut state = self.lock();
-        if !state.options.quiet {
-            state.printer.message(text);
+        if !self.options.quiet {
+            self.print(text);
         }
     }
 
@@ -255,13 +326,23 @@ impl Session {
     /// Call in the child, with the guard dropped. The child starts with no errors, and with its own `%p` files.
     pub fn after_fork(&self) {
         let mut state = self.lock();
-        state.contexts = Contexts::default();
+        state.contexts = Contexts::new(state.membership.ledger);
+        state.membership.is_first = false;
         state.latest.clear();
         state.misreleased.clear();
-        state.printer.after_fork();
+        state.printer.after_fork(self.is_checked);
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn read_filters(
+    options: &Options,
+    ledger: Option<Ledger>,
+    warnings: &mut Vec<String>,
+) -> Result<(Suppressions, Baseline), Error> {
+    let baseline = options.baseline.as_deref().map(|path| input::read_baseline(path, ledger, warnings)).transpose()?;
+    Ok((Suppressions::load(options, ledger)?, baseline.unwrap_or_default()))
 }

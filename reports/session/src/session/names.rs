@@ -1,12 +1,13 @@
 //! Gives a stack's addresses their functions and lines, and remembers them.
 
+use super::sites::Sites;
 use crate::named_frame;
 use crate::suppress::Call;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use vakt_finding::{Address, Frame};
-use vakt_symbols::{Modules, code_addresses};
+use vakt_finding::{Address, Finding, Frame};
+use vakt_symbols::{Module, Modules, code_addresses};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Detail {
@@ -22,7 +23,12 @@ pub(super) struct Names {
     pub stand_ins: FxHashMap<u64, String>,
     pub runtime_code: Range<u64>,
     known: FxHashMap<(u64, Detail), Arc<[Call]>>,
+    sites: Sites,
+    /// The modules in which an address has been looked up, by their start.
+    used: FxHashMap<u64, Arc<Module>>,
     generation: u64,
+    /// One of those has given way to another since [`take_replaced`](Self::take_replaced) was last called.
+    has_replaced: bool,
     most_frames: usize,
     below_main: bool,
 }
@@ -48,17 +54,44 @@ impl Names {
             stand_ins: FxHashMap::default(),
             runtime_code: 0..0,
             known: FxHashMap::default(),
+            sites: Sites::default(),
+            used: FxHashMap::default(),
             generation: 0,
+            has_replaced: false,
             most_frames,
             below_main,
         }
     }
 
-    pub fn name(&mut self, stack: &[u64], detail: Detail) -> Named {
-        if self.generation != self.modules.generation() {
-            self.generation = self.modules.generation();
-            self.known.clear();
+    #[inline]
+    fn refresh(&mut self) {
+        let generation = self.modules.generation();
+        if std::mem::replace(&mut self.generation, generation) == generation {
+            return;
         }
+        self.known.clear();
+        let is_there =
+            |(&start, old): (&u64, &Arc<Module>)| self.modules.find(start).is_some_and(|it| Arc::ptr_eq(&it, old));
+        if !self.used.iter().all(is_there) {
+            self.used.clear();
+            (self.sites, self.has_replaced) = (Sites::default(), true);
+        }
+    }
+
+    /// Whether addresses that were named may since have come to mean other code.
+    pub fn take_replaced(&mut self) -> bool {
+        self.refresh();
+        std::mem::take(&mut self.has_replaced)
+    }
+
+    /// Call it before anything is taken from source files, which must have no part in a fingerprint.
+    pub fn add_fingerprint(&mut self, finding: &mut Finding) {
+        self.sites.add_to(finding, &self.modules);
+        finding.fingerprint = Some(finding.fingerprint_or_computed());
+    }
+
+    pub fn name(&mut self, stack: &[u64], detail: Detail) -> Named {
+        self.refresh();
         let mut named = Vec::new();
         for address in code_addresses(stack) {
             let calls =
@@ -83,8 +116,9 @@ impl Names {
         named.calls().into_iter().map(|call| call.frame.clone()).collect()
     }
 
-    fn look_up(&self, address: u64, detail: Detail) -> Vec<Call> {
+    fn look_up(&mut self, address: u64, detail: Detail) -> Vec<Call> {
         let module = self.modules.find(address);
+        self.used.extend(module.clone().map(|module| (module.range().start, module)));
         let path = module.as_ref().map(|module| module.path().to_string_lossy().into_owned());
         let path = if self.runtime_code.contains(&address) { Some("vakt-runtime".to_owned()) } else { path };
         let bare = Frame { address: Some(Address(address)), module: path, ..Frame::default() };

@@ -1,11 +1,14 @@
-//! Where the log, the JSON and the XML go. Each record is one write, so that processes can share a file.
+//! Where the log, the JSON and the XML go. Each record is one write, and processes take turns, so that they can
+//! share a file, a pipe or a socket.
 
 use crate::Error;
+use crate::ledger::{Flag, Ledger};
 use crate::text::printable;
 use std::fmt;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use vakt_options::{FilePattern, Options};
 
 /// A place that the caller is asked to open.
@@ -50,7 +53,7 @@ impl Stream {
         ["the log", "the findings", "the XML"][self as usize]
     }
 
-    pub fn file(self, options: &Options) -> Option<&FilePattern> {
+    fn file(self, options: &Options) -> Option<&FilePattern> {
         [&options.log_file, &options.json_file, &options.xml_file][self as usize].as_ref()
     }
 
@@ -78,25 +81,35 @@ struct Output {
 
 pub(super) struct Outputs {
     open: Open,
+    options: Arc<Options>,
+    ledger: Option<Ledger>,
     streams: [Option<Output>; 3],
-    /// Something that belonged in the findings file was not written.
-    pub lost_findings: bool,
+    /// For each stream, the process whose id stands for `%p` in its file's name.
+    pub files_of: [u32; 3],
+    /// `--child-silent-after-fork` applies: only the JSON is written.
+    pub is_silent: bool,
+    /// What has been said of output that was lost.
+    pub losses: Vec<String>,
 }
 
 impl Outputs {
-    pub fn new(open: Open) -> Self {
-        Self { open, streams: [None, None, None], lost_findings: false }
+    pub fn new(open: Open, options: Arc<Options>, ledger: Option<Ledger>) -> Self {
+        let streams = [None, None, None];
+        Self { open, options, ledger, streams, files_of: [0; 3], is_silent: false, losses: Vec::new() }
     }
 
-    pub fn open(&mut self, stream: Stream, options: &Options, pid: u32, truncate: bool) -> Result<(), Error> {
-        self.close(stream);
-        let Some(destination) = stream.destination(options, pid, truncate) else { return Ok(()) };
-        match (self.open)(&destination) {
-            Ok(writer) => self.streams[stream as usize] = Some(Output { destination, writer, has_failed: false }),
-            // A program may be started with its standard error closed, and must still run.
-            Err(_) if destination == Destination::Descriptor(2) && options.log_fd.is_none() => {}
-            Err(error) => return Err(Error(format!("cannot write {} to {destination}: {error}", stream.name()))),
+    /// If this fails, what was open stays so.
+    pub fn open(&mut self, stream: Stream, pid: u32, truncate: bool) -> Result<(), Error> {
+        let truncate = truncate && stream != Stream::Json;
+        if let Some(destination) = stream.destination(&self.options, pid, truncate) {
+            match (self.open)(&destination) {
+                Ok(writer) => self.streams[stream as usize] = Some(Output { destination, writer, has_failed: false }),
+                // A program may be started with its standard error closed, and must still run.
+                Err(_) if destination == Destination::Descriptor(2) && self.options.log_fd.is_none() => {}
+                Err(error) => return Err(Error(format!("cannot write {} to {destination}: {error}", stream.name()))),
+            }
         }
+        self.files_of[stream as usize] = pid;
         Ok(())
     }
 
@@ -104,26 +117,61 @@ impl Outputs {
         self.streams[stream as usize] = None;
     }
 
+    /// Whether each process has a file of its own.
+    pub fn is_per_process(&self, stream: Stream) -> bool {
+        stream.file(&self.options).is_some_and(FilePattern::has_pid)
+    }
+
     pub fn is_open(&self, stream: Stream) -> bool {
         self.streams[stream as usize].is_some()
     }
 
-    pub fn write(&mut self, stream: Stream, record: &str) {
-        let Some(output) = &mut self.streams[stream as usize] else { return };
+    /// Says whether the stream took the record. An XML document that has ended takes none.
+    pub fn write(&mut self, stream: Stream, record: &str) -> bool {
+        let _turn = self.ledger.filter(|_| self.is_open(stream)).map(Ledger::turn_to_write);
+        self.write_in_turn(stream, record)
+    }
+
+    /// Writes the document's last record.
+    pub fn end_xml(&mut self, record: &str) {
+        let _turn = self.ledger.map(Ledger::turn_to_write);
+        self.write_in_turn(Stream::Xml, record);
+        self.shared_xml().inspect(|ledger| ledger.set(Flag::XmlEnded, true));
+        self.close(Stream::Xml);
+    }
+
+    fn shared_xml(&self) -> Option<Ledger> {
+        self.ledger.filter(|_| !self.is_per_process(Stream::Xml))
+    }
+
+    fn write_in_turn(&mut self, stream: Stream, record: &str) -> bool {
+        let has_ended = stream == Stream::Xml && self.shared_xml().is_some_and(|ledger| ledger.is(Flag::XmlEnded));
+        let is_wanted = !has_ended && (!self.is_silent || stream == Stream::Json);
+        let Some(output) = self.streams[stream as usize].as_mut().filter(|_| is_wanted) else { return false };
         // A failed write may have left half a line, which must not spoil this one.
         let record = if output.has_failed { &format!("\n{record}") } else { record };
         let result = output.writer.write_all(record.as_bytes()).and_then(|()| output.writer.flush());
-        self.lost_findings |= stream == Stream::Json && result.is_err();
         let failed_before = std::mem::replace(&mut output.has_failed, result.is_err());
         if let Err(error) = result
             && !failed_before
         {
             let complaint = format!("cannot write {} to {}: {error}", stream.name(), output.destination);
-            self.complain(&complaint);
+            self.lose(&complaint);
+        }
+        true
+    }
+
+    /// Makes the run fail, and says why.
+    pub fn lose(&mut self, complaint: &str) {
+        let is_news = !self.losses.iter().any(|earlier| earlier == complaint);
+        self.ledger.inspect(|ledger| ledger.set(Flag::OutputLost, true));
+        if is_news {
+            self.losses.push(complaint.to_owned());
+            self.complain(complaint);
         }
     }
 
-    /// Says that output was lost, on standard error, where it is seen even if the log is what failed.
+    /// On standard error, where it is seen even if the log is what failed.
     pub fn complain(&mut self, complaint: &str) {
         // If this fails too, there is nobody left to tell.
         _ = (self.open)(&Destination::Descriptor(2))

@@ -1,8 +1,10 @@
 //! Writes each event to the log, the JSON and the XML, in the form that each one takes.
 
+use super::membership::{Member, Run};
 use super::outputs::{Outputs, Stream};
 use super::{Setup, Surround};
 use crate::classic::{self, Rank, Report};
+use crate::ledger::Ledger;
 use crate::suppress::Generated;
 use crate::text::{printable, terminal_has_colour};
 use crate::{Error, Explainer, Style, explain, xml};
@@ -22,7 +24,12 @@ pub(super) struct Printer {
     started: Instant,
     /// The XML is this process's own, so it writes the opening and the closing. A child that shares it adds errors.
     owns_xml: bool,
-    errors_in_xml: Vec<usize>,
+    /// The context of each error in the XML, and its `unique` there.
+    errors_in_xml: Vec<(usize, usize)>,
+    has_errors_in_xml: bool,
+    ledger: Option<Ledger>,
+    /// The streams that [`begin`](Self::begin) is to give their opening lines.
+    to_begin: Vec<Stream>,
     has_ended: bool,
     /// Another checked program forked this process, or became it.
     is_child: bool,
@@ -32,7 +39,7 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub fn new(setup: Setup, options: Arc<Options>) -> Result<Self, Error> {
+    pub fn new(setup: Setup, run: &Run, options: Arc<Options>) -> Result<Self, Error> {
         let on_stderr = options.log_file.is_none()
             && options.log_socket.is_none()
             && options.log_fd.is_none_or(|number| number == 2);
@@ -41,11 +48,8 @@ impl Printer {
             choice => choice == Color::Yes,
         };
         let folder = setup.environment.directory.clone();
-        let (pid, mut outputs) = (std::process::id(), Outputs::new(setup.open));
-        outputs.open(Stream::Log, &options, pid, !setup.continues_log)?;
-        outputs.open(Stream::Json, &options, pid, false)?;
-        outputs.open(Stream::Xml, &options, pid, true)?;
-        Ok(Self {
+        let (pid, outputs) = (std::process::id(), Outputs::new(setup.open, options.clone(), run.ledger));
+        let mut printer = Self {
             pid,
             explainer: Explainer::new(Style { colour, verbose: options.verbose, from_log: false, folder }),
             surround: None,
@@ -55,30 +59,88 @@ impl Printer {
             started: Instant::now(),
             owns_xml: true,
             errors_in_xml: Vec::new(),
+            has_errors_in_xml: false,
+            ledger: run.ledger,
+            to_begin: Stream::ALL.into(),
             has_ended: false,
             is_child: setup.continues_log,
             is_within_line: false,
             last_thread: 1,
-        })
+        };
+        match run.member {
+            Some(member) => printer.continue_outputs(member),
+            None => Stream::ALL.into_iter().try_for_each(|stream| {
+                printer.outputs.open(stream, pid, stream == Stream::Xml || !setup.continues_log)
+            })?,
+        }
+        Ok(printer)
+    }
+
+    /// Takes over what was open before `exec`. Nothing that fails here may stop the program.
+    fn continue_outputs(&mut self, member: Member) {
+        for (stream, pid) in Stream::ALL.into_iter().zip(member.files_of) {
+            self.outputs.open(stream, pid, false).unwrap_or_else(|error| self.outputs.lose(&error.to_string()));
+        }
+        let has_own_xml = member.files_of[Stream::Xml as usize] == self.pid;
+        self.owns_xml = if self.outputs.is_per_process(Stream::Xml) { has_own_xml } else { member.is_first };
+        self.has_errors_in_xml = self.owns_xml && member.has_errors_in_xml;
+        self.to_begin.clear();
+        for stream in Stream::ALL.into_iter().filter(|_| member.is_checked) {
+            let is_xml = stream == Stream::Xml;
+            // A document with no errors yet starts afresh, so that it names the new program.
+            let needs_file = member.files_of[stream as usize] != self.pid || (is_xml && !self.has_errors_in_xml);
+            let has_moved = needs_file && self.move_to_own_file(stream);
+            self.to_begin.extend((has_moved || !is_xml).then_some(stream));
+        }
+    }
+
+    /// After `setuid` or `chroot` this may fail. The parent's file then serves.
+    fn move_to_own_file(&mut self, stream: Stream) -> bool {
+        if !self.outputs.is_per_process(stream) {
+            return false;
+        }
+        match self.outputs.open(stream, self.pid, true) {
+            Ok(()) => {
+                self.owns_xml |= stream == Stream::Xml;
+                return true;
+            }
+            // A parent's document may end before this process does.
+            Err(error) if stream == Stream::Xml => {
+                self.outputs.lose(&error.to_string());
+                self.outputs.close(stream);
+            }
+            Err(error) => self.outputs.complain(&format!("{error}; its parent's file is used")),
+        }
+        false
+    }
+
+    /// A child of `vfork` has its parent's printer.
+    pub fn is_callers_own(&self) -> bool {
+        self.pid == std::process::id()
+    }
+
+    pub fn member(&self, is_first: bool, is_checked: bool) -> Member {
+        Member { is_first, is_checked, files_of: self.outputs.files_of, has_errors_in_xml: self.has_errors_in_xml }
     }
 
     pub fn is_classic(&self) -> bool {
         self.options.report_style == ReportStyle::Classic
     }
 
-    pub fn lost_findings(&self) -> bool {
-        self.outputs.lost_findings
+    pub fn has_lost_output(&self) -> bool {
+        !self.outputs.losses.is_empty()
     }
 
-    /// A child of `vfork` shares this printer with its parent, and has written no opening.
-    pub fn leaves_by_exec(&mut self) {
-        if self.pid == std::process::id() && !self.is_child {
-            self.json(&json!({"type": "exec", "version": VERSION, "pid": self.pid}));
-        }
+    pub fn lose(&mut self, complaint: &str) {
+        self.outputs.lose(&printable(complaint));
+    }
+
+    pub fn writes_json(&self) -> bool {
+        self.outputs.is_open(Stream::Json)
     }
 
     pub fn begin(&mut self) {
-        Stream::ALL.into_iter().for_each(|stream| self.begin_stream(stream));
+        std::mem::take(&mut self.to_begin).into_iter().for_each(|stream| self.begin_stream(stream));
     }
 
     fn begin_stream(&mut self, stream: Stream) {
@@ -112,23 +174,14 @@ impl Printer {
         }
     }
 
-    pub fn after_fork(&mut self) {
+    pub fn after_fork(&mut self, is_checked: bool) {
         self.pid = std::process::id();
-        self.owns_xml = false;
-        self.is_child = true;
+        (self.owns_xml, self.has_errors_in_xml, self.is_child) = (false, false, true);
         self.errors_in_xml.clear();
-        for stream in Stream::ALL {
-            if self.options.child_silent_after_fork && stream != Stream::Json {
-                self.outputs.close(stream);
-            } else if stream.file(&self.options).is_some_and(|file| file.has_pid()) {
-                self.owns_xml |= stream == Stream::Xml;
-                match self.outputs.open(stream, &self.options, self.pid, stream != Stream::Json) {
-                    Ok(()) => self.begin_stream(stream),
-                    Err(error) => {
-                        self.outputs.lost_findings |= stream == Stream::Json;
-                        self.outputs.complain(&error.to_string());
-                    }
-                }
+        self.outputs.is_silent = self.options.child_silent_after_fork;
+        for stream in Stream::ALL.into_iter().filter(|_| is_checked) {
+            if (stream == Stream::Json || !self.outputs.is_silent) && self.move_to_own_file(stream) {
+                self.begin_stream(stream);
             }
         }
     }
@@ -158,8 +211,8 @@ impl Printer {
 
     /// The classic style marks the program's own lines with stars.
     pub fn relay(&mut self, thread: u32, text: &str) {
-        if self.options.xml && self.outputs.is_open(Stream::Xml) {
-            return self.outputs.write(Stream::Xml, &xml::client_message(thread, text));
+        if self.options.xml && self.outputs.write(Stream::Xml, &xml::client_message(thread, text)) {
+            return;
         }
         let lead = if self.is_classic() { format!("**{}** ", self.pid) } else { String::new() };
         let mut lines = String::new();
@@ -207,19 +260,26 @@ impl Printer {
         self.explainer.render(&finding).lines().chain([""]).map(str::to_owned).collect()
     }
 
-    /// Writes the finding everywhere, the JSON first in case the process is killed. Returns its lines in the log.
-    pub fn finding(&mut self, unique: usize, finding: &Finding, rank: Rank) -> Vec<String> {
+    pub fn json_finding(&mut self, finding: &Finding) {
         self.outputs.write(Stream::Json, &(finding.to_json() + "\n"));
+    }
+
+    /// Writes the finding everywhere, the JSON first in case the process is killed. Returns its lines in the log.
+    pub fn finding(&mut self, context: usize, finding: &Finding, rank: Rank) -> Vec<String> {
+        self.json_finding(finding);
         // Valgrind tells of these only as the end of the process.
         let is_only_a_signal =
             finding.kind == Kind::FatalSignal || (finding.kind == Kind::StackOverflow && finding.signal.is_some());
         let suppression = (self.options.gen_suppressions != GenSuppressions::No).then(|| Generated::new(finding));
+        let mut is_in_xml = false;
         if self.outputs.is_open(Stream::Xml) && !is_only_a_signal {
+            let unique = self.ledger.map_or(context, Ledger::next_xml_number);
             let record = xml::error(unique, finding, &Report::new(finding, rank), suppression.as_ref(), &self.options);
-            self.outputs.write(Stream::Xml, &record);
-            self.errors_in_xml.extend(finding.leak.is_none().then_some(unique));
+            is_in_xml = self.outputs.write(Stream::Xml, &record);
+            self.has_errors_in_xml = true;
+            self.errors_in_xml.extend(finding.leak.is_none().then_some((context, unique)));
         }
-        if self.is_classic() && (self.options.xml || is_only_a_signal) {
+        if self.is_classic() && (is_in_xml || is_only_a_signal) {
             return Vec::new();
         }
         let lines = self.report_lines(finding, rank);
@@ -264,21 +324,24 @@ impl Printer {
     pub fn program_ended(&mut self) {
         if !std::mem::replace(&mut self.has_ended, true) {
             self.classic_summary(&[String::new()]);
-            if self.owns_xml {
-                self.outputs.write(Stream::Xml, &xml::finished(&self.time()));
-            }
+            self.finish_xml();
         }
     }
 
-    pub fn xml_has(&self, unique: usize) -> bool {
-        self.errors_in_xml.binary_search(&unique).is_ok()
+    pub fn finish_xml(&mut self) {
+        if self.owns_xml {
+            self.outputs.write(Stream::Xml, &xml::finished(&self.time()));
+        }
+    }
+
+    pub fn errors_in_xml(&self) -> &[(usize, usize)] {
+        &self.errors_in_xml
     }
 
     pub fn close_xml(&mut self, closing: &str) {
         if self.owns_xml {
-            self.outputs.write(Stream::Xml, closing);
+            self.outputs.end_xml(closing);
         }
-        self.outputs.close(Stream::Xml);
     }
 }
 

@@ -3,10 +3,9 @@
 mod kind;
 mod parse;
 
+use crate::ledger::Ledger;
 use crate::text::printable;
-use crate::{Error, read_text};
-use std::fs::File;
-
+use crate::{Error, input};
 use std::path::Path;
 use vakt_finding::{Finding, Frame, LeakClass};
 use vakt_options::{LeakKind, Options, Set, wildcard_match};
@@ -50,31 +49,32 @@ pub(crate) struct Call {
 #[derive(Default)]
 pub(crate) struct Suppressions {
     pub entries: Vec<Suppression>,
-    /// The entries from here on are Vakt's own.
-    built_in_from: usize,
+    /// The first so many entries are Vakt's own.
+    built_in: usize,
 }
 
 impl Suppressions {
-    pub fn load(options: &Options) -> Result<Self, Error> {
-        let mut entries = Vec::new();
-        for path in &options.suppressions {
-            entries.extend(
-                read(path)
-                    .map_err(|cause| Error(format!("cannot read suppressions from {}: {cause}", path.display())))?,
-            );
-        }
-        let built_in_from = entries.len();
-        if options.default_suppressions {
-            entries.extend(parse::parse(BUILT_IN, "built-in").map_err(Error)?);
-        }
-        Ok(Self { entries, built_in_from })
+    pub fn load(options: &Options, ledger: Option<Ledger>) -> Result<Self, Error> {
+        let built_in = options.default_suppressions.then(|| parse::parse(BUILT_IN, "built-in")).transpose();
+        let entries = built_in.map_err(Error)?.unwrap_or_default();
+        let mut suppressions = Self { built_in: entries.len(), entries };
+        options.suppressions.iter().try_for_each(|path| suppressions.add_file(path, ledger))?;
+        Ok(suppressions)
+    }
+
+    pub fn add_file(&mut self, path: &Path, ledger: Option<Ledger>) -> Result<(), Error> {
+        let entries =
+            input::read(path, MAX_FILE_BYTES, ledger).and_then(|it| parse::parse(&it, &path.to_string_lossy()));
+        let fail = |cause| Error(format!("cannot read suppressions from {}: {cause}", path.display()));
+        self.entries.extend(entries.map_err(fail)?);
+        Ok(())
     }
 
     pub fn is_built_in(&self, entry: usize) -> bool {
-        entry >= self.built_in_from
+        entry < self.built_in
     }
 
-    /// The entries that describe this kind of finding, whatever its stack.
+    /// The entries that describe this kind of finding, whatever its stack. The user's come first.
     pub fn candidates(&self, finding: &Finding) -> Vec<usize> {
         let names = kind::names(finding);
         let fits = |entry: &Suppression| {
@@ -88,7 +88,10 @@ impl Suppressions {
                     .is_none_or(|argument| Some(bare(argument)) == names.argument.as_deref().map(bare))
                 && finding.leak.as_ref().is_none_or(|leak| entry.classes.contains(leak_kind(leak.class)))
         };
-        (0..self.entries.len()).filter(|&entry| fits(&self.entries[entry])).collect()
+        (self.built_in..self.entries.len())
+            .chain(0..self.built_in)
+            .filter(|&entry| fits(&self.entries[entry]))
+            .collect()
     }
 
     pub fn find(&self, candidates: &[usize], stack: &[&Call]) -> Option<usize> {
@@ -104,11 +107,6 @@ pub(crate) fn leak_kind(class: LeakClass) -> LeakKind {
         LeakClass::Possible => LeakKind::Possible,
         LeakClass::Reachable => LeakKind::Reachable,
     }
-}
-
-fn read(path: &Path) -> Result<Vec<Suppression>, String> {
-    let text = File::open(path).and_then(|file| read_text(file, MAX_FILE_BYTES));
-    parse::parse(&text.map_err(|error| error.to_string())?, &path.to_string_lossy())
 }
 
 /// Like a wildcard match with `...` as the star, except that the stack may go on after the pattern.
