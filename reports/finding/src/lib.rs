@@ -14,6 +14,7 @@ mod fingerprint;
 mod frame;
 mod json;
 mod kind;
+mod library_files;
 mod object;
 mod ownership;
 mod short_name;

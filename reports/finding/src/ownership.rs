@@ -1,6 +1,7 @@
 //! Tells the program's own code from that of the system, the language and the checkers.
 
 use crate::Frame;
+use crate::library_files::{is_kernel_allocator, is_library_file};
 
 /// Parts of the paths of a system's or a toolchain's sources.
 const LIBRARY_SOURCES: &[&str] = &[
@@ -19,6 +20,9 @@ const LIBRARY_SOURCES: &[&str] = &[
     "vg_replace_",
     "mm/kasan/",
 ];
+
+/// Where a system keeps its libraries. The last two are Android's.
+const SYSTEM_FOLDERS: &[&str] = &["/usr/lib", "/lib/", "/lib64/", "/apex/", "/system/"];
 
 /// Beginnings of the file names of a system's or a checker's libraries.
 const LIBRARY_MODULES: &[&str] = &[
@@ -50,6 +54,9 @@ const LIBRARY_MODULES: &[&str] = &[
     "ucrtbase",
     "KERNEL32",
     "ntdll",
+    "KERNELBASE",
+    "msvcrt",
+    "drmemorylib",
 ];
 
 /// Beginnings of the names of standard libraries' and checkers' functions.
@@ -160,6 +167,13 @@ const START_UP: &[&str] = &[
     "__clone3",
     "__scrt_common_main_seh",
     "invoke_main",
+    "__pthread_start",
+    "__start_thread",
+    "do_syscall_64",
+    "do_syscall_x64",
+    "entry_SYSCALL_64_after_hwframe",
+    "ret_from_fork",
+    "ret_from_fork_asm",
 ];
 
 impl Frame {
@@ -171,7 +185,7 @@ impl Frame {
     pub fn is_library(&self) -> bool {
         let name = self.short_function().unwrap_or_default();
         let path = name.trim_start_matches(['<', '&']);
-        let in_system_folder = |module: &str| ["/usr/lib", "/lib/", "/lib64/"].iter().any(|f| module.starts_with(f));
+        let in_system_folder = |module: &str| SYSTEM_FOLDERS.iter().any(|folder| module.starts_with(folder));
         let is_system_library = |module: &str| module.contains(".so") && in_system_folder(module);
         self.file.as_deref().is_some_and(|file| LIBRARY_SOURCES.iter().any(|part| file.contains(part)))
             || self.module_name().is_some_and(|module| LIBRARY_MODULES.iter().any(|start| module.starts_with(start)))
@@ -179,6 +193,15 @@ impl Frame {
             || LIBRARY_PREFIXES.iter().any(|start| path.starts_with(start))
             || START_UP.contains(&name.as_str())
             || (self.line.is_none() && REPLACED.contains(&name.as_str()))
+            || self.function.as_deref().is_some_and(|function| function.contains("@GLIBC"))
+            || self.file.as_deref().is_some_and(|file| !file.contains(['/', '\\']) && is_library_file(file, &name))
+            || self.is_kernel_allocator()
+    }
+
+    /// Whether this is one of the functions with which Linux allocates and frees, in a frame of a kernel's log.
+    pub fn is_kernel_allocator(&self) -> bool {
+        (self.function_offset.is_some() || self.address.is_none())
+            && self.function.as_deref().is_some_and(is_kernel_allocator)
     }
 
     /// Whether this is the program's own code. A bare address is nobody's.

@@ -1,42 +1,26 @@
 //! Hands each phrase to its report, and releases the reports in the order in which they began.
 
-use crate::lexer::Token;
-use crate::report::{Report, Role};
-use crate::rule::{Action, Family};
+use crate::clean::without_record_end;
+use crate::event::{Event, Notice};
+use crate::lexer::Phrase;
+use crate::report::{Family, Report, Role};
+use crate::rule::Action;
 use crate::sieve::{self, Sieve};
-use crate::stream::{Likeness, Writer};
-use crate::{Event, Notice, valgrind};
+use crate::slot::Slot;
+use crate::valgrind;
+use crate::writer::{Likeness, Writer};
 use std::collections::VecDeque;
 
 /// When this many reports wait, the oldest is taken to have ended.
 const MAX_WAITING: usize = 256;
+/// Most lines hold no phrase, so only the latest few reports are asked whether they want one.
+const MAX_READING_PLAIN_LINES: usize = 4;
 /// A report takes no more of the log than this.
 const MAX_REPORT_BYTES: usize = 1 << 20;
 /// Ticks of silence that end a report which could be whole.
 const TICKS_IF_WHOLE: u32 = 2;
 /// Ticks of silence that end any report. A symbolizer can take many seconds over a large program.
 const TICKS_IF_UNFINISHED: u32 = 60;
-
-pub struct Slot {
-    pub report: Report,
-    pub writer: Writer,
-    /// The number of the phrase that began it.
-    id: u64,
-    /// The report that its writer began before it.
-    follows: Option<u64>,
-    /// The number of its latest phrase.
-    touched: u64,
-    label_repeated: bool,
-    bytes: usize,
-    silent_ticks: u32,
-}
-
-impl Slot {
-    /// Whether it is a headline and nothing more.
-    pub fn is_bare(&self) -> bool {
-        self.touched == self.id
-    }
-}
 
 #[derive(Default)]
 pub struct Assembler {
@@ -49,21 +33,21 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    pub fn read_line(&mut self, tokens: &[Token<'_>]) {
-        let Some(first) = tokens.first() else { return };
+    pub fn read_line(&mut self, line: &str, phrases: &[Phrase<'_>]) {
+        let Some(first) = phrases.first() else { return self.read_plain_line(line) };
         self.line_start = self.phrases;
-        let mut writer = Writer::from_prefix(first.lead());
-        for (at, token) in tokens.iter().enumerate() {
+        let mut writer = Writer::from_prefix(first.token.lead());
+        for (at, phrase) in phrases.iter().enumerate() {
             self.phrases += 1;
-            let action = token.rule().action;
+            let action = phrase.rule.action;
             if let Action::Process = action {
-                writer.pid = valgrind::pid(token);
-                if valgrind::is_prose(token, tokens.get(at + 1)) {
-                    self.read_prose(token, &writer);
+                writer.pid = valgrind::pid(&phrase.token);
+                if valgrind::is_prose(&phrase.token, phrases.get(at + 1).map(|next| next.rule.action)) {
+                    self.read_prose(phrase, &writer);
                 }
                 continue;
             }
-            let current = self.best_open(token, &writer);
+            let current = self.best_open(phrase, &writer);
             let goes_on = current.is_some_and(|(index, _)| {
                 let report = &self.waiting[index].report;
                 match action {
@@ -73,60 +57,71 @@ impl Assembler {
                 }
             });
             match (action, current) {
-                (_, Some((index, _))) if goes_on => self.add(index, token, &writer),
+                (_, Some((index, _))) if goes_on => self.add(index, phrase, &writer),
                 (Action::Add | Action::AddToAny, _) => {}
-                (Action::AddOrResume, _) => self.begin(Role::Headless, token, &writer, None),
-                _ => self.begin(Role::Error, token, &writer, current),
+                (Action::AddOrResume, _) => self.begin(Role::Headless, phrase, &writer, None),
+                _ => self.begin(Role::Error, phrase, &writer, current),
+            }
+        }
+    }
+
+    fn read_plain_line(&mut self, line: &str) {
+        let open = self.waiting.iter_mut().rev().take(MAX_READING_PLAIN_LINES).filter(|slot| !slot.report.is_closed);
+        for Slot { report, writer, .. } in open {
+            if let Some(read) = report.read_plain_line
+                && Writer::from_prefix(line).letters().starts_with(writer.letters().trim_end())
+            {
+                return read(report, without_record_end(line));
             }
         }
     }
 
     /// Reads a line of Valgrind's that is blank or that no rule knows.
-    fn read_prose(&mut self, token: &Token<'_>, writer: &Writer) {
-        let current = self.best_open(token, writer);
-        let is_blank = token.tail().is_empty();
+    fn read_prose(&mut self, phrase: &Phrase<'_>, writer: &Writer) {
+        let current = self.best_open(phrase, writer);
+        let is_blank = phrase.token.tail().is_empty();
         match current {
             Some((index, _)) if is_blank => self.waiting[index].report.is_whole = true,
             Some((index, _)) if !self.waiting[index].report.is_whole => {
-                valgrind::unknown_detail(&mut self.waiting[index].report, token.tail());
+                valgrind::unknown_detail(&mut self.waiting[index].report, phrase.token.tail());
             }
             _ if is_blank => {}
-            _ => self.begin(Role::Unknown, token, writer, current),
+            _ => self.begin(Role::Unknown, phrase, writer, current),
         }
     }
 
-    fn best_open(&self, token: &Token<'_>, writer: &Writer) -> Option<(usize, Likeness)> {
-        let is_shared = matches!(token.rule().action, Action::AddToAny);
+    fn best_open(&self, phrase: &Phrase<'_>, writer: &Writer) -> Option<(usize, Likeness)> {
+        let is_shared = matches!(phrase.rule.action, Action::AddToAny);
         let open = self.waiting.iter().enumerate();
-        open.filter(|(_, slot)| !slot.report.is_closed && (is_shared || slot.report.family == token.family()))
+        open.filter(|(_, slot)| !slot.report.is_closed && (is_shared || slot.report.family == phrase.family))
             .filter_map(|(index, slot)| Some((index, slot, slot.writer.likeness(writer, slot.label_repeated)?)))
-            .max_by_key(|&(_, slot, likeness)| (likeness, (token.rule().fit)(&slot.report, token), slot.touched))
+            .max_by_key(|&(_, slot, likeness)| (likeness, (phrase.rule.fit)(&slot.report, &phrase.token), slot.touched))
             .map(|(index, _, likeness)| (index, likeness))
     }
 
-    fn add(&mut self, index: usize, token: &Token<'_>, writer: &Writer) {
+    fn add(&mut self, index: usize, phrase: &Phrase<'_>, writer: &Writer) {
         let slot = &mut self.waiting[index];
         slot.label_repeated |= slot.id <= self.line_start && slot.writer.label == writer.label;
         slot.touched = self.phrases;
         slot.silent_ticks = 0;
-        slot.bytes += token.sentence().len();
+        slot.bytes += phrase.token.sentence().len();
         slot.report.is_whole = false;
-        (token.rule().apply)(&mut slot.report, token);
+        (phrase.rule.apply)(&mut slot.report, &phrase.token);
         slot.report.is_closed |= slot.bytes > MAX_REPORT_BYTES;
         if slot.report.is_closed {
             self.release();
         }
     }
 
-    fn begin(&mut self, role: Role, token: &Token<'_>, writer: &Writer, before: Option<(usize, Likeness)>) {
-        let mut report = Report { role, ..Report::new(token.family()) };
-        (token.rule().apply)(&mut report, token);
+    fn begin(&mut self, role: Role, phrase: &Phrase<'_>, writer: &Writer, before: Option<(usize, Likeness)>) {
+        let mut report = Report { role, ..Report::new(phrase.family) };
+        (phrase.rule.apply)(&mut report, &phrase.token);
         let follows = before.map(|(index, likeness)| {
             let slot = &mut self.waiting[index];
             // A headline with no process id may be another process's, in the middle of this one's report.
             let interrupts = writer.pid.is_none()
                 && slot.writer.pid.is_some()
-                && slot.report.family == Family::Sanitizer
+                && slot.report.family == Family::NumberedFrames
                 && slot.report.role != Role::LeakHeadline;
             let same_pid = writer.pid.is_some() && writer.pid == slot.writer.pid;
             let was_quoted = slot.is_bare()

@@ -50,14 +50,26 @@ pub fn clean(line: &str) -> Cow<'_, str> {
     line
 }
 
+/// A line may be the last field of a JSON record.
+pub fn without_record_end(text: &str) -> &str {
+    text.strip_suffix("\"}").unwrap_or(text)
+}
+
 /// Tells a JSON or Python string from a Windows path such as `C:\new`.
 fn is_string_literal(line: &str) -> bool {
-    let escapes = || line.match_indices('\\').map(|(at, _)| &line.as_bytes()[at + 1..]);
+    // GDB shows the format string of every abort in glibc, as a frame's last argument.
+    let line = line.replace("\\n\")", "");
+    let unpaired = line.replace("\\\\", "");
+    let escapes = || unpaired.match_indices('\\').map(|(at, _)| &unpaired.as_bytes()[at + 1..]);
     let is_sure = |escape: &[u8]| {
         matches!(escape, [b'n', b'"' | b'\'' | b' ' | b'=', ..] | [b'n', b'\\', b'n', ..] | [b'u', b'0', b'0', ..])
     };
     let all_valid = escapes().all(|escape| matches!(escape, [b'n' | b'"', ..]));
-    escapes().any(is_sure) || (all_valid && (line.contains("\\\"") || !line.contains(":\\") && escapes().count() > 2))
+    let has_drive = unpaired.match_indices(":\\").any(|(at, _)| {
+        unpaired.as_bytes()[..at].iter().rev().take_while(|byte| byte.is_ascii_alphabetic()).count() == 1
+    });
+    let is_quoted = line.starts_with("{\"") || unpaired.contains("\\\"");
+    escapes().any(is_sure) || (all_valid && (is_quoted || !has_drive && escapes().count() > 2))
 }
 
 fn unescape(line: &str) -> String {

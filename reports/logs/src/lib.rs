@@ -4,59 +4,41 @@
 //! So no reader here matches whole lines. Each tool has a table of phrases, one automaton finds them all anywhere in
 //! the text, and each phrase goes to the open report that it fits best:
 //!
-//! bytes -> `lines` -> `clean` -> `lexer` -> `assemble` -> `sieve` -> findings
+//! bytes -> `lines` -> `clean` -> `lexer` -> `assemble` -> `sieve` -> `conclude` -> findings
+//!
+//! `families` lists the tables.
 #![forbid(unsafe_code)]
 
+mod android;
 mod assemble;
 mod clean;
-mod evidence;
+mod conclude;
+mod dr_memory;
+mod event;
+mod families;
+mod glibc;
 mod kernel;
 mod lexer;
 mod lines;
+mod miri;
+mod objects;
+mod pattern;
 mod report;
 mod rule;
 mod sanitizer;
 mod sieve;
-mod stream;
+mod slot;
+mod token;
+mod ubsan_message;
 mod valgrind;
+mod writer;
+
+pub use event::{Event, Notice};
 
 use assemble::Assembler;
 use lexer::Lexer;
-use lines::{Lines, MAX_LINE, Piece};
+use lines::{Lines, Piece};
 use std::borrow::Cow;
-use std::fmt;
-use vakt_finding::Finding;
-
-/// What a log holds, in the order in which it begins.
-#[derive(Debug, PartialEq)]
-pub enum Event {
-    /// It has no `summary` yet: that is the explainer's to write.
-    Finding(Box<Finding>),
-    Notice(Notice),
-}
-
-/// Something that the person who reads the findings should know about the log.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// The line with this number is the first to be longer than the limit.
-    LongLine(u64),
-    /// The line with this number is the first to hold bytes that are not text.
-    NotText(u64),
-    /// The checker itself failed, in these words.
-    ToolFailed(String),
-}
-
-impl fmt::Display for Notice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::LongLine(line) => {
-                write!(f, "line {line} is longer than {} MiB; such lines are read in pieces", MAX_LINE >> 20)
-            }
-            Self::NotText(line) => write!(f, "line {line} holds bytes that are not text; the text among them is read"),
-            Self::ToolFailed(words) => write!(f, "the checker itself failed, so it may have missed errors: {words}"),
-        }
-    }
-}
 
 /// Turns the bytes of a log into events, in bounded memory.
 #[derive(Default)]
@@ -108,7 +90,7 @@ impl Parser {
             && clean::is_plain(piece.bytes)
             && let Ok(line) = str::from_utf8(piece.bytes)
         {
-            return LEXER.with(|lexer| self.assembler.read_line(&lexer.tokens(line)));
+            return LEXER.with(|lexer| self.assembler.read_line(line, &lexer.phrases(line)));
         }
         let text = str::from_utf8(piece.bytes).map_or_else(|_| String::from_utf8_lossy(piece.bytes), Cow::Borrowed);
         if !self.seen_junk && clean::is_junk(&text) {
@@ -125,7 +107,7 @@ impl Parser {
         let cut = if piece.unfinished { LEXER.with(|lexer| lexer.safe_cut(&text)) } else { text.len() };
         self.held_back.push_str(&text[cut..]);
         for line in text[..cut].split('\n') {
-            LEXER.with(|lexer| self.assembler.read_line(&lexer.tokens(line)));
+            LEXER.with(|lexer| self.assembler.read_line(line, &lexer.phrases(line)));
         }
     }
 }

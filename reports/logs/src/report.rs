@@ -1,12 +1,22 @@
 //! A report while it is being read.
 
-use crate::rule::Family;
+use crate::objects;
 use vakt_finding::{Access, Address, Finding, Frame, Kind, Object, Op, Related, Storage, Thread};
 
 /// The sanitizers print at most 256 frames of a stack, and Valgrind 500.
 const MAX_FRAMES: usize = 512;
 const MAX_RELATED: usize = 16;
 const MAX_CANDIDATES: usize = 64;
+
+/// Tools whose reports share their phrases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// Those that write a frame as `#3 ...`: the sanitizers, Android's tombstones, Dr. Memory, and GDB after an abort.
+    NumberedFrames,
+    Valgrind,
+    Kernel,
+    Miri,
+}
 
 /// What a report is to the others in its log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +64,15 @@ pub enum Section {
     Skip,
 }
 
+/// What a tag-based mode of KASAN prints of the pointer and of the memory around it.
+#[derive(Default)]
+pub struct Tags {
+    pub pointer: Option<u8>,
+    pub memory: Option<u8>,
+    /// The address of each 16 bytes that the log shows, without its top byte, and their tag.
+    pub granules: Vec<(u64, u8)>,
+}
+
 pub struct Report {
     pub family: Family,
     pub role: Role,
@@ -69,15 +88,25 @@ pub struct Report {
     pub candidates: Vec<Object>,
     /// The offset of the address in its stack frame.
     pub frame_offset: Option<i64>,
+    /// The frames of [`Section::Owner`].
     pub owner: Vec<Frame>,
+    /// The place that the headline names, as opposed to the stack below it.
     pub culprit: Vec<Frame>,
+    /// Reads the text after a frame's number, where that is not in the sanitizers' form.
+    pub read_frame: Option<fn(&str) -> Frame>,
+    /// Is given the lines that hold no phrase, for a tool that writes some with no fixed words.
+    pub read_plain_line: Option<fn(&mut Report, &str)>,
+    /// A function that was named on a line of its own, before its place.
+    pub pending_function: Option<String>,
+    pub tags: Tags,
     /// The number that the section's next frame should have.
     pub next_frame: u64,
     /// A sanitizer's closing line.
     pub summary: String,
     pub is_xml: bool,
-    /// It could end here.
+    /// It could end here, though more may follow.
     pub is_whole: bool,
+    /// Nothing more may be added.
     pub is_closed: bool,
     /// What follows is about less likely causes.
     pub is_settled: bool,
@@ -97,6 +126,10 @@ impl Report {
             frame_offset: None,
             owner: Vec::new(),
             culprit: Vec::new(),
+            read_frame: None,
+            read_plain_line: None,
+            pending_function: None,
+            tags: Tags::default(),
             next_frame: 0,
             summary: String::new(),
             is_xml: false,
@@ -117,6 +150,17 @@ impl Report {
         title.clone_into(&mut self.title);
     }
 
+    pub fn is_from(&self, tool: &str) -> bool {
+        self.finding.tool.as_deref() == Some(tool)
+    }
+
+    pub fn note(&mut self, sentence: &str) {
+        if self.finding.notes.iter().all(|known| known != sentence) {
+            self.finding.notes.push(sentence.to_owned());
+        }
+    }
+
+    /// Sends the frames that follow to this section.
     pub fn enter(&mut self, section: Section) {
         self.section = section;
         self.next_frame = 0;
@@ -177,6 +221,13 @@ impl Report {
         }
     }
 
+    /// Adds a frame of a stack that counts its frames from 0.
+    pub fn push_numbered_frame(&mut self, number: Option<u64>, frame: Frame) {
+        let is_first = number.is_some_and(|number| number == 0 || number.saturating_add(1) < self.next_frame);
+        self.push_frame(frame, is_first);
+        self.next_frame = number.unwrap_or(self.next_frame).saturating_add(1);
+    }
+
     pub fn access(&mut self) -> &mut Access {
         self.finding.access.get_or_insert_default()
     }
@@ -187,9 +238,10 @@ impl Report {
         *self.access() = access(verb, size, None);
     }
 
+    /// Adds an object that the access may have been meant for.
     pub fn offer(&mut self, object: Object) {
         if self.candidates.len() == MAX_CANDIDATES {
-            self.candidates = Vec::from_iter(crate::evidence::likeliest(std::mem::take(&mut self.candidates)));
+            self.candidates = Vec::from_iter(objects::likeliest(std::mem::take(&mut self.candidates)));
         }
         if !self.is_settled {
             self.candidates.push(object);

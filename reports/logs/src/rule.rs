@@ -1,15 +1,7 @@
 //! A phrase of a tool's, and what it tells.
 
-use crate::lexer::Token;
 use crate::report::Report;
-
-/// Tools whose reports share their phrases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    Sanitizer,
-    Valgrind,
-    Kernel,
-}
+use crate::token::Token;
 
 #[derive(Clone, Copy)]
 pub enum Action {
@@ -59,14 +51,4 @@ pub const fn add(pattern: &'static str, apply: Apply) -> Rule {
 
 pub const fn resume(pattern: &'static str, apply: Apply) -> Rule {
     Rule::new(Action::AddOrResume, pattern, apply)
-}
-
-/// Every rule. Of two that match at one place, the earlier wins.
-pub fn all() -> impl Iterator<Item = (Family, &'static Rule)> {
-    let tables = [
-        (Family::Sanitizer, crate::sanitizer::TABLES),
-        (Family::Valgrind, crate::valgrind::TABLES),
-        (Family::Kernel, &[crate::kernel::RULES]),
-    ];
-    tables.into_iter().flat_map(|(family, tables)| tables.iter().copied().flatten().map(move |rule| (family, rule)))
 }

@@ -1,10 +1,11 @@
 //! Decides which reports are findings, so that each error counts once.
 
-use crate::assemble::Slot;
-use crate::report::{Report, Role, thread};
-use crate::rule::Family;
-use crate::stream::Writer;
-use crate::{Event, Notice, evidence};
+use crate::conclude::conclude;
+use crate::event::{Event, Notice};
+use crate::objects;
+use crate::report::{Family, Report, Role, thread};
+use crate::slot::Slot;
+use crate::writer::Writer;
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use vakt_finding::{Frame, Kind};
@@ -54,7 +55,7 @@ impl Sieve {
         }
         self.last_title.clone_from(&report.title);
         report.finding.pid = report.finding.pid.or(writer.pid);
-        Some(Event::Finding(Box::new(evidence::conclude(report, death))))
+        Some(Event::Finding(Box::new(conclude(report, death))))
     }
 
     /// Follows a process of Valgrind's, which lists errors again at exit and sums up the leaks that it has listed.
@@ -124,7 +125,7 @@ pub fn died_of(death: &Report, error: &Report) -> bool {
     let signal = death.finding.signal.as_ref().map_or("", |signal| &signal.name);
     match error.finding.check.as_deref() {
         _ if error.finding.kind == Kind::NullDereference => signal == "SIGSEGV",
-        Some("nonnull-attribute") => signal == "SIGSEGV" && death.address.is_some_and(evidence::is_null),
+        Some("nonnull-attribute") => signal == "SIGSEGV" && death.address.is_some_and(objects::is_null),
         Some("integer-divide-by-zero" | "signed-integer-overflow") => signal == "SIGFPE",
         Some("alignment") => signal == "SIGBUS" || (death.address.is_some() && death.address == error.address),
         _ => false,

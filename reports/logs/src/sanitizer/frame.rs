@@ -1,37 +1,33 @@
 //! The sanitizers' stack frames: `#0 0x4011a8 in f(int) /src/a.c:3:12`, and ThreadSanitizer's `#0 f a.c:3 (a.out+0x11)`.
 
-use crate::lexer::{Token, hexadecimal};
+use crate::pattern::hexadecimal;
 use crate::report::{Report, source_place};
 use crate::rule::{Rule, add, resume};
+use crate::token::Token;
 use vakt_finding::{Address, Frame};
 
 pub const RULES: &[Rule] = &[
     resume(r"#(\d+) {x}(?: in )?", |report, token| {
-        let frame = Frame { address: token.address(2), ..parse(token.tail()) };
-        push(report, token.number(1), frame);
+        let frame = Frame { address: token.address(2), ..report.read_frame.unwrap_or(parse)(token.tail()) };
+        report.push_numbered_frame(token.number(1), frame);
     })
     .fitting(fit),
     add(r"#(\d+) ([A-Za-z_<(])", |report, token| {
-        let frame = parse(token.from(2).trim_start_matches("in "));
+        let frame = report.read_frame.unwrap_or(parse)(token.from(2).trim_start_matches("in "));
         // Programs number things too.
-        if frame.file.is_some() || frame.module.is_some() {
-            push(report, token.number(1), frame);
+        let is_deep_and_next = token.number(1) == Some(report.next_frame) && report.next_frame >= 10;
+        if frame.file.is_some() || frame.module.is_some() || (is_deep_and_next && report.read_frame.is_some()) {
+            report.push_numbered_frame(token.number(1), frame);
         }
     })
     .fitting(fit),
     // A report as a handout abridges it.
     add(r"(?:#(\d+) )?(?:0x)?(?:\.\.\.|\xE2\x80\xA6) in ", |report, token| {
         if !token.tail().starts_with("thread T") {
-            push(report, token.number(1), parse(token.tail()));
+            report.push_numbered_frame(token.number(1), parse(token.tail()));
         }
     }),
 ];
-
-fn push(report: &mut Report, number: Option<u64>, frame: Frame) {
-    let is_first = number.is_some_and(|number| number == 0 || number + 1 < report.next_frame);
-    report.push_frame(frame, is_first);
-    report.next_frame = number.unwrap_or(report.next_frame).saturating_add(1);
-}
 
 /// A frame suits the stack that awaits its number, and the process whose code is near its address.
 fn fit(report: &Report, token: &Token<'_>) -> u8 {

@@ -1,9 +1,11 @@
 //! What AddressSanitizer, HWAddressSanitizer and MemorySanitizer say about memory.
 
-use super::{classify, frame};
-use crate::lexer::{Token, number};
+use super::frame;
+use super::titles::classify;
+use crate::pattern::number;
 use crate::report::{Report, Section, offset, source_place, thread};
 use crate::rule::{Action, Rule, add, resume};
+use crate::token::Token;
 use vakt_finding::{Address, Creation, Family, Kind, Object, Overlap, Request, RequestProblem, Storage};
 
 pub const RULES: &[Rule] = &[
@@ -39,7 +41,7 @@ pub const RULES: &[Rule] = &[
     // The kernel lists its variables in the same words.
     Rule::new(Action::AddToAny, r"\[{n}, {n}\) '([^']*)'(?: \(line {n}\))?(?: <== Memory access at offset {n})?", |report, token| {
         report.frame_offset = token.signed(5).or(report.frame_offset);
-        report.offer_variable(token.signed(1), token.signed(2), token.text(3), token.small(4));
+        report.offer_variable(token.signed(1), token.signed(2), token.text(3), token.small_number(4));
     }),
     resume(r"freed by thread T{n}", |report, token| {
         report.enter(Section::Freed);

@@ -3,12 +3,14 @@
 mod frame;
 mod memory;
 mod threads;
+mod titles;
 mod undefined;
 
-use crate::evidence;
-use crate::lexer::Token;
+use crate::objects;
 use crate::report::{Report, Role, Section, thread};
 use crate::rule::{Action, Rule, add, begin, resume};
+use crate::token::Token;
+use titles::classify;
 use vakt_finding::{Finding, Kind, Leak, LeakClass, Op, Signal};
 
 pub const TABLES: &[&[Rule]] = &[RULES, frame::RULES, memory::RULES, threads::RULES, undefined::RULES];
@@ -46,80 +48,6 @@ const RULES: &[Rule] = &[
     add(r"HINT: |Shadow bytes around|This frame has \d+ object\(s\)|[A-Za-z]+Sanitizer can not provide", |_, _| {}),
 ];
 
-/// The start of a headline or summary, and the kind that it means.
-const TITLES: &[(&str, Kind)] = &[
-    ("heap-buffer-overflow", Kind::HeapBufferOverflow),
-    ("allocation-tail-overwritten", Kind::HeapBufferOverflow),
-    ("stack-buffer-overflow", Kind::StackBufferOverflow),
-    ("stack-buffer-underflow", Kind::StackBufferOverflow),
-    ("dynamic-stack-buffer-overflow", Kind::StackBufferOverflow),
-    ("global-buffer-overflow", Kind::GlobalBufferOverflow),
-    ("global-overflow", Kind::GlobalBufferOverflow),
-    ("heap-use-after-free", Kind::HeapUseAfterFree),
-    ("use-after-free", Kind::HeapUseAfterFree),
-    ("stack-use-after-return", Kind::StackUseAfterReturn),
-    ("stack-use-after-scope", Kind::StackUseAfterScope),
-    ("use-after-scope", Kind::StackUseAfterScope),
-    ("attempting double-free", Kind::DoubleFree),
-    ("double-free", Kind::DoubleFree),
-    ("attempting free", Kind::BadFree),
-    ("bad-free", Kind::BadFree),
-    ("invalid-free", Kind::BadFree),
-    ("alloc-dealloc-mismatch", Kind::AllocDeallocMismatch),
-    ("new-delete-type-mismatch", Kind::AllocDeallocMismatch),
-    ("free-size-mismatch", Kind::AllocDeallocMismatch),
-    ("requested allocation size", Kind::BadAllocation),
-    ("allocation-size-too-big", Kind::BadAllocation),
-    ("calloc", Kind::BadAllocation),
-    ("reallocarray", Kind::BadAllocation),
-    ("pvalloc", Kind::BadAllocation),
-    ("invalid alignment", Kind::BadAllocation),
-    ("invalid allocation alignment", Kind::BadAllocation),
-    ("invalid-aligned-alloc-alignment", Kind::BadAllocation),
-    ("invalid-allocation-alignment", Kind::BadAllocation),
-    ("invalid-posix-memalign-alignment", Kind::BadAllocation),
-    ("allocator is out of memory", Kind::BadAllocation),
-    ("out of memory", Kind::BadAllocation),
-    ("out-of-memory", Kind::BadAllocation),
-    ("SEGV", Kind::WildAccess),
-    ("access-violation", Kind::WildAccess),
-    ("stack-overflow", Kind::StackOverflow),
-    ("use-of-uninitialized-value", Kind::UninitializedValue),
-    ("detected memory leaks", Kind::Leak),
-    ("data race", Kind::DataRace),
-    ("Swift access race", Kind::DataRace),
-    ("race on", Kind::DataRace),
-    ("lock-order-inversion", Kind::LockOrder),
-    ("thread leak", Kind::ThreadApiMisuse),
-    ("destroy of a locked mutex", Kind::ThreadApiMisuse),
-    ("double lock of a mutex", Kind::ThreadApiMisuse),
-    ("use of an invalid mutex", Kind::ThreadApiMisuse),
-    ("unlock of an unlocked mutex", Kind::ThreadApiMisuse),
-    ("read lock of a write locked mutex", Kind::ThreadApiMisuse),
-    ("read unlock of a write locked mutex", Kind::ThreadApiMisuse),
-    ("undefined-behavior", Kind::UndefinedBehavior),
-    ("ABRT", Kind::FatalSignal),
-    ("BUS", Kind::FatalSignal),
-    ("FPE", Kind::FatalSignal),
-    ("ILL", Kind::FatalSignal),
-    ("TRAP", Kind::FatalSignal),
-    ("deadly signal", Kind::FatalSignal),
-];
-
-/// The kind that the words after a tool's name mean, and the title in them.
-fn classify(words: &str) -> (Kind, &str) {
-    if let Some(&(title, kind)) = TITLES.iter().find(|(title, _)| words.starts_with(title)) {
-        return (kind, title);
-    }
-    let first = words.split([' ', ':']).next().unwrap_or_default();
-    match first {
-        _ if first.ends_with("-param-overlap") => (Kind::Overlap, first),
-        _ if words.contains("byte(s) leaked") => (Kind::Leak, "detected memory leaks"),
-        _ if first.contains('-') && !words.starts_with("signal") => (Kind::Other, first),
-        _ => (Kind::Other, words.split(['(', ':']).next().unwrap_or_default().trim_end_matches([' ', '.'])),
-    }
-}
-
 fn name(report: &mut Report, token: &Token<'_>) {
     let (kind, title) = classify(token.tail());
     report.name(kind, title);
@@ -135,7 +63,7 @@ fn headline(report: &mut Report, token: &Token<'_>) {
     let words = token.tail();
     let after = |key: &str| {
         let value = words.split_once(key)?.1.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
-        crate::lexer::number(value)
+        crate::pattern::number(value)
     };
     report.address = ["address ", "-ed: ", " on "].into_iter().find_map(after).map(vakt_finding::Address);
     report.pc = after("pc ").map(vakt_finding::Address);
@@ -197,7 +125,7 @@ pub fn conclude(report: &mut Report) {
     }
     match finding.kind {
         Kind::Other if ["", "tag-mismatch", "unknown-crash"].contains(&report.title.as_str()) => {
-            finding.kind = evidence::kind_of_access(finding).unwrap_or(Kind::Other);
+            finding.kind = objects::kind_of_access(finding).unwrap_or(Kind::Other);
         }
         Kind::FatalSignal => finding.access = None,
         // ThreadSanitizer takes the release for a write.

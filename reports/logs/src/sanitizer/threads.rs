@@ -1,8 +1,8 @@
 //! What ThreadSanitizer says about accesses, locks and threads.
 
-use crate::lexer::Token;
 use crate::report::{Report, Section, access, thread};
 use crate::rule::{Rule, add};
+use crate::token::Token;
 use vakt_finding::{Kind, Object, Storage, Thread};
 
 pub const RULES: &[Rule] = &[

@@ -1,8 +1,9 @@
 //! Memcheck's errors, and the descriptions of addresses that all of Valgrind's tools give.
 
-use crate::lexer::{Token, number};
+use crate::pattern::number;
 use crate::report::{Report, Role, Section, offset, source_place};
 use crate::rule::{Rule, add, begin, resume};
+use crate::token::Token;
 use vakt_finding::{
     Address, Creation, Kind, Leak, LeakClass, Object, Op, Overlap, Request, RequestProblem, Storage, Syscall, Use,
 };
@@ -101,7 +102,7 @@ pub const RULES: &[Rule] = &[
     }),
     add(r"Address {x} is (?:not stack'd|in )", |report, token| report.address = report.address.or(token.address(1))),
     add(r"in frame #\d+, created by ", |report, token| {
-        report.owner = vec![super::frame(token.tail())];
+        report.owner = vec![super::frame::frame(token.tail())];
     }),
     add(r"\d+ bytes below stack pointer", |report, _| {
         if report.finding.kind == Kind::WildAccess {

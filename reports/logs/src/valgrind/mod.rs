@@ -1,14 +1,22 @@
 //! Valgrind's reports. Its XML holds the same sentences as its text, so both forms share the rules for those.
 
+mod death;
+mod frame;
 mod memcheck;
 mod threads;
+mod unknown;
 mod xml;
 
-use crate::evidence;
-use crate::lexer::Token;
-use crate::report::{Report, Role, Section, source_place, thread};
+pub use unknown::unknown_detail;
+
+use crate::objects;
+use crate::report::{Report, Role, Section, thread};
 use crate::rule::{Action, Rule, add, begin};
-use vakt_finding::{Frame, Kind, Signal, Storage};
+use crate::token::Token;
+use death::{die, fault, is_death};
+use frame::frame;
+use unknown::unknown_headline;
+use vakt_finding::{Frame, Kind, Storage};
 
 pub const TABLES: &[&[Rule]] = &[RULES, memcheck::RULES, threads::RULES, xml::RULES];
 
@@ -22,7 +30,7 @@ const RULES: &[Rule] = &[
         Action::BeginUnless(is_death),
         r"Process terminating with default action of signal {n}(?: \((SIG\w+)\))?",
         |report, token| {
-            die(report, token.text(2), token.small(1));
+            die(report, token.text(2), token.small_number(1));
             report.enter(Section::Stack);
         },
     ),
@@ -52,63 +60,12 @@ pub fn pid(token: &Token<'_>) -> Option<u32> {
 }
 
 /// Whether a process id begins a line of Valgrind's that is blank or that no rule knows.
-pub fn is_prose(token: &Token<'_>, next: Option<&Token<'_>>) -> bool {
+pub fn is_prose(token: &Token<'_>, next: Option<Action>) -> bool {
     match token.tail() {
-        "" => next.is_none_or(|next| matches!(next.rule().action, Action::Process)),
+        "" => next.is_none_or(|next| matches!(next, Action::Process)),
         // The sanitizers leave no space after the id.
         _ => token.raw_tail().starts_with(' '),
     }
-}
-
-fn unknown_headline(report: &mut Report, words: &str) {
-    let name = words.split(|c: char| !c.is_ascii_alphabetic() && !" _-'".contains(c)).next().unwrap_or_default();
-    report.name(Kind::Other, if name.trim().is_empty() { words } else { name.trim() });
-    report.finding.message = Some(words.to_owned());
-}
-
-/// Takes words that no rule knows for the heading of a further stack.
-pub fn unknown_detail(report: &mut Report, words: &str) {
-    if !report.awaits_frames() {
-        report.enter_related(words);
-    } else if report.role == Role::Unknown && report.section == Section::Stack {
-        unknown_headline(report, words);
-    }
-}
-
-/// Reads `f(int) (a.c:3)`, `malloc (in /lib/libc.so)` or `???`.
-fn frame(text: &str) -> Frame {
-    let place = |(at, _): (usize, &str)| {
-        let inside = text[at + 2..].split(')').next()?;
-        let place = match inside.strip_prefix("in ") {
-            Some(module) => Frame { module: Some(module.to_owned()), ..Frame::default() },
-            None => Some(source_place(inside)).filter(|place| place.line.is_some())?,
-        };
-        Some((&text[..at], place))
-    };
-    let (function, place) = text.match_indices(" (").take(64).find_map(place).unwrap_or((text, Frame::default()));
-    let function = function.trim_start_matches("UnknownInlinedFun");
-    Frame { function: Some(function.to_owned()).filter(|name| !name.is_empty() && !name.starts_with("???")), ..place }
-}
-
-fn is_death(report: &Report) -> bool {
-    report.role == Role::Death
-}
-
-fn die(report: &mut Report, signal: &str, number: Option<u32>) {
-    report.role = Role::Death;
-    if report.finding.kind != Kind::StackOverflow {
-        report.name(if signal == "SIGSEGV" { Kind::WildAccess } else { Kind::FatalSignal }, "Process terminating");
-    }
-    let name = if signal.is_empty() { format!("signal {}", number.unwrap_or_default()) } else { signal.to_owned() };
-    let number = number.map(u32::cast_signed);
-    report.finding.signal.get_or_insert(Signal { name, number, ..Signal::default() });
-}
-
-fn fault(report: &mut Report, token: &Token<'_>) {
-    let Some(signal) = &mut report.finding.signal else { return };
-    let codes = [("Access", "SEGV_MAPERR"), ("Bad", "SEGV_ACCERR"), ("Integer", "FPE_INTDIV")];
-    signal.code = codes.iter().find(|(word, _)| token.text(1).starts_with(word)).map(|&(_, code)| code.to_owned());
-    report.address = token.address(2);
 }
 
 pub fn conclude(report: &mut Report) {
@@ -126,6 +83,6 @@ pub fn conclude(report: &mut Report) {
         let is_in_block = |storage| (storage == Storage::Heap).then_some(Kind::HeapBufferOverflow);
         let sized = finding.object.as_ref().filter(|object| object.size.is_some() && finding.syscall.is_some());
         let past_block = sized.and_then(|object| object.storage).and_then(is_in_block);
-        finding.kind = evidence::kind_of_access(finding).or(past_block).unwrap_or(finding.kind);
+        finding.kind = objects::kind_of_access(finding).or(past_block).unwrap_or(finding.kind);
     }
 }

@@ -1,9 +1,9 @@
 //! The errors of Helgrind and DRD.
 
 use super::memcheck::{describe, error};
-use crate::lexer::Token;
 use crate::report::{Report, Role, Section, access, thread};
 use crate::rule::{Rule, add, begin};
+use crate::token::Token;
 use vakt_finding::{Kind, Object, Storage};
 
 pub const RULES: &[Rule] = &[

@@ -1,10 +1,11 @@
 //! The elements of Valgrind's XML. They are read one by one, so a file that is cut short or ill-formed still reads.
 
-use super::{die, unknown_detail};
+use super::death::die;
+use super::unknown::unknown_detail;
 use crate::clean::decode_entities;
-use crate::lexer::Token;
 use crate::report::{Report, Role, Section, thread};
 use crate::rule::{Action, Rule, add, begin};
+use crate::token::Token;
 use vakt_finding::Frame;
 
 /// An opening tag must not follow a name, or `std::vector<frame>` would be one.
@@ -49,6 +50,6 @@ fn frame_field(report: &mut Report, token: &Token<'_>) {
         "dir" => frame.file = Some(text + "/"),
         "file" if text.starts_with('/') => frame.file = Some(text),
         "file" => frame.file = Some(frame.file.take().filter(|dir| dir.ends_with('/')).unwrap_or_default() + &text),
-        _ => frame.line = token.small(2),
+        _ => frame.line = token.small_number(2),
     }
 }

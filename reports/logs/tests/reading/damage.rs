@@ -7,7 +7,8 @@ use proptest::test_runner::RngSeed;
 use std::sync::LazyLock;
 use vakt_finding::{Finding, Frame};
 
-static LOGS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| samples(&["unedited", "kasan"]));
+static LOGS: LazyLock<Vec<(String, String)>> =
+    LazyLock::new(|| samples(&["unedited", "kasan", "android", "drmemory", "glibc", "miri"]));
 
 /// A name, and what becomes of a line with its number.
 type Damage = (&'static str, fn(usize, &str) -> String);
@@ -81,8 +82,15 @@ fn every_damage_to_every_log_changes_nothing() {
     let mut wrong = Vec::new();
     for (name, log) in &*LOGS {
         let clean = gists(log);
-        // A prefix that touches the file name at the start of UBSan's line cannot be told from part of that name.
-        let is_ambiguous = |damage: &Damage| name.contains("ubsan") && ["diff", "grep"].contains(&damage.0);
+        let is_ambiguous = |damage: &Damage| match damage.0 {
+            // A prefix that touches the file name or number at the start of a line cannot be told from part of it.
+            "diff" | "grep" => {
+                ["unedited/ubsan", "ubsan-overflow", "glibc/old-form"].iter().any(|it| name.contains(it))
+            }
+            // Only the column in a line of source tells Miri's local variable from a heap block.
+            "one line" | "one line with its spaces" => name.contains("miri/local"),
+            _ => false,
+        };
         for &damage in DAMAGES.iter().filter(|damage| !is_ambiguous(damage)) {
             let found = gists(damaged(log, damage));
             if found != clean {

@@ -15,7 +15,7 @@ fn holds(found: &Value, expected: &Value) -> bool {
 #[test]
 fn samples_give_their_listed_findings() {
     let folders = ["asan", "hwasan", "kasan", "lsan", "msan", "none", "tsan", "ubsan", "valgrind", "unedited"];
-    for (name, log) in samples(&folders) {
+    for (name, log) in samples(&[&folders[..], &["android", "drmemory", "glibc", "miri"]].concat()) {
         let expected: Vec<Value> = serde_json::from_str(&sample(&name.replace(".log", ".json"))).unwrap();
         let found = findings(log);
         assert_eq!(found.len(), expected.len(), "{name}: {found:#?}");

@@ -1,62 +1,13 @@
 //! Draws a finding from a report that has ended. The kind follows the evidence, whatever the tool's title.
 
+use crate::objects::{is_inside, is_null, likeliest};
 use crate::report::{Report, Role};
-use crate::rule::Family;
-use crate::{kernel, sanitizer, valgrind};
-use vakt_finding::{self as model, Address, Finding, Frame, Kind, Object, Storage};
-
-const PAGE: u64 = 4096;
-
-pub fn is_null(address: Address) -> bool {
-    address.0 < PAGE
-}
-
-/// The object that the address is in, or else nearest to. Overflows are commoner than underflows, so they win a tie.
-pub fn likeliest(candidates: Vec<Object>) -> Option<Object> {
-    let is_file_name = |object: &Object| {
-        let file = object.declared.as_ref().and_then(|place| place.file.as_ref());
-        object.literal.is_some() && object.literal.as_ref() == file
-    };
-    let distance = |object: &Object| match (object.offset, object.size) {
-        (None, _) => u64::MAX,
-        (Some(offset), _) if offset < 0 => offset.unsigned_abs(),
-        (Some(offset), size) => size.map_or(0, |size| (offset.unsigned_abs() + 1).saturating_sub(size)),
-    };
-    candidates.into_iter().min_by_key(|object| (is_file_name(object), distance(object), object.offset < Some(0)))
-}
-
-/// Whether the address lies in the object, if that is known.
-pub fn is_inside(object: &Object) -> Option<bool> {
-    let offset = object.offset?;
-    Some(u64::try_from(offset).is_ok_and(|offset| object.size.is_none_or(|size| offset < size)))
-}
-
-pub fn overflow_of(storage: Storage) -> Kind {
-    match storage {
-        Storage::Heap => Kind::HeapBufferOverflow,
-        Storage::Stack => Kind::StackBufferOverflow,
-        Storage::Global => Kind::GlobalBufferOverflow,
-    }
-}
-
-/// The kind of a bad access of which only the object is known.
-pub fn kind_of_access(finding: &Finding) -> Option<Kind> {
-    let object = finding.object.as_ref()?;
-    if is_inside(object)? && object.freed {
-        return Some(Kind::HeapUseAfterFree);
-    }
-    let size = finding.access.as_ref().and_then(|access| access.size).unwrap_or(1);
-    let fits = is_inside(object)? && object.offset?.unsigned_abs().saturating_add(size) <= object.size?;
-    object.storage.filter(|_| !fits).map(overflow_of)
-}
+use crate::{families, sanitizer};
+use vakt_finding::{self as model, Address, Finding, Frame, Kind, Storage};
 
 pub fn conclude(mut report: Report, death: Option<Report>) -> Finding {
     choose_object(&mut report);
-    match report.family {
-        Family::Sanitizer => sanitizer::conclude(&mut report),
-        Family::Valgrind => valgrind::conclude(&mut report),
-        Family::Kernel => kernel::conclude(&mut report),
-    }
+    families::conclude(&mut report);
     let mut finding = report.finding;
     let object = finding.object.as_ref();
     if finding.kind == Kind::BadFree && object.is_some_and(|object| object.freed && object.offset == Some(0)) {
@@ -100,6 +51,12 @@ fn absorb(finding: &mut Finding, death: Report) {
     let death = conclude(death, None);
     if death.kind == Kind::StackOverflow && matches!(finding.kind, Kind::WildAccess | Kind::StackUseAfterReturn) {
         finding.kind = death.kind;
+    }
+    // Valgrind counts all down to the stack pointer as stack, even where a huge frame has moved that past the limit.
+    let is_on_stack = finding.object.as_ref().is_some_and(|object| object.storage == Some(Storage::Stack));
+    let is_unmapped = death.signal.as_ref().is_some_and(|signal| signal.code.as_deref() == Some("SEGV_MAPERR"));
+    if finding.kind == Kind::WildAccess && is_on_stack && is_unmapped {
+        finding.kind = Kind::StackOverflow;
     }
     // UBSan gives a line without a function, and the signal's stack may have functions without lines.
     if let [place] = finding.stack.as_slice()
