@@ -15,6 +15,9 @@ pub(super) fn facts(s: &Subject, has_picture: bool) -> Vec<String> {
         Kind::NullDereference => facts.extend(near_null(s).filter(|_| s.object.container.is_none())),
         Kind::WildAccess if s.object.literal.is_some() || s.object.name.is_some() => {}
         Kind::WildAccess => facts.extend(s.address().map(|address| format!("The address was {address:#x}."))),
+        Kind::Leak if s.is_thread_record() => {
+            facts.push("The memory is the C library's own record of a thread, which it frees after a join.".to_owned());
+        }
         Kind::Leak => facts.extend(leak(s)),
         Kind::Overlap => facts.extend(overlap(s)),
         Kind::UndefinedBehavior if undefined_behavior::needs_message(s) => {
@@ -22,6 +25,10 @@ pub(super) fn facts(s: &Subject, has_picture: bool) -> Vec<String> {
         }
         Kind::UndefinedBehavior | Kind::FatalSignal | Kind::StackOverflow | Kind::BadAllocation => {}
         _ => facts.extend(object(s, has_picture)),
+    }
+    let is_abort = s.finding.signal.as_ref().is_some_and(|signal| signal.name == "SIGABRT");
+    if is_abort && matches!(s.finding.kind, Kind::FatalSignal | Kind::DoubleFree | Kind::BadFree) {
+        facts.extend(s.finding.message.as_ref().map(|message| format!("The message was: {message}")));
     }
     if s.object.index_inferred
         && let Some(array) = s.array()
@@ -52,6 +59,7 @@ pub(super) fn facts(s: &Subject, has_picture: bool) -> Vec<String> {
 /// Background that a reader needs once, however many such reports follow.
 pub(super) fn lesson(s: &Subject) -> Option<&'static str> {
     match s.finding.kind {
+        Kind::UninitializedValue if s.finding.check.is_some() || s.finding.tool.as_deref() == Some("Miri") => None,
         Kind::UninitializedValue if matches!(s.used_as(), None | Some(Use::Branch | Use::Address)) => Some(
             "Copying an uninitialized value, or adding to it, is not reported; the result is just as unknown. \
              The report comes when the value first changes what the program does.",
@@ -178,7 +186,7 @@ fn threads(s: &Subject) -> Vec<String> {
     let own = s.finding.thread.as_ref().filter(|_| !in_labels).and_then(thread_name);
     let starts = [&s.finding.thread, &s.finding.other_thread].into_iter().flatten().filter_map(|thread| {
         let (name, frame) = (thread_name(thread)?, Site::of(&thread.created).frame?);
-        Some(format!("T{} was started in {}.", &name[1..], describe(frame)))
+        Some(format!("{}{} was started in {}.", name[..1].to_uppercase(), &name[1..], describe(frame)))
     });
     own.map(|name| format!("This happened in {name}.")).into_iter().chain(starts).collect()
 }
@@ -200,9 +208,15 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
         (None, None, _) => {
             Some(format!("{calls} have no names. Compile with -g, and do not strip the program, to get them."))
         }
+        (_, _, None) if s.is_in_kernel() => {
+            Some(format!("{calls} have no line numbers. Give the kernel or its module with --binary=PATH to get them."))
+        }
+        (_, _, None) if frame.build_id.is_some() => {
+            Some(format!("{calls} have no line numbers. Give a build with -g as --binary=PATH to get them."))
+        }
         (_, _, None) => Some(format!("{calls} have no line numbers. Compile with -g to get them.")),
         (_, Some(file), _) if frame.source.is_none() && !frame.source_changed => {
-            Some(format!("{file} was not found here, so its lines are not shown."))
+            Some(format!("{file} was not found here, so its lines are not shown. See --source-map."))
         }
         _ => None,
     }));
@@ -211,6 +225,7 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
     let has_origin = !s.finding.origin.is_empty() || (s.finding.object.is_some() && !is_copy);
     if s.finding.kind == Kind::UninitializedValue && !has_origin {
         notes.push(match s.finding.tool.as_deref() {
+            Some("Miri" | "Dr. Memory" | "KMSAN") => "the log does not say where the value came from.".to_owned(),
             Some("MemorySanitizer") => {
                 "compile with -fsanitize-memory-track-origins to see where the value came from.".to_owned()
             }

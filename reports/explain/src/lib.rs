@@ -7,11 +7,13 @@
 mod calls;
 mod expression;
 mod facts;
+mod found_late;
 mod likely;
 pub mod markup;
 mod page;
 mod picture;
-mod pointers;
+mod public_names;
+mod severity;
 mod signal;
 mod site;
 mod story;
@@ -21,6 +23,7 @@ pub mod text;
 mod undefined_behavior;
 
 pub use expression::{Line, Target};
+pub use severity::{Severity, severity};
 pub use signal::describe as describe_signal;
 pub use subject::family;
 pub use summary::amount;
@@ -29,38 +32,9 @@ use page::Page;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use subject::Subject;
-use vakt_finding::{Finding, Frame, LeakClass};
+use vakt_finding::{Finding, Frame};
+use vakt_options::Moved;
 use vakt_source::{Sources, Standing};
-
-/// How far above an access its loop is looked for.
-const CONTEXT_LINES: u32 = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Severity {
-    Error,
-    /// A possible leak.
-    Warning,
-    /// Memory that was still reachable.
-    Note,
-}
-
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Error => "error",
-            Self::Warning => "warning",
-            Self::Note => "note",
-        }
-    }
-}
-
-pub fn severity(finding: &Finding) -> Severity {
-    match finding.leak.as_ref().map(|leak| leak.class) {
-        Some(LeakClass::Possible) => Severity::Warning,
-        Some(LeakClass::Reachable) => Severity::Note,
-        _ => Severity::Error,
-    }
-}
 
 /// The finding's first sentence, made afresh from its facts.
 pub fn summary(finding: &Finding) -> String {
@@ -76,6 +50,8 @@ pub struct Style {
     pub from_log: bool,
     /// Relative source paths start here, and paths below it are shown without it. Empty means the current folder.
     pub folder: PathBuf,
+    /// Folders as the compiler recorded them, each with the one where its files are now.
+    pub source_map: Vec<Moved>,
 }
 
 /// Renders a series of findings. It keeps the source files that it has read, and gives general advice only once.
@@ -87,7 +63,7 @@ pub struct Explainer {
 
 impl Explainer {
     pub fn new(style: Style) -> Self {
-        Self { sources: Sources::new(style.folder.clone()), style, already_said: HashSet::new() }
+        Self { sources: Sources::new(style.folder.clone()).with_map(style.source_map.clone()), style, already_said: HashSet::new() }
     }
 
     /// Fills in what follows from the facts: the text of source lines, then `summary` and `fingerprint` if they are
@@ -116,8 +92,7 @@ impl Explainer {
     /// The guess at the cause, without its `likely:`.
     pub fn likely(&mut self, finding: &Finding) -> Option<String> {
         let subject = Subject::new(finding);
-        let context = subject.site.frame.map(|frame| self.sources.lines_up_to(frame, CONTEXT_LINES));
-        likely::guess(&subject, &context.unwrap_or_default())
+        likely::guess(&subject, &likely::Context::read(&subject, &mut self.sources))
     }
 
     /// The whole report. It ends with one line break.
@@ -131,7 +106,8 @@ impl Explainer {
         let mut page = Page::new(self.style.colour, severity(&finding));
         page.headline(severity(&finding), &finding.summary, finding.kind);
         if let Some(frame) = subject.site.frame {
-            page.location(frame, frame.file.as_deref().map(|file| self.short_path(file)));
+            let file = frame.file.as_deref().map(|file| self.sources.mapped(file).to_string_lossy().into_owned());
+            page.location(frame, file.as_deref().map(|file| self.short_path(file)));
         }
         page.story(&story);
         page.gap();

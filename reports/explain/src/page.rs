@@ -1,6 +1,6 @@
 //! Lays an explanation out for a terminal. All text passes through [`printable`] here, before any colour is added.
 
-use crate::Severity;
+use crate::severity::Severity;
 use crate::calls::Chain;
 use crate::expression::Line;
 use crate::site::{describe, name, position};

@@ -46,6 +46,22 @@ pub(super) fn cause(s: &Subject) -> Option<(&'static str, Option<&'static str>)>
             "was stopped by the compiler's check for buffer overflows",
             Some("something wrote past the end of an array in this function."),
         ),
+        ("SIGABRT", _) if through(&["thread::~thread"]) => (
+            "destroyed a std::thread that had not been joined",
+            Some("a join() is missing on this path. A std::jthread joins by itself."),
+        ),
+        ("SIGABRT", _) if through(&["cxa_pure_virtual"]) => (
+            "called a pure virtual method",
+            Some("the object is still being constructed, or is being destroyed or has been."),
+        ),
+        ("SIGABRT", _) if through(&["throw_out_of_range"]) => (
+            "made a call that threw std::out_of_range, and nothing caught it",
+            Some("the index or the key is not in the container."),
+        ),
+        ("SIGABRT", _) if through(&["throw_logic_error"]) && s.site.class().as_deref() == Some("std::string") => (
+            "made a std::string from a null pointer",
+            Some("the text comes from a call that gives null when it fails, as getenv does. Test it first."),
+        ),
         ("SIGABRT", _) if through(&["cxa_throw", "cxa_rethrow"]) => (
             "threw an exception that nothing caught",
             Some("a try block is missing, or the error that it reports is the bug."),

@@ -1,48 +1,9 @@
 //! A stack as its reader sees it: a line of their own, the library function that it called, and its callers.
 
 use crate::expression::Line;
-use crate::text::clip;
+use crate::public_names::is_rust;
+pub(super) use crate::public_names::name;
 use vakt_finding::Frame;
-
-const MAX_NAME: usize = 60;
-
-/// What checkers and C libraries put before and after a function's public name.
-const INTERNAL_PREFIXES: &[&str] = &[
-    "__GI_",
-    "___interceptor_",
-    "__interceptor_",
-    "__asan_",
-    "__hwasan_",
-    "__msan_",
-    "__tsan_",
-    "__sanitizer_",
-    "__libc_",
-    "_IO_",
-    "__isoc99_",
-    "__isoc23_",
-    "wrap_",
-    "__",
-];
-const INTERNAL_SUFFIXES: &[&str] = &["_avx", "_evex", "_sse", "_ssse3", "_erms", "_chk", "_internal"];
-
-const PUBLIC_NAMES: &[(&str, &str)] = &[
-    ("std::__cxx11::", "std::"),
-    ("std::__1::", "std::"),
-    ("std::basic_string", "std::string"),
-    ("~basic_string", "~string"),
-    ("std::ostream::_M_insert", "operator<<"),
-    ("std::__ostream_insert", "operator<<"),
-    ("std::istream::_M_extract", "operator>>"),
-    ("std::_Rb_tree_iterator", "iterator"),
-    ("std::_Rb_tree_const_iterator", "iterator"),
-    ("std::_List_iterator", "iterator"),
-    ("std::_List_const_iterator", "iterator"),
-    ("std::__detail::_Node_iterator", "iterator"),
-    ("__gnu_cxx::__normal_iterator", "iterator"),
-    ("alloc::vec::Vec", "Vec"),
-    ("alloc::string::String", "String"),
-    ("alloc::boxed::Box", "Box"),
-];
 
 /// Compilers and the C library call these in place of the functions that follow.
 const SUBSTITUTES: &[&str] =
@@ -91,6 +52,19 @@ impl<'a> Site<'a> {
         Self { library: &stack[..at], frame: stack.get(at), callers: stack.get(at + 1..).unwrap_or(&[]) }
     }
 
+    /// The same for a stack that gives memory back. The `delete` of an object with a virtual destructor is done by a
+    /// function that the compiler adds to the class, but belongs to the line that asked for it.
+    pub fn of_release(stack: &'a [Frame]) -> Self {
+        let site = Self::of(stack);
+        let is_added = site.frame.and_then(|frame| frame.linkage_name.as_ref()).is_some_and(|name| name.ends_with("D0Ev"));
+        let outer = Self::of(site.callers);
+        match is_added && site.calls_allocator() && outer.frame.is_some_and(Frame::is_own) {
+            true if outer.library.is_empty() => Self { library: site.library, ..outer },
+            true => outer,
+            false => site,
+        }
+    }
+
     pub fn function(&self) -> Option<String> {
         name(self.frame?)
     }
@@ -119,9 +93,32 @@ impl<'a> Site<'a> {
     pub fn class(&self) -> Option<String> {
         let callee = self.callee()?;
         let (class, _) = callee.rsplit_once("::")?;
-        let last = class.rsplit("::").next()?;
-        let is_module = matches!(last, "std" | "ptr" | "mem" | "alloc");
-        (!is_module).then(|| class.to_owned())
+        let is_class = if self.is_rust() { class.starts_with(char::is_uppercase) } else { class != "std" };
+        // A string that `+` or `to_string` makes has no method on the caller's side.
+        let makes_string = ["std::operator+", "std::to_string", "std::getline"].contains(&callee.as_str());
+        is_class.then(|| class.to_owned()).or(makes_string.then(|| "std::string".to_owned()))
+    }
+
+    /// [`Self::class`], if it is a smart pointer.
+    pub fn smart_pointer(&self) -> Option<String> {
+        self.class().filter(|class| is_smart_pointer(class))
+    }
+
+    pub fn is_rust(&self) -> bool {
+        self.frame.into_iter().chain(self.library.last()).any(is_rust)
+    }
+
+    pub fn is_in_destructor(&self) -> bool {
+        self.function().is_some_and(|name| name.contains("::~"))
+    }
+
+    pub fn is_in_lambda(&self) -> bool {
+        self.function().is_some_and(|name| name.starts_with("a lambda"))
+    }
+
+    /// Whether the call was to a `std::function`. What that held has left no frame, if it ended with a call.
+    pub fn calls_callable(&self) -> bool {
+        self.callee().as_deref() == Some("std::function::operator()")
     }
 
     /// Whether one of the folded functions has one of these in its name.
@@ -131,7 +128,7 @@ impl<'a> Site<'a> {
 
     /// Whether the program's own line called the allocator.
     pub fn calls_allocator(&self) -> bool {
-        self.callee().is_none_or(|callee| is_allocator(&callee))
+        self.callee().is_none_or(|callee| is_allocator(&callee)) || self.library.last().is_some_and(Frame::is_kernel_allocator)
     }
 
     /// Whether the innermost function gives a heap block back.
@@ -149,31 +146,16 @@ impl<'a> Site<'a> {
     }
 }
 
+pub(super) fn is_smart_pointer(class: &str) -> bool {
+    matches!(class, "std::unique_ptr" | "std::shared_ptr")
+}
+
 fn is_allocator(name: &str) -> bool {
     ALLOCATOR.contains(&name)
 }
 
 pub(super) fn is_same_call(a: &Frame, b: &Frame) -> bool {
     (&a.function, &a.file, a.line) == (&b.function, &b.file, b.line) && (a.line.is_some() || a.address == b.address)
-}
-
-/// The function as its caller would write it.
-pub(super) fn name(frame: &Frame) -> Option<String> {
-    let mut name = frame.short_function()?;
-    if frame.is_library() {
-        for (internal, public) in PUBLIC_NAMES {
-            name = name.replace(internal, public);
-        }
-        if !name.contains("::") {
-            let bare =
-                INTERNAL_PREFIXES.iter().fold(name.as_str(), |name, prefix| name.strip_prefix(prefix).unwrap_or(name));
-            let end = INTERNAL_SUFFIXES.iter().filter_map(|suffix| bare.find(suffix)).min();
-            name = bare[..end.unwrap_or(bare.len())].to_owned();
-        }
-    } else if let Some(outer) = name.strip_suffix("::{lambda}::operator()") {
-        name = format!("a lambda in {outer}");
-    }
-    (!name.is_empty()).then(|| clip(&name, MAX_NAME))
 }
 
 /// `a.cpp:3`, or `libfoo.so+0x1234` for code without lines or a name.

@@ -1,11 +1,11 @@
 //! Which source lines a report shows, in which order, and what it says under each.
 
-use crate::expression::{Declaration, Target};
+use crate::expression::{Declaration, Line, Target};
 use crate::site::Site;
 use crate::subject::{Ending, Position, Subject, allocator, family, thread_name};
 use crate::summary::{amount, undefined_part};
 use crate::text::{a, count};
-use crate::undefined_behavior;
+use crate::{found_late, undefined_behavior};
 use std::slice;
 use vakt_finding::{Access, Creation, Family, Kind, LeakClass, Op, Owned, Thread, Use};
 
@@ -46,6 +46,9 @@ pub(super) fn tell<'a>(s: &Subject<'a>) -> Story<'a> {
     let pointing = |text: &str| Label::Pointing(text.to_owned());
     let used = || at(s.target(), here(past(s.access.op), by(&s.finding.thread)));
     let (steps, numbered) = match s.finding.kind {
+        _ if let Some(damage) = found_late::of(s) => (vec![Some(in_call(pointing(damage.label))), Some(created(s, true))], false),
+        Kind::Leak if s.is_thread_record() => (vec![Some(in_call(here("started", "")))], false),
+        Kind::Overlap if s.is_fortified_memmove() => (vec![Some(in_call(pointing("this calls memmove")))], false),
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => {
             (vec![Some(at(s.target(), Label::Pointing(overflow(s)))), declared(s), Some(created(s, true))], false)
         }
@@ -183,6 +186,9 @@ fn created<'a>(s: &Subject<'a>, with_size: bool) -> Step<'a> {
 /// Names the library that allocated on the program's behalf.
 fn inside(site: &Site) -> String {
     let library = site.class().or_else(|| site.callee()).filter(|_| !site.calls_allocator());
+    // `vec!` makes a Box first.
+    let is_vec_macro = || site.frame.and_then(Line::of).is_some_and(|line| line.words().windows(2).any(|two| two == ["vec", "!"]));
+    let library = library.map(|name| if name == "Box" && is_vec_macro() { "vec!".to_owned() } else { name });
     library.map_or(String::new(), |library| format!(", inside {library}"))
 }
 
@@ -249,7 +255,10 @@ fn uninitialized<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {
         Some(Creation::ClientRequest) => Some(call(origin, here("marked as undefined", ""))),
         _ if s.is_heap() && origin.frame.is_none() => Some(created(s, true)),
         _ => variable().or_else(|| {
-            let label = here("a local variable was made", ", with no value");
+            let label = match &s.object.name {
+                Some(name) => here(format!("{name} was made"), ", with no value"),
+                None => here("a local variable was made", ", with no value"),
+            };
             Some(Step { site: Site { callers: &[], ..origin }, target: Target::Statement, label, primary: false })
         }),
     };

@@ -77,6 +77,7 @@ impl Ending {
         match site.class() {
             Some(class) if site.passes_through(GROWTH) => Self::Grew(class),
             _ if site.passes_through(&["drop_in_place", "mem::drop"]) => Self::Dropped,
+            None if site.is_rust() && site.library.is_empty() => Self::Dropped,
             Some(class) => Self::Owner(class),
             None if site.passes_through(&["realloc"]) => Self::Reallocated,
             None if site.passes_through(&["operator delete"]) => Self::Deleted,
@@ -99,7 +100,7 @@ impl<'a> Subject<'a> {
             finding,
             site: Site::of(&finding.stack),
             allocated: Site::of(&finding.allocated),
-            freed: Site::of(&finding.freed),
+            freed: Site::of_release(&finding.freed),
             object: finding.object.clone().unwrap_or_default(),
             access: finding.access.clone().unwrap_or_default(),
         }
@@ -129,6 +130,17 @@ impl<'a> Subject<'a> {
 
     /// What to underline on the finding's own line.
     pub fn target(&self) -> Target {
+        let target = self.target_by_op();
+        // A reference, a capture or a member of `this` is reached with no sign of a pointer.
+        let by_name = || {
+            let line = self.line().filter(|line| self.site.library.is_empty() && line.expression(&target).is_none())?;
+            let names = [&self.object.member, &self.object.name, &self.object.pointer].into_iter().flatten();
+            names.into_iter().find(|name| line.words().contains(&name.as_str())).cloned()
+        };
+        by_name().map_or(target, Target::Name)
+    }
+
+    fn target_by_op(&self) -> Target {
         match self.access.op {
             _ if !self.site.library.is_empty() => Target::Call(self.site.callee()),
             Some(Op::Execute) => Target::Call(None),
@@ -141,7 +153,7 @@ impl<'a> Subject<'a> {
         // A destructor that ends by deleting leaves no frame of its own.
         let is_by_hand = |line: Line| line.words().contains(&"delete");
         match (Ending::of(&self.freed), self.allocated.class(), self.freed.frame.and_then(Line::of).map(is_by_hand)) {
-            (Ending::Deleted, Some(class), Some(false)) => Ending::Owner(class),
+            (Ending::Deleted, Some(class), Some(false) | None) => Ending::Owner(class),
             (ending, ..) => ending,
         }
     }
@@ -189,6 +201,36 @@ impl<'a> Subject<'a> {
         self.object.name.is_some() && (self.object.index.is_some() || self.object.member.is_some())
     }
 
+    pub fn is_empty_vector(&self) -> bool {
+        self.object.container.as_ref().is_some_and(|class| class.starts_with("std::vector"))
+    }
+
+    /// The leaked block is the C library's own record of a thread.
+    pub fn is_thread_record(&self) -> bool {
+        self.finding.kind == Kind::Leak && self.site.passes_through(&["allocate_dtv", "allocate_tls"])
+    }
+
+    /// Under `_FORTIFY_SOURCE`, Valgrind cannot always tell `memmove` from `memcpy`.
+    pub fn is_fortified_memmove(&self) -> bool {
+        self.finding.tool.as_deref() == Some("Valgrind") && self.site.callee().as_deref() == Some("memmove")
+    }
+
+    /// A checker that works by tags knows no more than that they differ.
+    pub fn is_tag_mismatch(&self) -> bool {
+        let has_tags = || self.finding.notes.iter().any(|note| note.contains("pointer's tag"));
+        self.finding.check.as_deref().is_some_and(|check| check == "tag-mismatch" || check == "invalid-access" && has_tags())
+    }
+
+    pub fn is_in_kernel(&self) -> bool {
+        self.finding.tool.as_deref().is_some_and(|tool| ["KASAN", "KFENCE", "KMSAN", "KCSAN", "UBSAN"].contains(&tool))
+    }
+
+    /// The finder's own words, to end a sentence with.
+    pub fn message(&self) -> String {
+        let message = self.finding.message.as_deref();
+        message.map_or(String::new(), |text| format!(": {}", clip(text.trim_end_matches('.'), 200)))
+    }
+
     pub fn is_heap(&self) -> bool {
         self.storage() == Some(Storage::Heap)
     }
@@ -221,12 +263,12 @@ impl<'a> Subject<'a> {
     fn pointer_from_allocation(&self) -> Option<String> {
         let assigned = Line::of(self.allocated.frame.filter(|_| self.allocated.calls_allocator())?)?.assigned()?;
         let same_function = self.allocated.function() == self.site.function();
-        (same_function && self.line()?.pointer(&self.target()) == Some(assigned)).then(|| assigned.to_owned())
+        (same_function && self.line()?.pointer(&self.target_by_op()) == Some(assigned)).then(|| assigned.to_owned())
     }
 
     /// The pointer that the faulty line goes through.
     pub fn pointer(&self) -> Option<String> {
-        let from_source = || self.line().filter(|_| self.site.library.is_empty())?.pointer(&self.target());
+        let from_source = || self.line().filter(|_| self.site.library.is_empty())?.pointer(&self.target_by_op());
         self.object.pointer.as_deref().or_else(from_source).map(|name| clip(name, 40))
     }
 
@@ -361,6 +403,7 @@ pub(super) fn thread_name(thread: &Thread) -> Option<String> {
         (true, ..) => Some("the main thread".to_owned()),
         (false, Some(id), Some(name)) => Some(format!("thread {id} ({name})")),
         (false, Some(id), None) => Some(format!("thread {id}")),
+        (false, None, Some(name)) if name == "interrupt" => Some("an interrupt".to_owned()),
         (false, None, name) => name.as_ref().map(|name| format!("thread {name}")),
     }
 }

@@ -1,6 +1,6 @@
 //! The first sentence: what happened, in the program's own names, with no guess in it.
 
-use crate::signal;
+use crate::{found_late, signal};
 use crate::site::Site;
 use crate::subject::{Ending, Position, Subject, allocator};
 use crate::text::{a, clip, count, grouped};
@@ -9,6 +9,7 @@ use vakt_finding::{Creation, Family, Kind, LeakClass, Op, RequestProblem, Storag
 
 pub(super) fn sentence(s: &Subject) -> String {
     match s.finding.kind {
+        _ if let Some(damage) = found_late::of(s) => (damage.sentence)(s),
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => overflow(s),
         Kind::HeapUseAfterFree => use_after_free(s),
         Kind::StackUseAfterReturn => use_after_return(s),
@@ -30,6 +31,9 @@ pub(super) fn sentence(s: &Subject) -> String {
             [first, second, ..] => format!("{first} and {second} called each other until the stack ran out"),
         },
         Kind::UninitializedValue => uninitialized(s),
+        Kind::Overlap if s.is_fortified_memmove() => {
+            format!("{} called memmove on memory that overlaps, and Valgrind took the call for memcpy", s.who())
+        }
         Kind::Overlap => {
             let function = s.finding.overlap.as_ref().and_then(|overlap| overlap.function.clone());
             let function = function.or_else(|| s.site.callee()).unwrap_or_else(|| "a copy".to_owned());
@@ -38,7 +42,7 @@ pub(super) fn sentence(s: &Subject) -> String {
         Kind::Leak => leak(s),
         Kind::DataRace => race(s),
         Kind::LockOrder if s.finding.check.as_deref() == Some("Deadlock") => {
-            format!("{} is deadlocked{}", s.who(), message(s))
+            format!("{} is deadlocked{}", s.who(), s.message())
         }
         Kind::LockOrder => match Site::of(&s.finding.other).function().filter(|other| *other != s.who()) {
             Some(other) => format!("{} and {other} take the same locks in opposite orders", s.who()),
@@ -46,17 +50,12 @@ pub(super) fn sentence(s: &Subject) -> String {
         },
         Kind::ThreadApiMisuse => {
             let callee = s.site.callee().unwrap_or_else(|| "a thread function".to_owned());
-            format!("{} misused {callee}{}", s.who(), message(s))
+            format!("{} misused {callee}{}", s.who(), s.message())
         }
         Kind::UndefinedBehavior => undefined_behavior::sentence(s),
         Kind::FatalSignal => signal::sentence(s),
         Kind::Other => other(s),
     }
-}
-
-/// The finder's own words, to end a sentence with.
-pub(super) fn message(s: &Subject) -> String {
-    s.finding.message.as_deref().map_or(String::new(), |text| format!(": {}", clip(text.trim_end_matches('.'), 200)))
 }
 
 fn touched(s: &Subject) -> &'static str {
@@ -154,8 +153,13 @@ fn double_free(s: &Subject) -> String {
     }
 }
 
+/// Whoever gave the memory back.
+fn releasing(s: &Subject) -> String {
+    s.site.smart_pointer().map_or_else(|| s.who(), |class| format!("{} in {}", a(&class), s.who()))
+}
+
 fn bad_free(s: &Subject) -> String {
-    let call = format!("{} called {} on", s.who(), s.releaser());
+    let call = format!("{} called {} on", releasing(s), s.releaser());
     match (s.storage(), s.position(), s.object.offset) {
         (Some(Storage::Heap), Position::Inside, Some(offset @ 1..)) => {
             format!("{call} a pointer {} into {}, not on its start", count(offset as u64, "byte"), s.thing())
@@ -172,7 +176,7 @@ fn bad_free(s: &Subject) -> String {
 }
 
 fn mismatch(s: &Subject) -> String {
-    let (who, thing) = (s.who(), s.thing());
+    let (who, thing) = (releasing(s), s.thing());
     let release = s.finding.release.clone().unwrap_or_default();
     match (s.families(), release.size, s.object.size) {
         ((Some(made), Some(released)), ..) if made != released => {
@@ -251,7 +255,8 @@ fn uninitialized(s: &Subject) -> String {
     let value = match (part, created, origin) {
         (None, ..) if s.holder().is_some() => format!("{}, which is uninitialized", s.holder().unwrap_or_default()),
         (Some(part), ..) => format!("{part}, which was never initialized"),
-        (None, Some(Creation::Stack), Some(function)) => format!("a local of {function} that was never initialized"),
+        // The frame that last lay at the address need not be the one that a lambda's reference was made in.
+        (None, Some(Creation::Stack), Some(function)) if !function.starts_with("a lambda") => format!("a local of {function} that was never initialized"),
         (None, Some(Creation::Heap), Some(function)) if function != s.who() => {
             format!("heap memory from {function} that was never initialized")
         }
@@ -262,7 +267,15 @@ fn uninitialized(s: &Subject) -> String {
     let (who, comma) = (s.who(), if value.contains(", which") { "," } else { "" });
     match (s.used_as(), &s.finding.syscall, s.site.callee()) {
         (Some(Use::ClientCheck), ..) => format!("a check that {who} asked for found {value}"),
+        _ if s.finding.check.as_deref() == Some("kernel-infoleak") => format!("{who} let {value}{comma} leave the kernel"),
+        // The C library empties a stream's buffer when the program ends.
+        (_, Some(call), _) if who == call.name => format!("the {who} system call was given {value}"),
         (_, Some(call), _) => format!("{who} passed {value}{comma} to the {} system call", call.name),
+        (_, None, Some(_)) if s.site.calls_callable() => format!("the std::function that {who} called used {value}"),
+        // A method may as well have found the value in its object.
+        (_, None, Some(callee)) if callee.contains("::") && !callee.contains("<<") && s.holder().is_none() => {
+            format!("{} used {value}", s.actor())
+        }
         (_, None, Some(callee)) => format!("{who} passed {value}{comma} to {callee}"),
         _ if s.undefined_pointer().is_some_and(|name| value.starts_with(&format!("{name},"))) => {
             format!("{who} followed the pointer {value}")
@@ -285,6 +298,11 @@ pub fn amount(bytes: Option<u64>, blocks: Option<u64>) -> String {
 
 fn leak(s: &Subject) -> String {
     let leak = s.finding.leak.clone().unwrap_or_default();
+    if s.is_thread_record() {
+        let threads = leak.blocks.filter(|&blocks| blocks > 1).map(|blocks| format!("{} threads that were", grouped(blocks)));
+        let threads = threads.unwrap_or_else(|| "a thread that was".to_owned());
+        return format!("{} started {threads} still running at the end, or never joined", s.who());
+    }
     let (amount, number) = match (s.type_name(), leak.blocks, leak.bytes) {
         (Some(name), Some(1), Some(bytes)) => (format!("{} ({})", a(&name), count(bytes, "byte")), Some(1)),
         (Some(name), Some(blocks), Some(bytes)) => {
@@ -310,7 +328,9 @@ fn race(s: &Subject) -> String {
         Some(Op::Read) => "reading",
         _ => "using",
     };
+    let is_interrupt = s.finding.other_thread.as_ref().is_some_and(|it| it.id.is_none() && it.name.as_deref() == Some("interrupt"));
     let other = match Site::of(&s.finding.other).function() {
+        Some(function) if is_interrupt => format!("{function}, in an interrupt,"),
         Some(function) if function != s.who() => format!("{function}, in another thread,"),
         _ => "another thread".to_owned(),
     };
@@ -337,10 +357,12 @@ fn other(s: &Subject) -> String {
             format!("{} gave {} a negative size{size}", s.who(), s.site.callee().as_deref().unwrap_or("a function"))
         }
         Some("invalid-pointer-pair") => format!("{} compared or subtracted pointers to different objects", s.who()),
-        Some("odr-violation") if s.finding.message.is_some() => format!("a global is defined twice{}", message(s)),
+        Some("odr-violation") if s.finding.message.is_some() => format!("a global is defined twice{}", s.message()),
         Some("use-after-poison") => {
             format!("{} {} memory that the program had marked as off limits", s.actor(), touched(s))
         }
+        _ if s.is_tag_mismatch() => format!("{} {} memory whose tag is not that of the pointer", s.actor(), touched(s)),
+        Some("out-of-bounds") => format!("{} {} memory just outside an object", s.actor(), touched(s)),
         Some("Mempool") => format!("{} named a memory pool that does not exist", s.who()),
         Some("FdBadClose") => format!("{} closed a descriptor that was already closed", s.who()),
         Some("FdBadUse") => format!("{} used a descriptor that is not open", s.who()),
@@ -348,7 +370,7 @@ fn other(s: &Subject) -> String {
         check => {
             let tool = s.finding.tool.as_deref().unwrap_or("the checker");
             let place = s.site.function().map_or(String::new(), |function| format!(" in {function}"));
-            format!("{tool} reported {}{place}{}", check.unwrap_or("a problem"), message(s))
+            format!("{tool} reported {}{place}{}", check.unwrap_or("a problem"), s.message())
         }
     }
 }

@@ -87,7 +87,12 @@ fn operator_length(text: &str) -> usize {
         Some(c) if c.is_alphanumeric() || c == '_' => return 0,
         Some(' ') => after.find(['(', '<']).unwrap_or(after.len()),
         _ if after.starts_with("()") || after.starts_with("[]") => 2,
-        _ => after.find(|c| !"<>=+-*/%^&|!~,".contains(c)).unwrap_or(after.len()),
+        _ => {
+            let symbols = after.find(|c| !"<>=+-*/%^&|!~,".contains(c)).unwrap_or(after.len());
+            // Template arguments may follow with no space, as in `operator+<char>`.
+            let opens_arguments = after[..symbols].ends_with('<') && after[symbols..].starts_with(|c: char| c.is_alphanumeric() || c == '_');
+            symbols - usize::from(opens_arguments && symbols > 1)
+        }
     };
     "operator".len() + symbol
 }

@@ -1,5 +1,7 @@
 //! Guesses at why a pointer is null or wild.
 
+use super::context::{Context, Lines};
+use crate::expression::{Line, Target};
 use crate::signal;
 use crate::subject::Subject;
 use vakt_finding::{Kind, Op, Use};
@@ -28,20 +30,32 @@ fn needs_address(callee: &str, name: &str) -> String {
     format!("{callee} needs the address of {name}, not its value. Write `&{name}`.")
 }
 
-pub(super) fn null(s: &Subject) -> String {
+pub(super) fn null(s: &Subject, context: &Context) -> String {
     if s.access.op == Some(Op::Execute) {
         return "the function pointer was never set. Set it, or test it before the call.".into();
     }
     let variable = |name: &str| s.finding.variables.iter().find(|variable| variable.name == name);
+    let is_reference = |name: &str| variable(name).and_then(|it| it.type_name.as_ref()).is_some_and(|it| it.ends_with('&'));
     let (pointer, it) = match s.pointer() {
-        Some(name) if s.object.container.as_ref().is_some_and(|class| class.starts_with("std::vector")) => {
+        Some(name) if s.is_empty_vector() && !s.line().is_some_and(|line| line.words().contains(&"[")) => {
+            return format!("{name} has no first or last element while it is empty. Test {name}.empty() first.");
+        }
+        Some(name) if s.is_empty_vector() => {
             return format!("[] does not add an element. Use push_back, or give {name} a size first.");
         }
+        Some(name) if is_reference(&name) => {
+            let made = if variable(&name).is_some_and(|it| it.parameter) { "the caller made it" } else { "was made" };
+            return format!("{name} is a reference, and {made} by following a null pointer. Test that pointer first.");
+        }
+        Some(name) if let Some(cause) = last_value(&name, &context.own) => return cause,
         Some(name) if s.object.container.is_some() => {
             return format!("{name} was never given an object, or lost it to std::move or reset.");
         }
         Some(name) if name == "this" => {
-            return "the method was called through a null pointer. Look at its caller.".into();
+            let call = s.site.callers.first().and_then(Line::of).and_then(|line| line.expression(&Target::Call(s.site.function())));
+            let cause = call.and_then(|call| last_value(call.split_once("->")?.0, &context.caller));
+            let cause = cause.map_or(". Look at its caller.".to_owned(), |cause| format!(": {cause}"));
+            return format!("the method was called through a null pointer{cause}");
         }
         Some(name) if variable(&name).is_some_and(|variable| variable.parameter) => {
             return format!(
@@ -57,12 +71,48 @@ pub(super) fn null(s: &Subject) -> String {
             return format!("{name} is null, as at the end of a list or a tree. Test it before following it.");
         }
         Some(name) => (name.clone(), name),
+        None if let Some(cause) = s.line().and_then(|line| source_of_null(&line.words())) => return format!("{cause}."),
         None => ("the pointer".to_owned(), "it".to_owned()),
     };
     format!(
         "{pointer} was never given an object to point to, or it holds the result of a search or an allocation that \
          failed. Look at where {it} was last set."
     )
+}
+
+/// Calls that give null, and when.
+const GIVE_NULL: &[(&str, &str)] = &[
+    ("dynamic_cast", "dynamic_cast gives null when the object has another type"),
+    ("dynamic_pointer_cast", "dynamic_pointer_cast gives null when the object has another type"),
+    ("lock", "lock() gives null once the object has been destroyed"),
+    ("getenv", "getenv gives null when the variable is not set"),
+    ("strchr", "strchr gives null when it finds nothing"),
+    ("strrchr", "strrchr gives null when it finds nothing"),
+    ("strstr", "strstr gives null when it finds nothing"),
+    ("strtok", "strtok gives null when no word is left"),
+];
+
+fn source_of_null(words: &[&str]) -> Option<&'static str> {
+    let is_called = |name: &str| words.windows(2).any(|two| two[0] == name && matches!(two[1], "(" | "<"));
+    GIVE_NULL.iter().find(|(name, _)| is_called(name)).map(|&(_, cause)| cause)
+}
+
+/// What the nearest line above that changes the pointer did to it, if that makes it null.
+fn last_value(name: &str, lines: &Lines) -> Option<String> {
+    let change = |(number, text): &(u32, String)| {
+        let words = Line::new(text, None).words();
+        let has = |part: &[&str]| words.windows(part.len()).any(|window| window == part);
+        if has(&["move", "(", name, ")"]) {
+            Some(Some(format!("{name} was moved from on line {number}, which left it null.")))
+        } else if has(&[name, ".", "reset", "(", ")"]) || has(&[name, ".", "release"]) {
+            Some(Some(format!("{name} gave up its object on line {number}.")))
+        } else if has(&[name, "="]) {
+            Some(source_of_null(&words).map(|cause| format!("{name} was set on line {number}, and {cause}. Test it first.")))
+        } else {
+            has(&[name, ".", "reset"]).then_some(None)
+        }
+    };
+    lines.iter().skip(1).find_map(change)?
 }
 
 pub(super) fn wild(s: &Subject) -> Option<&'static str> {
