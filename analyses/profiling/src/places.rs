@@ -4,7 +4,7 @@ use crate::{Segment, Segments};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use vakt_engine::Process;
-use vakt_profiles::costs::{Identity, Name, Position, UNKNOWN};
+use vakt_profiles::costs::{Identity, Name, Position, UNKNOWN, is_own_file};
 use vakt_symbols::Module;
 
 pub struct Places {
@@ -14,6 +14,8 @@ pub struct Places {
     /// By zone, with its path, and whether it has lines.
     modules: FxHashMap<u32, Option<(Arc<Module>, Name, bool)>>,
     functions: FxHashMap<u32, Identity>,
+    /// Whether each source file is the program's own.
+    own_files: FxHashMap<Name, bool>,
 }
 
 impl Places {
@@ -24,6 +26,7 @@ impl Places {
             unknown: UNKNOWN.into(),
             modules: FxHashMap::default(),
             functions: FxHashMap::default(),
+            own_files: FxHashMap::default(),
         }
     }
 
@@ -53,12 +56,21 @@ impl Places {
     /// Of addresses in the segment's module, which become the module's own.
     fn locate(&mut self, segment: &Segment, addresses: &[u64]) -> Vec<Position> {
         let unknown = self.unknown.clone();
-        let module = self.module(segment);
+        let module = self.module(segment).cloned();
+        let module = module.as_ref();
         let lines = module.filter(|module| module.2).map(|module| module.0.source_lines(addresses));
         let mut lines = lines.into_iter().flatten();
         let position = |&address: &u64| {
             let (file, line) = lines.next().flatten().unwrap_or_else(|| (unknown.clone(), 0));
-            Position { address: module.map_or(address, |module| module.0.offset_of(address)), file, line }
+            let inlined_at =
+                module.filter(|module| line != 0 && module.0.has_own_variables()).and_then(|(module, path, _)| {
+                    let mut is_own = |file: &str| match self.own_files.get(file) {
+                        Some(&is_own) => is_own,
+                        None => *self.own_files.entry(file.into()).or_insert(is_own_file(file, path)),
+                    };
+                    if is_own(&file) { None } else { module.inlined_at(address, is_own) }
+                });
+            Position { address: module.map_or(address, |module| module.0.offset_of(address)), file, line, inlined_at }
         };
         addresses.iter().map(position).collect()
     }

@@ -140,7 +140,8 @@ impl Launch {
         if let Some(reason) = vakt_host::cpu::refusal() {
             return Err(LaunchError::System(reason));
         }
-        let modules = Arc::new(Modules::with_debug_directories(self.options.extra_debuginfo_path.clone()));
+        let debug_files = crate::debug_files::DebugFiles::new(&self.options, &self.environment);
+        let modules = Arc::new(debug_files.modules());
         let command: Vec<_> = [&self.program].into_iter().chain(self.arguments.iter().skip(1)).cloned().collect();
         // Outputs come first: the program's files must not take the number of a descriptor that the user names.
         let (ledger, member) = (self.join_run(), self.handover.as_ref().map(|handover| handover.member));
@@ -153,6 +154,10 @@ impl Launch {
             return Err(LaunchError::Sanitized((&self.program).into()));
         }
         session.name_program(&executable);
+        // After `exec`, the process may have children of its own, and may not be allowed more.
+        if let Some(Err(problem)) = self.handover.is_none().then(|| debug_files.fetch(&program)) {
+            session.warn(&problem);
+        }
         let real_limits = Limits::lift();
         let layout = self.claim_layout()?;
         drop(room);

@@ -7,6 +7,7 @@ mod cache;
 mod children;
 pub mod command;
 pub mod debug;
+mod debug_files;
 mod descriptors;
 mod dispatch;
 mod ending;

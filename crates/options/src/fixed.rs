@@ -21,7 +21,6 @@ pub(crate) const FIXED: &[(&str, Accepts, &str)] = &[
     ("debuginfo-server", Nothing, "debug information comes from local files only"),
     ("delta-stacktrace", Anything, "it tunes Helgrind's unwinding"),
     ("dsymutil", Anything, "it concerns macOS"),
-    ("enable-debuginfod", Only(&["no"]), "debug information comes from local files only"),
     ("expensive-definedness-checks", Anything, "there is one set of definedness rules, the precise one"),
     ("fair-sched", Anything, "threads run in parallel, and the kernel schedules them"),
     ("freelist-big-blocks", Anything, "it tunes Valgrind's allocator; --freelist-vol sizes the quarantine"),

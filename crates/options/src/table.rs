@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use crate::choices::*;
 use crate::row::options;
 use crate::{
-    AddressRanges, CacheShape, Choice, Depth, Distances, ErrorMarkers, FilePattern, Patterns, Set, SonameSynonyms,
+    AddressRanges, CacheShape, Choice, Depth, Distances, ErrorMarkers, FilePattern, Moved, Patterns, Set,
+    SonameSynonyms,
 };
 
 const EVERY_TOOL: &[Tool] = Tool::ALL;
@@ -87,6 +88,13 @@ options! {
         "extra-debuginfo-path" extra_debuginfo_path: Option<PathBuf> = "";
         /// The most frames that a stack holds.
         "num-callers" num_callers: usize = "12", in 1..=500;
+        /// Count the frames of the standard libraries among those too. It is `yes` if `--num-callers` is given, and
+        /// under the name `valgrind`.
+        "count-library-frames" count_library_frames: bool = "no";
+        /// Read the source files that were compiled in the folder OLD from NEW. May be repeated.
+        "source-map" source_map: Vec<Moved> = "";
+        /// Fetch missing debug files from the servers in `$DEBUGINFOD_URLS`.
+        "enable-debuginfod" enable_debuginfod: bool = "yes";
     }
 
     "Findings" for EVERY_TOOL {
@@ -391,6 +399,9 @@ impl Options {
 
     /// Sets the defaults that depend on other options, and refuses combinations that cannot work.
     pub(crate) fn settle(&mut self, was_given: impl Fn(&str) -> bool) -> Result<(), &'static str> {
+        if !was_given("count-library-frames") {
+            self.count_library_frames = was_given("num-callers") || self.personality == Personality::Valgrind;
+        }
         let log_is_redirected = self.log_file.is_some() || self.log_fd.is_some() || self.log_socket.is_some();
         if !was_given("report-style") && (log_is_redirected || self.personality == Personality::Valgrind) {
             self.report_style = ReportStyle::Classic;

@@ -51,7 +51,13 @@ fn by_build_id(id: &[u8], directories: &[PathBuf]) -> Option<DebugFile> {
     let (first, rest) = id.split_first()?;
     let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
     let name = format!(".build-id/{first:02x}/{rest}.debug");
-    first_match(directories.iter().map(|root| root.join(&name)), |found| build_id(found) == Some(id))
+    let paths = directories.iter().flat_map(|root| [root.join(&name), in_cache(root, id)]);
+    first_match(paths, |found| build_id(found) == Some(id))
+}
+
+/// Where a debuginfod client with this cache keeps a debug file.
+pub(crate) fn in_cache(cache: &Path, id: &[u8]) -> PathBuf {
+    cache.join(String::from_iter(id.iter().map(|byte| format!("{byte:02x}")))).join("debuginfo")
 }
 
 fn first_match(paths: impl IntoIterator<Item = PathBuf>, matches: impl Fn(&Image) -> bool) -> Option<DebugFile> {

@@ -6,6 +6,7 @@
 
 mod calls;
 mod debug_file;
+mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
@@ -23,6 +24,7 @@ mod types;
 mod unwind;
 mod variable;
 
+pub use debuginfod::{Debuginfod, libraries_of};
 pub use demangle::demangle;
 pub use dwarf::{Build, CompiledFile, DynamicArray, FunctionFrame, Local, Undescribed};
 pub use elf::{Binding, Symbol};

@@ -73,6 +73,13 @@ impl Module {
         lines.unwrap_or_else(|| vec![None; addresses.len()])
     }
 
+    /// The innermost line in a wanted file at which the code at `address` lies or was inlined. It names no function,
+    /// and so costs much less than [`symbolize`](Self::symbolize).
+    pub fn inlined_at(&self, address: u64, is_wanted: impl FnMut(&str) -> bool) -> Option<(Arc<str>, u32)> {
+        let (file, line) = self.with_debug_info(|info| info.inlined_at(self.offset_of(address), is_wanted))?;
+        Some((file.into(), line))
+    }
+
     /// See [`Modules::symbolize_name`].
     pub fn symbolize_name(&self, address: u64) -> Frame {
         let mut frame = Frame { module: Some(self.path().to_owned()), ..Frame::bare(self.offset_of(address)) };

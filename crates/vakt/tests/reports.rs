@@ -9,12 +9,21 @@ use vakt_testkit::{Bench, bench, repository};
 
 /// Mistakes whose reports are shown with the origins of their values.
 const WITH_ORIGINS: [&str; 3] = ["total_never_set", "next_never_set", "member_never_set"];
-/// For the kinds that the programs do not give.
-const LOGS: [&str; 4] = [
+/// For the kinds that the programs do not give, and for other tools' ways of writing frames.
+const LOGS: [&str; 13] = [
     "tsan/race-on-global",
     "tsan/lock-order-stacked-prefixes",
     "unedited/tsan-clang19-unlock",
     "asan/container-overflow",
+    "valgrind/fortified-memmove",
+    "valgrind/inlined-library-frames",
+    "valgrind/thread-still-running",
+    "kasan/freed-by-another-task",
+    "kasan/kfence-overrun-and-corruption",
+    "kasan/kmsan-leak-to-user",
+    "android/mte-freed-tombstone",
+    "glibc/damaged-heap-under-gdb",
+    "miri/freed",
 ];
 
 /// Builds a program of `tests/reports`, and has `tell` give the reports on each of its mistakes.

@@ -216,7 +216,9 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
         }
         (_, _, None) => Some(format!("{calls} have no line numbers. Compile with -g to get them.")),
         (_, Some(file), _) if frame.source.is_none() && !frame.source_changed => {
-            Some(format!("{file} was not found here, so its lines are not shown. See --source-map."))
+            // A log is often from somebody else's program.
+            let hint = if from_log { "" } else { " --source-map can say where it is." };
+            Some(format!("{file} was not found here, so its lines are not shown.{hint}"))
         }
         _ => None,
     }));

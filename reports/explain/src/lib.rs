@@ -63,7 +63,11 @@ pub struct Explainer {
 
 impl Explainer {
     pub fn new(style: Style) -> Self {
-        Self { sources: Sources::new(style.folder.clone()).with_map(style.source_map.clone()), style, already_said: HashSet::new() }
+        Self {
+            sources: Sources::new(style.folder.clone()).with_map(style.source_map.clone()),
+            style,
+            already_said: HashSet::new(),
+        }
     }
 
     /// Fills in what follows from the facts: the text of source lines, then `summary` and `fingerprint` if they are

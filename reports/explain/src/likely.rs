@@ -18,7 +18,9 @@ use vakt_finding::{Family, Kind, LeakClass};
 pub(super) fn guess(s: &Subject, context: &Context) -> Option<String> {
     match s.finding.kind {
         _ if let Some(damage) = found_late::of(s) => Some(damage.likely.into()),
-        Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => bounds::overflow(s, context),
+        Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => {
+            bounds::overflow(s, context)
+        }
         Kind::HeapUseAfterFree => Some(lifetime::use_after_free(s, context)),
         Kind::StackUseAfterReturn | Kind::StackUseAfterScope => Some(lifetime::local_is_gone(s, context)),
         Kind::NullDereference | Kind::WildAccess | Kind::UninitializedValue
@@ -69,8 +71,10 @@ fn leak(s: &Subject) -> Option<String> {
     let leak = s.finding.leak.as_ref()?;
     let release = releaser(super::subject::family(s.site.library).unwrap_or(Family::Malloc));
     // LeakSanitizer calls every block of a cycle indirect, and names no owner.
-    let is_lost_by_itself = leak.class == LeakClass::Definite || leak.class == LeakClass::Indirect && leak.owner.is_empty();
-    let may_be_in_cycle = is_lost_by_itself && s.site.passes_through(&["make_shared", "allocate_shared", "Rc::", "Arc::"]);
+    let is_lost_by_itself =
+        leak.class == LeakClass::Definite || leak.class == LeakClass::Indirect && leak.owner.is_empty();
+    let may_be_in_cycle =
+        is_lost_by_itself && s.site.passes_through(&["make_shared", "allocate_shared", "Rc::", "Arc::"]);
     if leak.class == LeakClass::Definite && !may_be_in_cycle {
         if s.site.is_rust() {
             return Some("its owner was never dropped, as after mem::forget, Box::leak or into_raw.".into());
@@ -81,7 +85,8 @@ fn leak(s: &Subject) -> Option<String> {
     Some(match leak.class {
         LeakClass::Reachable => return None,
         _ if s.is_thread_record() => {
-            "the thread needs a join before the program ends. If it is meant to run to the end, this is harmless.".into()
+            "the thread needs a join before the program ends. If it is meant to run to the end, this is harmless."
+                .into()
         }
         _ if may_be_in_cycle => {
             "objects hold counted pointers to each other, so no count reaches 0. Make one direction a weak pointer."
@@ -113,7 +118,8 @@ fn race(s: &Subject) -> String {
             "the block should be freed only once the other thread is known to be done with it, as after a join.".into()
         }
         None if s.finding.tool.as_deref() == Some("KCSAN") => {
-            "the data needs a lock that both hold. If the race is meant, mark both with READ_ONCE and WRITE_ONCE.".into()
+            "the data needs a lock that both hold. If the race is meant, mark both with READ_ONCE and WRITE_ONCE."
+                .into()
         }
         None => missing_lock(s).into(),
     }

@@ -1,8 +1,8 @@
 //! Lays an explanation out for a terminal. All text passes through [`printable`] here, before any colour is added.
 
-use crate::severity::Severity;
 use crate::calls::Chain;
 use crate::expression::Line;
+use crate::severity::Severity;
 use crate::site::{describe, name, position};
 use crate::story::{Label, Step, Story};
 use crate::text::{WIDTH, clip, printable, width, wrap};

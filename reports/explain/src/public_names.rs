@@ -47,7 +47,8 @@ const PUBLIC_NAMES: &[(&str, &str)] = &[
 ];
 
 /// The functions that Rust's macros call.
-const RUST_MACROS: &[(&str, &str)] = &[("vec::from_elem", "vec!"), ("stdio::_print", "print!"), ("stdio::_eprint", "eprint!")];
+const RUST_MACROS: &[(&str, &str)] =
+    &[("vec::from_elem", "vec!"), ("stdio::_print", "print!"), ("stdio::_eprint", "eprint!")];
 
 pub(crate) fn name(frame: &Frame) -> Option<String> {
     let name = frame.short_function()?;
@@ -64,7 +65,9 @@ pub(crate) fn name(frame: &Frame) -> Option<String> {
 
 pub(crate) fn is_rust(frame: &Frame) -> bool {
     let name = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
-    frame.file.as_deref().is_some_and(|file| file.ends_with(".rs")) || name.starts_with("alloc::") || name.starts_with("core::")
+    frame.file.as_deref().is_some_and(|file| file.ends_with(".rs"))
+        || name.starts_with("alloc::")
+        || name.starts_with("core::")
 }
 
 fn in_c_library(mut name: String) -> String {

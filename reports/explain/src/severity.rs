@@ -28,4 +28,3 @@ pub fn severity(finding: &Finding) -> Severity {
         _ => Severity::Error,
     }
 }
-

@@ -40,6 +40,7 @@ pub(super) fn stopped_by(signal: &Signal) -> String {
 /// Causes that the stack or the signal's code makes plain: what the function did, and the likely reason.
 pub(super) fn cause(s: &Subject) -> Option<(&'static str, Option<&'static str>)> {
     let through = |parts| s.site.passes_through(parts);
+    let is_from_at = through(&["cxa_throw"]) && s.site.callee().is_some_and(|callee| callee.ends_with("::at"));
     Some(match (s.finding.signal.as_ref()?.name.as_str(), code(s.finding)) {
         ("SIGABRT", _) if through(&["assert_fail"]) => ("failed an assertion", None),
         ("SIGABRT", _) if through(&["stack_chk_fail", "fortify_fail"]) => (
@@ -54,7 +55,7 @@ pub(super) fn cause(s: &Subject) -> Option<(&'static str, Option<&'static str>)>
             "called a pure virtual method",
             Some("the object is still being constructed, or is being destroyed or has been."),
         ),
-        ("SIGABRT", _) if through(&["throw_out_of_range"]) => (
+        ("SIGABRT", _) if through(&["throw_out_of_range"]) || is_from_at => (
             "made a call that threw std::out_of_range, and nothing caught it",
             Some("the index or the key is not in the container."),
         ),

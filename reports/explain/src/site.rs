@@ -56,7 +56,8 @@ impl<'a> Site<'a> {
     /// function that the compiler adds to the class, but belongs to the line that asked for it.
     pub fn of_release(stack: &'a [Frame]) -> Self {
         let site = Self::of(stack);
-        let is_added = site.frame.and_then(|frame| frame.linkage_name.as_ref()).is_some_and(|name| name.ends_with("D0Ev"));
+        let is_added =
+            site.frame.and_then(|frame| frame.linkage_name.as_ref()).is_some_and(|name| name.ends_with("D0Ev"));
         let outer = Self::of(site.callers);
         match is_added && site.calls_allocator() && outer.frame.is_some_and(Frame::is_own) {
             true if outer.library.is_empty() => Self { library: site.library, ..outer },
@@ -116,6 +117,16 @@ impl<'a> Site<'a> {
         self.function().is_some_and(|name| name.starts_with("a lambda"))
     }
 
+    pub fn calls_unqualified_method(&self) -> bool {
+        self.library.last().is_some_and(|frame| {
+            let is_in_header = |file: &str| !file.ends_with(".c") && !file.contains("fortified") && file != "stdio2.h";
+            let is_bare = |function: &str| !function.contains("::") && !function.contains('(');
+            frame.inlined
+                && frame.file.as_deref().is_some_and(|file| !file.contains('/') && is_in_header(file))
+                && frame.function.as_deref().is_some_and(is_bare)
+        })
+    }
+
     /// Whether the call was to a `std::function`. What that held has left no frame, if it ended with a call.
     pub fn calls_callable(&self) -> bool {
         self.callee().as_deref() == Some("std::function::operator()")
@@ -128,7 +139,8 @@ impl<'a> Site<'a> {
 
     /// Whether the program's own line called the allocator.
     pub fn calls_allocator(&self) -> bool {
-        self.callee().is_none_or(|callee| is_allocator(&callee)) || self.library.last().is_some_and(Frame::is_kernel_allocator)
+        self.callee().is_none_or(|callee| is_allocator(&callee))
+            || self.library.last().is_some_and(Frame::is_kernel_allocator)
     }
 
     /// Whether the innermost function gives a heap block back.

@@ -46,7 +46,9 @@ pub(super) fn tell<'a>(s: &Subject<'a>) -> Story<'a> {
     let pointing = |text: &str| Label::Pointing(text.to_owned());
     let used = || at(s.target(), here(past(s.access.op), by(&s.finding.thread)));
     let (steps, numbered) = match s.finding.kind {
-        _ if let Some(damage) = found_late::of(s) => (vec![Some(in_call(pointing(damage.label))), Some(created(s, true))], false),
+        _ if let Some(damage) = found_late::of(s) => {
+            (vec![Some(in_call(pointing(damage.label))), Some(created(s, true))], false)
+        }
         Kind::Leak if s.is_thread_record() => (vec![Some(in_call(here("started", "")))], false),
         Kind::Overlap if s.is_fortified_memmove() => (vec![Some(in_call(pointing("this calls memmove")))], false),
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => {
@@ -107,8 +109,13 @@ pub(super) fn tell<'a>(s: &Subject<'a>) -> Story<'a> {
     };
     let related =
         s.finding.related.iter().map(|related| call(Site::of(&related.stack), Label::Quoted(related.label.clone())));
-    let steps: Vec<Step> =
-        steps.into_iter().flatten().chain(related).filter(|step| step.site.frame.is_some()).collect();
+    let mut steps = Vec::from_iter(steps.into_iter().flatten());
+    match s.finding.kind {
+        // An undefined value's copies are listed from the latest back, and all came before its use.
+        Kind::UninitializedValue => _ = steps.splice(steps.len() - 1..steps.len() - 1, related.rev()),
+        _ => steps.extend(related),
+    }
+    steps.retain(|step| step.site.frame.is_some());
     Story { numbered: numbered && steps.len() > 1, steps }
 }
 
@@ -187,7 +194,8 @@ fn created<'a>(s: &Subject<'a>, with_size: bool) -> Step<'a> {
 fn inside(site: &Site) -> String {
     let library = site.class().or_else(|| site.callee()).filter(|_| !site.calls_allocator());
     // `vec!` makes a Box first.
-    let is_vec_macro = || site.frame.and_then(Line::of).is_some_and(|line| line.words().windows(2).any(|two| two == ["vec", "!"]));
+    let is_vec_macro =
+        || site.frame.and_then(Line::of).is_some_and(|line| line.words().windows(2).any(|two| two == ["vec", "!"]));
     let library = library.map(|name| if name == "Box" && is_vec_macro() { "vec!".to_owned() } else { name });
     library.map_or(String::new(), |library| format!(", inside {library}"))
 }

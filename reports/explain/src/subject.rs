@@ -114,6 +114,11 @@ impl<'a> Subject<'a> {
     pub fn actor(&self) -> String {
         match (&self.finding.syscall, self.site.callee()) {
             (Some(call), _) => format!("the {} system call in {}", call.name, self.who()),
+            // Valgrind gives an inlined method no class, and `size` alone would only puzzle.
+            (None, Some(_)) if self.site.calls_unqualified_method() => self.who(),
+            (None, Some(callee)) if callee.contains("::") || callee.starts_with("operator") => {
+                format!("{}, in a call to {callee},", self.who())
+            }
             (None, Some(callee)) => format!("{callee}, called by {},", self.who()),
             (None, None) => self.who(),
         }
@@ -218,7 +223,10 @@ impl<'a> Subject<'a> {
     /// A checker that works by tags knows no more than that they differ.
     pub fn is_tag_mismatch(&self) -> bool {
         let has_tags = || self.finding.notes.iter().any(|note| note.contains("pointer's tag"));
-        self.finding.check.as_deref().is_some_and(|check| check == "tag-mismatch" || check == "invalid-access" && has_tags())
+        self.finding
+            .check
+            .as_deref()
+            .is_some_and(|check| check == "tag-mismatch" || check == "invalid-access" && has_tags())
     }
 
     pub fn is_in_kernel(&self) -> bool {

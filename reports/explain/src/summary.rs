@@ -1,10 +1,10 @@
 //! The first sentence: what happened, in the program's own names, with no guess in it.
 
-use crate::{found_late, signal};
 use crate::site::Site;
 use crate::subject::{Ending, Position, Subject, allocator};
-use crate::text::{a, clip, count, grouped};
+use crate::text::{a, count, grouped};
 use crate::undefined_behavior;
+use crate::{found_late, signal};
 use vakt_finding::{Creation, Family, Kind, LeakClass, Op, RequestProblem, Storage, Use};
 
 pub(super) fn sentence(s: &Subject) -> String {
@@ -256,7 +256,9 @@ fn uninitialized(s: &Subject) -> String {
         (None, ..) if s.holder().is_some() => format!("{}, which is uninitialized", s.holder().unwrap_or_default()),
         (Some(part), ..) => format!("{part}, which was never initialized"),
         // The frame that last lay at the address need not be the one that a lambda's reference was made in.
-        (None, Some(Creation::Stack), Some(function)) if !function.starts_with("a lambda") => format!("a local of {function} that was never initialized"),
+        (None, Some(Creation::Stack), Some(function)) if !function.starts_with("a lambda") => {
+            format!("a local of {function} that was never initialized")
+        }
         (None, Some(Creation::Heap), Some(function)) if function != s.who() => {
             format!("heap memory from {function} that was never initialized")
         }
@@ -267,7 +269,9 @@ fn uninitialized(s: &Subject) -> String {
     let (who, comma) = (s.who(), if value.contains(", which") { "," } else { "" });
     match (s.used_as(), &s.finding.syscall, s.site.callee()) {
         (Some(Use::ClientCheck), ..) => format!("a check that {who} asked for found {value}"),
-        _ if s.finding.check.as_deref() == Some("kernel-infoleak") => format!("{who} let {value}{comma} leave the kernel"),
+        _ if s.finding.check.as_deref() == Some("kernel-infoleak") => {
+            format!("{who} let {value}{comma} leave the kernel")
+        }
         // The C library empties a stream's buffer when the program ends.
         (_, Some(call), _) if who == call.name => format!("the {who} system call was given {value}"),
         (_, Some(call), _) => format!("{who} passed {value}{comma} to the {} system call", call.name),
@@ -299,7 +303,8 @@ pub fn amount(bytes: Option<u64>, blocks: Option<u64>) -> String {
 fn leak(s: &Subject) -> String {
     let leak = s.finding.leak.clone().unwrap_or_default();
     if s.is_thread_record() {
-        let threads = leak.blocks.filter(|&blocks| blocks > 1).map(|blocks| format!("{} threads that were", grouped(blocks)));
+        let threads =
+            leak.blocks.filter(|&blocks| blocks > 1).map(|blocks| format!("{} threads that were", grouped(blocks)));
         let threads = threads.unwrap_or_else(|| "a thread that was".to_owned());
         return format!("{} started {threads} still running at the end, or never joined", s.who());
     }
@@ -328,7 +333,8 @@ fn race(s: &Subject) -> String {
         Some(Op::Read) => "reading",
         _ => "using",
     };
-    let is_interrupt = s.finding.other_thread.as_ref().is_some_and(|it| it.id.is_none() && it.name.as_deref() == Some("interrupt"));
+    let is_interrupt =
+        s.finding.other_thread.as_ref().is_some_and(|it| it.id.is_none() && it.name.as_deref() == Some("interrupt"));
     let other = match Site::of(&s.finding.other).function() {
         Some(function) if is_interrupt => format!("{function}, in an interrupt,"),
         Some(function) if function != s.who() => format!("{function}, in another thread,"),
@@ -362,6 +368,7 @@ fn other(s: &Subject) -> String {
             format!("{} {} memory that the program had marked as off limits", s.actor(), touched(s))
         }
         _ if s.is_tag_mismatch() => format!("{} {} memory whose tag is not that of the pointer", s.actor(), touched(s)),
+        Some("invalid-access") => format!("{} {} memory that is marked as off limits", s.actor(), touched(s)),
         Some("out-of-bounds") => format!("{} {} memory just outside an object", s.actor(), touched(s)),
         Some("Mempool") => format!("{} named a memory pool that does not exist", s.who()),
         Some("FdBadClose") => format!("{} closed a descriptor that was already closed", s.who()),

@@ -152,7 +152,12 @@ pub(super) fn sentence(s: &Subject) -> String {
     match (with_values(s), check(s)) {
         (Some(did), _) => format!("{} {did}", s.who()),
         (None, Some(check)) => format!("{} {}", s.who(), check.did),
-        (None, None) if s.finding.message.as_ref().is_some_and(|it| it.contains("borrow stack") || it.contains(" through <")) => {
+        (None, None)
+            if s.finding
+                .message
+                .as_ref()
+                .is_some_and(|it| it.contains("borrow stack") || it.contains(" through <")) =>
+        {
             format!("{} used a pointer in a way that Rust's rules on aliasing forbid{}", s.who(), s.message())
         }
         (None, None) => format!("{} did something that the language leaves undefined{}", s.who(), s.message()),

@@ -79,6 +79,10 @@ const KERNEL_ALLOCATOR: &[&str] = &[
     "slab_free",
     "slab_post_alloc_hook",
     "cache_free",
+    "new_slab",
+    "allocate_slab",
+    "alloc_slab_page",
+    "folio_alloc",
     "vmalloc",
     "vzalloc",
     "alloc_pages",
@@ -116,6 +120,7 @@ const KERNEL_VARIANTS: &[&str] = &[
     "const",
     "current",
     "nodemask",
+    "reserve",
 ];
 
 /// `name` is a file's name that came with no folder.

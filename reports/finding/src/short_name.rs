@@ -90,7 +90,8 @@ fn operator_length(text: &str) -> usize {
         _ => {
             let symbols = after.find(|c| !"<>=+-*/%^&|!~,".contains(c)).unwrap_or(after.len());
             // Template arguments may follow with no space, as in `operator+<char>`.
-            let opens_arguments = after[..symbols].ends_with('<') && after[symbols..].starts_with(|c: char| c.is_alphanumeric() || c == '_');
+            let opens_arguments = after[..symbols].ends_with('<')
+                && after[symbols..].starts_with(|c: char| c.is_alphanumeric() || c == '_');
             symbols - usize::from(opens_arguments && symbols > 1)
         }
     };

@@ -15,7 +15,7 @@ pub const RULES: &[Rule] = &[
             r"(?:\*\*\* (?:Error in `[^']*':|glibc detected \*\*\*(?: \S+:)?) )?(",
             r"(?:free|malloc|realloc|munmap_chunk|mremap_chunk|malloc_consolidate|tcache_thread_shutdown)\(\): ",
             r"(?:double free|invalid|corrupted|unaligned|memory corruption|mismatching|too many chunks|\w+ double linked)",
-            r"[a-z_ ]*(?:\(\w+\))?",
+            r"[a-z_\x20]*(?:\(\w+\))?",
             r"|double free or corruption \(!?\w+\)|corrupted (?:size vs\. prev_size|double-linked list)",
             r"|invalid fastbin entry|malloc assertion failure in sysmalloc|sysmalloc: Assertion",
             r"|\*\*\* (?:stack smashing|buffer overflow) detected \*\*\*)",

@@ -33,7 +33,8 @@ pub fn any_bytes() -> thompson::Config {
     thompson::Config::new().utf8(false)
 }
 
-/// Spells out the shorthands: a space for any number of them, `{x}` and `{n}` for numbers.
+/// Spells out the shorthands: a space for any number of them, `{x}` and `{n}` for numbers. Inside `[]`, write a
+/// space as `\x20`.
 pub fn expand(pattern: &str) -> String {
     pattern.replace(' ', "(?: +)").replace("{x}", "(0x[0-9a-fA-F]+)").replace("{n}", "([0-9]+(?:,[0-9]{3})*)")
 }

@@ -56,7 +56,10 @@ impl Profile {
         let ((measures, stacks), top) = (self.measures(), choices.top);
         let body = match (self, choices.index_in(&measures)?) {
             (Self::Costs(costs), event) => {
-                let lists = event.map_or_else(|| costs.summary(top), |event| costs.top(event, top));
+                let lists = event.map_or_else(
+                    || costs.summary(top),
+                    |event| [costs.top_own_lines(event, top), costs.top(event, top)].concat(),
+                );
                 let parts = [costs.description.clone(), costs.rates(), lists, costs.top_lines(event.unwrap_or(0), top)];
                 Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(&String::new())
             }

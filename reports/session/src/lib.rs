@@ -9,6 +9,7 @@ mod evidence;
 mod input;
 mod ledger;
 mod program;
+mod reach;
 mod session;
 mod suppress;
 mod xml;
@@ -18,6 +19,7 @@ pub use evidence::{
 };
 pub use ledger::Ledger;
 pub use program::{add_types, named_frame};
+pub use reach::Reach;
 pub use session::{
     Amount, Destination, ForkGuard, LeakChange, LeakQuery, LeakTotals, LossRecord, Member, Open, Outcome, Reported,
     Run, Session, Setup,

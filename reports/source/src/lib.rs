@@ -14,10 +14,11 @@ pub use input::{read_file, read_text};
 
 use file::File;
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 use vakt_finding::Frame;
+use vakt_options::Moved;
 use vakt_symbols::{Module, Modules};
 
 const MAX_CACHED_BYTES: usize = 64 << 20;
@@ -28,6 +29,7 @@ const MAX_LINE_BYTES: usize = 1000;
 pub struct Sources {
     /// Where relative paths start.
     folder: PathBuf,
+    map: Vec<Moved>,
     /// The program, where it is at hand. Without it, files are taken as they are.
     modules: Option<Arc<Modules>>,
     files: HashMap<String, Option<File>>,
@@ -65,6 +67,17 @@ impl<'a> Verified<'a> {
 impl Sources {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, ..Self::default() }
+    }
+
+    pub fn with_map(self, map: Vec<Moved>) -> Self {
+        Self { map, ..self }
+    }
+
+    /// Where the file that frames call `path` is now. Of the folders that hold it, the innermost decides.
+    pub fn mapped(&self, path: &str) -> PathBuf {
+        let moves = self.map.iter().filter_map(|moved| Some((moved, Path::new(path).strip_prefix(&moved.from).ok()?)));
+        let innermost = moves.max_by_key(|(moved, _)| moved.from.components().count());
+        innermost.map_or_else(|| path.into(), |(moved, rest)| moved.to.join(rest))
     }
 
     /// From now on, files are compared with these modules before they are quoted.
@@ -155,7 +168,7 @@ impl Sources {
                 self.files.clear();
                 self.cached_bytes = 0;
             }
-            let file = File::read(&self.folder.join(path));
+            let file = File::read(&self.folder.join(self.mapped(path)));
             self.cached_bytes += path.len() + file.as_ref().map_or(0, |file| file.text.len());
             self.files.insert(path.to_owned(), file);
         }

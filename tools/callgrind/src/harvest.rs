@@ -46,7 +46,12 @@ impl<const WIDTH: usize> Harvest<'_, WIDTH> {
     /// Keeps only what the user wants told apart.
     fn blurred(&self, at: Position) -> Position {
         let Options { dump_instr, dump_line, .. } = *self.options;
-        Position { address: if dump_instr { at.address } else { 0 }, line: if dump_line { at.line } else { 0 }, ..at }
+        Position {
+            address: if dump_instr { at.address } else { 0 },
+            line: if dump_line { at.line } else { 0 },
+            inlined_at: at.inlined_at.filter(|_| dump_line),
+            file: at.file,
+        }
     }
 
     fn positions(&mut self, segment: u32) -> Vec<Position> {

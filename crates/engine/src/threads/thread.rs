@@ -15,7 +15,7 @@ use vakt_host::context::{CallFrame, Context, RegisterView, Registers, SLOTS_SIZE
 use vakt_host::registers::{MACHINE, general};
 use vakt_host::{calling, cpu, switch};
 use vakt_ir::{RegisterFile, ReturnAddress};
-use vakt_report::{Evidence, Machine, Problem};
+use vakt_report::{Evidence, Machine, Problem, Reach};
 use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
 
 /// A call from translated code that has not returned yet.
@@ -43,6 +43,8 @@ pub struct Thread {
     pub(crate) traced: crate::debug::Traced,
     number: u32,
     unwinder: Unwinder,
+    /// Made when a stack is first cut off.
+    reach: Option<Reach>,
     descriptions: Descriptions,
 }
 
@@ -63,6 +65,7 @@ impl Thread {
             traced: Default::default(),
             number: process.threads.next_number(),
             unwinder: Unwinder::new(),
+            reach: None,
             descriptions: Descriptions::default(),
         }
     }
@@ -249,10 +252,36 @@ impl Thread {
         shapes.recall(known, start, load).unwrap_or_else(|| {
             let mut shape = StackShape::new(sp, &stack);
             let depth = self.unwind_noting(frames, |basis| shape.note(basis, &stack));
-            let id = intern(&frames[..depth]);
+            let mut frames = &frames[..depth];
+            let mut longer = self.room_to_reach(frames);
+            if !longer.is_empty() {
+                shape = StackShape::new(sp, &stack);
+                let depth = self.unwind_noting(&mut longer, |basis| shape.note(basis, &stack));
+                frames = &longer[..depth];
+            }
+            let id = intern(frames);
             shapes.remember(known, (start, &shape), id, load);
             id
         })
+    }
+
+    /// If a walk was cut off among library frames, room for as many as reach the program's own. Otherwise none.
+    fn room_to_reach(&mut self, frames: &[u64]) -> Vec<u64> {
+        let Process { options, modules, .. } = self.process;
+        if frames.len() < options.num_callers {
+            return Vec::new();
+        }
+        let Some(mut reach) = self.reach.take().or_else(|| Reach::new(options, modules.clone())) else {
+            return Vec::new();
+        };
+        let mut room = Vec::new();
+        if reach.length(frames).is_none() {
+            room.resize(reach.limit(), 0);
+            let depth = self.unwind(&mut room);
+            room.truncate(reach.length(&room[..depth]).unwrap_or(usize::MAX));
+        }
+        self.reach = Some(reach);
+        room
     }
 
     #[inline]
@@ -285,7 +314,8 @@ impl Thread {
     /// A stack for a report. Unlike [`unwind`](Self::unwind), it does not trust the stack pointer.
     pub fn stack_trace(&mut self) -> Vec<u64> {
         let (start, memory) = (self.walk_start(), self.memory());
-        let mut stack = vec![0; self.process.session.stack_depth()];
+        let reach = Reach::new(&self.process.options, self.process.modules.clone());
+        let mut stack = vec![0; reach.map_or(self.process.session.stack_depth(), |reach| reach.limit())];
         let depth = self.unwinder.unwind(&self.process.modules, start, |address| memory.word(address), &mut stack);
         stack.truncate(depth);
         stack

@@ -65,6 +65,14 @@ impl DebugInfo<'_> {
         Some((location.file?, location.line.unwrap_or(0)))
     }
 
+    pub fn inlined_at(&self, offset: u64, mut is_wanted: impl FnMut(&str) -> bool) -> Option<(String, u32)> {
+        let mut frames = self.lines.find_frames(offset).skip_all_loads().ok()?;
+        let mut places = std::iter::from_fn(|| frames.next().ok()?).filter_map(|frame| frame.location);
+        let place =
+            places.find(|place| place.line.is_some_and(|line| line != 0) && place.file.is_some_and(&mut is_wanted))?;
+        Some((without_dots(place.file?.as_ref()), place.line?))
+    }
+
     fn qualified_name(&self, offset: u64, entry: Option<gimli::UnitOffset>) -> Option<String> {
         let unit = self.finish(self.lines.find_dwarf_and_unit(offset))?;
         names::function(&self.units().entry_in(&unit, entry?)?)

@@ -17,13 +17,14 @@ const TICK: Duration = Duration::from_secs(1);
 
 pub fn command() -> Command {
     Command::new("vakt explain")
-        .about("Explains the reports in a sanitizer's, Valgrind's or KASAN's log")
+        .about("Explains the reports in the log of a sanitizer, Valgrind, a kernel or another checker")
         .arg(arg!([FILE] "The log [default: standard input]").value_parser(value_parser!(PathBuf)))
         .arg(arg!(--json "Print each finding as a line of JSON"))
         .arg(
             arg!(--binary <PATH> "Take names, lines and types from this program, library or kernel")
                 .value_parser(value_parser!(PathBuf)),
         )
+        .arg(super::source_map_argument())
         .arg(arg!(-v --verbose "Add every stack whole, with its addresses"))
 }
 
@@ -46,7 +47,13 @@ pub fn run(matches: &ArgMatches) -> Result<u8, String> {
     }
     let (colour, verbose) = (stdout_has_colour(), matches.get_flag("verbose"));
     let mut printer = Printer {
-        explainer: Explainer::new(Style { colour, verbose, from_log: true, folder: current_folder() }),
+        explainer: Explainer::new(Style {
+            colour,
+            verbose,
+            from_log: true,
+            folder: current_folder(),
+            source_map: super::source_map(matches),
+        }),
         binary,
         json: matches.get_flag("json"),
         name: &name,

@@ -83,3 +83,18 @@ fn current_folder() -> PathBuf {
 fn ignore_closed_pipe(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
+
+fn source_map_argument() -> clap::Arg {
+    let parser = |text: &str| vakt_options::Moved::read(text.as_ref(), &Environment::current());
+    let help = "Read the source files that were compiled in the folder OLD from NEW";
+    clap::Arg::new("source-map")
+        .long("source-map")
+        .value_name("OLD=NEW")
+        .action(clap::ArgAction::Append)
+        .help(help)
+        .value_parser(parser)
+}
+
+fn source_map(matches: &clap::ArgMatches) -> Vec<vakt_options::Moved> {
+    matches.get_many("source-map").into_iter().flatten().cloned().collect()
+}

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use vakt_profiles::{Choices, Profile};
 use vakt_report::{Explainer, Style, printable};
 
-pub fn arguments() -> [Arg; 4] {
+pub fn arguments() -> [Arg; 5] {
     [
         arg!(--diff "Show what changed from the first profile to the second"),
         arg!(--event <NAME> "Rank by this event or measure, such as D1mr or blocks"),
         arg!(--top <N> "The length of a list").value_parser(value_parser!(usize)).default_value("20"),
         arg!(--phases <N> "The most phases to find in basic-block vectors").value_parser(1..=26).default_value("10"),
+        super::source_map_argument(),
     ]
     .map(|argument| argument.help_heading("Profiles"))
 }
@@ -59,7 +60,9 @@ pub fn run(matches: &ArgMatches, files: &[PathBuf], first: &str, output: Option<
     for path in &files[1..] {
         profile.absorb(load(path)?).map_err(|why| format!("cannot add {}: {why}", name(path)))?;
     }
-    let sources = || Explainer::new(Style { folder: current_folder(), ..Style::default() });
+    let sources = || {
+        Explainer::new(Style { folder: current_folder(), source_map: super::source_map(matches), ..Style::default() })
+    };
     profile.check(&choices)?;
     match format {
         "text" => print(profile.text(&choices)?),

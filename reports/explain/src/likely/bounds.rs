@@ -11,7 +11,8 @@ const STRING_READERS: &[&str] = &[
     "strlen", "strcpy", "strcat", "strcmp", "strchr", "strstr", "strdup", "puts", "fputs", "printf", "fprintf",
     "sprintf", "snprintf", "atoi", "strtol",
 ];
-const RANGE_WRITERS: &[&str] = &["std::copy", "std::copy_n", "std::copy_if", "std::move", "std::transform", "std::merge"];
+const RANGE_WRITERS: &[&str] =
+    &["std::copy", "std::copy_n", "std::copy_if", "std::move", "std::transform", "std::merge"];
 
 pub(super) fn overflow(s: &Subject, context: &Context) -> Option<String> {
     let context = context.near();
@@ -22,7 +23,9 @@ pub(super) fn overflow(s: &Subject, context: &Context) -> Option<String> {
     let past_end = matches!(s.position(), Position::After(_) | Position::Across(_));
     if let Some(callee) = s.finding.syscall.as_ref().map(|call| call.name.clone()).or_else(|| s.site.callee()) {
         return match s.access.op {
-            _ if callee == "std::sort" && s.line().is_some_and(|line| ["<=", ">="].iter().any(|it| line.words().contains(it))) => {
+            _ if callee == "std::sort"
+                && s.line().is_some_and(|line| ["<=", ">="].iter().any(|it| line.words().contains(it))) =>
+            {
                 Some("the comparison is true for equal elements, which std::sort forbids. Use < or >.".into())
             }
             Some(Op::Write) if past_end && RANGE_WRITERS.contains(&callee.as_str()) => Some(format!(
@@ -152,4 +155,3 @@ fn loop_too_long(s: &Subject, context: &Lines) -> Option<String> {
         )
     })
 }
-

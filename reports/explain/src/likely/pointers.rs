@@ -35,7 +35,8 @@ pub(super) fn null(s: &Subject, context: &Context) -> String {
         return "the function pointer was never set. Set it, or test it before the call.".into();
     }
     let variable = |name: &str| s.finding.variables.iter().find(|variable| variable.name == name);
-    let is_reference = |name: &str| variable(name).and_then(|it| it.type_name.as_ref()).is_some_and(|it| it.ends_with('&'));
+    let is_reference =
+        |name: &str| variable(name).and_then(|it| it.type_name.as_ref()).is_some_and(|it| it.ends_with('&'));
     let (pointer, it) = match s.pointer() {
         Some(name) if s.is_empty_vector() && !s.line().is_some_and(|line| line.words().contains(&"[")) => {
             return format!("{name} has no first or last element while it is empty. Test {name}.empty() first.");
@@ -52,7 +53,12 @@ pub(super) fn null(s: &Subject, context: &Context) -> String {
             return format!("{name} was never given an object, or lost it to std::move or reset.");
         }
         Some(name) if name == "this" => {
-            let call = s.site.callers.first().and_then(Line::of).and_then(|line| line.expression(&Target::Call(s.site.function())));
+            let call = s
+                .site
+                .callers
+                .first()
+                .and_then(Line::of)
+                .and_then(|line| line.expression(&Target::Call(s.site.function())));
             let cause = call.and_then(|call| last_value(call.split_once("->")?.0, &context.caller));
             let cause = cause.map_or(". Look at its caller.".to_owned(), |cause| format!(": {cause}"));
             return format!("the method was called through a null pointer{cause}");
@@ -71,7 +77,9 @@ pub(super) fn null(s: &Subject, context: &Context) -> String {
             return format!("{name} is null, as at the end of a list or a tree. Test it before following it.");
         }
         Some(name) => (name.clone(), name),
-        None if let Some(cause) = s.line().and_then(|line| source_of_null(&line.words())) => return format!("{cause}."),
+        None if let Some(cause) = s.line().and_then(|line| source_of_null(&line.words())) => {
+            return format!("{cause}.");
+        }
         None => ("the pointer".to_owned(), "it".to_owned()),
     };
     format!(
@@ -107,7 +115,10 @@ fn last_value(name: &str, lines: &Lines) -> Option<String> {
         } else if has(&[name, ".", "reset", "(", ")"]) || has(&[name, ".", "release"]) {
             Some(Some(format!("{name} gave up its object on line {number}.")))
         } else if has(&[name, "="]) {
-            Some(source_of_null(&words).map(|cause| format!("{name} was set on line {number}, and {cause}. Test it first.")))
+            Some(
+                source_of_null(&words)
+                    .map(|cause| format!("{name} was set on line {number}, and {cause}. Test it first.")),
+            )
         } else {
             has(&[name, ".", "reset"]).then_some(None)
         }

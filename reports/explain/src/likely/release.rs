@@ -13,7 +13,8 @@ pub(super) fn double_free(s: &Subject) -> String {
         }
         (Ending::Reallocated, _) => "realloc frees the old block itself. Free only the pointer that it returns.".into(),
         (Ending::Owner(one), Ending::Owner(other)) if is_smart_pointer(&one) && is_smart_pointer(&other) => {
-            "two smart pointers were made from one raw pointer, and each deleted it. Make one, and copy or move that.".into()
+            "two smart pointers were made from one raw pointer, and each deleted it. Make one, and copy or move that."
+                .into()
         }
         (Ending::Owner(class), _) | (_, Ending::Owner(class)) => {
             format!("the memory has two owners. What a {class} owns must not be freed by anything else.")
@@ -97,4 +98,3 @@ pub(super) fn bad_allocation(s: &Subject) -> Option<&'static str> {
         _ => Some("the size was miscalculated, or was read from input without a limit."),
     }
 }
-

@@ -19,10 +19,14 @@ pub(super) fn uninitialized(s: &Subject, context: &Context) -> Option<String> {
     // Optimised code leaves no trace of a frame that has returned, so its variables only seem never to have been set.
     let may_be_capture = created != Some(Creation::Heap) && s.object.name.is_none();
     if may_be_capture && (s.site.is_in_lambda() && context.captures("&") || s.site.calls_callable()) {
-        return Some("a lambda captured a variable by reference, and was called after it had ended. Capture it by value.".into());
+        return Some(
+            "a lambda captured a variable by reference, and was called after it had ended. Capture it by value.".into(),
+        );
     }
     if s.finding.check.as_deref() == Some("kernel-infoleak") {
-        return Some("a member or the padding of a struct is not set. Clear the whole of it first, with memset.".into());
+        return Some(
+            "a member or the padding of a struct is not set. Clear the whole of it first, with memset.".into(),
+        );
     }
     match (s.name(), s.declaration()) {
         (Some(name), Some(Declaration::Parameter)) => {
@@ -73,7 +77,9 @@ pub(super) fn uninitialized(s: &Subject, context: &Context) -> Option<String> {
         (_, Some(Creation::Heap), Some("realloc")) => {
             "the part that realloc added is read before it is set. realloc does not clear it.".into()
         }
-        (_, Some(Creation::Heap), Some("operator new")) if let Some(number) = s.type_name().filter(|it| is_number(it)) => {
+        (_, Some(Creation::Heap), Some("operator new"))
+            if let Some(number) = s.type_name().filter(|it| is_number(it)) =>
+        {
             format!("`new {number}` gives it no value. `new {number}()` makes it 0.")
         }
         (_, Some(Creation::Heap), Some("operator new")) => {
@@ -93,4 +99,3 @@ fn is_number(type_name: &str) -> bool {
     const WORDS: &[&str] = &["int", "long", "short", "char", "unsigned", "signed", "float", "double", "size_t"];
     type_name.split(' ').all(|word| WORDS.contains(&word) || (word.contains("int") && word.ends_with("_t")))
 }
-

@@ -7,7 +7,7 @@ use vakt_finding::{Frame, Thread};
 
 pub const RULES: &[Rule] = &[
     add(
-        r"(race at unknown origin, with )?(read-write|read|write|assert no \w+)(?: \(([a-z, ]+)\))? to 0x([0-9a-f]+) of {n} bytes by (?:task {n}|interrupt)",
+        r"(race at unknown origin, with )?(read-write|read|write|assert no \w+)(?: \(([a-z,\x20]+)\))? to 0x([0-9a-f]+) of {n} bytes by (?:task {n}|interrupt)",
         side,
     ),
     add(r"value changed: (0x\w+) -> (0x\w+)", |report, token| {

@@ -1,9 +1,11 @@
 //! Costs by function and line, with calls or without: the files of Cachegrind and Callgrind.
 
+mod own_lines;
 mod read;
 mod summary;
 mod write;
 
+pub use own_lines::is_own_file;
 pub use summary::Totals;
 pub(crate) use summary::is_recursive;
 pub use write::Dump;
@@ -29,7 +31,13 @@ pub struct Position {
     pub address: u64,
     pub file: Name,
     pub line: u32,
+    /// For library code that was inlined, the nearest line of the program's own that it was inlined at.
+    pub inlined_at: Option<(Name, u32)>,
 }
+
+/// The formats have no record for [`Position::inlined_at`], so a comment gives it for the costs that follow, up to the
+/// next such comment or function.
+const INLINED_AT: &str = "# inlined at";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
@@ -71,6 +79,12 @@ pub struct Costs {
 
 pub(crate) fn add(sums: &mut [u64], costs: &[u64]) {
     sums.iter_mut().zip(costs).for_each(|(sum, cost)| *sum = sum.saturating_add(*cost));
+}
+
+impl Position {
+    pub(crate) fn own_line(&self) -> Option<(&str, u32)> {
+        self.inlined_at.as_ref().map(|(file, line)| (&**file, *line))
+    }
 }
 
 impl Function {

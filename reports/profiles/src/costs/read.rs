@@ -1,6 +1,6 @@
 //! Callgrind's format, of which Cachegrind's is a part. Jumps and addresses are checked but not kept.
 
-use super::{Call, Costs, Identity, Name, Position, UNKNOWN};
+use super::{Call, Costs, INLINED_AT, Identity, Name, Position, UNKNOWN};
 use crate::damage::{Damage, each_line, number, quoted};
 use rustc_hash::FxHashMap;
 
@@ -25,6 +25,7 @@ struct Reader {
     latest: [u64; 3],
     object: Name,
     file: Name,
+    inlined_at: Option<(Name, u32)>,
     function: Option<usize>,
     /// The object, file and name of the next callee, as far as they were given.
     callee: [Option<Name>; 3],
@@ -57,6 +58,10 @@ impl Reader {
     fn line(&mut self, line: &str) -> Result<(), String> {
         if line.starts_with(|c: char| c.is_ascii_digit() || "+-*".contains(c)) {
             return self.costs(line);
+        } else if let Some(place) = line.strip_prefix(INLINED_AT) {
+            let place = place.trim_start().rsplit_once(':');
+            self.inlined_at = place.and_then(|(file, line)| Some((file.into(), line.parse().ok()?)));
+            return Ok(());
         } else if line.starts_with('#') {
             return Ok(());
         } else if self.awaited != Awaited::OwnCosts {
@@ -119,6 +124,7 @@ impl Reader {
             "fn" => {
                 let identity =
                     Identity { name: self.name(2, value)?, object: self.object.clone(), file: self.file.clone() };
+                self.inlined_at = None;
                 self.function = Some(self.profile.function(identity));
             }
             "cob" => self.callee[0] = Some(self.name(0, value)?),
@@ -152,7 +158,7 @@ impl Reader {
         costs.resize(self.profile.events.len(), 0);
         let function = self.function.ok_or("these costs come before any `fn=` line")?;
         let line = self.columns.1.and_then(|column| self.latest[column].try_into().ok()).unwrap_or(0);
-        let at = Position { address: 0, file: self.file.clone(), line };
+        let at = Position { address: 0, file: self.file.clone(), line, inlined_at: self.inlined_at.clone() };
         match std::mem::take(&mut self.awaited) {
             Awaited::OwnCosts => {
                 self.sum = self.sum.saturating_add(costs[0]);

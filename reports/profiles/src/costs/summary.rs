@@ -119,8 +119,9 @@ impl Costs {
         let index = |name: &str| self.events.iter().position(|event| event == name);
         let worst = |names: [&str; 2]| names.into_iter().filter_map(index).max_by_key(|&event| total[event]);
         let misses = [worst(["D1mr", "D1mw"]), worst(["Bcm", "Bim"])].into_iter().flatten();
-        let first = (!self.events.is_empty()).then(|| self.top(0, most));
-        let tables: Vec<_> = first.into_iter().chain(misses.map(|event| self.top(event, most.div_ceil(2)))).collect();
+        let first = (!self.events.is_empty()).then(|| [self.top_own_lines(0, most), self.top(0, most)]);
+        let first = first.into_iter().flatten().filter(|table| !table.is_empty());
+        let tables: Vec<_> = first.chain(misses.map(|event| self.top(event, most.div_ceil(2)))).collect();
         tables.join(&String::new())
     }
 

@@ -1,6 +1,6 @@
 //! The two formats.
 
-use super::{Costs, Function, Name, Position};
+use super::{Costs, Function, INLINED_AT, Name, Position};
 use crate::words::one_line;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -25,6 +25,22 @@ fn end_with_costs(out: &mut impl Write, costs: &[u64]) -> io::Result<()> {
     writeln!(out)
 }
 
+/// Writes the comment, unless it holds already.
+fn note_inlining(
+    out: &mut impl Write,
+    current: &mut Option<(Name, u32)>,
+    next: &Option<(Name, u32)>,
+) -> io::Result<()> {
+    if current == next {
+        return Ok(());
+    }
+    current.clone_from(next);
+    match next {
+        Some((file, line)) => writeln!(out, "{INLINED_AT} {}:{line}", one_line(file)),
+        None => writeln!(out, "{INLINED_AT}"),
+    }
+}
+
 impl Costs {
     pub fn write_cachegrind(&self, out: &mut impl Write) -> io::Result<()> {
         self.description.iter().try_for_each(|line| writeln!(out, "desc: {}", one_line(line)))?;
@@ -33,7 +49,7 @@ impl Costs {
         for function in &self.functions {
             for (at, costs) in &function.lines {
                 let lines = places.entry((&at.file, &function.identity.name)).or_default();
-                super::add(lines.entry(at.line).or_insert_with(|| vec![0; costs.len()]), costs);
+                super::add(lines.entry((&at.inlined_at, at.line)).or_insert_with(|| vec![0; costs.len()]), costs);
             }
         }
         let mut current = None;
@@ -42,7 +58,9 @@ impl Costs {
                 writeln!(out, "fl={}", one_line(file))?;
             }
             writeln!(out, "fn={}", one_line(name))?;
-            for (line, costs) in lines {
+            let mut inlining = None;
+            for ((inlined_at, line), costs) in lines {
+                note_inlining(out, &mut inlining, inlined_at)?;
                 write!(out, "{line}")?;
                 end_with_costs(out, &costs)?;
             }
@@ -157,13 +175,16 @@ impl<W: Write> Body<'_, W> {
         self.name("fl", Kind::File, &identity.file)?;
         self.name("fn", Kind::Function, &identity.name)?;
         (self.file, self.latest) = (identity.file.clone(), None);
+        let mut inlining = None;
         for (at, costs) in &function.lines {
             self.move_to(function, &at.file)?;
+            note_inlining(self.out, &mut inlining, &at.inlined_at)?;
             self.costs(at, costs)?;
         }
         for call in &function.calls {
             let callee = &profile.functions[call.callee].identity;
             self.move_to(function, &call.at.file)?;
+            note_inlining(self.out, &mut inlining, &call.at.inlined_at)?;
             if callee.object != identity.object {
                 self.name("cob", Kind::Object, &callee.object)?;
             }

@@ -42,7 +42,9 @@ impl<'a> Frame<'a> {
         const PREFIXES: &[&str] = &["std::", "__", "_IO_", "alloc::", "core::", "hashbrown::", "operator new"];
         let head = self.function.trim_start_matches('<').split(['<', '(']).next().unwrap_or_default();
         let mut starts = [head, head.trim_end().rsplit(' ').next().unwrap_or_default()].into_iter();
-        starts.any(|start| PREFIXES.iter().any(|prefix| start.starts_with(prefix)))
+        let [function, file, module] = [self.function, self.file, self.object].map(|it| Some(it.to_owned()));
+        vakt_finding::Frame { function, file, module, line: Some(self.line), ..Default::default() }.is_library()
+            || starts.any(|start| PREFIXES.iter().any(|prefix| start.starts_with(prefix)))
             || ["new_allocator.h", "alloc_traits.h", "allocator.h"].contains(&file_name(self.file))
             || file_name(self.file).starts_with("stl_")
     }
@@ -85,7 +87,7 @@ impl Costs {
                 if !seen.insert(identity.clone()) {
                     identity.name = format!("{}'2", identity.name).into();
                 }
-                let here = Position { address: 0, file: identity.file.clone(), line: frame.line };
+                let here = Position { file: identity.file.clone(), line: frame.line, ..Position::default() };
                 let callee = profile.function(identity);
                 if let Some((caller, at)) = caller.replace((callee, here)) {
                     let call = Call { at, callee, target: Position::default(), count: 0, costs: stack.values.clone() };

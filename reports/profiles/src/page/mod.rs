@@ -13,6 +13,7 @@ use vakt_explain::Explainer;
 use vakt_explain::markup::{begin_page, end_page};
 
 const MOST_FILES: usize = 200;
+const MOST_OWN_LINES: usize = 10;
 const LINES_AROUND: u32 = 3;
 
 impl Profile {
@@ -48,6 +49,7 @@ impl Profile {
         (data["facts"], data["measure"], data["measures"]) =
             (facts.into(), chosen.unwrap_or(0).into(), measures.into());
         add_functions(&mut data, costs, &stacks);
+        add_own_lines(&mut data, costs, sources);
         data["sources"] = annotated_sources(costs, sources);
         data
     }
@@ -97,7 +99,9 @@ fn add_functions(data: &mut Value, costs: &Costs, stacks: &[Stack]) {
     let mut places = vec![BTreeSet::new(); totals.len()];
     for (function, &index) in costs.functions.iter().zip(&indexes) {
         let positions = function.lines.iter().map(|line| &line.0).chain(function.calls.iter().map(|call| &call.at));
-        places[index].extend(positions.filter(|at| at.line != 0).map(|at| (&*at.file, at.line)));
+        places[index].extend(
+            positions.filter(|at| at.line != 0).flat_map(|at| [(&*at.file, at.line)].into_iter().chain(at.own_line())),
+        );
     }
     let function = |(it, places): (&Totals, &BTreeSet<(&str, u32)>)| {
         let mut lines = BTreeMap::<_, Vec<_>>::new();
@@ -118,6 +122,20 @@ fn add_functions(data: &mut Value, costs: &Costs, stacks: &[Stack]) {
     data["stacks"] = stacks.iter().map(stack).collect();
 }
 
+/// For each measure, the program's costliest lines with the library code that they run.
+fn add_own_lines(data: &mut Value, costs: &Costs, sources: &mut Explainer) {
+    let indexes = costs.by_function().1;
+    let mut of_event = |event| {
+        let lines = costs.own_lines(event).into_iter().filter(|((_, line), ..)| *line != 0).take(MOST_OWN_LINES);
+        let row = |((file, line), cost, function): ((&str, u32), u64, usize)| {
+            let text = sources.source_line(file, line);
+            json!({"file": file, "line": line, "cost": cost, "function": indexes[function], "text": text})
+        };
+        Value::from_iter(lines.map(row))
+    };
+    data["own_lines"] = (0..costs.events.len()).map(&mut of_event).collect();
+}
+
 /// For each file, by line: its text, its own costs, and those of its calls.
 fn annotated_sources(costs: &Costs, sources: &mut Explainer) -> Value {
     let mut files = BTreeMap::<&str, BTreeMap<u32, [Vec<u64>; 2]>>::new();
@@ -129,6 +147,12 @@ fn annotated_sources(costs: &Costs, sources: &mut Explainer) -> Value {
             let columns = files.entry(&at.file).or_default().entry(at.line).or_default();
             columns[column].resize(amounts.len(), 0);
             add(&mut columns[column], amounts);
+            // To the line that it was inlined at, library code is a call.
+            if let Some((file, line)) = at.own_line() {
+                let [_, called] = files.entry(file).or_default().entry(line).or_default();
+                called.resize(amounts.len(), 0);
+                add(called, amounts);
+            }
         }
     }
     let mut files = Vec::from_iter(files);

@@ -68,6 +68,19 @@ function drawFunctions() {
   byId("functions").replaceChildren(table([sorter("own"), "", ...optional(sorter("inclusive"), "calls"), "function"], rows));
 }
 
+function ownLines() {
+  return data.own_lines[state.measure] ?? [];
+}
+
+function drawOwnLines() {
+  const rows = ownLines().map((it) => {
+    const cells = [grouped(it.cost), share(it.cost), `${it.file.split("/").at(-1)}:${it.line}`, it.text?.trim() ?? ""];
+    return row(it.cost, cells, { title: it.file, action: () => change({ chosen: it.function }) });
+  });
+  fill("own-lines", table(["cost", "", "line", ""], rows));
+  byId("own-lines").hidden = !rows.length;
+}
+
 function neighbours(title, calls, side) {
   const shown = calls.filter((call) => call.costs[state.measure] > 0 || call.count > 0);
   const rows = shown.sort((a, b) => b.costs[state.measure] - a.costs[state.measure]).slice(0, MOST_ROWS).map((call) => {
@@ -96,11 +109,12 @@ function drawDetail() {
   const chosen = data.functions[state.chosen];
   byId("detail").hidden = !chosen;
   if (!chosen) return;
+  const isOwn = (file) => ownLines().some((it) => it.file === file);
   byId("detail").replaceChildren(
     element("h2", {}, chosen.name),
     ...neighbours("Callers", callsTo[state.chosen], "caller"),
     ...neighbours("Callees", callsFrom[state.chosen], "callee"),
-    ...Object.entries(chosen.lines).sort((a, b) => b[1].length - a[1].length).flatMap(source),
+    ...Object.entries(chosen.lines).sort((a, b) => isOwn(b[0]) - isOwn(a[0]) || b[1].length - a[1].length).flatMap(source),
   );
 }
 
@@ -193,11 +207,12 @@ function fill(id, ...parts) {
 }
 
 function draw() {
-  state.chosen ??= ranked("own")[0] ?? null;
+  state.chosen ??= ownLines()[0]?.function ?? ranked("own")[0] ?? null;
   byId("measure").value = state.measure;
   byId("total").textContent = `${grouped(data.total[state.measure] ?? 0)} in all`;
   if (data.timeline) drawTimeline();
   if (data.phases) drawPhases();
+  drawOwnLines();
   drawFlames();
   drawFunctions();
   drawDetail();

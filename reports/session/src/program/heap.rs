@@ -1,6 +1,6 @@
 //! The type of a heap block, and the name by which the program knows it.
 
-use super::evaluate::{Path, Value};
+use super::evaluate::Path;
 use super::layout;
 use super::scene::Scene;
 use crate::{Block, Evidence, Explainer, LeakRecord};
@@ -44,20 +44,37 @@ pub(super) fn describe(finding: &mut Finding, block: &Block, scene: &Scene, path
     }
 }
 
-/// An index that is far too high leads beside another block, but the line's own pointer shows which one it left.
-pub(super) fn block_that_was_meant<'a>(
-    finding: &Finding,
-    evidence: &Evidence<'a>,
-    scene: &Scene,
-    paths: &[Path],
-) -> Option<Block<'a>> {
+/// An index that is far too high leads beside another block. The function's own pointer shows which one it left, if a
+/// variable or a register holds just the index that leads from there to the address. No source text has a part in this.
+pub(super) fn block_that_was_meant<'a>(finding: &Finding, evidence: &Evidence<'a>, scene: &Scene) -> Option<Block<'a>> {
     let (address, nearest) = (evidence.problem.address()?, evidence.block.filter(|_| evidence.object.is_none())?);
     if !matches!(finding.kind, Kind::HeapBufferOverflow | Kind::HeapUseAfterFree) {
         return None;
     }
-    let path = paths.iter().find(|path| path.values.last().and_then(Value::address) == Some(address))?;
-    let pointer = path.values.iter().rev().skip(1).find_map(|value| scene.pointer(value))?;
-    evidence.definedness?.block_at(pointer).filter(|block| block.start != nearest.start)
+    let variables = &scene.calls.first()?.variables;
+    let read = |address| scene.word(address);
+    let pointers = [vakt_symbols::pointers(variables, read), vakt_symbols::pointers(scene.globals(), read)].concat();
+    let numbers = variables.iter().filter_map(|variable| variable.value(read)?.parse::<i64>().ok());
+    let registers = evidence.machine.iter().flat_map(|machine| machine.registers.values()).map(u64::cast_signed);
+    let numbers = Vec::from_iter(numbers.chain(registers));
+    let held_index = |pointer: &Pointer| {
+        let step = i64::try_from(pointer.target()?.size?).ok()?;
+        let index = address.wrapping_sub(pointer.value).cast_signed().checked_div_euclid(step)?;
+        numbers.iter().any(|&number| number == index || Some(number) == index.checked_mul(step)).then_some(index)
+    };
+    let (near, far): (Vec<_>, Vec<_>) = pointers
+        .iter()
+        .partition(|pointer| pointer.value.wrapping_sub(nearest.start) <= nearest.size || pointer.value == address);
+    if near
+        .into_iter()
+        .any(|pointer| nearest.freed.is_some() || pointer.value == address || held_index(pointer).is_some())
+    {
+        return None;
+    }
+    // A small number may be anywhere by chance, but a block that close would have been the nearest.
+    let mut leading =
+        far.into_iter().filter(|pointer| held_index(pointer).is_some_and(|index| index.unsigned_abs() > 2));
+    leading.find_map(|pointer| evidence.definedness?.block_at(pointer.value))
 }
 
 /// `int *p = malloc(sizeof *p)` makes an int, not an array of one.

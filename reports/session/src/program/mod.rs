@@ -39,7 +39,7 @@ pub(crate) fn describe<'a>(
     let paths = evaluate::paths(&scene, &words);
     finding.variables = variables(&scene, &paths);
 
-    if let Some(block) = heap::block_that_was_meant(finding, evidence, &scene, &paths) {
+    if let Some(block) = heap::block_that_was_meant(finding, evidence, &scene) {
         finding.kind = Kind::HeapBufferOverflow;
         finding.object = Some(heap_object(&block, evidence.problem.address()));
         (finding.freed, finding.freed_thread) = Default::default();

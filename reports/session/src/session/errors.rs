@@ -2,6 +2,7 @@
 
 use super::contexts::{Context, Fate, KEY_FRAMES};
 use super::names::Detail;
+use super::one_mistake::Marks;
 use super::{Reported, State, resolve};
 use crate::classic::Rank;
 use crate::{Evidence, FatalSignal, Problem, program};
@@ -145,15 +146,14 @@ impl State {
 
     /// Shows a complete finding, unless the baseline has it or it would read the same as an earlier one.
     pub(super) fn add(&mut self, finding: &Finding, fate: Fate, rank: Rank) -> usize {
-        if let Some(context) = self.add_if_known(finding) {
-            return context;
-        }
-        let appearance = self.appearance(finding).filter(|_| finding.leak.is_none() && finding.signal.is_none());
-        if let Some(&context) = appearance.as_ref().and_then(|key| self.contexts.by_appearance.get(key)) {
+        let marks = self.marks(finding);
+        if let Some(&context) = marks.sought.iter().find_map(|mark| self.contexts.by_appearance.get(mark)) {
             self.contexts.repeat(context);
             return context;
         }
-        let context = if finding.leak.is_none() && finding.signal.is_none() && self.is_past_limit() {
+        let context = if let Some(known) = self.add_if_known(finding) {
+            known
+        } else if finding.leak.is_none() && finding.signal.is_none() && self.is_past_limit() {
             self.printer.json_finding(finding);
             self.add_past_limit(finding.fingerprint.clone())
         } else {
@@ -162,8 +162,16 @@ impl State {
             let (listing, fingerprint) = (if is_listed { listing } else { Vec::new() }, finding.fingerprint.clone());
             self.contexts.add(Context { is_shown: true, fingerprint, listing, ..Context::new(fate) })
         };
-        self.contexts.by_appearance.extend(appearance.map(|key| (key, context)));
+        self.contexts.by_appearance.extend(marks.left.into_iter().map(|mark| (mark, context)));
         context
+    }
+
+    fn marks(&self, finding: &Finding) -> Marks {
+        let may_be_folded = finding.leak.is_none() && finding.signal.is_none();
+        match may_be_folded && self.options.report_style == ReportStyle::Explained {
+            true => Marks::of(finding, self.appearance(finding)),
+            false => Marks::default(),
+        }
     }
 
     pub(super) fn add_if_known(&mut self, finding: &Finding) -> Option<usize> {

@@ -7,6 +7,7 @@ mod inquiry;
 mod leaks;
 mod membership;
 mod names;
+mod one_mistake;
 mod outputs;
 mod printer;
 mod resolve;
@@ -147,6 +148,7 @@ impl Session {
             has_finished: false,
             options,
         };
+        state.names.reach = crate::Reach::new(&state.options, modules.clone());
         state.printer.explainer.sources.compare_with(modules);
         Ok(Self { options: state.options.clone(), is_checked, state: Mutex::new(state) })
     }

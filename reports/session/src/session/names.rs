@@ -2,6 +2,7 @@
 
 use super::sites::Sites;
 use crate::named_frame;
+use crate::reach::Reach;
 use crate::suppress::Call;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -30,6 +31,8 @@ pub(super) struct Names {
     /// One of those has given way to another since [`take_replaced`](Self::take_replaced) was last called.
     has_replaced: bool,
     most_frames: usize,
+    /// Lets a stack be longer than that.
+    pub reach: Option<Reach>,
     below_main: bool,
 }
 
@@ -59,6 +62,7 @@ impl Names {
             generation: 0,
             has_replaced: false,
             most_frames,
+            reach: None,
             below_main,
         }
     }
@@ -108,8 +112,10 @@ impl Names {
 
     /// The stack as a finding holds it. It goes past the limit where that takes it to the program's own code.
     pub fn frames(&mut self, stack: &[u64]) -> Vec<Frame> {
-        let mut named = self.name(&stack[..stack.len().min(self.most_frames)], Detail::Lines);
-        if stack.len() > self.most_frames && named.depth_of_own_code().is_none() {
+        let length = self.reach.as_mut().map_or(Some(self.most_frames), |reach| reach.length(stack));
+        let length = length.unwrap_or(usize::MAX);
+        let mut named = self.name(&stack[..stack.len().min(length)], Detail::Lines);
+        if stack.len() > length && named.depth_of_own_code().is_none() {
             let depth = self.name(stack, Detail::Lines).depth_of_own_code();
             named = depth.map_or(named, |depth| self.name(&stack[..depth], Detail::Lines));
         }

@@ -51,7 +51,13 @@ impl Printer {
         let (pid, outputs) = (std::process::id(), Outputs::new(setup.open, options.clone(), run.ledger));
         let mut printer = Self {
             pid,
-            explainer: Explainer::new(Style { colour, verbose: options.verbose, from_log: false, folder }),
+            explainer: Explainer::new(Style {
+                colour,
+                verbose: options.verbose,
+                from_log: false,
+                folder,
+                source_map: options.source_map.clone(),
+            }),
             surround: None,
             options,
             outputs,

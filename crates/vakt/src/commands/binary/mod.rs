@@ -6,8 +6,9 @@ use placement::Placement;
 use std::path::Path;
 use std::sync::Arc;
 use vakt_finding::{Address, Finding, Frame};
+use vakt_options::Environment;
 use vakt_report::{Explainer, add_types, named_frame};
-use vakt_symbols::{Module, Modules, demangle};
+use vakt_symbols::{Debuginfod, Module, Modules, demangle};
 
 pub struct Binary {
     /// At the addresses that its file uses.
@@ -21,7 +22,14 @@ pub struct Binary {
 
 impl Binary {
     pub fn open(path: &Path) -> Result<Self, String> {
-        let modules = Modules::new();
+        let environment = Environment::current();
+        let client = Debuginfod::new(|name| environment.variable(name));
+        if let (Some(client), Ok((module, _))) = (&client, Modules::new().register_file(path, 0))
+            && let Err(error) = client.fetch_for(&module)
+        {
+            super::warn(format!("DEBUGINFOD_URLS is set, but nothing can be fetched: {error}"));
+        }
+        let modules = Modules::with_debug_directories(client.map(|client| client.cache().to_owned()));
         let (module, _) = modules
             .register_file(path, 0)
             .map_err(|error| format!("cannot use --binary={}: {error}", path.display()))?;
@@ -42,6 +50,11 @@ impl Binary {
         }
         let in_module = |frame: &Frame| frame.module.as_deref().map(Path::new) == Some(self.module.path());
         self.matched_a_frame |= finding.stacks_mut().flatten().any(|frame| in_module(frame));
+        for frame in finding.stacks_mut().flatten().filter(|frame| in_module(frame) && frame.is_own()) {
+            if let (Some(file), Some(offset)) = (&frame.file, frame.module_offset) {
+                explainer.sources.standing(&self.module, file, Some(offset.0));
+            }
+        }
         add_types(finding, &self.modules, explainer, |frame| placement.offset_of(frame));
     }
 
