@@ -43,6 +43,19 @@ pub fn header<'a>(source: &'a str, key: &str) -> Option<&'a str> {
     source.lines().find_map(|line| line.strip_prefix("// ")?.strip_prefix(key)?.strip_prefix(": "))
 }
 
+/// A browser that runs with no display. Ubuntu packages none, and there a test that needs one is said to be skipped.
+pub fn browser() -> Option<&'static str> {
+    let runs = |name: &&str| Command::new(name).arg("--version").output().is_ok_and(|run| run.status.success());
+    let browser = ["google-chrome", "chromium"].into_iter().find(runs);
+    if browser.is_none() {
+        say_skipped(&format!(
+            "{}: neither Chrome nor Chromium is installed",
+            std::thread::current().name().unwrap_or("a test")
+        ));
+    }
+    browser
+}
+
 /// Says that a test was left out, past the harness's capture of output.
 pub fn say_skipped(reason: &str) {
     _ = std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {reason}\n").as_bytes());

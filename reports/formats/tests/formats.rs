@@ -27,15 +27,15 @@ fn written(merged: &Merged, format: Format) -> String {
 }
 
 /// The page after its script has run.
-fn in_chromium(page: &str, fragment: &str) -> String {
+fn in_browser(browser: &str, page: &str, fragment: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("page.html"), page).unwrap();
     let folder = folder.path().display();
-    let output = Command::new("chromium")
+    let output = Command::new(browser)
         .args(["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"])
         .args([format!("--user-data-dir={folder}/profile"), format!("file://{folder}/page.html#{fragment}")])
         .output()
-        .expect("chromium is installed");
+        .unwrap();
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -83,7 +83,8 @@ fn users_text_stays_text() {
 #[test]
 fn the_page_searches_and_filters_in_a_browser() {
     let records = [record("double-free", "needle"), record("wild-access", "needle"), record("double-free", HOSTILE)];
-    let page = in_chromium(&written(&merged(&records.concat()), Format::Html), "q=needle&kind=double-free");
+    let Some(browser) = vakt_testkit::browser() else { return };
+    let page = in_browser(browser, &written(&merged(&records.concat()), Format::Html), "q=needle&kind=double-free");
     assert!(page.contains("Showing 1 of 3."), "{page}");
     assert!(!page.contains("<img") && page.contains("<title>Vakt: 3 findings"));
 }

@@ -4,12 +4,13 @@ use crate::{Program, SIMULATION, assert_has, function, out_file};
 
 impl Program {
     /// The page's markup once its script has run.
-    pub(crate) fn in_browser(&self, page: &str) -> String {
+    pub(crate) fn in_browser(&self, page: &str) -> Option<String> {
         const FLAGS: &str = "--headless --disable-gpu --no-first-run --disable-background-networking \
             --disable-component-update --disable-sync --user-data-dir=browser --dump-dom";
         // Chromium refuses to run as root in its sandbox.
         let sandbox = if self.other("id", "-u").stdout.trim() == "0" { "--no-sandbox" } else { "" };
-        self.other("chromium", &format!("{FLAGS} {sandbox} file://{}", self.bench.path(page).display())).stdout
+        let arguments = format!("{FLAGS} {sandbox} file://{}", self.bench.path(page).display());
+        Some(self.other(vakt_testkit::browser()?, &arguments).stdout)
     }
 }
 
@@ -49,10 +50,8 @@ fn dhats_viewer_reads_each_mode() {
     program
         .bench
         .write("viewer.html", page + "document.querySelectorAll('script').forEach(it => it.remove())</script>");
-    assert_has(
-        &program.in_browser("viewer.html"),
-        &["Total: 1,007,032 bytes", "accounts (heap.c:17)", "4,000 bytes", "10 units"],
-    );
+    let Some(page) = program.in_browser("viewer.html") else { return };
+    assert_has(&page, &["Total: 1,007,032 bytes", "accounts (heap.c:17)", "4,000 bytes", "10 units"]);
 }
 
 #[test]

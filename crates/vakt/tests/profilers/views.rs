@@ -51,7 +51,7 @@ fn the_page_draws_itself_and_keeps_names_as_text() {
     program.run("massif", "--fullpath-after=");
     program.bench.write("out", program.text("out").replace(": large (", ": </script><i>large ("));
     program.report("--format=html -o page.html out");
-    let page = program.in_browser("page.html");
+    let Some(page) = program.in_browser("page.html") else { return };
     let drawn = page.split("<script id=").next().unwrap();
     assert_has(
         drawn,
