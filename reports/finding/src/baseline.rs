@@ -5,7 +5,7 @@
 //! frames. Such a match is looser, so each known finding hides one bug only, and a new twin of it still shows.
 
 use crate::fingerprint::{Place, spell};
-use crate::{Finding, Frame};
+use crate::{Finding, Frame, Kind};
 use std::collections::HashMap;
 
 #[derive(Default)]
@@ -46,6 +46,12 @@ impl Keys {
     }
 }
 
+/// An index outside a variable is mere undefined behaviour to UBSan, and was so to release 0.1.
+fn as_bad_index(finding: &Finding) -> Option<Finding> {
+    let is_overflow = finding.check.as_deref() == Some("bounds") && finding.kind != Kind::UndefinedBehavior;
+    is_overflow.then(|| Finding { kind: Kind::UndefinedBehavior, object: None, fingerprint: None, ..finding.clone() })
+}
+
 impl Baseline {
     pub fn is_empty(&self) -> bool {
         self.known.is_empty()
@@ -66,9 +72,10 @@ impl Baseline {
     }
 
     pub fn hides(&mut self, finding: &Finding) -> bool {
-        if self.is_empty() {
-            return false;
-        }
+        !self.is_empty() && (self.has(finding) || as_bad_index(finding).is_some_and(|index| self.has(&index)))
+    }
+
+    fn has(&mut self, finding: &Finding) -> bool {
         let (fingerprint, keys) = (finding.fingerprint_or_computed(), Keys::of(finding));
         let is_free = |&entry: &usize| {
             let Known { hides_many, used_by, .. } = &self.known[entry];

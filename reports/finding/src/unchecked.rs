@@ -18,6 +18,8 @@ pub enum Gap {
     Variables,
     /// Accesses conflicted that may have been atomic.
     Races,
+    /// No search for leaks could be made.
+    Leaks,
 }
 
 /// One entry of the `unchecked` list in a run's last record.
@@ -39,6 +41,7 @@ impl Gap {
             Self::Program if modules.is_empty() => "another program".to_owned(),
             Self::Program => modules.to_owned(),
             Self::Variables => format!("locals and globals{}", of("of")),
+            Self::Leaks => "leaks".to_owned(),
             Self::Races => format!("possible races{}", of("in")),
         }
     }
@@ -47,7 +50,7 @@ impl Gap {
     fn remedy(self) -> Option<&'static str> {
         match self {
             Self::Heap => Some("link it dynamically, or do not strip it"),
-            Self::Program => None,
+            Self::Program | Self::Leaks => None,
             Self::Variables => Some("build with -g -O0, or with vakt-cc"),
             Self::Races => Some("build with vakt-cc -fsanitize=thread to be sure"),
         }

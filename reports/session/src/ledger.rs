@@ -103,6 +103,10 @@ impl Ledger {
         times.fetch_add(1, SeqCst);
     }
 
+    pub(crate) fn repeat(self, column: Column, times: u64) {
+        self.counters(column)[0].fetch_add(times, SeqCst);
+    }
+
     pub(crate) fn count(self, column: Column) -> Count {
         let [times, distinct] = self.counters(column).map(|counter| counter.load(SeqCst));
         Count { times, distinct }

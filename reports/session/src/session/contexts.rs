@@ -113,9 +113,13 @@ impl Contexts {
     }
 
     pub fn repeat(&mut self, context: usize) {
-        self.all[context].count += 1;
-        self.errors += u64::from(self.all[context].fate == Fate::Error);
-        self.ledger.zip(self.all[context].fate.column()).inspect(|&(ledger, column)| ledger.enter(column, None));
+        self.repeat_often(context, 1);
+    }
+
+    pub fn repeat_often(&mut self, context: usize, times: u64) {
+        self.all[context].count += times;
+        self.errors += times * u64::from(self.all[context].fate == Fate::Error);
+        self.ledger.zip(self.all[context].fate.column()).inspect(|&(ledger, column)| ledger.repeat(column, times));
     }
 
     pub fn count(&self, column: Column) -> Count {

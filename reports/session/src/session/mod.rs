@@ -204,6 +204,14 @@ impl Session {
         self.is_turned_off(problem, None) || self.lock().count_repeat(problem, stack, thread).is_ok()
     }
 
+    /// Counts the repeats of a reported error that the caller has recognised by itself.
+    pub fn count_repeats(&self, problem: &Problem, stack: &[u64], times: u64) {
+        let contexts = &mut self.lock().contexts;
+        if let Ok(context) = contexts.find(problem, stack) {
+            contexts.repeat_often(context, times);
+        }
+    }
+
     pub fn report(&self, evidence: &Evidence) -> Reported {
         if self.is_turned_off(&evidence.problem, evidence.machine.and_then(|machine| machine.registers.sp())) {
             return Reported { is_error: false, is_new: false, exit_now: None };
