@@ -23,6 +23,7 @@ int main(int argc, char **argv) {
         STEP(raw_chroot) must((geteuid() && unshare(CLONE_NEWUSER)) || syscall(SYS_chroot, "jail") || chdir("/"));
         // Another user is shut out of the folder. Anyone but root has to shut themselves out.
         STEP(setuid) must(geteuid() ? setuid(getuid()) || system("chmod a-w *.json") : setuid(65534));
+        STEP(same_user) must(setuid(getuid()));
         STEP(forbid_files) must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0}));
         STEP(use_up) for (must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){16, 16})); dup(0) >= 0;) {}
         STEP(close_all) for (int file = (closefrom(3), 3); file < 2000; file++) must(close(file) == 0);

@@ -19,6 +19,8 @@ const INPUTS: [&str; 4] = ["link/runtime.ld", "Cargo.toml", "../../Cargo.toml", 
 /// The runtime defines `f` under this prefix; see `crates/runtime/src/export.rs`.
 const EXPORT: &str = "__vakt_export_";
 const NO_EXECUTABLE_STACK: &str = ".section .note.GNU-stack, \"\", %progbits\n";
+/// A program that defines its own `f` reaches the runtime's under this prefix, as it does AddressSanitizer's.
+const SECOND_NAME: &str = "__interceptor_";
 const NEXT: &str = "__vakt_next_";
 /// Its own calls to these must reach the replacements, since it frees what the C library allocated.
 const ALLOCATOR: [&str; 5] = ["malloc", "calloc", "realloc", "free", "posix_memalign"];
@@ -104,18 +106,26 @@ fn package(archive: &Path, out: &Path) -> Result {
     fs::write(out.join("hooks.s"), idle_hooks(&fs::read_to_string(assembly("start"))?))?;
     run(tool("as").arg(assembly(&processor())).args(["hooks.s", "-o", "hooks.o"]))?;
     run(tool("ar").args(["rcsD", "hooks.a", "hooks.o"]))?;
+    let second_names = Vec::from_iter(exports.iter().filter(|name| !name.starts_with('_')));
+    let visible = Vec::from_iter(
+        exports
+            .iter()
+            .map(|name| name.to_string())
+            .chain(second_names.iter().map(|name| format!("{SECOND_NAME}{name}"))),
+    );
     run(tool("ld")
         .args(["-r", "--gc-sections", "--force-group-allocation", "--strip-debug", "-o", "joined.o", "next.o"])
         .arg(format!("--script={CRATE}/link/runtime.ld"))
         .args(exports.iter().map(|name| format!("--undefined={EXPORT}{name}")))
+        .args(second_names.iter().map(|name| format!("--defsym={SECOND_NAME}{name}={EXPORT}{name}")))
         .args(wrapped.iter().map(|name| format!("--wrap={name}")))
         .arg(archive))?;
     run(tool("objcopy")
         .args(exports.iter().map(|name| format!("--redefine-sym={EXPORT}{name}={name}")))
-        .args(exports.iter().map(|name| format!("--keep-global-symbol={name}")))
+        .args(visible.iter().map(|name| format!("--keep-global-symbol={name}")))
         .arg("joined.o"))?;
     // Weak, so that a program's own `operator new` or `strdup` wins.
-    run(tool("objcopy").args(exports.iter().map(|name| format!("--weaken-symbol={name}"))).args([
+    run(tool("objcopy").args(visible.iter().map(|name| format!("--weaken-symbol={name}"))).args([
         "--strip-unneeded",
         "joined.o",
         "runtime.o",

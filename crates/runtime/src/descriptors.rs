@@ -68,10 +68,7 @@ pub fn kept_numbers() -> Vec<c_int> {
 }
 
 fn limit() -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: it only fills in the local.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    limit.rlim_cur
+    sys::limit(libc::RLIMIT_NOFILE)
 }
 
 /// If this fails, so will the write that needs it, and that is reported.

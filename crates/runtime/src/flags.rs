@@ -37,11 +37,11 @@ impl Value for bool {
     }
 }
 
-/// For an option whose default is neither.
-impl Value for Option<bool> {
-    const WANTED: &str = bool::WANTED;
+/// For an option of which it matters whether it was given.
+impl<T: Value> Value for Option<T> {
+    const WANTED: &str = T::WANTED;
     fn parse(text: &str) -> Option<Self> {
-        bool::parse(text).map(Some)
+        T::parse(text).map(Some)
     }
 }
 
@@ -82,7 +82,6 @@ macro_rules! flags {
                     $(stringify!($name) => self.$name = value(text)?,)+
                     "halt_on_error" => self.halt_on_error[sanitizer as usize] = value(text)?,
                     "suppressions" => self.suppressions[sanitizer as usize] = (!text.is_empty()).then(|| text.into()),
-                    "quarantine_size" => self.quarantine_size_mb = value::<u64>(text)?.div_ceil(1 << 20),
                     _ if FUNCTION_SWITCHES.iter().any(|row| row.0 == name) => {
                         self.switched_off.retain(|option| option != name);
                         self.switched_off.extend((!value::<bool>(text)?).then(|| name.to_owned()));
@@ -117,10 +116,12 @@ flags! {
     coverage: bool = false,
     coverage_dir: String = ".".into(),
     malloc_context_size: u64 = 30,
-    quarantine_size_mb: u64 = 64,
+    quarantine_size_mb: Option<u64> = None,
+    quarantine_size: Option<u64> = None,
     redzone: u64 = 16,
     allocator_may_return_null: bool = false,
     max_allocation_size_mb: u64 = 0,
+    mmap_limit_mb: u64 = 0,
     hard_rss_limit_mb: u64 = 0,
     allocator_frees_and_returns_null_on_realloc_zero: bool = true,
     check_malloc_usable_size: bool = true,
@@ -199,6 +200,15 @@ fn value<T: Value>(text: &str) -> Result<T, &'static str> {
 }
 
 impl Flags {
+    pub fn quarantine_bytes(&self) -> Result<u64, &'static str> {
+        const MOST_MEGABYTES: u64 = 1 << 20;
+        match (self.quarantine_size, self.quarantine_size_mb) {
+            (Some(_), Some(_)) => Err("give quarantine_size or quarantine_size_mb, not both"),
+            (Some(bytes), None) => Ok(bytes.min(MOST_MEGABYTES << 20)),
+            (None, megabytes) => Ok(megabytes.unwrap_or(64).min(MOST_MEGABYTES) << 20),
+        }
+    }
+
     pub fn unchecked_functions(&self) -> impl Iterator<Item = &'static str> {
         let rows = FUNCTION_SWITCHES.iter().filter(|row| self.switched_off.iter().any(|option| option == row.0));
         rows.flat_map(|row| row.1.split(' '))

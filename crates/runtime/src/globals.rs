@@ -120,10 +120,15 @@ fn register(table: Range<u64>) {
     if !flags().report_globals {
         return;
     }
-    let mut clashes = Vec::new();
+    let (mut clashes, mut misplaced) = (Vec::new(), Vec::new());
     let mut locked = lock(&REGISTRY);
     let registry = &mut *locked.value;
     for global in entries(&table) {
+        // Another module's definition, which was compiled without the checks, has taken its place.
+        if !global.start.is_multiple_of(shadow::GRANULE) {
+            misplaced.extend((flags().detect_odr_violation > 0).then_some(global));
+            continue;
+        }
         let is_repeat = match global.indicator() {
             Some(indicator) => program::load::<u8>(indicator) != 0,
             None => global.indicator == 0 && shadow::get(global.start) | shadow::get(global.extent().end - 1) != 0,
@@ -143,8 +148,19 @@ fn register(table: Range<u64>) {
     unguarded
         .filter_map(|global| global.type_name_before())
         .for_each(|granule| shadow::set(granule, shadow::GLOBAL_GUARD));
+    // The table lies among the globals, and only the runtime reads it.
+    shadow::fill(table.clone(), shadow::GLOBAL_GUARD);
     registry.tables.push(table);
     drop(locked);
+    for global in misplaced {
+        let (name, file) = (program::text(global.name), program::text(global.source_file));
+        if !report::is_suppressed_by_name("odr_violation", &name) {
+            report::other(
+                "odr-violation",
+                format!("{name} is defined in {file}, and with another alignment elsewhere"),
+            );
+        }
+    }
     for pair in clashes {
         let [first, second] =
             pair.map(|global| format!("{} bytes in {}", global.size, program::text(global.source_file)));
@@ -161,10 +177,26 @@ fn unregister(table: Range<u64>) {
     if let Some(at) = registry.tables.iter().rposition(|known| *known == table) {
         registry.tables.remove(at);
     }
+    shadow::fill(table.clone(), 0);
     for global in entries(&table) {
         shadow::fill(global.type_name_before().unwrap_or(global.start)..global.extent().end, 0);
         global.indicator().into_iter().for_each(|indicator| program::store(indicator, 0u8));
         registry.waiting.retain(|waiting| waiting.start != global.start);
+    }
+}
+
+fn allow(waiting: &[Global]) {
+    for global in waiting {
+        shadow::fill(global.extent(), 0);
+        global.guard();
+    }
+}
+
+/// The strict check holds a constructor to its own file's globals. One that another thread or a library that is opened
+/// later runs may use any.
+pub fn relax_order() {
+    if flags().strict_init_order {
+        allow(&std::mem::take(&mut lock(&REGISTRY).value.waiting));
     }
 }
 
@@ -213,9 +245,6 @@ export! {
     }
 
     fn __asan_after_dynamic_init() {
-        for global in &lock(&REGISTRY).value.waiting {
-            shadow::fill(global.extent(), 0);
-            global.guard();
-        }
+        allow(&lock(&REGISTRY).value.waiting);
     }
 }

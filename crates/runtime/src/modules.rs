@@ -7,7 +7,8 @@ use std::ffi::{OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
-use vakt_symbols::Modules;
+use vakt_finding::{Gap, Unchecked};
+use vakt_symbols::{Module, Modules};
 
 pub static MODULES: LazyLock<Arc<Modules>> = LazyLock::new(|| {
     Arc::new(Modules::with_debug_directories(crate::settings::settings().options.extra_debuginfo_path.clone()))
@@ -75,6 +76,26 @@ fn register(&Loaded { ref path, bias }: &Loaded) {
     } else if let Ok(path) = std::path::absolute(path) {
         _ = MODULES.register_file(&path, bias);
     }
+}
+
+/// Each file that was compiled with the address checks calls `__asan_init`.
+fn lacks_checks(module: &Module) -> bool {
+    const NAME: &[u8] = b"__asan_init\0";
+    let Some(names) = module.sections_named(&[".dynstr"]).pop() else { return false };
+    let bytes = module.file_bytes_at(names.start).and_then(|bytes| bytes.get(..(names.end - names.start) as usize));
+    bytes.is_some_and(|bytes| bytes.windows(NAME.len()).all(|name| name != NAME))
+}
+
+/// The user's own libraries that a program with the address checks runs without them.
+pub fn unchecked() -> impl Iterator<Item = Unchecked> {
+    refresh();
+    let is_wanted = crate::process::HAS_ADDRESS_CHECKS.load(std::sync::atomic::Ordering::Relaxed);
+    MODULES.loaded().into_iter().filter_map(move |module| {
+        let path = module.path().canonicalize().unwrap_or_else(|_| module.path().into());
+        let (name, why) = (Some(path.to_string_lossy().into()), "compiled without the checks".into());
+        let is_unchecked = is_wanted && !vakt_finding::is_systems_own(&path) && lacks_checks(&module);
+        is_unchecked.then_some(Unchecked { what: Gap::Variables, module: name, why })
+    })
 }
 
 pub fn lock_for_fork() -> impl Sized {

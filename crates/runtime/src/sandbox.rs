@@ -3,7 +3,7 @@
 
 use crate::settings::flags;
 use crate::thread::{self, Busy};
-use crate::{descriptors, modules, process, program, sys};
+use crate::{descriptors, heap, modules, process, program, sys};
 use std::ops::Range;
 
 /// Under a lower limit, there may be no descriptor besides the standard streams and the log's.
@@ -47,7 +47,11 @@ intercept! {
     setrlimit(resource, new), setrlimit64(resource, new),
     prlimit(process, resource, new, old), prlimit64(process, resource, new, old) => |real| {
         before_limit(resource, new);
-        real()
+        let result = real();
+        if resource as u32 == libc::RLIMIT_AS && process::is_ours() {
+            heap::limit_address_space(sys::limit(libc::RLIMIT_AS));
+        }
+        result
     };
 
     // Without the runtime, the descriptor would not be open.

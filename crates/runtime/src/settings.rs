@@ -65,7 +65,7 @@ impl Settings {
         let mut words = OsString::from(format!(
             "--quiet --num-callers={} --freelist-vol={} --redzone-size={} ",
             flags.malloc_context_size.clamp(30, 500),
-            flags.quarantine_size_mb.min(1 << 20) << 20,
+            flags.quarantine_bytes()?,
             flags.redzone.min(4096),
         ));
         words.push(&own);

@@ -97,6 +97,14 @@ pub fn exit(status: i32) -> ! {
     }
 }
 
+/// The soft limit.
+pub fn limit(resource: libc::__rlimit_resource_t) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: it only fills in the local.
+    unsafe { libc::getrlimit(resource, &mut limit) };
+    limit.rlim_cur
+}
+
 pub fn sleep(seconds: u64) {
     if seconds != 0 {
         std::thread::sleep(std::time::Duration::from_secs(seconds));

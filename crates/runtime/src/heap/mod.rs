@@ -1,10 +1,12 @@
 //! The program's heap: blocks, their shadow and their stacks.
 
 mod functions;
+mod limits;
 mod observers;
 mod operators;
 mod pages;
 
+pub use limits::limit_address_space;
 pub use observers::{count_as_reachable, watch};
 pub use pages::Pages;
 
@@ -14,11 +16,10 @@ use crate::stack::capture::{Call, Capturer, stacks};
 use crate::thread::{self, Busy, Thread};
 use crate::{deep_binding, process, program, report, shadow, sys};
 use std::cell::UnsafeCell;
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use vakt_finding::{Kind, RequestProblem};
-use vakt_heap::{Allocation, Block, Cache, Config, Event, Family, FreeError, Heap, Request, Totals};
+use vakt_heap::{Allocation, Block, Cache, Config, Event, Family, FreeError, Heap, Request, StackId, Totals};
 
 static HEAP: OnceLock<Heap<Pages>> = OnceLock::new();
 /// For a thread that has no record yet or any more, and for a signal handler that interrupts the allocator.
@@ -48,6 +49,13 @@ pub fn block_at(address: u64) -> Option<Block> {
 
 pub fn live_block(start: u64) -> Option<Block> {
     block_at(start).filter(|block| block.start == start && block.is_live())
+}
+
+/// All that the heap has taken for small blocks, and the large blocks that are in use.
+pub fn size() -> u64 {
+    let _busy = Busy::enter();
+    let small = heap().memory().small_blocks();
+    small.end - small.start + heap().live_large_blocks().map(|block| block.size).sum::<u64>()
 }
 
 pub fn bytes_in_use() -> u64 {
@@ -102,11 +110,10 @@ pub fn flush(local: &Local) {
     }
 }
 
-/// Lends the thread's means of walking its stack, if they are free.
-pub fn with_capturer<T>(work: impl FnOnce(&mut Capturer, Range<u64>) -> T) -> Option<T> {
-    let busy = Busy::enter();
-    let thread = thread::current().filter(|_| busy.is_outermost)?;
-    Some(thread.local.with(&busy, |_, capturer| work(capturer, thread.stack())))
+/// Empty where only the innermost frames could be had.
+pub fn stack_of(call: Call) -> StackId {
+    let is_shared = |count: &AtomicU64| std::ptr::eq(count, &SHARED_BYTES_IN_USE);
+    enter(call, |_, _, count, event| if is_shared(count) { StackId::EMPTY } else { event.stack }).unwrap_or_default()
 }
 
 /// What is done to the heap, given a cache, the count of bytes that goes with it, and the call's stack.
@@ -192,7 +199,7 @@ impl Order {
 fn allocate(call: Call, order: Order, is_cleared: bool) -> u64 {
     let Order { size, align, family, .. } = order;
     let work = move |heap: &Heap<Pages>, cache: &mut Cache, in_use: &AtomicU64, event| {
-        if size >= 1 << 20 && (1..=(size - 1) >> 20).contains(&flags().max_allocation_size_mb) {
+        if limits::refuses(size) {
             return None;
         }
         heap.allocate(cache, Request { size, align, family, event }).inspect(|_| add(in_use, size))

@@ -1,9 +1,10 @@
 //! What few programs want at each allocation: hooks, fewer marks, a limit, and exemption from the leak search.
 
+use super::limits;
 use crate::linked::LINKED;
 use crate::program::{self, call_optional};
 use crate::settings::flags;
-use crate::thread::{self, Busy};
+use crate::thread::Busy;
 use crate::{report, shadow};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -17,9 +18,12 @@ thread_local! {
 }
 
 pub fn start() {
-    let wanted =
-        [LINKED.on_malloc, LINKED.on_free, LINKED.ignores_free, flags().max_free_fill_size, flags().hard_rss_limit_mb];
-    if wanted != [0; 5] || !flags().poison_heap || !flags().poison_partial {
+    let hooks = LINKED.on_malloc | LINKED.on_free | LINKED.ignores_free;
+    if hooks | flags().max_free_fill_size != 0
+        || limits::are_watched()
+        || !flags().poison_heap
+        || !flags().poison_partial
+    {
         watch();
     }
 }
@@ -39,27 +43,6 @@ pub fn is_watched() -> bool {
     IS_WATCHED.load(Relaxed)
 }
 
-/// Looks at the process's size after each megabyte that it allocates.
-fn enforce_limit(size: u64, megabytes: u64) {
-    static ALLOCATED: AtomicU64 = AtomicU64::new(0);
-    let before = ALLOCATED.fetch_add(size, Relaxed);
-    if before >> 20 == (before + size) >> 20 || Busy::is_now() {
-        return;
-    }
-    let pages = thread::with_room(|| {
-        let counts = crate::sys::keeping_errno(|| std::fs::read_to_string("/proc/self/statm")).ok()?;
-        counts.split(' ').nth(1)?.parse::<u64>().ok()
-    });
-    let resident = (pages.unwrap_or(0) * vakt_pages::page_size()) >> 20;
-    if resident > megabytes {
-        report::other(
-            "rss-limit-exceeded",
-            format!("the process has {resident} MiB in memory, and may have {megabytes}"),
-        );
-        report::die();
-    }
-}
-
 #[cold]
 #[inline(never)]
 pub fn allocated(start: u64, size: u64) {
@@ -69,8 +52,8 @@ pub fn allocated(start: u64, size: u64) {
     } else if !flags().poison_partial {
         shadow::fill(start..shadow::up(start + size), 0);
     }
-    if flags().hard_rss_limit_mb != 0 {
-        enforce_limit(size, flags().hard_rss_limit_mb);
+    if limits::are_watched() {
+        limits::allocated(size);
     }
     if EXEMPTIONS.get() > 0 {
         count_as_reachable(start);

@@ -16,11 +16,13 @@ fn copy_stack(address: u64, event: impl Fn(Block) -> Option<Event>, to: u64, roo
     (0..room).zip(stacks().frames(event.stack)).map(|(at, &frame)| store(to + 8 * at, frame)).count() as u64
 }
 
-/// All that the heap has taken for small blocks, and the large blocks that are in use.
-fn heap_size() -> u64 {
-    let _busy = crate::thread::Busy::enter();
-    let small = heap().memory().small_blocks();
-    small.end - small.start + heap().live_large_blocks().map(|block| block.size).sum::<u64>()
+fn allocated_size(start: u64) -> u64 {
+    let block = heap::live_block(start);
+    if block.is_none() && start != 0 {
+        let message = format!("no block that is in use starts at {start:#x}");
+        crate::report::other("bad-__sanitizer_get_allocated_size", message);
+    }
+    block.map_or(0, |block| block.size)
 }
 
 /// The stacks that hold most of the heap, until they make up this share of it.
@@ -47,7 +49,7 @@ fn profile(percent: u64, most_stacks: u64) -> String {
 
 export! {
     fn __sanitizer_get_allocated_size(start: u64) -> u64 {
-        heap::live_block(start).map_or(0, |block| block.size)
+        allocated_size(start)
     }
 
     fn __sanitizer_get_allocated_begin(address: u64) -> u64 {
@@ -63,7 +65,7 @@ export! {
     }
 
     fn __sanitizer_get_allocated_size_fast(start: u64) -> u64 {
-        heap::live_block(start).map_or(0, |block| block.size)
+        allocated_size(start)
     }
 
     fn __sanitizer_get_current_allocated_bytes() -> u64 {
@@ -71,12 +73,12 @@ export! {
     }
 
     fn __sanitizer_get_heap_size() -> u64 {
-        heap_size()
+        heap::size()
     }
 
     /// Guard zones and the quarantine count as free.
     fn __sanitizer_get_free_bytes() -> u64 {
-        heap_size().saturating_sub(heap::bytes_in_use())
+        heap::size().saturating_sub(heap::bytes_in_use())
     }
 
     /// The heap drops pages, but never unmaps them.

@@ -19,7 +19,7 @@ use pause::{Paused, Standing};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use vakt_finding::LeakClass;
+use vakt_finding::{Gap, LeakClass, Unchecked};
 use vakt_heap::leak::{self, Class, Interior, Record, Roots};
 use vakt_heap::{Block, Family, StackId};
 use vakt_options::LeakKind;
@@ -87,7 +87,9 @@ fn find(stop: &Stop, signal_stack: Range<u64>, is_exiting: bool) -> Vec<Record> 
         let paused = Paused::other_threads(stop.thread_id, is_exiting);
         let Some(mut memory) = roots::Memory::now(&standing, &paused) else {
             drop(paused);
-            stop.session().warn("no search for leaks was made, because /proc/self/maps cannot be read");
+            const WHY: &str = "/proc/self/maps cannot be read";
+            stop.session().warn(&format!("no search for leaks was made, because {WHY}"));
+            stop.session().admit(Unchecked { what: Gap::Leaks, module: None, why: WHY.into() });
             return Vec::new();
         };
         let is_ignored = |block: &Block| block.ignored || suppressed.contains(&block.allocated.stack);

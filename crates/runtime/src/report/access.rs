@@ -148,48 +148,53 @@ fn is_exempt(stop: &Stop, op: Op) -> bool {
 }
 
 /// Makes a report, unless it is known to be a repeat. `report` says whether it was an error, and how to count it again.
-fn once(key: Option<Key>, may_go_on: bool, report: impl FnOnce() -> (bool, Option<Counted>)) {
-    if !key.is_some_and(Key::count_repeat) {
-        let (is_error, counted) = report();
+#[inline(always)]
+fn once(key: Option<Key>, entry: Option<u64>, may_go_on: bool, report: impl FnOnce(Origin) -> (bool, Option<Counted>)) {
+    if key.is_some_and(Key::count_repeat) {
+        return;
+    }
+    let origin = Origin { entry, ..Origin::here() };
+    thread::with_room(|| {
+        let (is_error, counted) = report(origin);
         conclude(Sanitizer::Address, is_error, may_go_on);
         if let Some(key) = key {
             key.remember(counted);
         }
-    }
+    });
 }
 
 #[cold]
 #[inline(never)]
 pub fn bad_access(op: Op, address: u64, size: u64, may_go_on: bool) {
-    let origin = Origin::here();
-    thread::with_room(|| {
-        let is_negative = (size as i64) < 0;
-        let bad = if is_negative { address } else { shadow::first_forbidden(address, size).unwrap_or(address) };
-        let reason = shadow::covers(bad).then(|| shadow::reason(bad));
-        let key = Key::new(&origin, (op, reason, is_negative, settings().options.ignore_ranges.contains(address)));
-        once(key, may_go_on, || {
-            let foreseen = postponed::settle(origin, |foreseen| foreseen == Foreseen::BadAccess);
-            with_stop(origin, |stop| {
-                if is_exempt(stop, op) {
-                    return (false, None);
+    let is_negative = (size as i64) < 0;
+    let bad = if is_negative { address } else { shadow::first_forbidden(address, size).unwrap_or(address) };
+    let reason = shadow::covers(bad).then(|| shadow::reason(bad));
+    let key = Key::new((op, reason, is_negative, settings().options.ignore_ranges.contains(address)));
+    once(key, None, may_go_on, |origin| {
+        let foreseen = postponed::settle(origin, |foreseen| foreseen == Foreseen::BadAccess);
+        with_stop(origin, |stop| {
+            if is_exempt(stop, op) {
+                return (false, None);
+            }
+            let (kind, target) = match indexed_array(&foreseen, address) {
+                Some((kind, array)) => (Ok(kind), Target { block: None, object: Some(array) }),
+                None => {
+                    let target = locate(bad, size.min(64));
+                    (if is_negative { Err("negative-size-param") } else { classify(bad, &target) }, target)
                 }
-                let (kind, target) = match indexed_array(&foreseen, address) {
-                    Some((kind, array)) => (Ok(kind), Target { block: None, object: Some(array) }),
-                    None => {
-                        let target = locate(bad, size.min(64));
-                        (if is_negative { Err("negative-size-param") } else { classify(bad, &target) }, target)
-                    }
-                };
-                let problem = kind.map_or_else(
-                    |check| unnamed(check, op, address, size),
-                    |kind| Problem::access(kind, op, address, size),
-                );
-                let is_error =
-                    with_evidence(stop, problem, target, |evidence| stop.report(Sanitizer::Address, evidence));
-                (is_error, Some(Counted { problem, stack: stop.stack().into() }))
-            })
-        });
+            };
+            let problem = match kind {
+                Ok(kind) => Problem::access(kind, op, address, size),
+                Err(check) => unnamed(check, op, address, size),
+            };
+            report_counted(stop, problem, target)
+        })
     });
+}
+
+fn report_counted(stop: &Stop, problem: Problem<'static>, target: Target) -> (bool, Option<Counted>) {
+    let is_error = with_evidence(stop, problem, target, |evidence| stop.report(Sanitizer::Address, evidence));
+    (is_error, Some(Counted { problem, stack: stop.stack().into() }))
 }
 
 /// An access of a sort that has no kind. It lasts, so that its repeats can be counted.
@@ -201,19 +206,26 @@ fn unnamed(check: &str, op: Op, address: u64, size: u64) -> Problem<'static> {
 #[cold]
 #[inline(never)]
 pub fn bad_release(call: Call, kind: Kind, address: u64, claim: Claim, block: Option<Block>) {
-    let origin = Origin::in_allocator(call);
-    thread::with_room(|| {
-        once(Key::new(&origin, (kind, call.entry)), true, || {
-            with_stop(origin, |stop| {
-                let (size, alignment) = (claim.size, claim.align);
-                let problem = Problem::Release { kind, address, family: family(claim.family), size, alignment };
-                let target = if block.is_some() { Target { block, object: None } } else { locate(address, 0) };
-                let is_error =
-                    with_evidence(stop, problem, target, |evidence| stop.report(Sanitizer::Address, evidence));
-                (is_error, Some(Counted { problem, stack: stop.stack().into() }))
-            })
-        });
+    once(Key::new((kind, call.entry)), Some(call.entry), true, |origin| {
+        with_stop(origin, |stop| {
+            let (size, alignment) = (claim.size, claim.align);
+            let problem = Problem::Release { kind, address, family: family(claim.family), size, alignment };
+            report_counted(
+                stop,
+                problem,
+                if block.is_some() { Target { block, object: None } } else { locate(address, 0) },
+            )
+        })
     });
+}
+
+/// What to say of a crash at an address that was read from a new block.
+fn note_on_fill(origin: &Origin) -> Option<String> {
+    let byte = flags().malloc_fill_byte as u8;
+    let is_fill = |value: u64| value.abs_diff(u64::from_ne_bytes([byte; 8])) < PAGE;
+    (flags().max_malloc_fill_size != 0 && origin.registers.values().any(is_fill)).then(|| {
+        format!("a pointer here is all {byte:#x} bytes, as new heap memory is, so it was most likely never set.")
+    })
 }
 
 pub fn crash(origin: Origin, mut signal: FatalSignal, is_write: bool) -> ! {
@@ -248,8 +260,9 @@ pub fn crash(origin: Origin, mut signal: FatalSignal, is_write: bool) -> ! {
             foreseen.into_iter().next().map(|check| check.finding).unwrap_or_default();
         let type_name = access.and_then(|access| access.op.and(access.type_name));
         let access = Access { op, address: Some(Address(signal.address)), type_name, ..Access::default() };
-        let finding =
-            Finding { access: (signal.code != libc::SI_KERNEL).then_some(access), message, ..Finding::new(kind) };
+        let notes = Vec::from_iter(note_on_fill(&origin).filter(|_| signal.code == libc::SI_KERNEL));
+        let access = (signal.code != libc::SI_KERNEL).then_some(access);
+        let finding = Finding { access, message, notes, ..Finding::new(kind) };
         stop.session()
             .fatal(&Evidence { object: array.as_ref(), ..stop.evidence(Problem::Described(&finding)) }, signal);
     });

@@ -1,9 +1,8 @@
 //! Errors that come again and again in a program that goes on after them.
 //!
-//! A report stops the thread, unwinds it in full and takes locks, only to find that it is a repeat. So a quick walk of
-//! the stack names the error first, and a known one is counted here, with no lock. The session hears of it at the end.
+//! A report stops the thread, unwinds it in full and takes locks, only to find that it is a repeat. So the error is
+//! first named by its stack as an allocation would be, and a known one is counted here, with no lock. The session hears of it at the end.
 
-use super::Origin;
 use crate::arena::lock;
 use crate::settings::settings;
 use std::hash::{BuildHasher, Hash};
@@ -29,12 +28,11 @@ pub struct Counted {
 pub struct Key(u64);
 
 impl Key {
-    pub fn new(origin: &Origin, what: impl Hash) -> Option<Self> {
+    #[inline(always)]
+    pub fn new(what: impl Hash) -> Option<Self> {
         // With this option, the distance from the stack pointer decides what is an error.
         settings().options.ignore_range_below_sp.is_none().then_some(())?;
-        let hash =
-            |stack: &[u64]| rustc_hash::FxBuildHasher.hash_one((&what, stack, crate::stack::capture::generation()));
-        crate::heap::with_capturer(|capturer, stack| capturer.walk(origin, stack, hash)).map(|hash| Self(hash | 1))
+        Some(Self(rustc_hash::FxBuildHasher.hash_one((what, crate::stack::capture::current()?)) | 1))
     }
 
     fn slots(self) -> impl Iterator<Item = usize> {
@@ -56,9 +54,7 @@ impl Key {
 
 pub fn tell(session: &Session) {
     for (slot, Counted { problem, stack }) in lock(&COUNTED).value.iter() {
-        for _ in 0..TABLE[*slot][1].swap(0, Relaxed) {
-            session.count_repeat(problem, stack, 1);
-        }
+        session.count_repeats(problem, stack, TABLE[*slot][1].swap(0, Relaxed));
     }
 }
 

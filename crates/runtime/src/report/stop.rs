@@ -206,6 +206,7 @@ pub fn finish() -> Option<i32> {
     let status = SESSION.get().and_then(|session| {
         with_stop(Origin::here(), |_| {
             repeats::tell(session);
+            modules::unchecked().for_each(|unchecked| session.admit(unchecked));
             session.finish().exit_code
         })
     });

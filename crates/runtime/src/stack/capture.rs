@@ -2,7 +2,6 @@
 
 use crate::modules::{self, MODULES};
 use crate::program::{self, load};
-use crate::report::Origin;
 use crate::settings::flags;
 use crate::sys::{self, PAGE};
 use std::ops::Range;
@@ -12,6 +11,8 @@ use vakt_heap::{StackId, Stacks};
 use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
 
 const MOST_FRAMES: usize = 128;
+/// Enough to tell one error from another, whatever `malloc_context_size` is.
+const ERROR_FRAMES: usize = 32;
 
 static KNOWN: KnownStacks = KnownStacks::new();
 /// The modules count their changes too, but reaching them takes a test and two loads, which `malloc` can do without.
@@ -29,10 +30,6 @@ pub fn stacks() -> &'static Stacks {
 /// For when modules have come or gone, after which the same words may unwind differently.
 pub fn forget() {
     GENERATION.fetch_add(1, Relaxed);
-}
-
-pub fn generation() -> u64 {
-    GENERATION.load(Relaxed)
 }
 
 /// A function of the runtime, at its first instruction.
@@ -59,6 +56,23 @@ impl Call {
     pub fn short_stack(self) -> StackId {
         stacks().intern(&[self.entry, self.return_address()])
     }
+}
+
+extern "C" fn capture_current(_: u64, _: u64, _: u64, entry: u64, sp: u64, fp: u64) -> u64 {
+    crate::heap::stack_of(Call { entry, sp, fp }).0.into()
+}
+
+vakt_native::framed_entry!("__vakt_current_stack", capture_current);
+
+unsafe extern "C" {
+    safe fn __vakt_current_stack() -> u64;
+}
+
+/// Names the caller's stack and the modules that it passes through, as cheaply as an allocation does.
+#[inline(always)]
+pub fn current() -> Option<(StackId, u64)> {
+    let id = Some(StackId(__vakt_current_stack() as u32)).filter(|&id| id != StackId::EMPTY)?;
+    Some((id, GENERATION.load(Relaxed)))
 }
 
 /// Reads words of the stack that this pointer is in. `stack` is the thread's own.
@@ -88,14 +102,6 @@ impl Capturer {
         self.shapes.recall(&KNOWN, call.start(), load).map_or_else(|| self.unwind(call, stack), StackId)
     }
 
-    /// Shows `look` enough of the stack to tell one error from another.
-    pub fn walk<T>(&mut self, origin: &Origin, stack: Range<u64>, look: impl FnOnce(&[u64]) -> T) -> T {
-        let (sp, fp) = (origin.registers.sp().unwrap_or(0), origin.registers.fp().unwrap_or(0));
-        let (unwinder, mut frames) = (self.unwinder.get_or_insert_default(), [0; 32]);
-        let depth = unwinder.unwind(&MODULES, (origin.pc, sp, fp), reader(sp, &stack), &mut frames);
-        look(&frames[..depth])
-    }
-
     /// For a thread that has ended: the next has another stack.
     pub fn reset(&mut self) {
         self.shapes.clear();
@@ -114,7 +120,9 @@ impl Capturer {
             }
         };
         let mut frames = [0; MOST_FRAMES];
-        let frames = &mut frames[..(flags().malloc_context_size as usize).clamp(2, MOST_FRAMES)];
+        let is_error = call.entry == __vakt_current_stack as *const () as u64;
+        let wanted = if is_error { ERROR_FRAMES } else { flags().malloc_context_size as usize };
+        let frames = &mut frames[..wanted.clamp(2, MOST_FRAMES)];
         let unwinder = self.unwinder.get_or_insert_default();
         let depth = unwinder.unwind_noting(&MODULES, (call.entry, call.sp, call.fp), read, frames, note);
         if undescribed.is_some() && modules::refresh() {

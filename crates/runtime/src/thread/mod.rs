@@ -130,16 +130,13 @@ pub fn start() {
     unsafe extern "C" {
         safe static __libc_stack_end: u64;
     }
-    let (mut key, mut limit) = (0, libc::rlimit { rlim_cur: LARGEST_STACK, rlim_max: 0 });
-    // SAFETY: both write to the locals that they are given.
-    unsafe {
-        libc::pthread_key_create(&mut key, Some(end));
-        libc::getrlimit(libc::RLIMIT_STACK, &mut limit);
-    }
+    let mut key = 0;
+    // SAFETY: it writes to the local that it is given.
+    unsafe { libc::pthread_key_create(&mut key, Some(end)) };
     _ = END_KEY.set(key);
     let top = __libc_stack_end.next_multiple_of(PAGE);
     if let Some(thread) = Thread::claim() {
-        thread.begin(top - limit.rlim_cur.min(LARGEST_STACK) / PAGE * PAGE..top);
+        thread.begin(top - sys::limit(libc::RLIMIT_STACK).min(LARGEST_STACK) / PAGE * PAGE..top);
     }
 }
 
@@ -270,6 +267,7 @@ fn names_stack(attributes: u64) -> bool {
 export! {
     fn pthread_create(handle: u64, attributes: u64, routine: u64, argument: u64) -> i32 {
         crate::checks::writes(handle, 8);
+        crate::globals::relax_order();
         let Some(thread) = Thread::claim() else { return libc::EAGAIN };
         thread.launch.set([routine, argument]);
         thread.has_library_stack.set(!names_stack(attributes));

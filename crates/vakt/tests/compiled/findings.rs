@@ -38,3 +38,13 @@ fn every_repeat_is_counted() {
     let summary: serde_json::Value = serde_json::from_str(records.lines().last().unwrap()).unwrap();
     assert_eq!([&summary["errors"], &summary["distinct"]], [1_000_000, 1]);
 }
+
+#[test]
+fn a_baseline_that_has_an_index_as_undefined_behavior_still_hides_it() {
+    let bench = bench!();
+    let mut finding = shell(&bench, "gcc", "vakt-cc -w $TESTS/foreseen.c; ./a.out global 90").findings.remove(0);
+    finding["kind"] = "undefined-behavior".into();
+    finding.as_object_mut().unwrap().retain(|field, _| field != "fingerprint" && field != "object");
+    bench.write("old.json", format!("{finding}\n"));
+    succeed(&bench, "gcc", "VAKT_OPTIONS=\"$VAKT_OPTIONS --baseline=old.json\" ./a.out global 90");
+}

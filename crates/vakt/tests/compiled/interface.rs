@@ -74,3 +74,28 @@ fn the_leak_search_looks_where_it_is_told() {
         assert_eq!((run.status, is_reported), (i32::from(is_lost), is_lost), "{place} {options}\n{}", run.stderr);
     }
 }
+
+#[test]
+fn limits_on_the_heap_hold() {
+    let bench = bench!();
+    let program = "#include <stdlib.h>\n#include <string.h>\n#include <sys/resource.h>\nvoid *kept[60];\n\
+        int main(int argc, char **argv) {\n\
+        if (argc > 1) setrlimit(RLIMIT_AS, &(struct rlimit){1 << 19, 1 << 19});\n\
+        for (int at = 0; at < 60; at++) memset(kept[at] = malloc(1 << 20), 1, 1 << 20); }\n";
+    bench.write("grow.c", program);
+    succeed(&bench, "gcc", "vakt-cc grow.c; ASAN_OPTIONS=hard_rss_limit_mb=500:mmap_limit_mb=500 ./a.out");
+    for (option, check) in [("hard_rss_limit_mb", "rss-limit-exceeded"), ("mmap_limit_mb", "mmap-limit-exceeded")] {
+        assert_eq!(shell(&bench, "gcc", &format!("ASAN_OPTIONS={option}=50 ./a.out")).findings[0]["check"], check);
+    }
+    assert_eq!(shell(&bench, "gcc", "./a.out limited").kinds(), ["bad-allocation"]);
+}
+
+#[test]
+fn a_programs_own_malloc_can_call_the_runtimes() {
+    let bench = bench!();
+    bench.write("poke.c", super::OVERFLOW);
+    bench.write("main.c", super::MAIN);
+    let own = "void *__interceptor_malloc(unsigned long);\nvoid *malloc(unsigned long size) { return __interceptor_malloc(size); }\n";
+    bench.write("own.c", own);
+    super::assert_overflow(&shell(&bench, "gcc", "vakt-cc main.c poke.c own.c; ./a.out"));
+}

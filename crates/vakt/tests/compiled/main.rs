@@ -173,6 +173,11 @@ fn order_of_construction() {
     let run = shell(&bench, "gcc", "ASAN_OPTIONS=check_initialization_order=1 ./a.out");
     assert_eq!(run.findings[0]["check"], "initialization-order-fiasco");
     assert_eq!(run.findings[0]["object"]["name"], "late");
+
+    bench.write("plugin.cpp", "extern int late;\nint copy = late;\n");
+    bench.write("opener.cpp", "#include <dlfcn.h>\nint main() { return !dlopen(\"./plugin.so\", RTLD_NOW); }\n");
+    let build = "vakt-c++ -shared -fPIC plugin.cpp -o plugin.so; vakt-c++ -rdynamic opener.cpp second.cpp";
+    succeed(&bench, "gcc", &format!("{build}; ASAN_OPTIONS=strict_init_order=1 ./a.out"));
 }
 
 #[test]

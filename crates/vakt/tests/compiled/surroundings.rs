@@ -1,7 +1,18 @@
 //! Programs that leave the runtime little to work with: no stack, no files, or libraries that go their own way.
 
 use super::{shell, succeed};
-use vakt_testkit::bench;
+use serde_json::Value;
+use vakt_testkit::{Bench, bench};
+
+/// What the summary of a run of `a.out` admits.
+fn unchecked(bench: &Bench, arguments: &str) -> Vec<Value> {
+    let run = shell(
+        bench,
+        "gcc",
+        &format!("VAKT_OPTIONS=--json-file=admitted.json ./a.out {arguments}; tail -1 admitted.json"),
+    );
+    serde_json::from_str::<Value>(&run.stdout).unwrap()["unchecked"].as_array().unwrap().clone()
+}
 
 #[test]
 fn small_stacks_run_and_report() {
@@ -44,6 +55,7 @@ fn findings_are_written_after_the_program_shuts_itself_in() {
             assert!(run.findings[0]["stack"].to_string().contains("confined.c"), "{steps} {bug}\n{}", run.stderr);
         }
     }
+    assert_eq!(unchecked(&bench, "same_user raw_chroot leak")[0]["what"], "leaks");
     let native = succeed(&bench, "gcc", "gcc -w $TESTS/confined.c -o native; ./native count").stdout;
     assert_eq!(shell(&bench, "gcc", "./a.out add count").stdout, native);
 }
@@ -80,4 +92,6 @@ fn a_deeply_bound_library_keeps_its_symbols_and_shares_the_heap() {
         "gcc -shared -fPIC deep.c -o libdeep.so; vakt-cc -rdynamic main.c -Wl,-rpath,.; ./a.out abc",
     );
     assert_eq!(shell(&bench, "gcc", "./a.out abcd").kinds(), ["heap-buffer-overflow"]);
+    let unchecked = unchecked(&bench, "abc");
+    assert!(unchecked.len() == 1 && unchecked[0]["module"].as_str().unwrap().ends_with("/libdeep.so"), "{unchecked:?}");
 }
