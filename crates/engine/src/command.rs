@@ -5,7 +5,7 @@ use crate::{Handover, Launch, MakeTool, Needs, NoTool};
 use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use vakt_options::{Environment, Invocation, Options, Personality, TrackFds, Vgdb};
+use vakt_options::{DYNAMIC, Environment, Invocation, Options, Personality, TrackFds, Vgdb};
 
 /// The release whose options and output Vakt follows. Scripts that ask `valgrind --version` compare this.
 const VALGRIND_VERSION: &str = "3.27.1";
@@ -104,6 +104,9 @@ fn prepare(
     };
     if options.help || options.version {
         let text = match (options.help, options.personality) {
+            _ if options.help_dyn_options => {
+                DYNAMIC.iter().chain(&["vgdb-error"]).map(|it| format!("--{it}\n")).collect()
+            }
             (true, _) => vakt_options::help(options.tool),
             (_, Personality::Valgrind) => format!("valgrind-{VALGRIND_VERSION}\n"),
             (_, Personality::Vakt) => format!("vakt {}\n", env!("CARGO_PKG_VERSION")),

@@ -25,13 +25,13 @@ static BASE: AtomicU64 = AtomicU64::new(FIRST_BASE);
 pub struct Hidden(usize);
 
 /// The lowest number that a new one takes.
-fn base() -> u64 {
+pub fn lowest() -> u64 {
     let [soft, hard] = sys::limit(libc::RLIMIT_NOFILE);
     soft.min(BASE.load(Relaxed)).min(hard.saturating_sub(CAPACITY as u64)).max(3)
 }
 
 fn duplicate_high(fd: RawFd) -> io::Result<RawFd> {
-    let arguments = [fd as u64, libc::F_DUPFD_CLOEXEC as u64, base()];
+    let arguments = [fd as u64, libc::F_DUPFD_CLOEXEC as u64, lowest()];
     // SAFETY: this only makes a new descriptor.
     let result = file_limits::lifted(libc::RLIMIT_NOFILE, || unsafe { sys::syscall(libc::SYS_fcntl, arguments) });
     if result < 0 { Err(io::Error::from_raw_os_error(-result as i32)) } else { Ok(result as RawFd) }
@@ -155,8 +155,8 @@ pub fn is_near(result: i64) -> bool {
 /// Moves them out of the program's way: a step, or as far as they go. Says whether any has moved.
 pub fn move_up(all_the_way: bool) -> bool {
     BASE.store(if all_the_way { i32::MAX as u64 } else { BASE.load(Relaxed) * 4 }, Relaxed);
-    let lowest = base() as RawFd;
+    let floor = lowest() as RawFd;
     let before = hidden_numbers();
-    before.iter().copied().filter(|&fd| fd < lowest).for_each(vacate);
+    before.iter().copied().filter(|&fd| fd < floor).for_each(vacate);
     hidden_numbers() != before
 }

@@ -34,6 +34,10 @@ choices! {
 
     TrackFds { No = "no", Yes = "yes", All = "all", Bad = "bad" }
 
+    ModifyFds { No = "no", Yes = "yes", High = "high" }
+
+    MemoryTree { None = "none", Allocations = "allocs", Full = "full" }
+
     TimeUnit { Instructions = "i", Milliseconds = "ms", Bytes = "B" }
 
     DhatMode { Heap = "heap", Copy = "copy", AdHoc = "ad-hoc" }

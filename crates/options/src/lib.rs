@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 mod choices;
+mod dynamic;
 mod file_pattern;
 mod fixed;
 mod help;
@@ -26,6 +27,7 @@ mod table;
 mod value;
 
 pub use choices::*;
+pub use dynamic::DYNAMIC;
 pub use file_pattern::FilePattern;
 pub use help::{Entry, entries, help, manual};
 pub use moved::Moved;

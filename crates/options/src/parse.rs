@@ -8,7 +8,7 @@ use crate::fixed::{Accepts, FIXED};
 use crate::row::Row;
 use crate::table::{SECTIONS, SHORTHANDS};
 use crate::value::closest;
-use crate::{Choice, Environment, Options, Tool};
+use crate::{Choice, Environment, MemoryTree, Options, Tool};
 
 /// One line that names the option, the fault and, where there is one, the way out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,7 +119,11 @@ impl Parser<'_> {
     /// A profile with no name of the user's goes into the folder where the run began, like one with a name.
     fn anchor_default_files(&mut self) -> Result<(), String> {
         let tool = self.options.tool;
-        for (_, row) in rows().filter(|(tools, row)| row.name.ends_with("-out-file") && tools.contains(&tool)) {
+        let has_tree = self.options.xtree_leak || self.options.xtree_memory != MemoryTree::None;
+        let is_written = |name: &str| {
+            name.ends_with("-out-file") || (has_tree && name.starts_with("xtree-") && name.ends_with("-file"))
+        };
+        for (_, row) in rows().filter(|(tools, row)| is_written(row.name) && tools.contains(&tool)) {
             if !self.given.contains(&row.name) {
                 self.apply(&Word { prefix: None, name: row.name, value: Some(row.default.as_ref()) }, tool)?;
             }

@@ -40,6 +40,8 @@ options! {
         "tool" tool: Tool = "memcheck";
         /// Print the options of the chosen tool, and exit.
         "help" help: bool = "no";
+        /// List the options that can change during a run, and exit.
+        "help-dyn-options" help_dyn_options: bool = "no", then |o| o.help |= o.help_dyn_options;
         /// Print the version, and exit.
         "version" version: bool = "no";
         /// Print findings and nothing else.
@@ -95,6 +97,8 @@ options! {
         "source-map" source_map: Vec<Moved> = "";
         /// Fetch missing debug files from the servers in `$DEBUGINFOD_URLS`.
         "enable-debuginfod" enable_debuginfod: bool = "yes";
+        /// Show a recursion once, if its cycle has no more frames than this.
+        "merge-recursive-frames" merge_recursive_frames: usize = "0", in 0..=500;
     }
 
     "Findings" for EVERY_TOOL {
@@ -118,6 +122,22 @@ options! {
         "baseline" baseline: Option<PathBuf> = "";
         /// Report misused descriptors, and list those left open. `all` lists inherited ones too; `bad` lists none.
         "track-fds" track_fds: TrackFds = "no";
+        /// Number new descriptors from the top down, so that a closed one is not soon used again. `yes` leaves 0, 1
+        /// and 2 as they are. Needs `--track-fds`.
+        "modify-fds" modify_fds: ModifyFds = "no";
+    }
+
+    "Call trees of the heap (Memcheck)" for EVERY_TOOL {
+        /// At exit, write the blocks in use by their stacks; with `full`, also all that was allocated and freed.
+        "xtree-memory" xtree_memory: MemoryTree = "none";
+        /// Write that tree to this file: in Massif's form if the name has `.ms`, and otherwise in Callgrind's.
+        "xtree-memory-file" xtree_memory_file: FilePattern = "xtmemory.kcg.%p";
+        /// At exit, write the leaks by their stacks. Implies a full search that shows every kind.
+        "xtree-leak" xtree_leak: bool = "no";
+        /// Write that tree to this file.
+        "xtree-leak-file" xtree_leak_file: FilePattern = "xtleak.kcg.%p";
+        /// Write each name once, and its number after that.
+        "xtree-compress-strings" xtree_compress_strings: bool = "yes";
     }
 
     "Processes" for EVERY_TOOL {
@@ -413,6 +433,10 @@ impl Options {
         if self.xml && self.leak_check == LeakCheck::Summary {
             self.leak_check = LeakCheck::Full;
         }
+        self.count_library_frames |= self.merge_recursive_frames > 0;
+        if self.xtree_leak {
+            (self.leak_check, self.show_leak_kinds) = (LeakCheck::Full, Set::all());
+        }
         let is_contradicted = self.tool != Tool::Memcheck && self.check_variables != (self.tool == Tool::Sgcheck);
         if self.help || self.version {
             Ok(())
@@ -420,6 +444,10 @@ impl Options {
             Err("--xml=yes needs a place to write: add --xml-file, --xml-fd or --xml-socket")
         } else if self.exit_on_first_error && self.error_exitcode == 0 {
             Err("--exit-on-first-error=yes needs a status to exit with: add --error-exitcode=1")
+        } else if (self.xtree_leak || self.xtree_memory != MemoryTree::None) && !HEAP_CHECKERS.contains(&self.tool) {
+            Err("--xtree-memory and --xtree-leak go with --tool=memcheck; massif and dhat have trees of their own")
+        } else if self.modify_fds != ModifyFds::No && self.track_fds == TrackFds::No {
+            Err("--modify-fds helps --track-fds to see a closed descriptor in use: add --track-fds=yes")
         } else if self.pages_as_heap && self.stacks {
             Err("--pages-as-heap=yes counts the stacks' pages already: drop --stacks=yes")
         } else if is_contradicted && was_given("check-variables") {

@@ -12,7 +12,8 @@ use vakt_report::printable;
 /// The options of `vakt` that mean nothing without the engine.
 const ENGINE_OPTIONS: &str = "help version trace-children trace-children-skip trace-children-skip-by-arg track-fds \
     main-stacksize max-stackframe show-avx512 code-cache-size perf-map trace-syscalls stats soname-synonyms \
-    run-libc-freeres run-cxx-freeres leak-check-heuristics undef-value-errors track-origins partial-loads-ok tool";
+    run-libc-freeres run-cxx-freeres leak-check-heuristics undef-value-errors track-origins partial-loads-ok tool \
+    modify-fds xtree-memory xtree-leak";
 
 pub struct Settings {
     pub flags: Flags,

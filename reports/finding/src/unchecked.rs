@@ -41,15 +41,15 @@ impl Gap {
             Self::Program if modules.is_empty() => "another program".to_owned(),
             Self::Program => modules.to_owned(),
             Self::Variables => format!("locals and globals{}", of("of")),
-            Self::Leaks => "leaks".to_owned(),
+            Self::Leaks => format!("leaks{}", of("of")),
             Self::Races => format!("possible races{}", of("in")),
         }
     }
 
-    /// The way to get it checked, for reasons that name no option themselves.
+    /// The way to get a module checked. The reasons for a program say that themselves.
     fn remedy(self) -> Option<&'static str> {
         match self {
-            Self::Heap => Some("link it dynamically, or do not strip it"),
+            Self::Heap => Some("link it dynamically, with the C library's malloc"),
             Self::Program | Self::Leaks => None,
             Self::Variables => Some("build with -g -O0, or with vakt-cc"),
             Self::Races => Some("build with vakt-cc -fsanitize=thread to be sure"),
@@ -69,7 +69,11 @@ pub fn caveats<'a>(unchecked: impl IntoIterator<Item = &'a Unchecked>) -> Vec<St
             let modules = first_few(modules.iter().map(|&name| name.to_owned()), ", ");
             format!("{} ({why})", gap.subject(&modules))
         });
-        let remedy = gap.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default();
+        let remedy = gap
+            .remedy()
+            .filter(|_| reasons.values().any(|modules| !modules.is_empty()))
+            .map(|remedy| format!("; {remedy}"))
+            .unwrap_or_default();
         format!("not checked: {}{remedy}", first_few(parts, "; "))
     };
     gaps.into_iter().map(line).collect()

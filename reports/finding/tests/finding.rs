@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use vakt_finding::{Address, Finding, Frame, JsonError, Kind};
+use vakt_finding::{Address, Baseline, Finding, Frame, JsonError, Kind, Twins, is_systems_own};
 
 fn frame(function: &str, file: &str, line: u32, source: &str) -> Frame {
     let text = |text: &str| Some(text.to_owned());
@@ -35,10 +35,33 @@ fn other_records_are_skipped_and_bad_ones_named() {
 #[test]
 fn a_fingerprint_follows_the_bug() {
     let at = |frame| Finding { stack: vec![frame], ..Finding::new(Kind::HeapBufferOverflow) }.compute_fingerprint();
-    let original = at(frame("f(int)", "/a/x.c", 3, "p[n] = 0;"));
-    assert_eq!(original, at(frame("f(int) [clone .cold]", "/b/x.c", 40, "\tp[n]  = 0;")));
-    assert_ne!(original, at(frame("f(int)", "/a/x.c", 4, "q[n] = 0;")));
-    assert_ne!(original, at(frame("g(int)", "/a/x.c", 3, "p[n] = 0;")));
+    let sited = |site: &str, frame| Frame { site: Some(site.to_owned()), ..frame };
+    let original = at(sited("a-0", frame("f(int)", "/a/x.c", 3, "p[n] = 0;")));
+    assert_eq!(original, at(sited("a-0", frame("f(int) [clone .cold]", "/b/x.c", 40, "edited"))));
+    assert_ne!(original, at(sited("a-1", frame("f(int)", "/a/x.c", 4, "p[n] = 0;"))));
+    assert_ne!(original, at(sited("a-0", frame("g(int)", "/a/x.c", 3, "p[n] = 0;"))));
+}
+
+#[test]
+fn twins_in_a_log_are_numbered_and_a_baseline_hides_only_the_one_that_it_has() {
+    let at = |line| Finding { stack: vec![frame("f", "x.c", line, "free(p);")], ..Finding::new(Kind::DoubleFree) };
+    let mut twins = Twins::default();
+    let [first, second, again] = [3, 9, 3].map(|line| twins.fingerprint(&at(line)));
+    assert!(first != second && first == again);
+    let mut baseline = Baseline::default();
+    baseline.add(&at(3));
+    let named = |line, name: &String| Finding { fingerprint: Some(name.clone()), ..at(line) };
+    assert_eq!([named(5, &first), named(11, &second)].map(|finding| baseline.hides(&finding)), [true, false]);
+}
+
+#[test]
+fn the_system_s_own_files_are_known_by_their_folders() {
+    for path in ["/usr/bin/make", "/lib/libc.so.6", "/home/a/.rustup/toolchains/stable/bin/rustc"] {
+        assert!(is_systems_own(path.as_ref()), "{path}");
+    }
+    for path in ["/usr/local/bin/app", "/usr/src/app/test", "/library/test", "/a/.pyenv/lib/site-packages/mine.so"] {
+        assert!(!is_systems_own(path.as_ref()), "{path}");
+    }
 }
 
 #[test]

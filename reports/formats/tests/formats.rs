@@ -65,6 +65,7 @@ fn sarif_names_places_below_the_root() {
     let result = &sarif["runs"][0]["results"][0];
     let place = json!({"artifactLocation": {"uri": "a%20b.c", "uriBaseId": "%SRCROOT%"}, "region": {"startLine": 3}});
     assert_eq!(result["locations"][0]["physicalLocation"], place);
+    assert!(result["partialFingerprints"]["primaryLocationLineHash"].as_str().unwrap().ends_with(":1"));
     assert_eq!(result["ruleId"], sarif["runs"][0]["tool"]["driver"]["rules"][0]["id"]);
 }
 

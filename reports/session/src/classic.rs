@@ -1,7 +1,7 @@
 //! Valgrind's wording, which CTest and many scripts parse. The XML carries the same sentences.
 
 use crate::HeapUsage;
-use crate::session::{Amount, LeakTotals};
+use crate::leak_search::{Amount, LeakTotals};
 use crate::text::grouped;
 use vakt_finding::{Creation, Finding, Frame, Kind, LeakClass, Op, RequestProblem, Signal, Storage, Use};
 use vakt_options::Options;

@@ -5,7 +5,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use vakt_finding::{Family, Finding, Kind, LeakClass, Object, Op, RequestProblem, Use};
+use vakt_finding::{Address, Family, Finding, Frame, Kind, LeakClass, Object, Op, RequestProblem, Storage, Use};
 use vakt_symbols::Registers;
 
 /// One argument of a system call, as suppressions spell it: `write(buf)`.
@@ -94,6 +94,17 @@ impl<'a> Block<'a> {
     /// A live block.
     pub fn new(start: u64, size: u64, family: Family, allocated: &'a [u64]) -> Self {
         Self { start, size, family, alignment: None, allocated, freed: None, allocated_by: 0, freed_by: 0 }
+    }
+}
+
+pub(crate) fn heap_object(block: &Block, address: Option<u64>) -> Object {
+    Object {
+        storage: Some(Storage::Heap),
+        size: Some(block.size),
+        offset: address.map(|address| address.wrapping_sub(block.start) as i64),
+        address: Some(Address(block.start)),
+        freed: block.freed.is_some(),
+        ..Object::default()
     }
 }
 
@@ -205,4 +216,11 @@ pub struct HeapUsage {
     pub bytes_allocated: u64,
     pub bytes_in_use: u64,
     pub blocks_in_use: u64,
+}
+
+/// What the debug information says of a place, as a finding holds it.
+pub fn named_frame(found: vakt_symbols::Frame) -> Frame {
+    let vakt_symbols::Frame { function, linkage_name, file, line, column, inlined, .. } = found;
+    let linkage_name = linkage_name.filter(|name| Some(name) != function.as_ref());
+    Frame { function, linkage_name, file, line, column, inlined, ..Frame::default() }
 }

@@ -198,7 +198,18 @@ impl Ledger {
         for _ in (0..PAUSES_FOR_AN_EXEC).take_while(|_| alive().any(|it| it.is_fresh && it.program.is_none())) {
             std::thread::sleep(PAUSE);
         }
-        alive().filter_map(|it| Some(String::from_utf8_lossy(&self.note_at(it.program?)).into_owned())).collect()
+        alive().filter_map(|it| self.program_of(it)).collect()
+    }
+
+    /// The user's programs that ended with no chance to say so.
+    pub(crate) fn programs_killed(self) -> Vec<String> {
+        let gone = self.processes().map(|(_, it)| it).filter(|it| !it.is_fresh && !it.is_alive());
+        // One that has only just ended has left by now.
+        gone.filter(|it| self.has_process(it.pid)).filter_map(|it| self.program_of(it)).collect()
+    }
+
+    fn program_of(self, process: Running) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.note_at(process.program?)).into_owned())
     }
 
     fn add_process(self, process: Running) {

@@ -7,6 +7,7 @@
 mod classic;
 mod evidence;
 mod input;
+mod leak_search;
 mod ledger;
 mod program;
 mod reach;
@@ -15,15 +16,13 @@ mod suppress;
 mod xml;
 
 pub use evidence::{
-    Block, Definedness, Evidence, FatalSignal, HeapUsage, LeakRecord, Machine, Origin, Parameter, Problem,
+    Block, Definedness, Evidence, FatalSignal, HeapUsage, LeakRecord, Machine, Origin, Parameter, Problem, named_frame,
 };
+pub use leak_search::{Amount, LeakChange, LeakQuery, LeakTotals};
 pub use ledger::Ledger;
-pub use program::{add_types, named_frame};
+pub use program::add_types;
 pub use reach::Reach;
-pub use session::{
-    Amount, Destination, ForkGuard, LeakChange, LeakQuery, LeakTotals, LossRecord, Member, Open, Outcome, Reported,
-    Run, Session, Setup,
-};
+pub use session::{Destination, ForkGuard, LossRecord, Member, Open, Outcome, Reported, Run, Session, Setup};
 pub use vakt_explain::text::{clip, count, grouped, printable, terminal_has_colour};
 pub use vakt_explain::{Explainer, Severity, Style, markup, severity, summary};
 pub use vakt_finding as finding;

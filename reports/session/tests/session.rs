@@ -265,8 +265,8 @@ fn markers_stamps_and_the_first_error() {
     let log = run.log();
     assert!(log.lines().all(|line| line.starts_with("==00:00:0")));
     let lines = Vec::from_iter(log.lines().map(|line| line.split_once("== ").unwrap().1));
-    assert_eq!([lines[0], lines[1], lines[7]], ["BEGIN", "Invalid write of size 4", "END"]);
-    assert_eq!(lines[8], "Exit program on first error (--exit-on-first-error=yes)");
+    assert_eq!(lines[..2], ["BEGIN", "Invalid write of size 4"]);
+    assert!(lines.windows(2).any(|it| it == ["END", "Exit program on first error (--exit-on-first-error=yes)"]));
 }
 
 #[test]

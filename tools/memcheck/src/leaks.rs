@@ -142,7 +142,7 @@ impl Memcheck {
 }
 
 pub fn finish(worker: &mut Worker, thread: &mut Thread) {
-    let (checker, options) = (worker.checker, &thread.process.options);
+    let (checker, options) = (worker.checker, thread.process.session.options());
     checker.heap.functions.admit_if_none_found();
     let (mut totals, told) = (worker.allocator.totals(), vakt_engine::lock(&checker.records.all));
     totals += told.totals;
@@ -162,4 +162,5 @@ pub fn finish(worker: &mut Worker, thread: &mut Thread) {
         let leaks = checker.search_for_leaks(thread, true, options.leak_check_heuristics);
         thread.process.session.leaks(&checker.leak_records(&leaks));
     }
+    crate::trees::write(checker);
 }

@@ -12,7 +12,7 @@ const COMMANDS: &[&str] = &[
     "help",
     "v.info all_errors|last_error|n_errs_found [TEXT]|location ADDRESS|open_fds|scheduler",
     "v.set vgdb-error N",
-    "v.clo --vgdb-error=N",
+    "v.clo OPTION...",
     "v.wait [MILLISECONDS]",
     "v.kill",
 ];
@@ -45,7 +45,7 @@ impl Thread {
         let names: Vec<_> = usage().filter_map(|line| line.split(' ').next()).collect();
         let words: Vec<_> = command.split_whitespace().collect();
         let word = |at: usize| words.get(at).copied();
-        let set_threshold = |word| {
+        let set_threshold = |word: Option<&str>| {
             let count = number(word, "the count of errors")?;
             let old = process.debugging.error_threshold.swap(count, SeqCst);
             Ok(format!("vgdb-error value changed from {} to {count}\n", old.min(999_999_999)))
@@ -54,10 +54,13 @@ impl Thread {
             "help" => Ok(usage().map(|line| format!("  {line}\n")).collect()),
             "v.info" => self.inform(choose(word(1), TOPICS)?, &words[2..]),
             "v.set" => choose(word(1), &["vgdb-error"]).and_then(|_| set_threshold(word(2))),
-            "v.clo" => match words[1..] {
-                [option] if option.starts_with("--vgdb-error=") => set_threshold(option.split('=').nth(1)),
-                _ => Err(format!("only --vgdb-error can change during a run, not {:?}", words[1..].join(" "))),
-            },
+            "v.clo" => {
+                let change = |option: &&str| match option.strip_prefix("--vgdb-error=") {
+                    Some(count) => set_threshold(Some(count)),
+                    None => process.session.change_option(option).map(|()| String::new()).map_err(|it| it.to_string()),
+                };
+                words[1..].iter().map(change).collect()
+            }
             "v.wait" => {
                 std::thread::sleep(Duration::from_millis(number(word(1).or(Some("0")), "the time")?));
                 Ok(String::new())

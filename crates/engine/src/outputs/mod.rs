@@ -44,6 +44,7 @@ struct Output {
 impl Drop for Output {
     fn drop(&mut self) {
         if !self.is_permanent {
+            withdraw_one(self.label);
             [self.label, self.label | PARKED].into_iter().for_each(descriptors::close);
         }
     }
@@ -154,8 +155,13 @@ pub fn after_fork() {
 
 /// In the first process, at its end: takes the pipes and sockets away from the children that outlive it.
 pub fn withdraw() {
-    let labels = descriptors::labelled().filter(|kept| is_also_parked(kept.0));
-    labels.filter_map(|kept| descriptors::find(kept.0 | PARKED)).for_each(parked::remove);
+    descriptors::labelled().for_each(|(label, _)| withdraw_one(label));
+}
+
+fn withdraw_one(label: u64) {
+    if let (0, Some(_), Some(socket)) = (label & PARKED, descriptors::find(label), descriptors::find(label | PARKED)) {
+        parked::remove(socket);
+    }
 }
 
 /// The labels and numbers of the descriptors that the engine after an `exec` is to have.

@@ -69,8 +69,9 @@ impl Runner {
     /// `None` if the call is going to fail, as most of those in a search of `PATH` do.
     fn examine(&self, path: PathBuf, arguments: &[OsString], is_by_descriptor: bool) -> Option<Target> {
         let process = self.thread.process;
+        let options = process.session.options();
         let parent = Parent {
-            options: &process.options,
+            options: &options,
             ledger: process.ledger,
             is_first: process.session.is_first(),
             has_shadow: process.tool_has_shadow,
@@ -144,7 +145,8 @@ impl Runner {
             descriptors: outputs::to_hand_over(member.is_first),
         };
         let word = handover.word();
-        let options = self.thread.process.options.words.iter().map(OsString::as_os_str);
+        let in_force = process.session.options();
+        let options = in_force.words.iter().map(OsString::as_os_str);
         let words = ["vakt", &word].map(OsStr::new).into_iter().chain(options).chain(["--".as_ref(), path.as_os_str()]);
         let words = words.chain(arguments.iter().map(OsString::as_os_str));
         // They stay with the thread, so that the parent of a `vfork` frees them.

@@ -45,7 +45,7 @@ impl Runner {
         self.tool.system_call_begins(&mut self.thread, call.name());
         let saved = process.needs.kernel_accesses.then(|| self.before_call(number, call, &args));
         self.thread.block.mailbox.was_disturbed();
-        let result = self.perform(number, call, args, next_pc).unwrap_or_else(failure);
+        let mut result = self.perform(number, call, args, next_pc).unwrap_or_else(failure);
         let is_spurious = result == failure(libc::EINTR)
             && self.thread.block.mailbox.was_disturbed()
             && !signals::calls::has_signal_to_deliver(&self.thread);
@@ -57,7 +57,7 @@ impl Runner {
         }
         self.tool.system_call_ended(&mut self.thread, call.name(), args, result);
         if process.open_files.is_some() {
-            self.track_files(number, call, &args, result);
+            result = open_files::track(&mut self.thread, number, call, &args, result);
         }
         process.retranslate_wrapped();
         if process.options.trace_syscalls {

@@ -1,14 +1,13 @@
 //! `--track-fds`: where each descriptor was opened and closed, misuses of them, and those left open.
 
 use super::files::path_of;
-use crate::descriptors::is_hidden;
+use crate::descriptors::{self, is_hidden};
 use crate::lock;
 use crate::process::Process;
-use crate::runner::Runner;
-use crate::sys::failure;
+use crate::sys::{self, failure};
 use crate::threads::Thread;
 use std::collections::BTreeMap;
-use vakt_options::TrackFds;
+use vakt_options::{ModifyFds, TrackFds};
 use vakt_report::finding::{Finding, Kind, Related};
 use vakt_report::{Evidence, Problem, printable};
 use vakt_syscalls::{Args, FdChange, Role, Syscall};
@@ -32,7 +31,11 @@ impl Record {
     }
 }
 
-pub struct OpenFiles(BTreeMap<i32, Record>);
+pub struct OpenFiles {
+    records: BTreeMap<i32, Record>,
+    /// The number that `--modify-fds` gave last.
+    renumbered: i32,
+}
 
 fn finding(check: &str, message: String) -> Finding {
     Finding { check: Some(check.to_owned()), message: Some(message), ..Finding::new(Kind::Other) }
@@ -44,12 +47,30 @@ impl OpenFiles {
         let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
         let numbers: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
         let open = numbers.into_iter().filter(|&fd| !is_hidden(fd) && path_of(fd).is_some());
-        Self(open.map(|fd| (fd, Record::new(fd, Vec::new()))).collect())
+        Self { records: open.map(|fd| (fd, Record::new(fd, Vec::new()))).collect(), renumbered: 0 }
+    }
+
+    /// Moves a new descriptor to the next free number below the last, and starts at the top again when none is left.
+    fn renumber(&mut self, fd: i32) -> i32 {
+        let top = descriptors::lowest() as i32;
+        let mut numbers = (fd + 1..self.renumbered.min(top)).rev().chain((fd + 1..top).rev());
+        let Some(number) = numbers.find(|&number| descriptors::metadata_of(number).is_err()) else { return fd };
+        // SAFETY: the program has not been told of `fd` yet, and no open descriptor is replaced.
+        unsafe {
+            let is_inherited = libc::fcntl(fd, libc::F_GETFD) & libc::FD_CLOEXEC == 0;
+            let copy = libc::fcntl(fd, if is_inherited { libc::F_DUPFD } else { libc::F_DUPFD_CLOEXEC }, number);
+            if copy < 0 {
+                return fd;
+            }
+            libc::close(fd);
+            self.renumbered = copy;
+            copy
+        }
     }
 
     /// A descriptor may also have been closed in a way that is not followed, such as through `io_uring`.
     fn open(&self) -> impl Iterator<Item = (i32, &Record)> {
-        let all = self.0.iter().map(|(&fd, record)| (fd, record));
+        let all = self.records.iter().map(|(&fd, record)| (fd, record));
         all.filter(|&(fd, record)| record.closed.is_none() && path_of(fd).is_some())
     }
 
@@ -82,45 +103,71 @@ impl OpenFiles {
     }
 }
 
-impl Runner {
-    /// After each system call, if descriptors are tracked.
-    pub(super) fn track_files(&mut self, number: i64, call: &Syscall, args: &Args, result: i64) {
-        let thread = &mut self.thread;
-        let Some(files) = thread.process.open_files.as_ref().filter(|_| !thread.is_guest) else { return };
-        let memory = thread.memory();
-        call.fd_changes(args, result, &memory, &mut |change| match change {
-            FdChange::Opened(fd) => _ = lock(files).0.insert(fd, Record::new(fd, thread.stack_trace())),
+/// After each system call, if descriptors are tracked. Gives the result that the program is to see.
+pub fn track(thread: &mut Thread, number: i64, call: &Syscall, args: &Args, mut result: i64) -> i64 {
+    let Some(files) = thread.process.open_files.as_ref().filter(|_| !thread.is_guest) else { return result };
+    let (mut changes, mode) = (Vec::new(), thread.process.options.modify_fds);
+    call.fd_changes(args, result, &thread.memory(), &mut |change| changes.push(change));
+    // A pipe's numbers, or those that a message brings, have been written to memory.
+    let is_result = |change: &FdChange| *change == FdChange::Opened(result as i32);
+    let has_new_result = matches!(&changes[..], [only] if is_result(only)) && !call.name().starts_with("recv");
+    for change in changes {
+        match change {
+            FdChange::Opened(mut fd) => {
+                let is_chosen = number == libc::SYS_fcntl || call.registers(args).any(|it| it.role == Role::NewFd);
+                let is_moved = mode == ModifyFds::High || (mode == ModifyFds::Yes && fd > libc::STDERR_FILENO);
+                if is_moved && !is_chosen && has_new_result {
+                    fd = lock(files).renumber(fd);
+                    result = fd.into();
+                }
+                let record = Record::new(fd, thread.stack_trace());
+                lock(files).records.insert(fd, record);
+            }
             FdChange::Closed(numbers) => {
                 let [first, last] = [numbers.start(), numbers.end()].map(|&fd| fd.min(i32::MAX as u32) as i32);
-                for (_, record) in lock(files).0.range_mut(first..=last.max(first)) {
-                    record.closed.get_or_insert_with(|| thread.stack_trace());
+                let (stack, mut twice) = (thread.stack_trace(), Vec::new());
+                for (&fd, record) in lock(files).records.range_mut(first..=last.max(first)) {
+                    twice.extend(record.closed.is_some().then(|| (fd, record.clone())));
+                    record.closed.get_or_insert_with(|| stack.clone());
+                }
+                // A range with no end means whatever is open.
+                for (fd, record) in twice.into_iter().filter(|_| number == libc::SYS_close_range && last != i32::MAX) {
+                    report_misuse(thread, fd, Some(record), true);
                 }
             }
-        });
-        // `fcntl` is how programs ask whether a descriptor is open.
-        if result != failure(libc::EBADF) || number == libc::SYS_fcntl {
-            return;
         }
-        let mut used = call.descriptors(args).filter(|(register, _)| register.role != Role::NewFd);
-        let Some((_, fd)) = used.find(|&(_, fd)| fd != libc::AT_FDCWD && path_of(fd).is_none()) else { return };
-        let record = lock(files).0.get(&fd).filter(|record| record.closed.is_some()).cloned();
-        let mut finding = match (&record, number == libc::SYS_close) {
-            // Closing every number that might be open is a habit, and no mistake.
-            (None, true) => return,
-            (Some(record), true) => {
-                finding("FdBadClose", format!("File descriptor {fd}: {} is already closed", record.name))
-            }
-            (Some(_), false) => finding("FdBadUse", format!("File descriptor {fd} was closed already")),
-            (None, false) => finding("FdBadUse", format!("File descriptor {fd} Invalid file descriptor")),
-        };
-        let history = record.iter().flat_map(|record| {
-            [("Previously closed", record.closed.as_deref().unwrap_or_default()), ("Originally opened", &record.opened)]
-        });
-        let (labels, stacks): (Vec<_>, Vec<_>) = history.filter(|(_, stack)| !stack.is_empty()).unzip();
-        finding.related =
-            labels.into_iter().map(|label| Related { label: label.into(), ..Related::default() }).collect();
-        if let Some(stack) = thread.stack_if_new(&Problem::Described(&finding)) {
-            thread.report(Evidence { related: &stacks, ..Evidence::new(Problem::Described(&finding), &stack) });
+    }
+    // `fcntl` is how programs ask whether a descriptor is open.
+    if result == failure(libc::EBADF) && number != libc::SYS_fcntl {
+        let used = call.registers(args).filter(|register| matches!(register.role, Role::Fd | Role::DirFd));
+        let mut used = used.map(|register| args[register.index] as i32);
+        if let Some(fd) = used.find(|&fd| fd != libc::AT_FDCWD && (is_hidden(fd) || path_of(fd).is_none())) {
+            let record = lock(files).records.get(&fd).filter(|record| record.closed.is_some()).cloned();
+            report_misuse(thread, fd, record, number == libc::SYS_close);
         }
+    }
+    result
+}
+
+/// `record` is that of its last life, if it had one.
+fn report_misuse(thread: &mut Thread, fd: i32, record: Option<Record>, is_close: bool) {
+    let could_exist = u64::try_from(fd).is_ok_and(|fd| fd < sys::limit(libc::RLIMIT_NOFILE)[0]);
+    let mut finding = match (&record, is_close) {
+        (Some(record), true) => {
+            finding("FdBadClose", format!("File descriptor {fd}: {} is already closed", record.name))
+        }
+        (Some(_), false) => finding("FdBadUse", format!("File descriptor {fd} was closed already")),
+        // Closing every number that might be open is a habit, and no mistake.
+        (None, true) if fd >= 0 => return,
+        (None, _) if could_exist => finding("FdBadUse", format!("File descriptor {fd} was never created")),
+        (None, _) => finding("FdBadUse", format!("File descriptor {fd} Invalid file descriptor")),
+    };
+    let history = record.iter().flat_map(|record| {
+        [("Previously closed", record.closed.as_deref().unwrap_or_default()), ("Originally opened", &record.opened)]
+    });
+    let (labels, stacks): (Vec<_>, Vec<_>) = history.filter(|(_, stack)| !stack.is_empty()).unzip();
+    finding.related = labels.into_iter().map(|label| Related { label: label.into(), ..Related::default() }).collect();
+    if let Some(stack) = thread.stack_if_new(&Problem::Described(&finding)) {
+        thread.report(Evidence { related: &stacks, ..Evidence::new(Problem::Described(&finding), &stack) });
     }
 }

@@ -3,6 +3,7 @@
 mod clients;
 mod debugger;
 mod options;
+mod rarities;
 mod requests;
 
 use std::path::PathBuf;

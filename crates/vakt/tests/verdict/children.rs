@@ -36,6 +36,14 @@ fn a_parallel_build_is_silent_and_its_tests_keep_their_status() {
 }
 
 #[test]
+fn what_an_interpreter_leaks_is_no_finding_about_its_children() {
+    let bench = with_stale();
+    script(&bench, "test", "#!/usr/bin/perl\nsystem 'true';\n");
+    assert_eq!(check(&bench, "./test").0.stderr, "vakt: no errors found\n");
+    assert_eq!(check(&bench, "-q --trace-children=no ./test").0.status, 9);
+}
+
+#[test]
 fn a_program_that_is_not_followed_is_admitted() {
     let bench = with_stale();
     script(&bench, "test", "#!/bin/sh\n./stale\ntrue\n");
@@ -61,6 +69,15 @@ fn a_library_of_the_user_s_in_a_program_of_the_system_s_is_admitted() {
     bench.build("gcc -shared -fPIC", "mine.c", "int mine;");
     let (run, records) = check(&bench, "env LD_PRELOAD=./mine true");
     assert_eq!((run.status, unchecked_programs(&records)), (0, vec!["mine"]), "{run:?}");
+}
+
+#[test]
+fn a_child_that_is_killed_keeps_its_errors_and_its_leaks_are_admitted() {
+    let bench = with_stale();
+    bench.build("gcc -g -w -include signal.h", "killed.c", &STALE.replace("= 1;", "= 1;\nraise(SIGKILL);"));
+    script(&bench, "test", "#!/bin/sh\n./killed\ntrue\n");
+    let (run, _) = check(&bench, "./test");
+    assert!(run.status == 9 && run.stderr.contains("not checked: leaks of killed (ended by SIGKILL"), "{run:?}");
 }
 
 #[test]

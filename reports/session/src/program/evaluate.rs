@@ -19,6 +19,24 @@ pub(super) struct Value {
     module: Arc<Module>,
 }
 
+impl Scene<'_> {
+    /// What a number, an enumeration or a pointer holds, without sign extension.
+    pub fn bits(&self, value: &Value) -> Option<u64> {
+        let size = value.ty.size.filter(|size| (1..=8).contains(size) && value.is_scalar() && !value.is_bit_field)?;
+        let unused = 64 - 8 * size;
+        Some(value.place.read(value.offset, size, &mut |address| self.word(address))? << unused >> unused)
+    }
+
+    pub fn pointer(&self, value: &Value) -> Option<u64> {
+        self.bits(value).filter(|_| matches!(value.ty.kind, TypeKind::Pointer { .. }))
+    }
+
+    pub fn first_undefined(&self, value: &Value) -> Option<u64> {
+        let start = value.address()?;
+        self.definedness?.first_undefined(start..start.checked_add(value.size?)?)
+    }
+}
+
 impl Value {
     pub fn address(&self) -> Option<u64> {
         let Place::Memory(start) = self.place else { return None };

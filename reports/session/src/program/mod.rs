@@ -10,8 +10,8 @@ mod variable;
 
 pub(crate) use heap::type_of_leak;
 
+use crate::evidence::heap_object;
 use crate::explain::{Line, Target};
-use crate::session::heap_object;
 use crate::{Block, Evidence, Explainer};
 use evaluate::Path;
 use scene::Scene;
@@ -55,13 +55,6 @@ pub(crate) fn describe<'a>(
         (None, address) => variable::describe(finding, address, &scene),
     }
     None
-}
-
-/// What the debug information says of a place, as a finding holds it.
-pub fn named_frame(found: vakt_symbols::Frame) -> Frame {
-    let vakt_symbols::Frame { function, linkage_name, file, line, column, inlined, .. } = found;
-    let linkage_name = linkage_name.filter(|name| Some(name) != function.as_ref());
-    Frame { function, linkage_name, file, line, column, inlined, ..Frame::default() }
 }
 
 /// Adds the types that need no running program, to a finding from another tool's log.

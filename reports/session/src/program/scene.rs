@@ -1,11 +1,10 @@
 //! The stopped thread as the program sees it: its own functions, their variables, and memory.
 
-use super::evaluate::Value;
 use crate::{Definedness, Machine};
 use std::cell::OnceCell;
 use std::sync::Arc;
 use vakt_finding::Frame;
-use vakt_symbols::{CallFrame, Module, Modules, TypeKind, Variable};
+use vakt_symbols::{CallFrame, Module, Modules, Variable};
 
 /// How far up the stack a local variable is looked for.
 const MAX_FRAMES: usize = 256;
@@ -74,21 +73,5 @@ impl<'a> Scene<'a> {
     pub fn word(&self, address: u64) -> Option<u64> {
         let (read, mut bytes) = (self.machine?.read, [0; 8]);
         [8, 4, 2, 1].into_iter().any(|size| read(address, &mut bytes[..size])).then(|| u64::from_le_bytes(bytes))
-    }
-
-    /// What a number, an enumeration or a pointer holds, without sign extension.
-    pub fn bits(&self, value: &Value) -> Option<u64> {
-        let size = value.ty.size.filter(|size| (1..=8).contains(size) && value.is_scalar() && !value.is_bit_field)?;
-        let unused = 64 - 8 * size;
-        Some(value.place.read(value.offset, size, &mut |address| self.word(address))? << unused >> unused)
-    }
-
-    pub fn pointer(&self, value: &Value) -> Option<u64> {
-        self.bits(value).filter(|_| matches!(value.ty.kind, TypeKind::Pointer { .. }))
-    }
-
-    pub fn first_undefined(&self, value: &Value) -> Option<u64> {
-        let start = value.address()?;
-        self.definedness?.first_undefined(start..start.checked_add(value.size?)?)
     }
 }

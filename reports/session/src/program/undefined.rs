@@ -3,7 +3,7 @@
 use super::evaluate::{Path, Value};
 use super::scene::Scene;
 use super::{heap, layout, variable};
-use crate::session::heap_object;
+use crate::evidence::heap_object;
 use crate::{Block, Evidence, Explainer, Origin};
 use vakt_finding::{Family, Finding};
 use vakt_symbols::{CallFrame, Scalar, TypeKind};

@@ -1,7 +1,8 @@
 //! The local variable, global variable or string literal at an address.
 
+use super::layout;
 use super::scene::Scene;
-use super::{layout, named_frame};
+use crate::evidence::named_frame;
 use std::sync::Arc;
 use vakt_finding::{Address, Finding, Kind, Object, Storage};
 use vakt_symbols::{CallFrame, Module, Modules, RED_ZONE, Registers, Variable, demangle};

@@ -1,7 +1,8 @@
 //! The verdict and the summaries, when a process ends or leaves by `exec`.
 
 use super::contexts::Fate;
-use super::{Amount, Outcome, State};
+use super::state::{Outcome, State};
+use crate::leak_search::Amount;
 use crate::ledger::{Column, Count};
 use crate::text::{count, grouped};
 use crate::{HeapUsage, classic, explain, xml};
@@ -47,6 +48,7 @@ impl State {
     /// The next program runs natively, so this is the last chance to say anything.
     pub(super) fn leave_by_exec(&mut self) {
         if !self.printer.is_callers_own() {
+            self.membership.has_children = true;
             return self.membership.leave();
         }
         self.membership.close();

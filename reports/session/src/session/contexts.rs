@@ -48,6 +48,16 @@ impl Context {
     }
 }
 
+/// A thread's latest error, to which a fatal signal may belong.
+pub(super) struct Latest {
+    pub context: usize,
+    pub pc: Option<u64>,
+    /// A compiled check calls its handler from beside the instruction that then faults, so their lines are compared.
+    pub checked_line: Option<(String, u32)>,
+    /// Its report has told of the signal already.
+    pub has_signal: bool,
+}
+
 #[derive(Clone, Copy)]
 enum Entry {
     Context(usize),

@@ -1,9 +1,10 @@
 //! The way of one error: repeat, suppression, baseline, report.
 
-use super::contexts::{Context, Fate, KEY_FRAMES};
-use super::names::Detail;
+use super::contexts::{Context, Fate, KEY_FRAMES, Latest};
+use super::names::{Detail, without_recursion};
 use super::one_mistake::Marks;
-use super::{Reported, State, resolve};
+use super::resolve;
+use super::state::{Reported, State};
 use crate::classic::Rank;
 use crate::{Evidence, FatalSignal, Problem, program};
 use vakt_finding::{Finding, Frame, Kind, Related, Signal};
@@ -12,21 +13,12 @@ use vakt_options::{Choice, Personality, ReportStyle, ShowErrorList};
 /// Past this many different errors, `--error-limit` keeps them out of the log and the XML.
 const ERROR_LIMIT: u64 = 1000;
 
-pub(super) struct Latest {
-    context: usize,
-    pc: Option<u64>,
-    /// A compiled check calls its handler from beside the instruction that then faults, so their lines are compared.
-    checked_line: Option<(String, u32)>,
-    /// Its report has told of the signal already.
-    has_signal: bool,
-}
-
 impl State {
     pub(super) fn count_repeat(&mut self, problem: &Problem, stack: &[u64], thread: u32) -> Result<usize, usize> {
         if self.names.take_replaced() {
             self.contexts.forget_addresses();
         }
-        let context = self.contexts.find(problem, stack)?;
+        let context = self.contexts.find(problem, &without_recursion(stack, &self.options))?;
         self.contexts.repeat(context);
         if self
             .latest
@@ -91,7 +83,8 @@ impl State {
             Personality::Valgrind => None,
             Personality::Vakt => self.names.name(evidence.stack, Detail::Functions).depth_of_own_code(),
         };
-        self.contexts.remember(&evidence.problem, evidence.stack, compared, wanted.unwrap_or(KEY_FRAMES), context);
+        let merged = without_recursion(evidence.stack, &self.options);
+        self.contexts.remember(&evidence.problem, &merged, compared, wanted.unwrap_or(KEY_FRAMES), context);
         let is_check = matches!(finding.kind, Kind::NullDereference | Kind::UndefinedBehavior);
         let checked_line = line_of(&finding).filter(|_| is_check);
         let (pc, has_signal) = (evidence.stack.first().copied(), dying.is_some());

@@ -1,11 +1,12 @@
 //! Answers to questions that a debugger or the program asks in the middle of a run. They are text, and no findings.
 
-use super::leaks::LeakQuery;
-use super::{LeakTotals, Session, heap_object};
+use super::interface::Session;
 use crate::classic::{self, Rank, Report};
+use crate::evidence::heap_object;
+use crate::leak_search::{LeakQuery, LeakTotals};
 use crate::text::printable;
 use crate::{Block, LeakRecord};
-use vakt_finding::{Access, Address, Finding, Kind, LeakClass, Object, Storage};
+use vakt_finding::{Access, Address, Finding, Kind, Leak, LeakClass, Object, Storage};
 
 /// One numbered record of the latest leak search.
 pub struct LossRecord {
@@ -26,7 +27,8 @@ impl Session {
     }
 
     pub fn describe_stack(&self, stack: &[u64]) -> String {
-        joined(&classic::stack_lines(&self.lock().names.frames(stack), &self.options))
+        let state = &mut *self.lock();
+        joined(&classic::stack_lines(&state.names.frames(stack), &state.options))
     }
 
     /// Says what lies at an address, given its heap block or the thread whose stack holds it.
@@ -48,7 +50,7 @@ impl Session {
             }
             finding.object = Some(object);
         }
-        let lines = |(sentence, stack)| [vec![format!(" {sentence}")], classic::stack_lines(stack, &self.options)];
+        let lines = |(sentence, stack)| [vec![format!(" {sentence}")], classic::stack_lines(stack, &state.options)];
         joined(&Vec::from_iter(classic::address(&finding).into_iter().flat_map(lines).flatten()))
     }
 
@@ -76,6 +78,12 @@ impl Session {
         self.lock().leak_totals.unwrap_or_default()
     }
 
+    /// The records of the latest search that nothing hides, each with its stack.
+    pub fn leaks_not_hidden(&self) -> Vec<(Leak, Vec<u64>)> {
+        let state = self.lock();
+        state.loss_records.iter().filter(|kept| !kept.is_hidden).map(|it| (it.leak.clone(), it.stack.clone())).collect()
+    }
+
     /// Records are numbered from 1.
     pub fn loss_record(&self, number: usize) -> Option<LossRecord> {
         let state = &mut *self.lock();
@@ -86,7 +94,7 @@ impl Session {
             ..Finding::new(Kind::Leak)
         };
         let rank = Rank { number, of: state.loss_records.len(), change: None };
-        let lines = Report::new(&finding, rank).lines(&self.options);
+        let lines = Report::new(&finding, rank).lines(&state.options);
         let text = joined(lines.iter().filter(|line| !line.is_empty()));
         Some(LossRecord { class: kept.leak.class, stack: kept.stack.clone(), text })
     }

@@ -1,78 +1,20 @@
 //! The records of a leak search: merged, suppressed, counted and shown.
 
-use super::State;
 use super::contexts::{Context, Fate};
+use super::names::without_recursion;
+use super::state::State;
 use crate::classic::{self, Rank, Report};
+use crate::leak_search::{Kept, LeakChange, LeakQuery, LeakTotals};
 use crate::suppress::leak_kind;
 use crate::{LeakRecord, program};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::hash::Hash;
-use vakt_finding::{Finding, Kind, Leak, LeakClass, Owned};
-use vakt_options::{LeakCheck, LeakKind, LeakResolution, Set};
+use vakt_finding::{Finding, Kind, Leak, LeakClass, Owned, is_systems_own};
+use vakt_options::{LeakCheck, LeakResolution};
 
 /// How many groups of the blocks that a lost one owned are shown with it.
 const MAX_OWNED: usize = 3;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Amount {
-    pub bytes: u64,
-    pub blocks: u64,
-}
-
-impl Amount {
-    fn add(&mut self, record: &LeakRecord) {
-        self.bytes += record.bytes;
-        self.blocks += record.blocks;
-    }
-}
-
-/// What one search found. With `--quiet` and nothing to show, no suppression is tried.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LeakTotals {
-    by_class: [Amount; 4],
-    /// By a suppression or the baseline.
-    pub suppressed: Amount,
-}
-
-impl LeakTotals {
-    pub fn of(&self, class: LeakClass) -> Amount {
-        self.by_class[class as usize]
-    }
-}
-
-/// Which records are wanted, by how they compare with the search before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LeakChange {
-    Any,
-    Increased,
-    Changed,
-    New,
-}
-
-/// What a search in the middle of the run is to show.
-#[derive(Clone, Copy, Debug)]
-pub struct LeakQuery {
-    /// Records as well as totals.
-    pub is_full: bool,
-    pub kinds: Set<LeakKind>,
-    pub change: LeakChange,
-    /// The most records to list. The largest are kept.
-    pub limit: usize,
-}
-
-/// A record of the latest search.
-pub(super) struct Kept {
-    pub leak: Leak,
-    pub stack: Vec<u64>,
-}
-
-impl Kept {
-    fn amount(&self) -> [i64; 2] {
-        let Leak { bytes, indirect_bytes, blocks, .. } = self.leak;
-        [bytes.unwrap_or(0) + indirect_bytes.unwrap_or(0), blocks.unwrap_or(0)].map(|number| number as i64)
-    }
-}
 
 struct Found<'a> {
     record: LeakRecord<'a>,
@@ -105,6 +47,10 @@ impl State {
         if self.has_crashed && !self.printer.is_classic() && !self.options.xml {
             return LeakTotals::default();
         }
+        // Bash and Perl leave their memory to the system, which says nothing of the programs that they have run.
+        if query.is_none() && self.membership.is_launcher() && !self.has_users_code(records) {
+            return LeakTotals::default();
+        }
         self.leak_query = query;
         let (totals, mut found) = self.sort_out(records);
         if let Some(lines) = listing {
@@ -121,6 +67,15 @@ impl State {
         totals
     }
 
+    /// Whether a library of the user's is loaded, or has allocated any of these blocks.
+    fn has_users_code(&self, records: &[LeakRecord]) -> bool {
+        let modules = &self.names.modules;
+        let unloaded =
+            records.iter().flat_map(|it| it.stack).filter_map(|&at| modules.find(at)).filter(|it| !it.is_loaded());
+        let mut all = modules.loaded().into_iter().chain(unloaded);
+        all.any(|module| module.path().is_absolute() && !is_systems_own(module.path()))
+    }
+
     /// Merges and numbers the records. Returns the totals, and the records that are to be shown or counted.
     fn sort_out<'a>(&mut self, records: &[LeakRecord<'a>]) -> (LeakTotals, Vec<Found<'a>>) {
         self.suppressions.entries.iter_mut().for_each(|entry| (entry.bytes, entry.blocks) = (0, 0));
@@ -129,11 +84,11 @@ impl State {
             LeakResolution::Med => 4,
             LeakResolution::High => usize::MAX,
         };
-        let mut records = merge(
-            records.iter().copied(),
-            |record| Some((record.class, &record.stack[..depth.min(record.stack.len())])),
-            add,
-        );
+        let key = |record: &LeakRecord<'a>| {
+            let stack = without_recursion(record.stack, &self.options);
+            Some((record.class, stack[..depth.min(stack.len())].to_vec()))
+        };
+        let mut records = merge(records.iter().copied(), key, add);
         records.sort_by_key(|record| (record.bytes + record.indirect_bytes, record.blocks));
 
         let mut by_owner: FxHashMap<&[u64], Vec<&LeakRecord>> = FxHashMap::default();
@@ -144,6 +99,7 @@ impl State {
         let keep = |record: &LeakRecord| Kept {
             leak: leak(record),
             stack: record.stack[..depth.min(record.stack.len())].to_vec(),
+            is_hidden: false,
         };
         let earlier = std::mem::replace(&mut self.loss_records, records.iter().map(keep).collect());
         let earlier: FxHashMap<_, _> = earlier.iter().map(|old| ((old.leak.class, &old.stack), old.amount())).collect();
@@ -154,7 +110,10 @@ impl State {
         for (at, record) in records.iter().enumerate() {
             let owned = by_owner.get(record.stack).filter(|_| record.class == LeakClass::Definite);
             match self.screen(record, owned.map_or(&[], Vec::as_slice)) {
-                Screened::Hidden => totals.suppressed.add(record),
+                Screened::Hidden => {
+                    totals.suppressed.add(record);
+                    self.loss_records[at].is_hidden = true;
+                }
                 Screened::Kept(finding) => {
                     totals.by_class[record.class as usize].add(record);
                     let now = &self.loss_records[at];

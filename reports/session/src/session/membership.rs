@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use vakt_finding::{Gap, Unchecked, is_systems_own};
-use vakt_options::{Options, Personality, TraceChildren};
+use vakt_options::{LeakCheck, Options, Personality, Tool, TraceChildren};
 
 /// What a process carries across `exec`, from one program's session to the next one's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,10 @@ pub(super) struct Membership {
     children_keep_status: bool,
     /// The ledger's note with this program's path, if it is the user's own.
     program: Option<usize>,
+    /// It has forked or started a program, or was forked itself.
+    pub has_children: bool,
+    checks_only_own: bool,
+    seeks_leaks: bool,
     unchecked: BTreeSet<Unchecked>,
 }
 
@@ -50,6 +54,9 @@ impl Membership {
             has_one_verdict,
             children_keep_status: options.trace_children != TraceChildren::Yes,
             program: None,
+            has_children: false,
+            seeks_leaks: options.leak_check != LeakCheck::No && !matches!(options.tool, Tool::Helgrind | Tool::Drd),
+            checks_only_own: options.trace_children == TraceChildren::Own,
             unchecked: BTreeSet::new(),
         }
     }
@@ -66,7 +73,13 @@ impl Membership {
         program
     }
 
-    pub fn forked(&self, child: u32) {
+    /// Whether this is a shell, `make` or the like of the system's, and is checked only because the command names it.
+    pub fn is_launcher(&self) -> bool {
+        self.has_one_verdict && self.checks_only_own && self.has_children && self.program.is_none()
+    }
+
+    pub fn forked(&mut self, child: u32) {
+        self.has_children = true;
         self.ledger.inspect(|ledger| ledger.process_forked(child, self.program));
     }
 
@@ -121,6 +134,10 @@ impl Membership {
         for program in ledger.programs_running() {
             let why = "still running at the end; wait for it".to_owned();
             self.admit(Unchecked { what: Gap::Program, module: Some(program), why });
+        }
+        for program in if self.seeks_leaks { ledger.programs_killed() } else { Vec::new() } {
+            let why = "ended by SIGKILL; let it exit".to_owned();
+            self.admit(Unchecked { what: Gap::Leaks, module: Some(program), why });
         }
         ledger.set(Flag::Judged, true);
     }

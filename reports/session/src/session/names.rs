@@ -5,9 +5,11 @@ use crate::named_frame;
 use crate::reach::Reach;
 use crate::suppress::Call;
 use rustc_hash::FxHashMap;
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 use vakt_finding::{Address, Finding, Frame};
+use vakt_options::Options;
 use vakt_symbols::{Module, Modules, code_addresses};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,10 +32,9 @@ pub(super) struct Names {
     generation: u64,
     /// One of those has given way to another since [`take_replaced`](Self::take_replaced) was last called.
     has_replaced: bool,
-    most_frames: usize,
-    /// Lets a stack be longer than that.
-    pub reach: Option<Reach>,
-    below_main: bool,
+    pub options: Arc<Options>,
+    /// Lets a stack be longer than `--num-callers`.
+    reach: Option<Reach>,
 }
 
 /// For each address of a stack, its frames.
@@ -51,8 +52,9 @@ impl Named {
 }
 
 impl Names {
-    pub fn new(modules: Arc<Modules>, most_frames: usize, below_main: bool) -> Self {
+    pub fn new(modules: Arc<Modules>, options: Arc<Options>) -> Self {
         Self {
+            reach: Reach::new(&options, modules.clone()),
             modules,
             stand_ins: FxHashMap::default(),
             runtime_code: 0..0,
@@ -61,9 +63,7 @@ impl Names {
             used: FxHashMap::default(),
             generation: 0,
             has_replaced: false,
-            most_frames,
-            reach: None,
-            below_main,
+            options,
         }
     }
 
@@ -97,13 +97,13 @@ impl Names {
     pub fn name(&mut self, stack: &[u64], detail: Detail) -> Named {
         self.refresh();
         let mut named = Vec::new();
-        for address in code_addresses(stack) {
+        for address in code_addresses(&without_recursion(stack, &self.options)) {
             let calls =
                 self.known.get(&(address, detail)).cloned().unwrap_or_else(|| self.look_up(address, detail).into());
             self.known.insert((address, detail), calls.clone());
             let is_main = calls.last().is_some_and(|call| call.frame.function.as_deref() == Some("main"));
             named.push(calls);
-            if is_main && !self.below_main {
+            if is_main && !self.options.show_below_main {
                 break;
             }
         }
@@ -112,8 +112,9 @@ impl Names {
 
     /// The stack as a finding holds it. It goes past the limit where that takes it to the program's own code.
     pub fn frames(&mut self, stack: &[u64]) -> Vec<Frame> {
-        let length = self.reach.as_mut().map_or(Some(self.most_frames), |reach| reach.length(stack));
-        let length = length.unwrap_or(usize::MAX);
+        // Merging has its own limit.
+        let most = if self.options.merge_recursive_frames > 0 { stack.len() } else { self.options.num_callers };
+        let length = self.reach.as_mut().map_or(Some(most), |reach| reach.length(stack)).unwrap_or(usize::MAX);
         let mut named = self.name(&stack[..stack.len().min(length)], Detail::Lines);
         if stack.len() > length && named.depth_of_own_code().is_none() {
             let depth = self.name(stack, Detail::Lines).depth_of_own_code();
@@ -154,4 +155,20 @@ impl Names {
             _ => vec![by_symbol],
         }
     }
+}
+
+/// The stack as `--merge-recursive-frames` has it: a call that is already among the latest few takes their place.
+pub(super) fn without_recursion<'a>(stack: &'a [u64], options: &Options) -> Cow<'a, [u64]> {
+    if options.merge_recursive_frames == 0 {
+        return stack.into();
+    }
+    let mut merged = Vec::new();
+    for &address in stack {
+        match merged.iter().rev().take(options.merge_recursive_frames).position(|&earlier| earlier == address) {
+            Some(distance) => merged.truncate(merged.len() - distance),
+            None => merged.push(address),
+        }
+    }
+    merged.truncate(options.num_callers);
+    merged.into()
 }

@@ -2,7 +2,7 @@
 
 use super::membership::{Member, Run};
 use super::outputs::{Outputs, Stream};
-use super::{Setup, Surround};
+use super::setup::{Setup, Surround};
 use crate::classic::{self, Rank, Report};
 use crate::ledger::Ledger;
 use crate::suppress::Generated;
@@ -18,7 +18,7 @@ pub(super) struct Printer {
     pub pid: u32,
     pub explainer: Explainer,
     pub surround: Option<Surround>,
-    options: Arc<Options>,
+    pub options: Arc<Options>,
     outputs: Outputs,
     command: Vec<String>,
     started: Instant,

@@ -1,7 +1,8 @@
 //! From raw evidence to a finding.
 
 use super::names::Names;
-use crate::{Block, Evidence, FatalSignal, Origin, Parameter, Problem};
+use crate::evidence::heap_object;
+use crate::{Evidence, FatalSignal, Origin, Parameter, Problem};
 use vakt_finding::{
     Access, Address, Creation, Finding, Kind, Object, Overlap, Related, Release, Request, Signal, Storage, Syscall,
     Thread, Undefined,
@@ -103,17 +104,6 @@ pub(super) fn facts(evidence: &Evidence) -> Finding {
     }
     add_threads(&mut finding, evidence);
     finding
-}
-
-pub(crate) fn heap_object(block: &Block, address: Option<u64>) -> Object {
-    Object {
-        storage: Some(Storage::Heap),
-        size: Some(block.size),
-        offset: address.map(|address| address.wrapping_sub(block.start) as i64),
-        address: Some(Address(block.start)),
-        freed: block.freed.is_some(),
-        ..Object::default()
-    }
 }
 
 /// Threads are named only when one besides the main thread has a part.

@@ -1,14 +1,19 @@
 //! Valgrind's suppressions: reading them, matching them and writing new ones.
 
+mod entry;
 mod kind;
 mod parse;
+mod spelling;
+
+pub(crate) use entry::Call;
 
 use crate::ledger::Ledger;
 use crate::text::printable;
 use crate::{Error, input};
+use entry::{Pattern, Suppression};
 use std::path::Path;
 use vakt_finding::{Finding, Frame, LeakClass};
-use vakt_options::{LeakKind, Options, Set, wildcard_match};
+use vakt_options::{LeakKind, Options, wildcard_match};
 
 const BUILT_IN: &str = include_str!("runtime.supp");
 /// The largest files in use, made by `--gen-suppressions=all`, have a few megabytes.
@@ -16,35 +21,6 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Valgrind refuses an entry with more.
 const MAX_GENERATED_FRAMES: usize = 24;
 pub(crate) const PLACEHOLDER_NAME: &str = "insert_a_suppression_name_here";
-
-#[derive(Debug, PartialEq)]
-pub(crate) enum Pattern {
-    Function(String),
-    Module(String),
-    Source(String, Option<u32>),
-    AnyFrames,
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) struct Suppression {
-    pub name: String,
-    /// `file:line`
-    pub place: String,
-    kind: String,
-    argument: Option<String>,
-    classes: Set<LeakKind>,
-    frames: Vec<Pattern>,
-    pub uses: u64,
-    /// Of leaks, in the latest search.
-    pub bytes: u64,
-    pub blocks: u64,
-}
-
-/// A frame, with every name that the linker has for its function.
-pub(crate) struct Call {
-    pub frame: Frame,
-    pub aliases: Vec<String>,
-}
 
 #[derive(Default)]
 pub(crate) struct Suppressions {
@@ -95,7 +71,10 @@ impl Suppressions {
     }
 
     pub fn find(&self, candidates: &[usize], stack: &[&Call]) -> Option<usize> {
-        candidates.iter().copied().find(|&entry| begins_with(stack, &self.entries[entry].frames))
+        let shorter = Vec::from_iter(stack.iter().copied().filter(|call| !spelling::is_cancellation(&call.frame)));
+        let matches =
+            |frames| begins_with(&shorter, frames) || (shorter.len() < stack.len() && begins_with(stack, frames));
+        candidates.iter().copied().find(|&entry| matches(&self.entries[entry].frames))
     }
 }
 
@@ -134,7 +113,10 @@ impl Pattern {
         match self {
             Self::Function(pattern) if pattern == "(below main)" => frame.is_start_up(),
             Self::Function(pattern) => {
-                like(pattern, frame.function.as_deref()) || call.aliases.iter().any(|name| like(pattern, Some(name)))
+                let function = frame.function.as_deref();
+                like(pattern, function)
+                    || function.is_some_and(|name| spelling::are_both_clone(pattern, name))
+                    || call.aliases.iter().any(|name| like(pattern, Some(name)))
             }
             // Valgrind's replacements live in a library of its own.
             Self::Module(pattern) => {
@@ -166,7 +148,8 @@ impl Generated {
             Some(name) => Some(("fun", name.clone())),
             None => Some(("obj", frame.module.clone().unwrap_or_else(|| "*".to_owned()))),
         };
-        let mut frames: Vec<_> = finding.stack.iter().map_while(frame).take(MAX_GENERATED_FRAMES).collect();
+        let shown = finding.stack.iter().filter(|frame| !spelling::is_cancellation(frame));
+        let mut frames: Vec<_> = shown.map_while(frame).take(MAX_GENERATED_FRAMES).collect();
         frames.extend(frames.is_empty().then(|| ("obj", "*".to_owned())));
         let classes = finding.leak.as_ref().map(|leak| format!("match-leak-kinds: {}", leak.class.name()));
         Self { kind: format!("{}:{}", names.tool, names.kind), extra: names.argument.or(classes), frames }

@@ -1,7 +1,8 @@
 //! Reads suppression files in Valgrind's format.
 
+use super::entry::{Pattern, Suppression};
 use super::kind::{has_argument, kinds_of};
-use super::{Pattern, Suppression};
+use super::spelling::without_wrappers;
 use vakt_options::{Set, closest};
 
 type Lines<'a> = [(usize, &'a str)];
@@ -85,7 +86,7 @@ fn entry(opening: usize, lines: &Lines, file: &str) -> Result<Option<Suppression
         kind: kind.to_owned(),
         argument,
         classes,
-        frames,
+        frames: without_wrappers(frames),
         uses: 0,
         bytes: 0,
         blocks: 0,
