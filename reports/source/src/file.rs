@@ -1,6 +1,6 @@
 //! One source file's text, line by line.
 
-use crate::read_text;
+use crate::input::read_text;
 use std::fs;
 use std::io::Read;
 use std::path::Path;

@@ -30,7 +30,7 @@ pub struct Sources {
     /// Where relative paths start.
     folder: PathBuf,
     map: Vec<Moved>,
-    /// The program, where it is at hand. Without it, files are taken as they are.
+    /// The program, where it is at hand. Without it, only a frame's own place can be checked.
     modules: Option<Arc<Modules>>,
     files: HashMap<String, Option<File>>,
     cached_bytes: usize,
@@ -130,7 +130,14 @@ impl Sources {
     pub fn attach(&mut self, frame: &mut Frame) {
         if let (None, false, Some(file), Some(line)) = (&frame.source, frame.source_changed, &frame.file, frame.line) {
             frame.source = self.quote(file, line, frame.address.map(|address| address.0)).map(str::to_owned);
-            frame.source_changed = self.known_standing(file) == Some(Standing::Changed);
+            frame.source_changed = match self.known_standing(file) {
+                Some(standing) => standing == Standing::Changed,
+                // A log comes with no program to compare, but its place must at least be that of some code.
+                None => {
+                    let column = frame.column.unwrap_or(0);
+                    frame.source.take_if(|text| !compare::begins_token(text, column)).is_some()
+                }
+            };
         }
     }
 
@@ -173,5 +180,23 @@ impl Sources {
             self.files.insert(path.to_owned(), file);
         }
         self.files.get(path)?.as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_no_program_a_line_is_quoted_only_if_its_column_begins_a_token() {
+        let attached = |line, column| {
+            let mut frame = Frame { file: Some("a.c".into()), line: Some(line), column, ..Frame::default() };
+            let mut sources = Sources::default();
+            sources.files.insert("a.c".into(), File::new(b"count = 1;\n\n", None));
+            sources.attach(&mut frame);
+            (frame.source.is_some(), frame.source_changed)
+        };
+        assert_eq!([attached(1, Some(7)), attached(1, None)], [(true, false); 2]);
+        assert_eq!([attached(1, Some(3)), attached(2, None)], [(false, true); 2]);
     }
 }

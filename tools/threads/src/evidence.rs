@@ -66,6 +66,10 @@ pub struct Known {
 }
 
 impl Known {
+    pub fn new(options: &vakt_options::Options) -> Self {
+        Self { sources: Sources::default().with_map(options.source_map.clone()), ..Self::default() }
+    }
+
     pub fn forget(&mut self, range: Range<u64>) {
         self.by_instruction.retain(|(pc, _), _| !range.contains(pc));
     }

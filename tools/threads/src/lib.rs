@@ -92,7 +92,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         functions: Default::default(),
         births: Mutex::default(),
         tags: Mutex::default(),
-        evidence: Mutex::default(),
+        evidence: Mutex::new(evidence::Known::new(&process.options)),
         run_makers: 0.into(),
     }))
 }

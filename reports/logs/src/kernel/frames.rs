@@ -30,9 +30,9 @@ pub const RULES: &[Rule] = &[
     }),
     add(r"\b(0x[0-9a-f]{8,16})\b", |report, token| {
         let stands_alone = token.lead().chars().next_back().is_none_or(char::is_whitespace);
-        let has_headline = report.finding.tool.is_some();
+        let (has_headline, follows_heading) = (report.finding.tool.is_some(), report.next_frame == 1);
         let is_in_form = match first_frames(report) {
-            [] => report.section == Section::Culprit || !has_headline,
+            [] => report.section == Section::Culprit || !has_headline || (report.is_from("KASAN") && follows_heading),
             frames => frames.iter().all(|frame| frame.function.is_none()),
         };
         if stands_alone && is_in_form {

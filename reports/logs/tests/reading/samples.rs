@@ -109,3 +109,9 @@ fn a_programs_message_in_the_xml_is_no_part_of_the_error_before_it() {
     assert_eq!(alone.len(), 1);
     assert_eq!(findings(error + &message), alone);
 }
+
+#[test]
+fn a_kernel_stack_of_bare_addresses_needs_none_in_its_headline() {
+    let log = "BUG: KASAN: invalid-access\nCall Trace:\n 0x0000000000001300\n 0x0000000000002000\n";
+    assert_eq!(findings(log)[0].stack.len(), 2);
+}
