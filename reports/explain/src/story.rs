@@ -300,7 +300,9 @@ fn leak<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {
     let owner = call(Site::of(&leak.owner), here("the leaked owner was allocated", ""));
     // The rest of a list or a tree comes from the same call, and is told among the facts.
     let is_elsewhere = |owned: &&Owned| {
-        Site::of(&owned.stack).frame != s.site.frame || Site::of(&owned.stack).callee() != s.site.callee()
+        let site = Site::of(&owned.stack);
+        let call = |site: &Site| (site.frame.map(|frame| (frame.address, frame.line, frame.column)), site.callee());
+        call(&site) != call(&s.site)
     };
     let owned = leak.owned.iter().filter(is_elsewhere).map(|owned| {
         let (site, lead) = (Site::of(&owned.stack), amount(Some(owned.bytes), Some(owned.blocks)) + " allocated");
