@@ -167,16 +167,12 @@ impl Expression<'_> {
             (Mul, Some(0)) => other,
             (And, Some(mask)) if self.possible() & !mask == 0 => self,
             (Or, Some(mask)) if self.possible() & !mask == 0 => other,
-            (And, Some(mask)) if let Some(lane) = self.lane(0, mask) => lane,
-            (ShiftRight, Some(count)) if let Some(lane) = self.lane(count, u64::MAX) => lane,
-            (And, Some(mask))
-                if let Some(lane) = self.with_constant(ShiftRight).and_then(|(word, count)| word.lane(count, mask)) =>
-            {
-                lane
-            }
+            (ShiftRight, Some(count)) => self.lane(count, u64::MAX)?,
             (And | Xor, Some(second)) => {
-                let (inner, first) = self.with_constant(op)?;
-                inner.binary(op, op.apply(first, second).into())
+                let shifted_lane = || self.with_constant(ShiftRight).and_then(|(word, count)| word.lane(count, second));
+                let lane = (op == And).then(|| self.lane(0, second).or_else(shifted_lane)).flatten();
+                let merged = |(inner, first): (Self, u64)| inner.binary(op, op.apply(first, second).into());
+                lane.or_else(|| self.with_constant(op).map(merged))?
             }
             (Compare(Comparison::NotEqual), Some(0)) if self.possible() == 1 => self,
             (Compare(Comparison::Below), Some(limit)) if self.possible() < limit => 1.into(),

@@ -48,14 +48,13 @@ impl Emitter<'_> {
                 self.compare(a, b);
                 self.jump_to_body(Some(condition_of(comparison)));
             }
-            Test::CompareWith(comparison, value, place) if let Some(constant) = immediate(value, 8) => {
-                let memory = self.place(place);
-                self.may_fault(place);
-                self.code().alu_memory_immediate(Alu::Cmp, 8, memory, constant);
-                self.jump_to_body(Some(condition_of(comparison).mirrored()));
-            }
             Test::CompareWith(comparison, value, place) => {
                 let memory = self.place(place);
+                if let Some(constant) = immediate(value, 8) {
+                    self.may_fault(place);
+                    self.code().alu_memory_immediate(Alu::Cmp, 8, memory, constant);
+                    return self.jump_to_body(Some(condition_of(comparison).mirrored()));
+                }
                 let register = self.in_register(value);
                 self.may_fault(place);
                 self.code().with_memory(8, &[0x3b], register, memory, 0);

@@ -67,7 +67,7 @@ pub fn release_red_zone(code: &mut Code) {
 
 pub fn release_return_address(checker: &Memcheck, code: &mut Code) {
     if checker.tracks_values {
-        code.fill(at_sp(0), 8, UNDEFINED);
+        release(code, MACHINE.stack_pointer, 0..MACHINE.pushed_by_call().into());
     }
 }
 
@@ -180,13 +180,13 @@ pub fn execute(checker: &Memcheck, block: &Block, index: usize, frame: Option<&F
         // Assembly within a leaf steps over the red zone, which is in use again afterwards.
         StackChange::By(bytes) if bytes == i32::from(MACHINE.red_zone) && !returns_soon(block, index) => {}
         StackChange::By(bytes) => release(code, MACHINE.stack_pointer, 0..bytes),
-        StackChange::ToFrame(offset) if let Some(size) = frame.and_then(Frame::size) => {
-            release(code, MACHINE.frame_pointer, -size..offset);
-        }
-        StackChange::ToFrame(offset) => {
-            let end = code.address(Pointer::Register(MACHINE.frame_pointer), offset);
-            release_up_to(code, end);
-        }
+        StackChange::ToFrame(offset) => match frame.and_then(Frame::size) {
+            Some(size) => release(code, MACHINE.frame_pointer, -size..offset),
+            None => {
+                let end = code.address(Pointer::Register(MACHINE.frame_pointer), offset);
+                release_up_to(code, end);
+            }
+        },
         StackChange::Adjusted | StackChange::Replaced => {
             let sp = code.register(MACHINE.stack_pointer, 8);
             code.store(Place::Slot(OLD_SP), 8, sp);
