@@ -27,7 +27,7 @@ pub use frame::Frame;
 pub use instrument::{Helpers, Tracker};
 pub use loans::Loan;
 pub use tables::TABLE_SIZE;
-pub use tags::{ThreadTags, clear_registers, tests_for_tagged_arguments};
+pub use tags::{SLOTS, ThreadTags, clear_registers, tests_for_tagged_arguments};
 
 use knowledge::Knowledge;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

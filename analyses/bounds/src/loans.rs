@@ -18,7 +18,7 @@ impl ThreadTags {
             let (arguments, tags) = (std::array::from_fn(|at| thread.argument(at)), tags_of_arguments(thread));
             self.loan =
                 Some(Loan { function: (thread.pc(), name), arguments, tags, return_address: thread.return_address() });
-            thread.set_slot(LOAN_ENDS, thread.sp() + 8);
+            thread.set_slot(LOAN_ENDS, thread.caller_sp());
         }
     }
 

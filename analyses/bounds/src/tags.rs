@@ -6,8 +6,8 @@ use crate::Bounds;
 use crate::loans::Loan;
 use crate::tables::Tables;
 use std::ops::Range;
-use vakt_engine::{MACHINE, Thread};
-use vakt_ir::{Cells, Comparison, Place, Test, Value};
+use vakt_engine::{GENERAL_REGISTERS, MACHINE, Thread};
+use vakt_ir::{Cells, Comparison, Place, Slots, Test, Value};
 
 pub const START_BITS: u64 = 46;
 pub const START: u64 = (1 << START_BITS) - 1;
@@ -20,18 +20,27 @@ pub const UNINDEXED: u64 = 1 << 63;
 /// The same bit, in a tag that is handed to the check: the access names its variable, and no pointer came between.
 pub const NAMED_HERE: u64 = 1 << 63;
 
-const FIRST_SLOT: u16 = 3584;
-/// A sum of registers, left at a call or a return. If the other side finds the same, no other code came between.
-/// A call straight to a covered function leaves that function's [`direct_handover`] instead.
-pub const HANDOVER: u16 = FIRST_SLOT + 128;
-/// The size or the end of the room that is being made on the stack.
-pub const NEW_ROOM: u16 = HANDOVER + 8;
+/// A tool that checks bounds must leave these alone.
+pub const SLOTS: Slots = Slots::ALL.last(512);
+
+vakt_ir::slots! {
+    from SLOTS;
+    REGISTER_TAGS: 8 * GENERAL_REGISTERS as u16;
+    /// A sum of registers, left at a call or a return. If the other side finds the same, no other code came between.
+    /// A call straight to a covered function leaves that function's [`direct_handover`] instead.
+    pub HANDOVER: 8;
+    /// The size or the end of the room that is being made on the stack.
+    pub NEW_ROOM: 8;
+    FIRST_SPARE: SPARE_BYTES;
+    /// Where the stack pointer will be when the function that has been lent a variable returns.
+    pub LOAN_ENDS: 8;
+    /// No code that loses track of tags has run since the frames below this address were made.
+    pub TRACKED_BELOW: 8;
+}
+
+const SPARE_BYTES: u16 = 64;
 /// For the tags of locals, within one block.
-pub const SPARE: Range<u16> = NEW_ROOM + 8..NEW_ROOM + 72;
-/// Where the stack pointer will be when the function that has been lent a variable returns.
-pub const LOAN_ENDS: u16 = SPARE.end;
-/// No code that loses track of tags has run since the frames below this address were made.
-pub const TRACKED_BELOW: u16 = LOAN_ENDS + 8;
+pub const SPARE: Range<u16> = FIRST_SPARE..FIRST_SPARE + SPARE_BYTES;
 
 /// The registers that carry tags. The others outlive calls, and so jumps that nothing sees.
 pub fn tagged_cells() -> Cells {
@@ -39,7 +48,7 @@ pub fn tagged_cells() -> Cells {
 }
 
 pub fn slot(cell: usize) -> u16 {
-    FIRST_SLOT + 8 * cell as u16
+    REGISTER_TAGS + 8 * cell as u16
 }
 
 pub fn cell_of(register: u16) -> usize {
@@ -48,7 +57,7 @@ pub fn cell_of(register: u16) -> usize {
 
 #[inline]
 pub fn tags_of_arguments(thread: &Thread) -> [u64; 6] {
-    MACHINE.arguments.map(|register| thread.slot(slot(cell_of(register))) & !UNINDEXED)
+    std::array::from_fn(|index| thread.slot(slot(cell_of(MACHINE.arguments[index]))) & !UNINDEXED)
 }
 
 /// Tests that together say whether either of a function's first two arguments may point into a variable.
@@ -95,6 +104,6 @@ impl ThreadTags {
         let start = thread.register(MACHINE.result);
         let tag = if (1..START).contains(&start) { UNINDEXED | HEAP << START_BITS | start } else { 0 };
         thread.set_slot(slot(cell_of(MACHINE.result)), tag);
-        thread.set_slot(HANDOVER, thread.sp().wrapping_add(8).wrapping_add(start));
+        thread.set_slot(HANDOVER, thread.caller_sp().wrapping_add(start));
     }
 }

@@ -20,8 +20,16 @@ pub use propagate::propagate;
 use std::ops::Range;
 use vakt_ir::{Code, Machine, RegisterFile, Value};
 
-/// The slot of the eight-byte mask of cells that hold an undefined bit.
-pub const UNDEFINED_CELLS: u16 = 2560;
+/// No back end's register file is larger.
+const LARGEST_FILE: u16 = 2560;
+
+vakt_ir::slots! {
+    from vakt_ir::Slots::ALL.after(LARGEST_FILE);
+    /// The mask of cells that hold an undefined bit.
+    pub UNDEFINED_CELLS: 8;
+    /// The tool's own.
+    pub leaving FREE_SLOTS;
+}
 
 /// What generated code leaves to the tool. Offsets are within the access; sizes are 1, 2, 4 or 8.
 pub trait Inline {

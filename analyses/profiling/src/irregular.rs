@@ -3,8 +3,12 @@
 use vakt_engine::Thread;
 use vakt_ir::{Code, Piece, Place, Shape, Value};
 
-/// The slot that is 1 from the measuring until the instruction has finished.
-const RUNNING: u16 = 0;
+vakt_ir::slots! {
+    from vakt_ir::Slots::ALL;
+    /// 1 from the measuring until the instruction has finished.
+    RUNNING: 8;
+    pub(crate) leaving FREE_SLOTS;
+}
 
 /// What the instruction that is about to run will do.
 #[derive(Default)]

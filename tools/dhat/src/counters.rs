@@ -18,8 +18,13 @@ pub const IRREGULAR: HelperId = HelperId(9);
 
 const HEAP_BITS: u64 = 37;
 pub const HEAP_SIZE: u64 = 1 << HEAP_BITS;
+vakt_ir::slots! {
+    from FREE_SLOTS;
+    TO_READS: 8;
+    TO_WRITES: 8;
+}
 /// The slots that say how far this thread's counters of reads and of writes are from the heap.
-const DISTANCES: [u16; 2] = [FREE_SLOTS, FREE_SLOTS + 8];
+const DISTANCES: [u16; 2] = [TO_READS, TO_WRITES];
 const ONES: u64 = u64::MAX / 0xff;
 const LARGEST_INLINE: u16 = 64;
 const CHUNK: usize = 4096;

@@ -7,12 +7,15 @@ use vakt_profiling::heap::FREE_SLOTS;
 
 pub const MOVED_MUCH: HelperId = HelperId(8);
 
-const LATEST_SP: u16 = FREE_SLOTS;
-/// The bytes that it has moved, up or down, since the last call.
-const MOVED: u16 = FREE_SLOTS + 8;
-const MOST_MOVED: u16 = FREE_SLOTS + 16;
-/// Below this, the stack makes a new peak.
-const PEAK_SP: u16 = FREE_SLOTS + 24;
+vakt_ir::slots! {
+    from FREE_SLOTS;
+    LATEST_SP: 8;
+    /// The bytes that it has moved, up or down, since the last call.
+    MOVED: 8;
+    MOST_MOVED: 8;
+    /// Below this, the stack makes a new peak.
+    PEAK_SP: 8;
+}
 
 /// Once snapshots have grown sparse.
 const BYTES_BETWEEN_CALLS: u64 = 16 << 10;

@@ -5,15 +5,18 @@ use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{MACHINE, Thread};
 use vakt_ir::Cells;
 
-const ORIGINS: u16 = UNDEFINED_CELLS + 8;
-/// The origin of what the current instruction computes.
-pub const CURRENT_ORIGIN: u16 = ORIGINS + 64 * 8;
-/// The lowest address of the thread's stack, or all ones if what lies below the stack pointer may be in use.
-pub const STACK_LOW: u16 = CURRENT_ORIGIN + 8;
-/// The stack pointer of the latest function that used its red zone, until a return has tidied that up; else 0.
-pub const RED_ZONE_TOP: u16 = STACK_LOW + 8;
-/// The stack pointer before an instruction that sets it.
-pub const OLD_SP: u16 = RED_ZONE_TOP + 8;
+vakt_ir::slots! {
+    from vakt_definedness::FREE_SLOTS.without(vakt_bounds::SLOTS);
+    ORIGINS: 64 * 8;
+    /// The origin of what the current instruction computes.
+    pub CURRENT_ORIGIN: 8;
+    /// The lowest address of the thread's stack, or all ones if what lies below the stack pointer may be in use.
+    pub STACK_LOW: 8;
+    /// The stack pointer of the latest function that used its red zone, until a return has tidied that up; else 0.
+    pub RED_ZONE_TOP: 8;
+    /// The stack pointer before an instruction that sets it.
+    pub OLD_SP: 8;
+}
 
 pub fn origin_slot(cell: usize) -> u16 {
     ORIGINS + 8 * cell as u16

@@ -79,7 +79,7 @@ fn leave_function(code: &mut Code, follows_calls: bool) {
         code.call(slots::LEAVE, [Value::ZERO; 3]);
     });
     if follows_calls {
-        let target = code.load(Place::Memory(Pointer::Access(0), 0), 4);
+        let target = MACHINE.load_return_address(code);
         let square = code.binary(Mul, target, target);
         let sum = code.load(Place::Slot(slots::CALLS_SUM), 4);
         let sum = code.binary(Sub, sum, square);

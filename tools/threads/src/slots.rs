@@ -5,15 +5,19 @@ use vakt_ir::HelperId;
 /// How many runs a thread can have open.
 pub const RUNS: usize = 8;
 
-/// A return with the stack pointer here or higher leaves a function that is being watched.
-pub const WATCHED_SP: u16 = 0;
-/// Its high half is the sum of the squares of the return addresses on the stack, which tells one chain of calls from
-/// another. Its low half is 0.
-pub const CALLS: u16 = 8;
+vakt_ir::slots! {
+    from vakt_ir::Slots::ALL;
+    /// A return with the stack pointer here or higher leaves a function that is being watched.
+    pub WATCHED_SP: 8;
+    /// Its high half is the sum of the squares of the return addresses on the stack, which tells one chain of calls from
+    /// another. Its low half is 0.
+    pub CALLS: 8;
+    pub SALT: 8;
+    TAGS: 5 * 8;
+    RUN_ENDS: 8 * RUNS as u16;
+}
+
 pub const CALLS_SUM: u16 = CALLS + 4;
-pub const SALT: u16 = 16;
-const TAGS: u16 = 24;
-const RUN_ENDS: u16 = 64;
 
 /// This many copies of the tag for bytes that the thread has written.
 pub fn tag(size: u16) -> u16 {

@@ -166,7 +166,7 @@ impl ToolThread for Worker {
         if is_first {
             self.state.bind_handle(thread.thread_pointer(), self.state.identity());
             self.checker.admit_static_library(thread.pc());
-            thread.process.discard_translations(0..1 << 47);
+            thread.process.discard_translations(0..u64::MAX);
         }
     }
 

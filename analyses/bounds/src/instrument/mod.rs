@@ -231,9 +231,9 @@ impl<'a> Tracker<'a> {
             Control::Call(Some(target)) if self.starts_covered_function(target) => direct_handover(target).into(),
             Control::Call(_) => {
                 code.store(Place::Slot(TRACKED_BELOW), 8, 0);
-                handover(code, &MACHINE.arguments, -8)
+                handover(code, &MACHINE.arguments, -i32::from(MACHINE.pushed_by_call()))
             }
-            Control::Return => handover(code, &[MACHINE.result], 8),
+            Control::Return => handover(code, &[MACHINE.result], MACHINE.pushed_by_call().into()),
             _ if Frame::ends_at(instruction) => {
                 return self.function.locals.escaping().for_each(|local| end_life(code, local));
             }

@@ -5,9 +5,15 @@ use vakt_ir::{BinaryOp, Block, Code, Control, Place};
 
 /// An addition to memory waits for the one before it to the same place, so neighbours add to different ones.
 const LANES: u16 = 8;
-const FIRST_LANE: u16 = 8;
-const TOLD: u16 = FIRST_LANE + 8 * LANES;
-pub(super) const SLOTS_END: u16 = TOLD + 8;
+
+vakt_ir::slots! {
+    from crate::irregular::FREE_SLOTS;
+    FIRST_LANE: 8 * LANES;
+    /// The time that the thread has last been told. It follows the lanes.
+    TOLD: 8;
+    /// The tool's own.
+    pub leaving FREE_SLOTS;
+}
 
 pub struct Clock;
 
@@ -24,7 +30,7 @@ impl Clock {
 
     #[inline]
     fn read(slots: &[u8]) -> (u64, u64) {
-        let (words, _) = slots[FIRST_LANE.into()..SLOTS_END.into()].as_chunks();
+        let (words, _) = slots[FIRST_LANE.into()..FREE_SLOTS.first().into()].as_chunks();
         (
             words[..LANES.into()].iter().map(|word| u64::from_le_bytes(*word)).sum(),
             u64::from_le_bytes(words[LANES as usize]),

@@ -4,7 +4,7 @@ mod clock;
 mod gauges;
 mod labels;
 
-pub use clock::Clock;
+pub use clock::{Clock, FREE_SLOTS};
 pub use gauges::{Amount, Gauges};
 pub use labels::{Label, Labels};
 
@@ -18,8 +18,6 @@ use vakt_symbols::{Module, NameSet};
 pub const ALLOCATOR: HelperId = HelperId(2);
 /// For [`Heap::note_exit`].
 pub const EXIT: HelperId = HelperId(3);
-/// Slots from here on are the tool's.
-pub const FREE_SLOTS: u16 = clock::SLOTS_END;
 
 /// Nothing is checked here, so blocks are held back only to spare large ones the trip to the kernel.
 const QUARANTINE_BYTES: u64 = 256 << 10;

@@ -11,7 +11,7 @@ use vakt_engine::MACHINE;
 use vakt_ir::flow::Flow;
 use vakt_ir::{
     Access, AccessKind, BinaryOp, Block, Cells, Code, Comparison, Control, HelperId, Instruction, Op, Place, Pointer,
-    Shape, Temp, Test, UnaryOp, Value, parts,
+    ReturnAddress, Shape, Temp, Test, UnaryOp, Value, parts,
 };
 use vakt_report::finding::Use;
 
@@ -134,7 +134,10 @@ impl Memory<'_> {
             }
             let depth = code.binary(BinaryOp::Sub, sp, address);
             let is_deep = code.binary(BinaryOp::Compare(Comparison::Below), u64::from(MACHINE.red_zone), depth);
-            let last_call = code.load(Place::Memory(Pointer::Value(sp), -8), 8);
+            let last_call: Value = match MACHINE.return_address {
+                ReturnAddress::OnStack => code.load(Place::Memory(Pointer::Value(sp), -8), 8).into(),
+                ReturnAddress::InRegister(link) => code.register(link, 8),
+            };
             let distance = code.binary(BinaryOp::Sub, last_call, self.instruction.pc.wrapping_sub(NEARBY));
             let is_near = code.binary(BinaryOp::Compare(Comparison::Below), distance, 2 * NEARBY);
             let is_suspect = code.binary(BinaryOp::Or, is_deep, is_near);
