@@ -13,12 +13,14 @@ const STAND_INS: [(&str, &str); 3] = [
 
 fn main() -> std::io::Result<()> {
     let folder = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo names the output folder")).join("static");
+    // The conformance tool has this script too. In both, the program is named after its package.
+    let program = env!("CARGO_PKG_NAME");
     std::fs::create_dir_all(&folder)?;
     for (name, script) in STAND_INS {
         std::fs::write(folder.join(name), script)?;
     }
-    println!("cargo::rustc-link-arg-bin=vakt=-L{}", folder.display());
-    println!("cargo::rustc-link-arg-bin=vakt=-static-pie");
+    println!("cargo::rustc-link-arg-bin={program}=-L{}", folder.display());
+    println!("cargo::rustc-link-arg-bin={program}=-static-pie");
     println!("cargo::rerun-if-changed=build.rs");
     Ok(())
 }

@@ -58,14 +58,14 @@ pub struct DecodedBlock {
     pub bytes: Vec<u8>,
     /// It shows that this program passes flags through returns, against the calling convention.
     pub returns_flags: bool,
-    pub uses_avx512: bool,
+    pub needs_all_vectors: bool,
 }
 
 impl DecodedBlock {
     pub fn decode(&mut self, source: Source, pc: u64, limits: Limits) -> Result<(), Truncated> {
         self.decoded.clear();
         self.instructions.clear();
-        (self.returns_flags, self.uses_avx512) = (false, false);
+        (self.returns_flags, self.needs_all_vectors) = (false, false);
         let bytes = source.from(pc).ok_or(Truncated)?;
         let mut reader = reader(bytes, pc);
         let mut branches = 0;
@@ -80,7 +80,7 @@ impl DecodedBlock {
                 self.returns_flags = true;
             }
             self.returns_flags |= flags::restores_for_return(source, &decoded.instruction);
-            self.uses_avx512 |= decoded.instruction.encoding() == EncodingKind::EVEX
+            self.needs_all_vectors |= decoded.instruction.encoding() == EncodingKind::EVEX
                 || (decoded.instruction.encoding() == EncodingKind::VEX
                     && summary.writes & (MASK_CELL | ALL_HIGH_VECTORS) == MASK_CELL);
             self.decoded.push(decoded);

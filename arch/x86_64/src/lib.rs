@@ -2,6 +2,7 @@
 //!
 //! Translated code keeps the program's registers in their own places. It finds its thread's [`context::Context`]
 //! through `fs`, and both the shadow and the table of indirect targets through `gs`.
+#![cfg(target_arch = "x86_64")]
 
 mod assembler;
 pub mod block;

@@ -2,18 +2,18 @@
 
 use core::arch::asm;
 
+macro_rules! absent {
+    ($($name:ident)*) => {
+        #[allow(non_camel_case_types, clippy::enum_variant_names)]
+        enum Absent { $($name),* }
+        $(pub const $name: u32 = crate::FIRST_ABSENT_CALL + Absent::$name as u32;)*
+    };
+}
+
 /// The kernel's `__NR_` constants.
 #[allow(non_upper_case_globals)]
 pub mod numbers {
     pub use linux_raw_sys::general::*;
-
-    macro_rules! absent {
-        ($($name:ident)*) => {
-            #[allow(non_camel_case_types)]
-            enum Absent { $($name),* }
-            $(pub const $name: u32 = crate::FIRST_ABSENT_CALL + Absent::$name as u32;)*
-        };
-    }
 
     absent! {
         __NR__sysctl __NR_access __NR_afs_syscall __NR_alarm __NR_arch_prctl __NR_chmod __NR_chown __NR_creat
@@ -24,6 +24,15 @@ pub mod numbers {
         __NR_query_module __NR_readlink __NR_rename __NR_rmdir __NR_security __NR_select __NR_set_thread_area
         __NR_signalfd __NR_stat __NR_symlink __NR_sysfs __NR_time __NR_tuxcall __NR_unlink __NR_uprobe
         __NR_uretprobe __NR_uselib __NR_ustat __NR_utime __NR_utimes __NR_vfork __NR_vserver
+    }
+}
+
+pub mod ptrace {
+    pub use linux_raw_sys::ptrace::*;
+
+    absent! {
+        PTRACE_SINGLEBLOCK PTRACE_OLDSETOPTIONS PTRACE_GETREGS PTRACE_SETREGS PTRACE_GETFPREGS PTRACE_SETFPREGS
+        PTRACE_GET_THREAD_AREA PTRACE_SET_THREAD_AREA PTRACE_ARCH_PRCTL
     }
 }
 

@@ -10,6 +10,8 @@ pub mod numbers {
     pub const __NR_uprobe: u32 = 336;
 }
 
+pub use linux_raw_sys::ptrace;
+
 /// What a seccomp filter sees as the call's architecture.
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
 /// Which arguments of `clone` are the place for the child's id, and its thread pointer.

@@ -92,7 +92,7 @@ impl Reader {
         // A stand-in is a function that the calling convention alone describes.
         limits.calls_keep_flags &= extent != Extent::StandIn;
         block.decode(source, pc, limits).map_err(|_| NotExecutable(end))?;
-        if block.uses_avx512 {
+        if block.needs_all_vectors {
             switch::save_all_vectors();
         }
         code.clear();

@@ -1,6 +1,6 @@
 //! `ptrace`.
 
-use linux_raw_sys::ptrace::*;
+use vakt_abi::linux::ptrace::*;
 
 use super::words::*;
 
