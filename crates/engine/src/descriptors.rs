@@ -43,6 +43,10 @@ pub fn borrow(fd: RawFd) -> ManuallyDrop<File> {
     ManuallyDrop::new(unsafe { File::from_raw_fd(fd) })
 }
 
+pub fn path_of(fd: i32) -> Option<std::path::PathBuf> {
+    std::fs::read_link(format!("/proc/thread-self/fd/{fd}")).ok()
+}
+
 /// What one of the program's descriptors is open on.
 pub fn metadata_of(fd: RawFd) -> io::Result<std::fs::Metadata> {
     if fd < 0 { Err(io::Error::from_raw_os_error(libc::EBADF)) } else { borrow(fd).metadata() }

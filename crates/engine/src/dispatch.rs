@@ -3,7 +3,7 @@
 use crate::cache::{Arrival, NotExecutable};
 use crate::runner::Runner;
 use crate::signals::Info;
-use crate::threads::{self, Call, Thread};
+use crate::threads::{self, HelperCall, Thread};
 use crate::traps;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn handle_call(frame: *mut CallFrame, vectors: *const u8, 
     };
     // SAFETY: as above.
     let (helper, arguments) = unsafe { (HelperId(frame.as_ref().helper()), frame.as_ref().arguments) };
-    runner.thread.call = Some(Call { frame, vectors, kind });
+    runner.thread.call = Some(HelperCall { frame, vectors, kind });
     let result = runner.tool.call(&mut runner.thread, helper, arguments);
     runner.thread.call = None;
     result

@@ -71,7 +71,7 @@ impl Runner {
     /// Returns only if the tool's last functions are to run first.
     pub(crate) fn exit_process(&mut self, status: u64) -> i64 {
         let (process, status) = (self.thread.process, status as i32);
-        if self.thread.is_guest {
+        if self.thread.is_child_process {
             sys::exit_process(status);
         }
         if self.cleanup.is_none() {
@@ -115,7 +115,7 @@ impl Runner {
             // The program had ended; it is the tool's own call that failed.
             self.exit_now(cleanup.status);
         }
-        if !self.thread.is_guest {
+        if !self.thread.is_child_process {
             self.thread.debug_death(info.signal());
             self.finish(|thread| {
                 let stack = thread.stack_trace();
@@ -136,7 +136,10 @@ impl Runner {
         let stopped = process.threads.stop_others();
         let room = Lift::both();
         first(&mut self.thread);
-        process.open_files.iter().for_each(|files| crate::lock(files).report_at_exit(&self.thread));
+        process
+            .open_files
+            .iter()
+            .for_each(|files| crate::lock(files).report_at_exit(&process.session, process.options.track_fds));
         vakt_host::cpu::with_all_keys(|| self.tool.finish(&mut self.thread));
         if process.options.stats {
             process.session.print(&translation.statistics.describe(process.syscalls.load(Ordering::Relaxed)));
@@ -145,7 +148,7 @@ impl Runner {
         outputs::withdraw();
         drop(room);
         // The other threads must not run again, but another process in this memory outlives this one.
-        if !process.threads.has_guests() {
+        if !process.threads.has_child_processes() {
             std::mem::forget((translation, stopped));
         }
         outcome

@@ -8,11 +8,11 @@ use crate::handover::Handover;
 use crate::loader::{self, Resolved, Unrunnable};
 use crate::memory::layout::{LOW_STACK_TOP, Layout};
 use crate::memory::limits::Limits;
+use crate::open_files::OpenFiles;
 use crate::process::Process;
 use crate::runner::Runner;
-use crate::signals::{self, Actions};
-use crate::syscalls::open_files::OpenFiles;
-use crate::threads::{self, Block, Registry, Thread};
+use crate::signals;
+use crate::threads::{self, Registry, Thread, ThreadBlock};
 use crate::tool::{Needs, Tool};
 use crate::{descriptors, ending, outputs, sys};
 use std::convert::Infallible;
@@ -207,7 +207,7 @@ impl Launch {
 
 fn first_thread(
     process: &'static Process,
-    block: &'static Block,
+    block: &'static ThreadBlock,
     make_tool: MakeTool,
     program: Resolved,
     variables: &[OsString],
@@ -216,7 +216,7 @@ fn first_thread(
     // A fault's signal may have stayed pending across `exec`, and must find the engine's handler.
     let mask = sys::set_signal_mask(u64::MAX);
     signals::use_stack(block.signal_stack());
-    let mut thread = Thread::new(process, block, Arc::new(Mutex::new(Actions::take_over())), mask);
+    let mut thread = Thread::new(process, block, Arc::new(Mutex::new(signals::take_over())), mask);
     sys::set_signal_mask(signals::ALL_BUT_FAULTS);
     let tool = make_tool(process).map_err(LaunchError::Tool)?;
     process.tool.get_or_init(|| tool);

@@ -17,6 +17,8 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
 use vakt_abi::instructions::{LONGEST_CALL, ends_with_call};
+use vakt_ir::Instruction;
+use vakt_ir::flow::Flow;
 use vakt_options::Options;
 use vakt_report::finding::{Gap, Unchecked, is_systems_own};
 use vakt_report::{Ledger, Session};
@@ -31,7 +33,7 @@ pub struct Process {
     pub stacks: crate::RegisteredStacks,
     pub(crate) debugging: crate::debug::Debugging,
     pub(crate) traps: crate::traps::Traps,
-    pub(crate) open_files: Option<Mutex<crate::syscalls::open_files::OpenFiles>>,
+    pub(crate) open_files: Option<Mutex<crate::open_files::OpenFiles>>,
     pub(crate) ledger: Option<Ledger>,
     /// Whether the run's tool has a shadow, even if this program is only followed.
     pub(crate) tool_has_shadow: bool,
@@ -122,6 +124,19 @@ impl Process {
     /// Has code translated afresh when it next runs. Not for use in a call from translated code.
     pub fn discard_translations(&self, range: Range<u64>) {
         self.cache.discard(self, &mut self.cache.lock(), range);
+    }
+
+    /// After a system call that may have loaded a module.
+    pub(crate) fn retranslate_wrapped(&self) {
+        if self.traps.in_use.load(std::sync::atomic::Ordering::SeqCst) {
+            let wrapped = std::mem::take(&mut *lock(&self.traps.newly_wrapped));
+            wrapped.into_iter().for_each(|function| self.discard_translations(function..function + 1));
+        }
+    }
+
+    /// Visits the instructions of a function, up to the first that cannot be read.
+    pub fn describe_code(&self, range: Range<u64>, visit: &mut dyn FnMut(&Instruction, &Flow)) {
+        crate::threads::visit_code(self.memory(), range, visit);
     }
 
     pub fn warn_once(&self, text: &str) {

@@ -91,16 +91,6 @@ pub fn has_hidden_effects(instruction: &Instruction, extent: Extent) -> bool {
     extent == Extent::StandIn || matches!(instruction.control, Control::Syscall | Control::ClientRequest)
 }
 
-impl crate::Process {
-    /// After a system call that may have loaded a module.
-    pub(crate) fn retranslate_wrapped(&self) {
-        if self.traps.in_use.load(SeqCst) {
-            let wrapped = std::mem::take(&mut *lock(&self.traps.newly_wrapped));
-            wrapped.into_iter().for_each(|function| self.discard_translations(function..function + 1));
-        }
-    }
-}
-
 impl Traps {
     pub fn lock_for_fork(&self) -> impl Sized {
         (lock(&self.points), lock(&self.wrappers), lock(&self.newly_wrapped))

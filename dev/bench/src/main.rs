@@ -8,7 +8,7 @@ mod workloads;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use std::process::ExitCode;
 use table::{Row, Table};
-use workloads::{COMPILED, Job, Measurement, PROGRAMS, STARTUP, Workshop};
+use workloads::{BuildFolder, COMPILED, Job, Measurement, PROGRAMS, STARTUP};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -53,10 +53,10 @@ fn arguments() -> ArgMatches {
 }
 
 /// The runs take turns, so that a slow spell falls on all alike. One counts only if it does what the native run does.
-fn measure(workshop: &Workshop, name: &str, jobs: &[Job; 3], runs: u32) -> Result<Row> {
+fn measure(folder: &BuildFolder, name: &str, jobs: &[Job; 3], runs: u32) -> Result<Row> {
     let (mut time, mut memory, mut expected) = ([f64::MAX; 3], [0.0_f64; 3], None);
     for (at, job) in (0..runs).flat_map(|_| jobs.iter().enumerate()) {
-        let Measurement { status, output, errors, cpu_seconds, peak_kib } = workshop.run(job)?;
+        let Measurement { status, output, errors, cpu_seconds, peak_kib } = folder.run(job)?;
         // The compiler reads memory that it never set, on purpose.
         if status != 0 && (name, status) != ("cc1", FOUND) || *expected.get_or_insert_with(|| output.clone()) != output
         {
@@ -68,21 +68,21 @@ fn measure(workshop: &Workshop, name: &str, jobs: &[Job; 3], runs: u32) -> Resul
     Ok(Row { name: name.into(), time: relative(time), memory: relative(memory) })
 }
 
-fn runner(workshop: &Workshop, program: &str, tool: &str, options: &str, mistakes: &[&str]) -> Result<Vec<String>> {
+fn runner(folder: &BuildFolder, program: &str, tool: &str, options: &str, mistakes: &[&str]) -> Result<Vec<String>> {
     let caches = if tool.ends_with("-sim") { CACHES } else { "" };
     let leaks = if mistakes.contains(&"overflow") { "--errors-for-leak-kinds=none" } else { "" };
     let options = format!("-q --error-exitcode={FOUND} {options} {caches} {leaks}");
     let words: Vec<_> = [program].into_iter().chain(options.split_whitespace()).map(String::from).collect();
-    let canary = workshop.build("canary", ["gcc", "g++"], &["-s"])?;
+    let canary = folder.build("canary", ["gcc", "g++"], &["-s"])?;
     for mistake in mistakes {
-        if workshop.run(&Job::new(&[&canary, mistake]).under(&words))?.status != FOUND {
+        if folder.run(&Job::new(&[&canary, mistake]).under(&words))?.status != FOUND {
             return Err(format!("{program} {options} does not find the canary's {mistake}").into());
         }
     }
     Ok(words)
 }
 
-fn compare(arguments: &ArgMatches, workshop: &Workshop, name: &str) -> Result<Table> {
+fn compare(arguments: &ArgMatches, folder: &BuildFolder, name: &str) -> Result<Table> {
     let &(tool, ours, theirs, mistakes) = TOOLS.iter().find(|tool| tool.0 == name).ok_or("no such tool")?;
     let path = |name: &str| arguments.get_one::<String>(name).map_or("", String::as_str);
     let only: Vec<&str> = arguments.get_many::<String>("only").into_iter().flatten().map(String::as_str).collect();
@@ -96,13 +96,13 @@ fn compare(arguments: &ArgMatches, workshop: &Workshop, name: &str) -> Result<Ta
     let mut table =
         Table { title: tool.into(), peer: if tool == "compiled" { "ASan" } else { "Valgrind" }, rows: Vec::new() };
     let runners = [(path("valgrind"), theirs.unwrap_or(ours)), (path("vakt"), ours)];
-    let [peer, vakt] = runners.map(|(program, options)| runner(workshop, program, tool, options, mistakes));
+    let [peer, vakt] = runners.map(|(program, options)| runner(folder, program, tool, options, mistakes));
     let (peer, vakt) = (peer?, vakt?);
     for (name, size) in all.into_iter().filter(is_wanted) {
         let size = (size as f64 * arguments.get_one::<f64>("scale").unwrap_or(&1.0)).ceil() as usize;
-        let native = workshop.job(name, size)?;
+        let native = folder.job(name, size)?;
         let compiled = |compilers: [&str; 2]| -> Result<Job> {
-            Ok(Job::new(&[&workshop.build(name, compilers, &["-fsanitize=address"])?, &size.to_string()]))
+            Ok(Job::new(&[&folder.build(name, compilers, &["-fsanitize=address"])?, &size.to_string()]))
         };
         let jobs = match tool {
             "compiled" => {
@@ -111,16 +111,16 @@ fn compare(arguments: &ArgMatches, workshop: &Workshop, name: &str) -> Result<Ta
             }
             _ => [native.clone(), native.under(&peer), native.under(&vakt)],
         };
-        table.rows.push(measure(workshop, name, &jobs, *arguments.get_one("runs").unwrap_or(&1))?);
+        table.rows.push(measure(folder, name, &jobs, *arguments.get_one("runs").unwrap_or(&1))?);
     }
     table.add_mean();
     Ok(table)
 }
 
 fn run(arguments: &ArgMatches) -> Result<()> {
-    let (workshop, mut chart) = (Workshop::new()?, arguments.get_one::<String>("chart"));
+    let (folder, mut chart) = (BuildFolder::new()?, arguments.get_one::<String>("chart"));
     for tool in arguments.get_many::<String>("tool").into_iter().flatten() {
-        let table = compare(arguments, &workshop, tool)?;
+        let table = compare(arguments, &folder, tool)?;
         println!("{}", table.markdown());
         chart.take().map_or(Ok(()), |path| std::fs::write(path, table.chart()))?;
     }

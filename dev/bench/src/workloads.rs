@@ -51,16 +51,16 @@ pub struct Measurement {
     pub peak_kib: f64,
 }
 
-pub struct Workshop {
+pub struct BuildFolder {
     folder: TempDir,
     measure: String,
 }
 
-impl Workshop {
+impl BuildFolder {
     pub fn new() -> Result<Self> {
-        let mut workshop = Self { folder: TempDir::new()?, measure: String::new() };
-        workshop.measure = workshop.build("measure", ["gcc", "g++"], &[])?;
-        Ok(workshop)
+        let mut folder = Self { folder: TempDir::new()?, measure: String::new() };
+        folder.measure = folder.build("measure", ["gcc", "g++"], &[])?;
+        Ok(folder)
     }
 
     /// With the first compiler if the source is C, and the second if it is C++.

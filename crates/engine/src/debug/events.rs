@@ -12,7 +12,7 @@ use vakt_options::{StopAt, Vgdb};
 
 impl Thread {
     fn is_debugged(&self) -> bool {
-        self.process.debugging.is_attached.load(SeqCst) && !self.is_guest
+        self.process.debugging.is_attached.load(SeqCst) && !self.is_child_process
     }
 
     fn has_reached_error_threshold(&self) -> bool {
@@ -48,7 +48,7 @@ impl Thread {
 
     /// After the report of a new error.
     pub(crate) fn debug_finding(&mut self) {
-        if self.is_guest || !self.has_reached_error_threshold() {
+        if self.is_child_process || !self.has_reached_error_threshold() {
             return;
         }
         match self.try_for_turn() {
@@ -102,7 +102,7 @@ impl Thread {
     /// In the engine's loop: finishes a stop of this thread's, sits out another's, and answers knocks.
     #[inline]
     pub(crate) fn debug_attend(&mut self) {
-        if self.process.debugging.in_use.load(SeqCst) && !self.is_guest {
+        if self.process.debugging.in_use.load(SeqCst) && !self.is_child_process {
             self.attend_to_debugger();
         }
     }

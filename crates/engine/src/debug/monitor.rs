@@ -88,7 +88,8 @@ impl Thread {
                 words.join(" ")
             ),
             "location" => self.describe_address(number(words.first().copied(), "the address")?),
-            "open_fds" => lock(process.open_files.as_ref().ok_or("this needs --track-fds=yes")?).describe(process),
+            "open_fds" => lock(process.open_files.as_ref().ok_or("this needs --track-fds=yes")?)
+                .describe(&process.session, process.options.track_fds),
             _ => self.describe_threads(),
         })
     }

@@ -2,7 +2,7 @@
 
 use super::{Reason, Resume, Running, Step};
 use crate::signals::Info;
-use crate::threads::{Block, Thread, attention};
+use crate::threads::{Thread, ThreadBlock, attention};
 use crate::{lock, sys};
 use std::ffi::CStr;
 use std::sync::PoisonError;
@@ -33,7 +33,7 @@ impl Stop<'_> {
         threads.filter(|&(_, id)| id != 0).collect()
     }
 
-    fn block(&self, number: u32) -> Option<&'static Block> {
+    fn block(&self, number: u32) -> Option<&'static ThreadBlock> {
         self.thread.process.threads.blocks().into_iter().find(|entry| entry.0 == number).map(|entry| entry.1)
     }
 
@@ -87,7 +87,7 @@ impl Stop<'_> {
     /// Whether someone has asked the process to end, which is a reason to wait for a debugger no longer.
     pub fn is_asked_to_end(&self) -> bool {
         let ending = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].map(|signal| 1 << (signal - 1));
-        let is_pending = |block: &Block| ending.iter().any(|bit| block.mailbox.pending() & bit != 0);
+        let is_pending = |block: &ThreadBlock| ending.iter().any(|bit| block.mailbox.pending() & bit != 0);
         self.thread.process.threads.blocks().into_iter().any(|(_, block)| is_pending(block))
     }
 }

@@ -14,7 +14,7 @@ const NO_RIGHTS: &[u8] = b"---p 00000000 00:00 0 ";
 /// The kernel pads a line to this length before a name.
 const NAME_COLUMN: usize = 73;
 
-fn text_for(process: &Process) -> Option<Vec<u8>> {
+pub fn text_for(process: &Process) -> Option<Vec<u8>> {
     let (all, heap) = (kernel_mappings()?, lock(&process.program_break).clone());
     let (maps, mut lines) = (lock(&process.maps), Vec::<(Range<u64>, &[u8])>::new());
     for (range, rest) in &all {
@@ -39,26 +39,4 @@ fn text_for(process: &Process) -> Option<Vec<u8>> {
         text.push(b'\n');
     }
     Some(text)
-}
-
-/// The file, as one descriptor reads it.
-pub struct Listing {
-    pub fd: i32,
-    pub position: u64,
-    text: Vec<u8>,
-}
-
-impl Listing {
-    pub fn new(fd: i32) -> Self {
-        Self { fd, position: 0, text: Vec::new() }
-    }
-
-    /// A read from the start sees the mappings as they are now.
-    pub fn bytes(&mut self, process: &Process, offset: u64, most: u64) -> Option<&[u8]> {
-        if offset == 0 || self.text.is_empty() {
-            self.text = text_for(process)?;
-        }
-        let rest = self.text.get(offset as usize..).unwrap_or_default();
-        Some(&rest[..rest.len().min(most as usize)])
-    }
 }

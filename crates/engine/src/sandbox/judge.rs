@@ -80,7 +80,9 @@ impl Runner {
                 self.thread.context_mut().registers.enter_syscall(next_pc);
                 self.force(info, Trap::default());
             }
-            Refusal::EndThread(_) if !self.thread.is_guest && threads.blocks().len() > 1 => _ = self.exit_thread(0),
+            Refusal::EndThread(_) if !self.thread.is_child_process && threads.blocks().len() > 1 => {
+                _ = self.exit_thread(0)
+            }
             Refusal::EndThread(info) | Refusal::EndProcess(info) => self.die(info, Problem::Signal),
         }
         false

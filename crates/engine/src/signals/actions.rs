@@ -1,6 +1,5 @@
 //! What the program wants done with each signal, and what the kernel is told in its place.
 
-use super::host;
 use super::info::{FAULT_MASK, FAULTS, UNBLOCKABLE, bit};
 use crate::sys;
 
@@ -62,7 +61,7 @@ impl Action {
         Self::exchange(signal, Some(self));
     }
 
-    fn for_kernel(&self, signal: i32) -> Self {
+    fn for_kernel(&self, signal: i32, engines_handler: u64) -> Self {
         let mut flags = self.flags & KERNELS_OWN_FLAGS;
         if !self.has_handler() && !self.is_fatal(signal) && bit(signal) & FAULT_MASK == 0 {
             return Self { handler: self.handler, flags, ..Self::default() };
@@ -71,7 +70,7 @@ impl Action {
             flags |= libc::SA_RESTART as u64;
         }
         Self {
-            handler: host::handle as *const () as u64,
+            handler: engines_handler,
             flags: flags | (libc::SA_SIGINFO | libc::SA_ONSTACK) as u64 | HAS_RESTORER,
             restorer: vakt_host::switch::signal_return_address(),
             mask: u64::MAX,
@@ -80,15 +79,18 @@ impl Action {
 }
 
 #[derive(Clone)]
-pub struct Actions([Action; 64]);
+pub struct Actions {
+    by_signal: [Action; 64],
+    engines_handler: u64,
+}
 
 impl Actions {
     /// Puts the engine's handler in place, and keeps the dispositions that the process was started with.
-    pub fn take_over() -> Self {
-        let mut actions = Self([Action::default(); 64]);
+    pub fn take_over(engines_handler: u64) -> Self {
+        let mut actions = Self { by_signal: [Action::default(); 64], engines_handler };
         for signal in (1..=64).filter(|&signal| bit(signal) & UNBLOCKABLE == 0) {
             // To set the default of a harmless signal would discard one that has stayed pending across `exec`.
-            let new = (bit(signal) & HARMLESS == 0).then(|| Action::default().for_kernel(signal));
+            let new = (bit(signal) & HARMLESS == 0).then(|| Action::default().for_kernel(signal, engines_handler));
             if Action::exchange(signal, new.as_ref()).is_ignored() {
                 actions.set(signal, Action { handler: IGNORE, ..Action::default() });
             }
@@ -97,13 +99,13 @@ impl Actions {
     }
 
     pub fn get(&self, signal: i32) -> Action {
-        self.0[signal as usize - 1]
+        self.by_signal[signal as usize - 1]
     }
 
     pub fn set(&mut self, signal: i32, action: Action) {
-        self.0[signal as usize - 1] =
+        self.by_signal[signal as usize - 1] =
             Action { flags: action.flags & KNOWN_FLAGS, mask: action.mask & !UNBLOCKABLE, ..action };
-        action.for_kernel(signal).install(signal);
+        action.for_kernel(signal, self.engines_handler).install(signal);
     }
 
     pub fn clear_handlers(&mut self) {
@@ -119,7 +121,7 @@ impl Actions {
         let ignored = || FAULTS.into_iter().filter(|&signal| self.get(signal).handler == IGNORE);
         ignored().for_each(|signal| self.get(signal).install(signal));
         let result = exec();
-        ignored().for_each(|signal| self.get(signal).for_kernel(signal).install(signal));
+        ignored().for_each(|signal| self.get(signal).for_kernel(signal, self.engines_handler).install(signal));
         result
     }
 }

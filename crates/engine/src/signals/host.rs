@@ -1,9 +1,10 @@
 //! The handler that the kernel calls. It may have interrupted anything, so it only takes notes and steers the thread.
 
+use super::actions::Actions;
 use super::info::{ALL_BUT_FAULTS, FAULT_MASK, Info, bit};
 use crate::cache::Place;
 use crate::process::Process;
-use crate::threads::{self, Block, attention};
+use crate::threads::{self, ThreadBlock, attention};
 use crate::{ending, sys};
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
@@ -24,7 +25,12 @@ struct Whereabouts {
     place: Option<Place>,
 }
 
-pub extern "C" fn handle(signal: i32, info: &[u64; 16], at: &mut Interrupted) {
+/// Installs the handler, and gives the dispositions that the program starts with.
+pub fn take_over() -> Actions {
+    Actions::take_over(handle as *const () as u64)
+}
+
+extern "C" fn handle(signal: i32, info: &[u64; 16], at: &mut Interrupted) {
     Interrupted::enter_handler();
     let (Some(block), Some(process), info) = (threads::current(), Process::current(), Info(*info)) else { return };
     let is_raised = bit(signal) & FAULT_MASK != 0 && info.code() > 0;
@@ -52,7 +58,7 @@ pub extern "C" fn handle(signal: i32, info: &[u64; 16], at: &mut Interrupted) {
 }
 
 /// A step with no reason of the engine's is the program's own doing.
-fn note_step(block: &Block, at: &Interrupted, found: Whereabouts) {
+fn note_step(block: &ThreadBlock, at: &Interrupted, found: Whereabouts) {
     let mailbox = &block.mailbox;
     if block.attention().load(SeqCst) == 0 {
         block.attention().fetch_or(attention::STEP, SeqCst);
@@ -68,7 +74,7 @@ fn note_step(block: &Block, at: &Interrupted, found: Whereabouts) {
 }
 
 /// Gets a thread that is wanted into the engine: at once from an instruction boundary, and otherwise step by step.
-fn steer(block: &Block, at: &mut Interrupted, found: Whereabouts) {
+fn steer(block: &ThreadBlock, at: &mut Interrupted, found: Whereabouts) {
     let only_steps = block.attention().load(SeqCst) == attention::STEP;
     let has_moved_on = |place: &Place| !only_steps || place.pc != block.mailbox.stepping.load(SeqCst);
     match found.place.filter(|place| place.is_boundary && has_moved_on(place)) {
@@ -78,7 +84,7 @@ fn steer(block: &Block, at: &mut Interrupted, found: Whereabouts) {
     }
 }
 
-fn leave(block: &Block, at: &mut Interrupted, place: Place) {
+fn leave(block: &ThreadBlock, at: &mut Interrupted, place: Place) {
     // SAFETY: the thread was in translated code, so no Rust code is using its context.
     let context = unsafe { &mut *block.context.get() };
     at.leave(context, place.borrowed);
@@ -86,7 +92,7 @@ fn leave(block: &Block, at: &mut Interrupted, place: Place) {
     (context.registers.pc, context.exit) = (place.pc, switch::EXIT_INTERRUPTED);
 }
 
-fn fault(block: &Block, info: &Info, at: &mut Interrupted, found: Whereabouts) {
+fn fault(block: &ThreadBlock, info: &Info, at: &mut Interrupted, found: Whereabouts) {
     if let Some(place) = found.place {
         block.mailbox.fault.put(info);
         block.mailbox.trap.iter().zip(at.trap().0).for_each(|(slot, word)| slot.store(word, SeqCst));

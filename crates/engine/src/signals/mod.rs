@@ -15,7 +15,7 @@ pub mod info;
 pub mod mailbox;
 pub mod state;
 
-pub use actions::{Actions, die_after_seconds, die_by};
+pub use actions::{die_after_seconds, die_by};
 pub use deliver::{hold_off, set_host_mask};
-pub use host::use_stack;
+pub use host::{take_over, use_stack};
 pub use info::{ALL_BUT_FAULTS, Info};

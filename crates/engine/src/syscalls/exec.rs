@@ -1,8 +1,8 @@
 //! `exec`: natively, or by starting the engine afresh on the new program.
 
-use super::files::path_of;
 use super::{Answer, forward};
 use crate::children::{Course, Parent};
+use crate::descriptors::path_of;
 use crate::handover::Handover;
 use crate::loader::{self, Unrunnable};
 use crate::memory::limits::Limits;
@@ -52,7 +52,7 @@ impl Runner {
         }
         drop((target, arguments));
         process.session.leaves_by_exec();
-        if !self.thread.is_guest {
+        if !self.thread.is_child_process {
             outputs::withdraw();
         }
         sandbox::enforce(&self.thread).inspect_err(|_| process.session.stays())?;

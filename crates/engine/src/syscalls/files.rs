@@ -5,12 +5,7 @@ use crate::descriptors::{self, is_hidden};
 use crate::sys::number::{SYS_creat, SYS_open};
 use crate::threads::Thread;
 use crate::{executable, sys};
-use std::path::PathBuf;
 use vakt_syscalls::{Args, FdChange, Role, Syscall};
-
-pub fn path_of(fd: i32) -> Option<PathBuf> {
-    std::fs::read_link(format!("/proc/thread-self/fd/{fd}")).ok()
-}
 
 pub fn close_range([first, last, flags, ..]: Args) -> i64 {
     let (mut first, last) = (first as u32, last as u32);
@@ -31,7 +26,7 @@ pub fn close_range([first, last, flags, ..]: Args) -> i64 {
 #[inline]
 pub fn make_room(thread: &Thread, call: &Syscall, args: &Args, result: i64) -> bool {
     let has_run_out = result == sys::failure(libc::EMFILE);
-    if !(has_run_out || descriptors::is_near(result)) || thread.is_guest {
+    if !(has_run_out || descriptors::is_near(result)) || thread.is_child_process {
         return false;
     }
     let mut has_opened = false;
@@ -46,7 +41,7 @@ pub fn guard_descriptors(thread: &Thread, call: &Syscall, args: &Args) -> Result
     for (register, fd) in call.descriptors(args).filter(|&(_, fd)| is_hidden(fd)) {
         match register.role {
             // The record of where the descriptor lies is the parent's.
-            Role::NewFd if thread.is_guest => {}
+            Role::NewFd if thread.is_child_process => {}
             Role::NewFd => descriptors::vacate(fd),
             _ => return Err(libc::EBADF),
         }

@@ -8,7 +8,7 @@ use vakt_syscalls::Args;
 
 /// Takes the arguments of `prlimit64`.
 pub fn change(thread: &Thread, args @ [pid, resource, new, old, ..]: Args) -> Answer {
-    let is_own = [0, sys::process_id()].contains(&(pid as u32)) && !thread.is_guest;
+    let is_own = [0, sys::process_id()].contains(&(pid as u32)) && !thread.is_child_process;
     if let Some(before) = file_limits::get(resource as u32).filter(|_| is_own) {
         thread.memory().read_optional(new)?.map(|new| file_limits::set(resource as u32, new)).transpose()?;
         return thread.memory().write_optional(old, &before);

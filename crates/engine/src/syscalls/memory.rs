@@ -1,9 +1,9 @@
 //! Calls that change the address space. The cache's lock is held across each, so that the record of mappings changes
 //! in the same order as the kernel's, and no code is translated while it goes away.
 
-use super::files::path_of;
 use super::kernel::{Answer, forward};
 use crate::cache::Translations;
+use crate::descriptors::path_of;
 use crate::lock;
 use crate::memory::maps::{Attributes, Mapping};
 use crate::process::Process;

@@ -5,8 +5,8 @@ mod files;
 pub mod kernel;
 mod limits;
 mod memory;
-pub mod open_files;
 mod own_folder;
+mod track_files;
 mod unloaded;
 mod watch;
 
@@ -57,7 +57,7 @@ impl Runner {
         }
         self.tool.system_call_ended(&mut self.thread, call.name(), args, result);
         if process.open_files.is_some() {
-            result = open_files::track(&mut self.thread, number, call, &args, result);
+            result = track_files::after_call(&mut self.thread, number, call, &args, result);
         }
         process.retranslate_wrapped();
         if process.options.trace_syscalls {

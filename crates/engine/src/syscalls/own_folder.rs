@@ -1,10 +1,11 @@
 //! `/proc/self`, which the kernel fills in for Vakt, as it would look for the program.
 
-use super::files::path_of;
 use super::kernel::{Answer, forward};
 use crate::descriptors::is_hidden;
+use crate::descriptors::path_of;
 use crate::executable;
-use crate::memory::listing::Listing;
+use crate::memory::listing::text_for;
+use crate::served_file::ServedFile;
 use crate::sys::number::{SYS_lstat, SYS_readlink};
 use crate::sys::{self, is_failure};
 use crate::threads::Thread;
@@ -140,7 +141,7 @@ pub fn open(thread: &mut Thread, number: i64, args: Args, path: u64) -> i64 {
     if is_opened("mem") {
         HAS_OPENED_MEMORY.store(true, Relaxed);
     } else if is_opened("maps") {
-        thread.listing = Some(Listing::new(result as i32));
+        thread.listing = Some(ServedFile::new(result as i32));
     }
     result
 }
@@ -158,7 +159,8 @@ pub fn use_listing(thread: &mut Thread, number: i64, [fd, second, third, fourth,
         listing.position = base?.1.checked_add_signed(second as i64)?;
         return Some(Ok(listing.position as i64));
     }
-    let bytes = listing.bytes(process, if number == libc::SYS_read { listing.position } else { fourth }, third)?;
+    let offset = if number == libc::SYS_read { listing.position } else { fourth };
+    let bytes = listing.bytes(offset, third, || text_for(process))?;
     let length = memory.write(second, bytes).map(|()| bytes.len() as u64).map_err(|_| libc::EFAULT);
     listing.position += length.ok().filter(|_| number == libc::SYS_read).unwrap_or(0);
     Some(length.map(|length| length as i64))

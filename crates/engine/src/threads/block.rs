@@ -2,7 +2,7 @@
 //!
 //! The program's `clone` is made raw, so no C library sets the new thread up for Rust. From the bottom, this makes: a
 //! stack, a stack for signal handlers, a copy of the engine's thread-local variables, the C library's control block
-//! (where the thread pointer points), the [`Block`], and the tool's table.
+//! (where the thread pointer points), the [`ThreadBlock`], and the tool's table.
 
 use crate::memory::arena;
 use crate::memory::own_image::thread_locals;
@@ -28,7 +28,7 @@ pub mod attention {
 
 /// What translated code, the signal handler and other threads can reach of a thread.
 #[repr(C)]
-pub struct Block {
+pub struct ThreadBlock {
     pub context: UnsafeCell<Context>,
     /// The thread's `Runner`, while it has lent that.
     pub runner: AtomicPtr<()>,
@@ -46,7 +46,7 @@ pub struct Block {
 }
 
 // SAFETY: other threads touch only atomics, and copy the context of a thread that they have stopped.
-unsafe impl Sync for Block {}
+unsafe impl Sync for ThreadBlock {}
 
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
@@ -54,7 +54,7 @@ unsafe extern "C" {
     static mut __libc_single_threaded: u8;
 }
 
-impl Block {
+impl ThreadBlock {
     /// Sets up fresh memory, or that of a block whose thread has finished.
     pub(super) fn create(
         table_size: usize,
@@ -128,13 +128,15 @@ impl Block {
 
 /// This thread's block; there is none only until the program is about to be loaded.
 #[inline]
-pub fn current() -> Option<&'static Block> {
+pub fn current() -> Option<&'static ThreadBlock> {
     // SAFETY: from `move_to` on, every thread's pointer is that of a block, and blocks are never unmapped.
-    IN_USE.load(Ordering::Relaxed).then(|| unsafe { &*((thread_pointer() + CONTEXT_OFFSET as u64) as *const Block) })
+    IN_USE
+        .load(Ordering::Relaxed)
+        .then(|| unsafe { &*((thread_pointer() + CONTEXT_OFFSET as u64) as *const ThreadBlock) })
 }
 
 /// Moves the process's only thread into a block, and gives `then` the address at which its old stack is free.
-pub fn move_to<F: FnOnce(u64) -> Infallible>(block: &'static Block, then: F) -> ! {
+pub fn move_to<F: FnOnce(u64) -> Infallible>(block: &'static ThreadBlock, then: F) -> ! {
     extern "C" fn arrive<F: FnOnce(u64) -> Infallible>(then: *mut F, spare_stack: u64) -> ! {
         IN_USE.store(true, Ordering::SeqCst);
         // SAFETY: `move_to` gave up the box for this call.

@@ -132,8 +132,8 @@ impl Runner {
         registers.enter_syscall(next_pc);
         request.set_up_child(registers);
         child.stack = request.child_stack(parent);
-        child.is_guest = parent.is_guest || !request.has(IS_THREAD);
-        block.mailbox.set_child_process(child.is_guest);
+        child.is_child_process = parent.is_child_process || !request.has(IS_THREAD);
+        block.mailbox.set_child_process(child.is_child_process);
         child.signals.clears_handlers = request.has(CLEARS_HANDLERS);
         if request.has(WAITS) {
             child.signals.alternate = parent.signals.alternate;
@@ -184,7 +184,7 @@ impl Runner {
         if result == 0 {
             let thread = &mut self.thread;
             thread.stack = request.child_stack(thread);
-            (thread.is_guest, thread.user_dispatch) = (false, None);
+            (thread.is_child_process, thread.user_dispatch) = (false, None);
             request.set_up_child(&mut thread.context_mut().registers);
             thread.block.note_identity();
             thread.block.mailbox.clear();
@@ -209,7 +209,7 @@ impl Runner {
         }
         let (block, threads) = (self.thread.block, &self.thread.process.threads);
         self.tool.exit(&mut self.thread);
-        if !self.thread.is_guest {
+        if !self.thread.is_child_process {
             if !threads.retire(self.thread.number()) {
                 return self.exit_process(status);
             }

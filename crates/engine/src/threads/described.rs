@@ -1,10 +1,9 @@
 //! Instructions that a tool asks about while the program runs.
 
-use crate::process::Process;
+use crate::memory::program::Memory;
 use crate::sys::{page_floor, page_size};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
 use vakt_host::decode::{Decoded, Decoder, reader};
 use vakt_host::marker::Marker;
 use vakt_ir::flow::Flow;
@@ -37,8 +36,8 @@ pub struct Descriptions {
 }
 
 impl Descriptions {
-    pub fn get(&mut self, process: &Process, pc: u64) -> Option<Rc<Described>> {
-        let epoch = process.cache.epoch.load(Ordering::Relaxed);
+    /// The cache's epoch changes whenever code may have.
+    pub fn get(&mut self, memory: Memory, epoch: u64, pc: u64) -> Option<Rc<Described>> {
         if std::mem::replace(&mut self.epoch, epoch) != epoch || self.by_address.len() > MOST_KEPT {
             self.by_address.clear();
         }
@@ -47,8 +46,7 @@ impl Descriptions {
         }
         let mut bytes = [0; Marker::LENGTH];
         let in_page = (page_floor(pc).wrapping_add(page_size()).wrapping_sub(pc) as usize).min(bytes.len());
-        let length =
-            [bytes.len(), in_page].into_iter().find(|&n| process.memory().read(pc, &mut bytes[..n]).is_ok())?;
+        let length = [bytes.len(), in_page].into_iter().find(|&n| memory.read(pc, &mut bytes[..n]).is_ok())?;
         let (decoded, instruction) = Decoder::default().decode(&bytes[..length], pc).ok()?;
         let mut flow = Flow::default();
         vakt_host::flow::describe(&decoded, &instruction, &mut flow);
@@ -56,16 +54,14 @@ impl Descriptions {
     }
 }
 
-impl Process {
-    /// Visits the instructions of a function, up to the first that cannot be read.
-    pub fn describe_code(&self, range: std::ops::Range<u64>, visit: &mut dyn FnMut(&Instruction, &Flow)) {
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        let Ok(()) = self.memory().read(range.start, &mut bytes) else { return };
-        let (mut decoder, mut reader, mut flow) = (Decoder::default(), reader(&bytes, range.start), Flow::default());
-        while let Ok((decoded, instruction)) = decoder.next(&mut reader, &bytes) {
-            flow.clear();
-            vakt_host::flow::describe(&decoded, &instruction, &mut flow);
-            visit(&instruction, &flow);
-        }
+/// Visits the instructions in a range, up to the first that cannot be read.
+pub fn visit_code(memory: Memory, range: std::ops::Range<u64>, visit: &mut dyn FnMut(&Instruction, &Flow)) {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    let Ok(()) = memory.read(range.start, &mut bytes) else { return };
+    let (mut decoder, mut reader, mut flow) = (Decoder::default(), reader(&bytes, range.start), Flow::default());
+    while let Ok((decoded, instruction)) = decoder.next(&mut reader, &bytes) {
+        flow.clear();
+        vakt_host::flow::describe(&decoded, &instruction, &mut flow);
+        visit(&instruction, &flow);
     }
 }

@@ -6,8 +6,8 @@ mod described;
 mod registry;
 mod thread;
 
-pub use block::{Block, attention, current, move_to};
-pub use described::Described;
+pub use block::{ThreadBlock, attention, current, move_to};
+pub use described::{Described, visit_code};
 pub use registry::{Registry, Snapshot};
-pub(crate) use thread::Call;
+pub(crate) use thread::HelperCall;
 pub use thread::Thread;

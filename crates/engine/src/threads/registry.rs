@@ -1,6 +1,6 @@
 //! The list of threads, and the means to stop them all.
 
-use super::block::{Block, attention, current};
+use super::block::{ThreadBlock, attention, current};
 use crate::sandbox::state::Sandbox;
 use crate::signals::info::Info;
 use crate::{lock, sys};
@@ -14,16 +14,16 @@ use vakt_host::switch::CallHandler;
 
 pub struct Member {
     pub number: u32,
-    pub block: &'static Block,
+    pub block: &'static ThreadBlock,
     pub stack: Range<u64>,
-    pub is_guest: bool,
+    pub is_child_process: bool,
 }
 
 #[derive(Default)]
 pub struct Members {
     live: FxHashMap<u32, Member>,
     /// Free once their threads have finished.
-    retired: Vec<&'static Block>,
+    retired: Vec<&'static ThreadBlock>,
     /// Of the live threads that have one. They are kept here, since one thread can set those of all.
     sandboxes: FxHashMap<u32, Sandbox>,
 }
@@ -69,12 +69,12 @@ impl Registry {
         self.last_number.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    pub fn new_block(&self, table_size: usize, call_handler: CallHandler) -> Option<&'static Block> {
+    pub fn new_block(&self, table_size: usize, call_handler: CallHandler) -> Option<&'static ThreadBlock> {
         let mut members = self.lock();
         let free = members.retired.iter().rposition(|block| block.finished.load(Ordering::SeqCst) == 1);
         let reused = free.map(|index| members.retired.swap_remove(index));
         drop(members);
-        Block::create(table_size, call_handler, reused)
+        ThreadBlock::create(table_size, call_handler, reused)
     }
 
     /// It inherits its parent's sandbox.
@@ -89,8 +89,8 @@ impl Registry {
     /// Takes a thread off the list, unless it is the last of the process. Says whether it did.
     pub fn retire(&self, number: u32) -> bool {
         let mut members = self.lock();
-        let has_company = members.live.iter().any(|(&other, member)| other != number && !member.is_guest);
-        let leaves = has_company || members.live.get(&number).is_some_and(|member| member.is_guest);
+        let has_company = members.live.iter().any(|(&other, member)| other != number && !member.is_child_process);
+        let leaves = has_company || members.live.get(&number).is_some_and(|member| member.is_child_process);
         if leaves && let Some(member) = members.live.remove(&number) {
             members.retired.push(member.block);
             members.sandboxes.remove(&number);
@@ -99,9 +99,9 @@ impl Registry {
     }
 
     /// The process's own threads with their numbers, oldest first.
-    pub fn blocks(&self) -> Vec<(u32, &'static Block)> {
+    pub fn blocks(&self) -> Vec<(u32, &'static ThreadBlock)> {
         let members = self.lock();
-        let own = members.live.iter().filter(|(_, member)| !member.is_guest);
+        let own = members.live.iter().filter(|(_, member)| !member.is_child_process);
         let mut blocks: Vec<_> = own.map(|(&number, member)| (number, member.block)).collect();
         blocks.sort_by_key(|entry| entry.0);
         blocks
@@ -112,8 +112,8 @@ impl Registry {
     }
 
     /// Whether a process of its own shares this one's memory.
-    pub fn has_guests(&self) -> bool {
-        self.lock().live.values().any(|member| member.is_guest)
+    pub fn has_child_processes(&self) -> bool {
+        self.lock().live.values().any(|member| member.is_child_process)
     }
 
     /// In the child of a `fork`.
@@ -147,14 +147,14 @@ impl Registry {
             return;
         };
         self.has_sandboxes.store(true, Ordering::SeqCst);
-        let for_all = for_all && live.get(&number).is_some_and(|member| !member.is_guest);
-        let others = live.values().filter(|member| for_all && !member.is_guest).map(|member| member.number);
+        let for_all = for_all && live.get(&number).is_some_and(|member| !member.is_child_process);
+        let others = live.values().filter(|member| for_all && !member.is_child_process).map(|member| member.number);
         sandboxes.extend(others.chain([number]).map(|number| (number, new.clone())));
     }
 
     /// Marks the thread as inside the cache, unless threads are being stopped; then it waits for that to end.
     #[inline]
-    pub fn go_inside(&self, block: &Block) -> bool {
+    pub fn go_inside(&self, block: &ThreadBlock) -> bool {
         block.inside.store(true, Ordering::SeqCst);
         if !self.stopping.load(Ordering::SeqCst) {
             return true;
@@ -168,21 +168,21 @@ impl Registry {
     pub fn stop_others(&self) -> Stopped<'_> {
         let stopped = Stopped { registry: self, _held: lock(&self.stop) };
         self.stopping.store(true, Ordering::SeqCst);
-        let is_inside = |block: &Block| block.inside.load(Ordering::SeqCst);
-        let is_other = |block: &Block| current().is_none_or(|own| !std::ptr::eq(own, block));
-        let all = Vec::from_iter(self.lock().live.values().map(|member| (member.block, member.is_guest)));
+        let is_inside = |block: &ThreadBlock| block.inside.load(Ordering::SeqCst);
+        let is_other = |block: &ThreadBlock| current().is_none_or(|own| !std::ptr::eq(own, block));
+        let all = Vec::from_iter(self.lock().live.values().map(|member| (member.block, member.is_child_process)));
         let running = Vec::from_iter(all.into_iter().filter(|&(block, _)| is_other(block) && is_inside(block)));
-        for &(block, is_guest) in &running {
+        for &(block, is_child_process) in &running {
             block.attention().fetch_or(attention::STOP, Ordering::SeqCst);
             let [process, thread] = [&block.process_id, &block.thread_id].map(|id| id.load(Ordering::SeqCst));
-            // In a namespace of its own, a guest has a number that here is someone else's.
-            if !(is_guest && process == 1) {
+            // In a namespace of its own, a child process has a number that here is someone else's.
+            if !(is_child_process && process == 1) {
                 sys::queue_signal(process, thread, &Info::POKE.0);
             }
         }
-        for (block, is_guest) in running {
-            // Unlike a thread, a guest can be killed alone, and then never comes out.
-            while is_inside(block) && !(is_guest && sys::has_ended(block.process_id.load(Ordering::SeqCst))) {
+        for (block, is_child_process) in running {
+            // Unlike a thread, a child process can be killed alone, and then never comes out.
+            while is_inside(block) && !(is_child_process && sys::has_ended(block.process_id.load(Ordering::SeqCst))) {
                 std::thread::yield_now();
             }
         }

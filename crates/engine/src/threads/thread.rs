@@ -1,6 +1,6 @@
 //! A thread of the program, as a tool sees it while the thread is in the engine or in a call from translated code.
 
-use super::block::Block;
+use super::block::ThreadBlock;
 use super::described::{Described, Descriptions};
 use super::registry::Member;
 use crate::memory::program::Memory;
@@ -20,7 +20,7 @@ use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkSt
 
 /// A call from translated code that has not returned yet.
 #[derive(Clone, Copy)]
-pub(crate) struct Call {
+pub(crate) struct HelperCall {
     pub frame: NonNull<CallFrame>,
     pub vectors: *const u8,
     pub kind: u64,
@@ -28,18 +28,19 @@ pub(crate) struct Call {
 
 pub struct Thread {
     pub process: &'static Process,
-    pub(crate) block: &'static Block,
-    pub(crate) call: Option<Call>,
+    pub(crate) block: &'static ThreadBlock,
+    pub(crate) call: Option<HelperCall>,
     pub(crate) stack: Range<u64>,
     pub(crate) signals: State,
     /// It is a process of its own that shares this one's memory, as the child of `vfork` does.
-    pub(crate) is_guest: bool,
+    pub(crate) is_child_process: bool,
     /// The program has asked that this thread's errors be hidden, this many times over.
     pub(crate) muted: u32,
     pub(crate) failed_access: Option<BadAccess>,
     pub(crate) requests: crate::requests::pending::Pending,
     pub(crate) user_dispatch: Option<UserDispatch>,
-    pub(crate) listing: Option<crate::memory::listing::Listing>,
+    /// `/proc/self/maps`, if this thread has opened it.
+    pub(crate) listing: Option<crate::served_file::ServedFile>,
     pub(crate) traced: crate::debug::Traced,
     number: u32,
     unwinder: Unwinder,
@@ -49,14 +50,19 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub(crate) fn new(process: &'static Process, block: &'static Block, actions: SharedActions, mask: u64) -> Self {
+    pub(crate) fn new(
+        process: &'static Process,
+        block: &'static ThreadBlock,
+        actions: SharedActions,
+        mask: u64,
+    ) -> Self {
         Self {
             process,
             block,
             call: None,
             stack: 0..0,
             signals: State::new(actions, mask),
-            is_guest: false,
+            is_child_process: false,
             muted: 0,
             failed_access: None,
             requests: Default::default(),
@@ -71,7 +77,7 @@ impl Thread {
     }
 
     pub(crate) fn member(&self) -> Member {
-        Member { number: self.number, block: self.block, stack: self.stack(), is_guest: self.is_guest }
+        Member { number: self.number, block: self.block, stack: self.stack(), is_child_process: self.is_child_process }
     }
 
     pub(crate) fn sandbox(&self) -> Sandbox {
@@ -228,7 +234,8 @@ impl Thread {
     }
 
     pub fn instruction_at(&mut self, pc: u64) -> Option<Rc<Described>> {
-        self.descriptions.get(self.process, pc)
+        let epoch = self.process.cache.epoch.load(std::sync::atomic::Ordering::Relaxed);
+        self.descriptions.get(self.process.memory(), epoch, pc)
     }
 
     /// Writes [`pc`](Self::pc) and then return addresses, and says how many there are.
