@@ -40,6 +40,15 @@ pub fn touched(range: Range<u64>) -> Option<Vec<Range<u64>>> {
     Some(parts)
 }
 
+/// Whether less than a quarter of the range's first few megabytes is in memory.
+pub fn is_mostly_untouched(range: Range<u64>) -> bool {
+    let (start, mut resident) = (crate::page_floor(range.start), [0_u8; 1024]);
+    let pages = (range.end - start).div_ceil(crate::page_size()).min(resident.len() as u64);
+    // SAFETY: the kernel writes one byte for each page, and there is room for that many.
+    let status = unsafe { libc::mincore(start as _, (pages * crate::page_size()) as usize, resident.as_mut_ptr()) };
+    status == 0 && 4 * resident.iter().filter(|&&page| page & 1 != 0).count() < pages as usize
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -60,13 +69,4 @@ mod tests {
         let at = |page: u64| start.as_ptr() as u64 + page * page_size();
         assert_eq!(touched(at(1) + 8..at(8)).unwrap(), [at(1) + 8..at(3), at(5)..at(6)]);
     }
-}
-
-/// Whether less than a quarter of the range's first few megabytes is in memory.
-pub fn is_mostly_untouched(range: Range<u64>) -> bool {
-    let (start, mut resident) = (crate::page_floor(range.start), [0_u8; 1024]);
-    let pages = (range.end - start).div_ceil(crate::page_size()).min(resident.len() as u64);
-    // SAFETY: the kernel writes one byte for each page, and there is room for that many.
-    let status = unsafe { libc::mincore(start as _, (pages * crate::page_size()) as usize, resident.as_mut_ptr()) };
-    status == 0 && 4 * resident.iter().filter(|&&page| page & 1 != 0).count() < pages as usize
 }

@@ -40,7 +40,7 @@ fn unoptimised_code_is_never_excused_even_without_debug_information() {
 /// Without the extension, the program must be stopped in the same way as natively.
 #[test]
 fn avx512_is_checked_lane_by_lane() {
-    let offered = is_x86_feature_detected!("avx512vl") && is_x86_feature_detected!("avx512bw");
+    let offered = vakt_testkit::processor_has("avx512vl") && vakt_testkit::processor_has("avx512bw");
     for compiler in ["gcc -O0", "gcc -O2", "clang -O2"] {
         let (native, checked) =
             check("avx512.c", &format!("{compiler} -g -w -march=skylake-avx512"), "--show-avx512=yes");
@@ -56,7 +56,7 @@ fn avx512_is_checked_lane_by_lane() {
 fn avx512_is_hidden_from_a_checked_program_unless_asked_for() {
     let bench = bench!();
     let program = bench.build("gcc", "asks.c", "int main(void) { return !!__builtin_cpu_supports(\"avx512f\"); }");
-    let offered = i32::from(is_x86_feature_detected!("avx512f"));
+    let offered = i32::from(vakt_testkit::processor_has("avx512f"));
     let statuses = ["", "--show-avx512=yes", "--tool=none"].map(|options| bench.vakt(options, &program).status);
     assert_eq!(statuses, [0, offered, offered]);
 }

@@ -36,13 +36,12 @@ fn complaint(name: &Path, tool: &str, native: &Run, checked: &Run, allowed: Opti
 #[test]
 fn small_programs() {
     let sources: Vec<_> = files_in("tests/transparency").into_iter().filter(|it| !it.ends_with("t.h")).collect();
-    let processor = fs::read_to_string("/proc/cpuinfo").unwrap();
     judge_all(&sources, |source| {
         let (bench, text) = (bench!(), fs::read_to_string(source).unwrap());
         let (program, arguments) = (build(&bench, source, &text), ["one", "", "two words", "--help"]);
         let needs = header(&text, "cpu").unwrap_or_default().split_whitespace();
         let native = bench.run(bench.command(&program).args(arguments));
-        if native.status == UNAVAILABLE || { needs }.any(|flag| !processor.split_whitespace().any(|it| it == flag)) {
+        if native.status == UNAVAILABLE || !{ needs }.all(vakt_testkit::processor_has) {
             vakt_testkit::say_skipped(&format!("{}: this machine lacks what it tests", source.display()));
             return None;
         }

@@ -56,6 +56,11 @@ pub fn browser() -> Option<&'static str> {
     browser
 }
 
+/// Whether the kernel lists this feature for the processor.
+pub fn processor_has(feature: &str) -> bool {
+    fs::read_to_string("/proc/cpuinfo").expect("/proc is mounted").split_whitespace().any(|word| word == feature)
+}
+
 /// Says that a test was left out, past the harness's capture of output.
 pub fn say_skipped(reason: &str) {
     _ = std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {reason}\n").as_bytes());

@@ -16,8 +16,10 @@ use crate::{found_late, signal, undefined_behavior};
 use vakt_finding::{Family, Kind, LeakClass};
 
 pub(super) fn guess(s: &Subject, context: &Context) -> Option<String> {
+    if let Some(damage) = found_late::of(s) {
+        return Some(damage.likely.into());
+    }
     match s.finding.kind {
-        _ if let Some(damage) = found_late::of(s) => Some(damage.likely.into()),
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => {
             bounds::overflow(s, context)
         }

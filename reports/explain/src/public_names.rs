@@ -52,11 +52,12 @@ const RUST_MACROS: &[(&str, &str)] =
 
 pub(crate) fn name(frame: &Frame) -> Option<String> {
     let name = frame.short_function()?;
+    const LAMBDA: &str = "::{lambda}::operator()";
     let closure = |outer: &str| format!("a closure in {}", outer.split("::{").next().unwrap_or(outer));
     let name = match frame.is_library() {
         true if is_rust(frame) => in_rust_library(&name),
         true => in_c_library(name),
-        false if let Some(outer) = name.strip_suffix("::{lambda}::operator()") => format!("a lambda in {outer}"),
+        false if name.ends_with(LAMBDA) => format!("a lambda in {}", &name[..name.len() - LAMBDA.len()]),
         false if name.contains("{closure") && name.ends_with('}') && name.contains("::{") => closure(&name),
         false => name,
     };

@@ -45,10 +45,9 @@ pub(super) fn tell<'a>(s: &Subject<'a>) -> Story<'a> {
     let in_call = |label| at(Target::Call(s.site.callee()), label);
     let pointing = |text: &str| Label::Pointing(text.to_owned());
     let used = || at(s.target(), here(past(s.access.op), by(&s.finding.thread)));
+    let damage = found_late::of(s).map(|damage| in_call(pointing(damage.label)));
     let (steps, numbered) = match s.finding.kind {
-        _ if let Some(damage) = found_late::of(s) => {
-            (vec![Some(in_call(pointing(damage.label))), Some(created(s, true))], false)
-        }
+        _ if damage.is_some() => (vec![damage, Some(created(s, true))], false),
         Kind::Leak if s.is_thread_record() => (vec![Some(in_call(here("started", "")))], false),
         Kind::Overlap if s.is_fortified_memmove() => (vec![Some(in_call(pointing("this calls memmove")))], false),
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => {

@@ -8,8 +8,10 @@ use crate::{found_late, signal};
 use vakt_finding::{Creation, Family, Kind, LeakClass, Op, RequestProblem, Storage, Use};
 
 pub(super) fn sentence(s: &Subject) -> String {
+    if let Some(damage) = found_late::of(s) {
+        return (damage.sentence)(s);
+    }
     match s.finding.kind {
-        _ if let Some(damage) = found_late::of(s) => (damage.sentence)(s),
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => overflow(s),
         Kind::HeapUseAfterFree => use_after_free(s),
         Kind::StackUseAfterReturn => use_after_return(s),

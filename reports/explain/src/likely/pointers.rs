@@ -37,6 +37,7 @@ pub(super) fn null(s: &Subject, context: &Context) -> String {
     let variable = |name: &str| s.finding.variables.iter().find(|variable| variable.name == name);
     let is_reference =
         |name: &str| variable(name).and_then(|it| it.type_name.as_ref()).is_some_and(|it| it.ends_with('&'));
+    let cause = s.pointer().and_then(|name| last_value(&name, &context.own));
     let (pointer, it) = match s.pointer() {
         Some(name) if s.is_empty_vector() && !s.line().is_some_and(|line| line.words().contains(&"[")) => {
             return format!("{name} has no first or last element while it is empty. Test {name}.empty() first.");
@@ -48,7 +49,7 @@ pub(super) fn null(s: &Subject, context: &Context) -> String {
             let made = if variable(&name).is_some_and(|it| it.parameter) { "the caller made it" } else { "was made" };
             return format!("{name} is a reference, and {made} by following a null pointer. Test that pointer first.");
         }
-        Some(name) if let Some(cause) = last_value(&name, &context.own) => return cause,
+        Some(_) if cause.is_some() => return cause.unwrap_or_default(),
         Some(name) if s.object.container.is_some() => {
             return format!("{name} was never given an object, or lost it to std::move or reset.");
         }
@@ -77,10 +78,10 @@ pub(super) fn null(s: &Subject, context: &Context) -> String {
             return format!("{name} is null, as at the end of a list or a tree. Test it before following it.");
         }
         Some(name) => (name.clone(), name),
-        None if let Some(cause) = s.line().and_then(|line| source_of_null(&line.words())) => {
-            return format!("{cause}.");
-        }
-        None => ("the pointer".to_owned(), "it".to_owned()),
+        None => match s.line().and_then(|line| source_of_null(&line.words())) {
+            Some(cause) => return format!("{cause}."),
+            None => ("the pointer".to_owned(), "it".to_owned()),
+        },
     };
     format!(
         "{pointer} was never given an object to point to, or it holds the result of a search or an allocation that \

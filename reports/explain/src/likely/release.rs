@@ -35,10 +35,10 @@ pub(super) fn double_free(s: &Subject) -> String {
 
 pub(super) fn bad_free(s: &Subject) -> Option<String> {
     let releaser = s.releaser();
+    if let (Some(Storage::Stack | Storage::Global), Some(class)) = (s.storage(), s.site.smart_pointer()) {
+        return Some(format!("the {class} was given the address of a variable. It may own only what came from new."));
+    }
     Some(match (s.storage(), s.families()) {
-        (Some(Storage::Stack | Storage::Global), _) if let Some(class) = s.site.smart_pointer() => {
-            format!("the {class} was given the address of a variable. It may own only what came from new.")
-        }
         (Some(Storage::Heap), (Some(Family::NewArray), Some(Family::New | Family::Malloc))) => {
             "the array came from new[], which keeps a count before the elements. Release it with delete[].".into()
         }
@@ -59,13 +59,18 @@ pub(super) fn bad_free(s: &Subject) -> Option<String> {
 
 pub(super) fn mismatch(s: &Subject) -> Option<String> {
     let release = s.finding.release.as_ref();
+    match (s.families(), s.site.smart_pointer()) {
+        ((Some(Family::NewArray), Some(Family::New)), Some(class)) => {
+            return Some(format!(
+                "the {class} is not told that it holds an array. Write `{class}<T[]>`, or use std::vector."
+            ));
+        }
+        ((Some(Family::Malloc), Some(Family::New)), Some(class)) => {
+            return Some(format!("the {class} needs a deleter that calls free."));
+        }
+        _ => {}
+    }
     match s.families() {
-        (Some(Family::NewArray), Some(Family::New)) if let Some(class) = s.site.smart_pointer() => {
-            Some(format!("the {class} is not told that it holds an array. Write `{class}<T[]>`, or use std::vector."))
-        }
-        (Some(Family::Malloc), Some(Family::New)) if let Some(class) = s.site.smart_pointer() => {
-            Some(format!("the {class} needs a deleter that calls free."))
-        }
         (Some(made), Some(released)) if made != released => Some(format!(
             "this should be {}. What comes from {} goes back through {0}.",
             releaser(made),

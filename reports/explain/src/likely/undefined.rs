@@ -77,14 +77,10 @@ pub(super) fn uninitialized(s: &Subject, context: &Context) -> Option<String> {
         (_, Some(Creation::Heap), Some("realloc")) => {
             "the part that realloc added is read before it is set. realloc does not clear it.".into()
         }
-        (_, Some(Creation::Heap), Some("operator new"))
-            if let Some(number) = s.type_name().filter(|it| is_number(it)) =>
-        {
-            format!("`new {number}` gives it no value. `new {number}()` makes it 0.")
-        }
-        (_, Some(Creation::Heap), Some("operator new")) => {
-            "a constructor leaves a member unset. Give each member a starting value.".into()
-        }
+        (_, Some(Creation::Heap), Some("operator new")) => match s.type_name().filter(|it| is_number(it)) {
+            Some(number) => format!("`new {number}` gives it no value. `new {number}()` makes it 0."),
+            None => "a constructor leaves a member unset. Give each member a starting value.".into(),
+        },
         (_, Some(Creation::Heap), Some("operator new[]")) => {
             "an element is read before it is set. `new T[n]()` clears the array.".into()
         }
