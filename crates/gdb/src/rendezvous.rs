@@ -11,6 +11,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use vakt_engine::Hidden;
 
 const MARK: &str = "vakt-vgdb:";
+const CALLGRIND_MARK: &str = "vakt-callgrind";
 
 fn address(process: u32) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("vakt-vgdb-{}-{process}", sys::user()))
@@ -27,7 +28,28 @@ pub fn mark(is_open: bool, prefix: Option<&str>) -> io::Result<()> {
     let Some(name) = (if is_open { prefix.map(prefix_mark) } else { Some(format!("{MARK}off")) }) else {
         return Ok(());
     };
+    add_mark(&name)
+}
+
+/// Its command line is the program's, so `callgrind_control` has nothing else to go by.
+pub fn mark_as_callgrind() -> io::Result<()> {
+    add_mark(CALLGRIND_MARK)
+}
+
+fn add_mark(name: &str) -> io::Result<()> {
     Hidden::new(&sys::empty_file_named(&CString::new(name)?)?).map(std::mem::forget)
+}
+
+fn mark_starting_with(process: u32, start: &str) -> Option<String> {
+    fs::read_dir(format!("/proc/{process}/fd")).ok()?.flatten().find_map(|entry| {
+        let target = fs::read_link(entry.path()).ok()?;
+        let name = target.to_str()?.strip_prefix("/memfd:")?.split(' ').next()?;
+        name.starts_with(start).then(|| name.to_owned())
+    })
+}
+
+pub fn runs_callgrind(process: u32) -> bool {
+    mark_starting_with(process, CALLGRIND_MARK).is_some()
 }
 
 /// From the checked process: the connection to a `vgdb` of the same user's that is waiting for it.
@@ -52,21 +74,19 @@ pub fn is_checked(process: u32, prefix: Option<&str>) -> bool {
         let caught = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
         caught.is_some_and(|caught| caught & 1 << (libc::SIGTRAP - 1) != 0)
     };
-    let own_mark = || {
-        fs::read_dir(path("fd")).ok()?.flatten().find_map(|entry| {
-            let target = fs::read_link(entry.path()).ok()?;
-            let name = target.to_str()?.strip_prefix("/memfd:")?.split(' ').next()?;
-            name.starts_with(MARK).then(|| name.to_owned())
-        })
-    };
     let is_own = fs::metadata(path("")).is_ok_and(|folder| folder.uid() == sys::user());
-    is_own && is_vakt() && has_engine() && own_mark() == prefix.map(prefix_mark)
+    is_own && is_vakt() && has_engine() && mark_starting_with(process, MARK) == prefix.map(prefix_mark)
 }
 
 pub fn checked_processes(prefix: Option<&str>) -> Vec<u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     numbers.filter(|&process| is_checked(process, prefix)).collect()
+}
+
+pub fn command_line(process: u32) -> Vec<String> {
+    let words = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&words).split_terminator('\0').map(str::to_owned).collect()
 }
 
 pub fn knock(process: u32) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! One debugger's conversation with the checked process, in GDB's remote protocol.
 
 use crate::packets::{self, LONGEST, Received, hex, unhex};
-use crate::{signals, sys};
+use crate::{signals, sys, thread_locals};
 use std::collections::BTreeSet;
 use std::io;
 use vakt_engine::debug::{End, Reason, Resume, Stop};
@@ -61,6 +61,16 @@ fn set_member(set: &mut BTreeSet<u64>, address: u64, is_member: bool) {
 fn thread_named(stop: &Stop, name: &str) -> Option<u32> {
     let id = number(name.rsplit('.').next()?)?;
     stop.threads().into_iter().find(|thread| u64::from(thread.1) == id).map(|thread| thread.0)
+}
+
+/// For an error or a crash, `FILE:LINE` of the innermost call in the program's own code.
+fn own_line(stop: &mut Stop) -> Option<String> {
+    let crashes = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT];
+    let is_crash = matches!(stop.reason, Reason::Signal(signal) | Reason::Death(signal) if crashes.contains(&signal));
+    let stack = (is_crash || stop.reason == Reason::Finding).then(|| stop.thread.stack_trace())?;
+    let frames = stop.thread.process.session.frames(&stack);
+    let frame = frames.iter().find(|frame| frame.is_own() && frame.line.is_some())?;
+    Some(format!("{}:{}", frame.file_name()?, frame.line?))
 }
 
 impl Session {
@@ -189,7 +199,7 @@ impl Session {
             }
             b'H' => {}
             b'T' => _ = thread_named(stop, rest)?,
-            b'Z' | b'z' => return self.change_point(rest, packet.starts_with('Z')),
+            b'Z' | b'z' => return self.change_point(stop, rest, packet.starts_with('Z')),
             b'c' | b's' | b'C' | b'S' => return self.resume(stop, packet),
             b'D' => return Some(Outcome::Detach),
             b'k' => _ = stop.thread.monitor("v.kill"),
@@ -207,6 +217,13 @@ impl Session {
                 return reply(format!("PacketSize={LONGEST:x};{FEATURES}"));
             }
             "qXfer" => return self.transfer(stop, rest),
+            "qGetTLSAddr" => {
+                let (thread, place) = rest.split_once(',')?;
+                let (offset, link_map) = pair(place)?;
+                let block = thread_locals::block_of(stop.thread.process, thread_named(stop, thread)?, link_map)?;
+                return reply(format!("{:x}", block.wrapping_add(offset)));
+            }
+            "qVakt.OwnLine" => return reply(hex(own_line(stop)?.as_bytes())),
             "qC" => return reply(format!("QC{}", self.own_name(stop))),
             // Leaving GDB then lets the program go on, and write its closing reports.
             "qAttached" => return reply("1"),
@@ -252,7 +269,7 @@ impl Session {
         reply([if after.is_empty() { b"l" } else { b"m" }, part].concat())
     }
 
-    fn change_point(&mut self, request: &str, is_added: bool) -> Option<Outcome> {
+    fn change_point(&mut self, stop: &Stop, request: &str, is_added: bool) -> Option<Outcome> {
         let (sort, place) = request.split(';').next()?.split_once(',')?;
         let (address, length) = pair(place)?;
         let kind = match sort {
@@ -267,6 +284,11 @@ impl Session {
             _ => return reply(""),
         };
         let watch = Watch { range: address..address.checked_add(length).filter(|_| length <= LARGEST_WATCH)?, kind };
+        if is_added && kind != AccessKind::Write {
+            stop.thread.process.warn_once(
+                "a watchpoint does not see reads by the kernel, or by the string functions that Vakt replaces",
+            );
+        }
         self.points.watches.retain(|other| *other != watch);
         self.points.watches.extend(is_added.then_some(watch));
         reply("OK")

@@ -1,7 +1,8 @@
 //! The `vgdb` command: a relay between GDB and a checked process, or a way to send that process monitor commands.
 
 use crate::packets::{self, INTERRUPT, Received, hex, unhex};
-use crate::{rendezvous, sys};
+use crate::rendezvous::{self, command_line};
+use crate::sys;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
@@ -27,7 +28,7 @@ struct Arguments {
     process: Option<u32>,
     prefix: Option<String>,
     wait: u64,
-    patience: Option<u64>,
+    answer_time_out: Option<u64>,
     port: Option<u16>,
     lists: bool,
     helps: bool,
@@ -48,7 +49,7 @@ impl Arguments {
                 ("--pid", _) => parsed.process = Some(number(name, value)?),
                 ("--vgdb-prefix", _) => parsed.prefix = Some(value.to_owned()),
                 ("--wait", _) => parsed.wait = number(name, value)?,
-                ("--cmd-time-out", _) => parsed.patience = Some(number(name, value)?),
+                ("--cmd-time-out", _) => parsed.answer_time_out = Some(number(name, value)?),
                 ("--port", _) => parsed.port = Some(number(name, value)?),
                 // It says when to break into a process that is blocked, which always happens at once.
                 ("--max-invoke-ms", _) => _ = number::<u64>(name, value)?,
@@ -94,12 +95,11 @@ impl Arguments {
     }
 }
 
-/// In the words that `callgrind_control` looks for.
 fn listing(processes: &[u32]) -> String {
-    let line = |process: &u32| {
-        let command = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
-        let command = String::from_utf8_lossy(&command).replace('\0', " ");
-        format!("use --pid={process} for {}\n", printable(command.trim_end()))
+    let line = |&process: &u32| {
+        // In the words that Valgrind's `callgrind_control` looks for.
+        let tool = if rendezvous::runs_callgrind(process) { "valgrind --tool=callgrind " } else { "" };
+        format!("use --pid={process} for {tool}{}\n", printable(&command_line(process).join(" ")))
     };
     processes.iter().map(line).collect()
 }
@@ -181,7 +181,7 @@ fn work(words: &[String]) -> Result<bool, String> {
     let gdb = arguments.port.map(|port| accept_gdb(port).map_err(|error| format!("cannot use port {port}: {error}")));
     let gdb = gdb.transpose()?;
     let (stream, _listener) =
-        rendezvous::call(process, arguments.prefix.as_deref(), arguments.patience.unwrap_or(u64::MAX))?;
+        rendezvous::call(process, arguments.prefix.as_deref(), arguments.answer_time_out.unwrap_or(u64::MAX))?;
     let outcome = match gdb {
         Some(gdb) => gdb.try_clone().and_then(|from| relay(process, &stream, from, gdb)).map(|()| true),
         None if arguments.commands.is_empty() => {
@@ -190,8 +190,8 @@ fn work(words: &[String]) -> Result<bool, String> {
             relay(process, &stream, io::stdin(), io::stdout()).map(|()| true)
         }
         None => {
-            let patience = arguments.patience.map(Duration::from_secs);
-            stream.set_read_timeout(patience).and_then(|()| send_commands(&stream, &arguments.commands))
+            let time_out = arguments.answer_time_out.map(Duration::from_secs);
+            stream.set_read_timeout(time_out).and_then(|()| send_commands(&stream, &arguments.commands))
         }
     };
     let is_killing = arguments.commands.last().is_some_and(|command| command.starts_with("v.k"));

@@ -24,8 +24,11 @@ pub fn run(args: &[OsString]) -> Option<u8> {
     {
         return Some(status);
     }
-    if let Some(words) = vgdb_arguments(args) {
-        return Some(vakt_gdb::vgdb::run(&Vec::from_iter(words.iter().map(|word| word.to_string_lossy().into()))));
+    if let Some(words) = arguments_of("vgdb", args) {
+        return Some(vakt_gdb::vgdb::run(&words));
+    }
+    if let Some(words) = arguments_of("callgrind_control", args) {
+        return Some(vakt_gdb::callgrind_control::run(&words));
     }
     type Run = fn(&ArgMatches) -> Result<u8, String>;
     let (command, run): (Command, Run) = match args.get(1)?.to_str()? {
@@ -46,13 +49,14 @@ pub fn run(args: &[OsString]) -> Option<u8> {
     })
 }
 
-/// What follows `vakt vgdb`, or the name of a link called `vgdb`.
-fn vgdb_arguments(args: &[OsString]) -> Option<&[OsString]> {
-    match args {
-        [name, rest @ ..] if Path::new(name).ends_with("vgdb") => Some(rest),
-        [_, command, rest @ ..] if command == "vgdb" => Some(rest),
-        _ => None,
-    }
+/// What follows `vakt COMMAND`, or the name of a link called so.
+fn arguments_of(command: &str, args: &[OsString]) -> Option<Vec<String>> {
+    let words = match args {
+        [name, rest @ ..] if Path::new(name).ends_with(command) => rest,
+        [_, first, rest @ ..] if first == command => rest,
+        _ => return None,
+    };
+    Some(words.iter().map(|word| word.to_string_lossy().into()).collect())
 }
 
 fn print_installed(option: &str) -> Option<u8> {

@@ -194,6 +194,12 @@ fn the_gdb_option_opens_gdb_at_the_first_error_or_crash() {
     let run = debug(&bench.build("gcc -g", "ends.c", "#include <stdlib.h>\nint main(void) { abort(); }"));
     assert_in_order(&run.stdout, &["abort ()", "ends.c:2", "terminated with signal SIGABRT"]);
     assert_eq!(run.status, 134);
+    let source =
+        "#include <stdlib.h>\n#include <unistd.h>\nint main(void) {\n    int mine = close(-1);\n    free(&mine);\n}";
+    let input = std::fs::File::open(bench.write("input", "print mine\nprint errno\ncontinue\n")).unwrap();
+    let program = bench.build("gcc -g -w", "frees.c", source);
+    let run = bench.run(bench.command(&bench.vakt).args(["--gdb", &scene.prefix]).arg(program).stdin(input));
+    assert_in_order(&run.stdout, &["frees.c:5", "$1 = -1", "$2 = 9"]);
     let run = debug(&"true".into());
     assert_eq!((run.status, run.stdout.as_str()), (0, ""));
 }
