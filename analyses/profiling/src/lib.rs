@@ -19,7 +19,7 @@ mod switch;
 pub use events::{EVENTS, Event, Tally, add_tally};
 pub use irregular::Irregular;
 pub use list::List;
-pub use output::{check_writable, command, finish_with, write_file};
+pub use output::{answer_with, check_writable, command, finish_with, write_file, write_on_request};
 pub use places::Places;
 pub use pool::Pool;
 pub use segments::{End, Probe, Segment, Segments};

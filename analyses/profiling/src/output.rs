@@ -6,6 +6,8 @@ use std::path::Path;
 use vakt_engine::{Process, describe};
 use vakt_options::FilePattern;
 
+const SHORT_LIST: usize = 5;
+
 fn cannot_write(path: &Path, error: &io::Error) -> String {
     format!("cannot write the profile {}: {}", path.display(), describe(error))
 }
@@ -30,12 +32,40 @@ pub fn write_file(
     append: bool,
     write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
 ) -> bool {
-    let result =
-        File::options().create(true).write(true).append(append).truncate(!append).open(path).and_then(|file| {
-            let mut out = BufWriter::with_capacity(64 << 10, file);
-            write(&mut out).and_then(|()| out.flush())
-        });
-    result.inspect_err(|error| process.session.lose_output(&cannot_write(path, error))).is_ok()
+    try_to_write(path, append, write).inspect_err(|problem| process.session.lose_output(problem)).is_ok()
+}
+
+fn try_to_write(
+    path: &Path,
+    append: bool,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> Result<(), String> {
+    let file = File::options().create(true).write(true).append(append).truncate(!append).open(path);
+    let written = file.and_then(|file| {
+        let mut out = BufWriter::with_capacity(64 << 10, file);
+        write(&mut out).and_then(|()| out.flush())
+    });
+    written.map_err(|error| cannot_write(path, &error))
+}
+
+/// For a monitor command: writes the file, and gives the answer.
+pub fn write_on_request(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+    summary: impl FnOnce(usize) -> Vec<String>,
+) -> Result<String, String> {
+    try_to_write(path, false, write).map(|()| answer_with(path, summary))
+}
+
+/// The answer to a monitor command that has written a profile. The asker's folder need not be the program's.
+pub fn answer_with(path: &Path, summary: impl FnOnce(usize) -> Vec<String>) -> String {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let lines = summary(SHORT_LIST).into_iter().chain([where_to_look(&path)]);
+    lines.map(|line| format!("{}\n", vakt_report::printable(&line))).collect()
+}
+
+fn where_to_look(path: &Path) -> String {
+    format!("The profile is {}; `vakt report` shows more of it.", path.display())
 }
 
 pub fn command(process: &Process) -> String {
@@ -47,7 +77,7 @@ pub fn finish_with(process: &Process, path: Option<&Path>, summary: impl FnOnce(
     if process.options.quiet {
         return;
     }
-    let mut lines = summary(if process.options.verbose { 20 } else { 5 });
-    lines.extend(path.map(|path| format!("The profile is {}; `vakt report` shows more of it.", path.display())));
+    let mut lines = summary(if process.options.verbose { 20 } else { SHORT_LIST });
+    lines.extend(path.map(where_to_look));
     process.session.note(&lines.join("\n"));
 }

@@ -89,6 +89,7 @@ pub static MACHINE: Machine<[u16; ARGUMENT_REGISTERS]> = Machine {
     arguments: [general(RDI), general(RSI), general(RDX), general(RCX), general(R8), general(R9)],
     return_address: ReturnAddress::OnStack,
     result: general(RAX),
+    second_result: general(RDX),
     syscall_number: general(RAX),
     syscall_arguments: [general(RDI), general(RSI), general(RDX), general(R10), general(R8), general(R9)],
     red_zone: 128,

@@ -335,6 +335,20 @@ impl Code {
         self.push(Op::Begin(index as u16));
     }
 
+    /// Has `add` put more code at the start of each instruction, which it is given the index of.
+    pub fn insert_at_each_begin(&mut self, mut add: impl FnMut(&mut Self, usize)) {
+        let ops = std::mem::take(&mut self.ops);
+        for group in ops.chunk_by(|_, next| !matches!(next, Op::Begin(_))) {
+            self.push(group[0]);
+            if let Op::Begin(index) = group[0] {
+                // No operation defines more than one temporary, so these numbers are free.
+                self.temps = group.len() as u16;
+                add(self, index.into());
+            }
+            self.ops.extend_from_slice(&group[1..]);
+        }
+    }
+
     pub fn execute(&mut self) {
         self.push(Op::Execute);
     }

@@ -84,6 +84,8 @@ pub struct Machine<Arguments: ?Sized = [u16]> {
     pub frame_pointer: u16,
     pub return_address: ReturnAddress,
     pub result: u16,
+    /// The second word of a result of two.
+    pub second_result: u16,
     pub syscall_number: u16,
     pub syscall_arguments: [u16; 6],
     /// How many bytes below the stack pointer a function may use.

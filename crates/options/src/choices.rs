@@ -62,6 +62,8 @@ choices! {
         Length64 = "length64",
         NewArray = "newarray",
         MultipleInheritance = "multipleinheritance",
+        Header = "header",
+        Tag = "tag",
     }
 }
 

@@ -17,6 +17,8 @@ const HELGRIND: &[Tool] = &[Tool::Helgrind];
 const DRD: &[Tool] = &[Tool::Drd];
 const HEAP_CHECKERS: &[Tool] = &[Tool::Memcheck, Tool::Addrcheck, Tool::Sgcheck];
 
+const HEAP_SEARCHERS: &[Tool] = &[Tool::Memcheck, Tool::Addrcheck, Tool::Sgcheck, Tool::Massif];
+
 const CACHE_SIMULATORS: &[Tool] = &[Tool::Cachegrind, Tool::Callgrind];
 const MASSIF: &[Tool] = &[Tool::Massif];
 const DHAT: &[Tool] = &[Tool::Dhat];
@@ -202,6 +204,11 @@ options! {
         "run-cxx-freeres" run_cxx_freeres: bool = "yes";
     }
 
+    "Owners" for HEAP_SEARCHERS {
+        /// At exit, list the variables that keep most of the heap alive.
+        "show-owners" show_owners: bool = "no";
+    }
+
     "Heap over time" for MASSIF {
         /// Write the profile to this file.
         "massif-out-file" massif_out_file: FilePattern = "massif.out.%p";
@@ -219,12 +226,12 @@ options! {
         "alloc-fn" alloc_fn: Vec<String> = "";
         /// Leave out what this function allocates directly. May be repeated.
         "ignore-fn" ignore_fn: Vec<String> = "";
-        /// Merge the places that hold less than this percentage of a snapshot.
+        /// Merge the places that hold less than this percentage of a snapshot, but for those that grow steadily.
         "threshold" threshold: f64 = "1.0", in 0..=100;
         /// Instructions, milliseconds, or bytes allocated and freed.
         "time-unit" time_unit: TimeUnit = "i";
-        /// One snapshot in this many has an allocation tree.
-        "detailed-freq" detailed_freq: u64 = "10", in 1..=1000000;
+        /// One snapshot in this many has an allocation tree. It is 10 under the name `valgrind`.
+        "detailed-freq" detailed_freq: u64 = "3", in 1..=1000000;
         /// The most snapshots to keep.
         "max-snapshots" max_snapshots: usize = "100", in 10..=1000;
     }
@@ -360,9 +367,10 @@ options! {
         "leak-resolution" leak_resolution: LeakResolution = "high";
         /// The leaks to show.
         "show-leak-kinds" show_leak_kinds: Set<LeakKind> = "definite,possible";
-        /// The leaks that count as errors.
-        "errors-for-leak-kinds" errors_for_leak_kinds: Set<LeakKind> = "definite,possible";
-        /// The pointers into the middle of a block that keep it reachable.
+        /// The leaks that count as errors. Under the name `valgrind`, `possible` ones do too.
+        "errors-for-leak-kinds" errors_for_leak_kinds: Set<LeakKind> = "definite";
+        /// The pointers into the middle of a block that keep it reachable. Under the name `valgrind`, `header`
+        /// and `tag` are left out.
         "leak-check-heuristics" leak_check_heuristics: Set<LeakHeuristic> = "all";
         /// `yes` is `--show-leak-kinds=all`; `no` takes `reachable` and `indirect` out of that list.
         "show-reachable" show_reachable: bool = "no", then apply_show_reachable;
@@ -376,6 +384,8 @@ options! {
         "check-variables" check_variables: bool = "yes";
         /// Say where each undefined value came from (Memcheck).
         "track-origins" track_origins: bool = "no";
+        /// Say where the last pointer to each leaked block was lost (Memcheck).
+        "track-leaks" track_leaks: bool = "no";
         /// Allow an aligned load that is only partly addressable; the other bytes are undefined.
         "partial-loads-ok" partial_loads_ok: bool = "yes";
         /// Report a block released by the wrong one of `free`, `delete` and `delete[]`.
@@ -410,6 +420,10 @@ impl Options {
     pub(crate) fn adopt(&mut self, personality: Personality) {
         if personality == Personality::Valgrind {
             self.leak_check = LeakCheck::Summary;
+            self.errors_for_leak_kinds.set(LeakKind::Possible, true);
+            self.leak_check_heuristics.set(LeakHeuristic::Header, false);
+            self.leak_check_heuristics.set(LeakHeuristic::Tag, false);
+            self.detailed_freq = 10;
             self.show_realloc_size_zero = true;
             (self.check_stack_var, self.report_signal_unlocked) = (false, true);
             (self.check_variables, self.free_is_write) = (false, false);
@@ -428,6 +442,9 @@ impl Options {
         }
         if !was_given("trace-children") && (self.personality == Personality::Valgrind || !self.tool.checks()) {
             self.trace_children = TraceChildren::No;
+        }
+        if self.track_leaks && !was_given("leak-check") {
+            self.leak_check = LeakCheck::Full;
         }
         // The XML protocol has no place for a summary alone.
         if self.xml && self.leak_check == LeakCheck::Summary {
@@ -456,6 +473,10 @@ impl Options {
             )
         } else if self.vgdb == Vgdb::No && self.gdb {
             Err("--gdb needs the debugger stub, which --vgdb=no turns off: drop one of them")
+        } else if self.track_leaks && (!self.undef_value_errors || self.tool == Tool::Addrcheck) {
+            Err("--track-leaks=yes must tell pointers from stale bytes: use Memcheck, with --undef-value-errors=yes")
+        } else if self.show_owners && (self.pages_as_heap || !self.heap) {
+            Err("--show-owners=yes needs the heap's blocks: drop --pages-as-heap=yes or --heap=no")
         } else if self.track_origins && !self.undef_value_errors {
             Err("--track-origins=yes has nothing to track with --undef-value-errors=no: drop one of them")
         } else {

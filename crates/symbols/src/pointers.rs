@@ -21,9 +21,10 @@ const BUFFER_MEMBERS: &[&str] = &["_M_start", "_M_p", "_M_current", "__begin_", 
 /// Those in which smart pointers keep theirs.
 const SMART_MEMBERS: &[&str] = &["_M_head_impl", "_M_ptr", "__ptr_"];
 /// Rust's owners of heap memory. Their members are no concern of the program's.
-const RUST_OWNERS: &[&str] = &["Vec<", "VecDeque<", "String", "Rc<", "Arc<", "Option<", "NonNull<", "&", "Box<"];
+pub(crate) const RUST_OWNERS: &[&str] =
+    &["Vec<", "VecDeque<", "String", "Rc<", "Arc<", "Option<", "NonNull<", "&", "Box<"];
 /// Those that keep an untyped pointer to elements of their type argument.
-const RUST_BUFFERS: &[&str] = &["Vec<", "VecDeque<"];
+pub(crate) const RUST_BUFFERS: &[&str] = &["Vec<", "VecDeque<"];
 
 #[derive(Clone, Debug)]
 pub struct Pointer {
@@ -53,7 +54,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    fn of_member(name: &str) -> Self {
+    pub(crate) fn of_member(name: &str) -> Self {
         match name {
             _ if BUFFER_MEMBERS.contains(&name) => Self::Buffer,
             _ if SMART_MEMBERS.contains(&name) => Self::Smart,

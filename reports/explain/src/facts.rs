@@ -144,12 +144,13 @@ fn near_null(s: &Subject) -> Option<String> {
 
 fn leak(s: &Subject) -> Vec<String> {
     let Some(leak) = &s.finding.leak else { return Vec::new() };
-    let (it, its) = if leak.blocks.is_some_and(|blocks| blocks > 1) { ("them", "their") } else { ("it", "its") };
+    let it = if leak.blocks.is_some_and(|blocks| blocks > 1) { "them" } else { "it" };
     let mut facts = vec![match leak.class {
+        LeakClass::Definite if let Some(cycle) = crate::loss::cycle(leak) => cycle,
         LeakClass::Definite => format!("No pointer to {it} is left, so nothing can free {it} now."),
         LeakClass::Indirect => format!("The only pointers to {it} are in other blocks that leaked."),
         LeakClass::Possible => {
-            format!("No pointer to {its} start is left, only one into {its} middle, which may be chance.")
+            format!("The program can still reach {it}, but only by way of a pointer into the middle of a block.")
         }
         LeakClass::Reachable => format!(
             "The program still had a pointer to {it}, and the system takes all memory back at exit. \
@@ -234,6 +235,7 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
             _ => "where the value came from is not known. --track-origins=yes looks for it.".to_owned(),
         });
     }
+    notes.extend(crate::loss::missing(s.finding).filter(|_| !from_log).map(str::to_owned));
     if s.finding.kind == Kind::Leak && s.finding.stack.is_empty() {
         notes.push("run with --leak-check=full to see where the memory was allocated.".to_owned());
     }

@@ -9,6 +9,7 @@ mod expression;
 mod facts;
 mod found_late;
 mod likely;
+mod loss;
 pub mod markup;
 mod page;
 mod picture;

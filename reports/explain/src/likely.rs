@@ -97,7 +97,12 @@ fn leak(s: &Subject) -> Option<String> {
         LeakClass::Indirect => {
             "this goes away once the owner is freed together with what it holds. Fix that leak first.".into()
         }
-        LeakClass::Possible => "the only pointer was moved along the block. Keep the original, and free that.".into(),
+        LeakClass::Possible => {
+            "no leak, if the program keeps such pointers on purpose (past a header, or with a tag). If it moved its \
+             only pointer along the block, keep the original and free that."
+                .into()
+        }
+        LeakClass::Definite if let Some(advice) = crate::loss::advice(leak, release) => advice,
         LeakClass::Definite if s.site.class().is_some() => {
             "the object that holds this memory was never destroyed.".into()
         }

@@ -307,7 +307,12 @@ fn leak<'a>(s: &Subject<'a>) -> Vec<Option<Step<'a>>> {
         let (site, lead) = (Site::of(&owned.stack), amount(Some(owned.bytes), Some(owned.blocks)) + " allocated");
         Some(call(Site { callers: &[], ..site }, here(lead, inside(&site) + ", leaked with it")))
     });
-    [Some(Step { primary: true, ..call(s.site, here(lead, inside(&s.site))) }), Some(owner)]
+    let lost = crate::loss::label(s.finding).map(|(lead, tail)| {
+        let site = Site::of(&s.finding.lost);
+        let target = if site.library.is_empty() { Target::Statement } else { Target::Call(site.callee()) };
+        Step { site, target, label: here(lead, tail), primary: false }
+    });
+    [Some(Step { primary: true, ..call(s.site, here(lead, inside(&s.site))) }), lost, Some(owner)]
         .into_iter()
         .chain(owned)
         .collect()

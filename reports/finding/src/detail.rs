@@ -83,6 +83,38 @@ record! {
         pub owner: Vec<Frame>,
         /// For a definite leak, the largest groups of blocks that are lost only through these.
         pub owned: Vec<Owned>,
+        /// What happened at [`Finding::lost`](crate::Finding::lost). Present if that was looked for.
+        pub loss: Option<Loss>,
+        /// The members through which the blocks point to each other in a ring, in order.
+        pub cycle: Vec<String>,
+    }
+}
+
+/// What became of the last pointer to a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Losing {
+    Overwritten,
+    /// It lay in a block that was freed.
+    OwnerFreed,
+    Return,
+    /// A statement left the block of its variable.
+    ScopeExit,
+    /// The block of its variable ran to its end. The place is the variable's declaration.
+    ScopeEnd,
+    Exception,
+    LongJump,
+    /// It was a call's result or in a temporary, and was stored in no variable.
+    NotKept,
+}
+
+record! {
+    pub struct Loss {
+        pub how: Option<Losing>,
+        /// The local variable that held the pointer.
+        pub variable: Option<String>,
+        /// How many of the leak's blocks were lost so.
+        pub blocks: Option<u64>,
     }
 }
 

@@ -59,6 +59,8 @@ record! {
         pub freed: Vec<Frame>,
         /// Where an undefined value was created.
         pub origin: Vec<Frame>,
+        /// Where the last pointer to a leaked block died.
+        pub lost: Vec<Frame>,
         /// The other side of a race or of a lock order.
         pub other: Vec<Frame>,
         pub other_access: Option<Access>,
@@ -103,7 +105,7 @@ impl Finding {
     /// Every stack, for passes that fill in or rewrite frames.
     pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Vec<Frame>> {
         let threads = [&mut self.thread, &mut self.other_thread, &mut self.allocated_thread, &mut self.freed_thread];
-        [&mut self.stack, &mut self.allocated, &mut self.freed, &mut self.origin, &mut self.other]
+        [&mut self.stack, &mut self.allocated, &mut self.freed, &mut self.origin, &mut self.lost, &mut self.other]
             .into_iter()
             .chain(self.related.iter_mut().map(|related| &mut related.stack))
             .chain(

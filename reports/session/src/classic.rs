@@ -57,6 +57,8 @@ impl<'a> Report<'a> {
             let created = (format!("Thread #{id} was created"), &thread.created[..]);
             details.extend((!thread.created.is_empty()).then_some(created));
         }
+        let lost = ("The last pointer was lost".to_owned(), &finding.lost[..]);
+        details.extend((!finding.lost.is_empty()).then_some(lost));
         details.extend(finding.related.iter().map(|related| (related.label.clone(), &related.stack[..])));
         if finding.kind != Kind::Leak {
             details.push((format!("In short: {}", finding.summary), &[]));

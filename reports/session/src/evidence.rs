@@ -207,6 +207,27 @@ pub struct LeakRecord<'a> {
     pub stack: &'a [u64],
     /// For indirect leaks, the allocation stack of the lost block that leads to them. May be empty.
     pub owner: &'a [u64],
+    pub history: Option<&'a LeakHistory>,
+}
+
+/// What is known of how a record's blocks came to leak.
+#[derive(Clone, Debug, Default)]
+pub struct LeakHistory {
+    /// The deaths of pointers were followed, whether or not that found anything.
+    pub was_tracked: bool,
+    /// Those with most blocks first.
+    pub losses: Vec<LossSite>,
+    /// See [`Leak::cycle`](vakt_finding::Leak::cycle).
+    pub cycle: Vec<String>,
+}
+
+/// Where the last pointers to some blocks died.
+#[derive(Clone, Debug)]
+pub struct LossSite {
+    pub how: vakt_finding::Losing,
+    pub variable: Option<String>,
+    pub blocks: u64,
+    pub stack: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

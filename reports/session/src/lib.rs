@@ -16,7 +16,8 @@ mod suppress;
 mod xml;
 
 pub use evidence::{
-    Block, Definedness, Evidence, FatalSignal, HeapUsage, LeakRecord, Machine, Origin, Parameter, Problem, named_frame,
+    Block, Definedness, Evidence, FatalSignal, HeapUsage, LeakHistory, LeakRecord, LossSite, Machine, Origin,
+    Parameter, Problem, named_frame,
 };
 pub use leak_search::{Amount, LeakChange, LeakQuery, LeakTotals};
 pub use ledger::Ledger;

@@ -21,6 +21,22 @@ pub struct Dumps {
     written: Option<Costs>,
 }
 
+/// Who wants the costs dumped or zeroed.
+#[derive(Clone, Copy)]
+pub enum Asker<const WIDTH: usize> {
+    /// With `--separate-threads`, a thread means only its own.
+    Thread(&'static Mutex<Recorder<WIDTH>>),
+    Monitor,
+    Exit,
+}
+
+/// The first file of a dump.
+pub struct Written {
+    pub path: PathBuf,
+    /// For the monitor, the costs of all its files.
+    pub costs: Option<Costs>,
+}
+
 impl Dumps {
     /// The child of a `fork` has files of its own.
     pub fn start_afresh(&mut self) {
@@ -46,24 +62,26 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
         dumps.ended.extend((thread != 0).then_some((thread, profile)));
     }
 
-    /// The recorders that a request from one thread concerns.
-    fn concerned(&self, own: Option<&'static Mutex<Recorder<WIDTH>>>) -> Vec<&'static Mutex<Recorder<WIDTH>>> {
-        own.filter(|_| self.process.options.separate_threads).map_or_else(|| self.recorders.all(), |own| vec![own])
+    fn concerned(&self, asker: Asker<WIDTH>) -> Vec<&'static Mutex<Recorder<WIDTH>>> {
+        match asker {
+            Asker::Thread(own) if self.process.options.separate_threads => vec![own],
+            _ => self.recorders.all(),
+        }
     }
 
-    pub(crate) fn zero(&self, own: &'static Mutex<Recorder<WIDTH>>) {
-        self.concerned(Some(own)).into_iter().for_each(|recorder| lock(recorder).zero());
+    pub(crate) fn zero(&self, asker: Asker<WIDTH>) {
+        self.concerned(asker).into_iter().for_each(|recorder| lock(recorder).zero());
     }
 
-    /// With no thread that asks for it, this is the last. Gives the name of the first file that was written.
-    pub(crate) fn dump(&self, own: Option<&'static Mutex<Recorder<WIDTH>>>, trigger: &str) -> Option<PathBuf> {
+    pub(crate) fn dump(&self, asker: Asker<WIDTH>, trigger: &str) -> Option<Written> {
         let (options, dumps) = (&self.process.options, &mut *lock(&self.dumps));
         if dumps.is_over {
             return None;
         }
-        (dumps.parts, dumps.is_over) = (dumps.parts + 1, own.is_none());
-        let mut profiles = if own.is_none() { std::mem::take(&mut dumps.ended) } else { Vec::new() };
-        for recorder in self.concerned(own) {
+        (dumps.parts, dumps.is_over) = (dumps.parts + 1, matches!(asker, Asker::Exit));
+        let mut profiles =
+            if matches!(asker, Asker::Thread(_)) { Vec::new() } else { std::mem::take(&mut dumps.ended) };
+        for recorder in self.concerned(asker) {
             let thread = lock(recorder).thread;
             if options.separate_threads && thread == 0 {
                 continue;
@@ -73,8 +91,14 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
             self.collect(dumps, recorder, &mut profiles.last_mut()?.1);
         }
         profiles.sort_by_key(|(thread, _)| *thread);
+        let costs = matches!(asker, Asker::Monitor).then(|| {
+            let mut sum = self.empty_profile();
+            profiles.iter().for_each(|(_, part)| sum.absorb(part.clone()));
+            sum.tidy();
+            sum
+        });
         let paths: Vec<_> = profiles.into_iter().map(|(thread, it)| self.write(dumps, thread, it, trigger)).collect();
-        paths.into_iter().flatten().next()
+        paths.into_iter().flatten().next().map(|path| Written { path, costs })
     }
 
     fn write(&self, dumps: &mut Dumps, thread: u32, mut profile: Costs, trigger: &str) -> Option<PathBuf> {
@@ -111,7 +135,7 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
     }
 
     pub(crate) fn finish(&self) {
-        let path = self.dump(None, "Program termination");
+        let path = self.dump(Asker::Exit, "Program termination").map(|written| written.path);
         Places::new(self.process, self.segments).warn_if_incomplete();
         let Some(all) = lock(&self.dumps).written.take() else { return };
         finish_with(self.process, path.as_deref(), |most| {

@@ -8,6 +8,7 @@ mod graph;
 mod harvest;
 mod ledger;
 mod misses;
+mod monitor;
 mod recorder;
 mod rules;
 mod trace;
@@ -88,6 +89,14 @@ impl<const WIDTH: usize> Tool for Callgrind<WIDTH> {
 
     fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {
         Box::new(worker::Worker::new(self, thread))
+    }
+
+    fn monitor_commands(&self) -> &'static [&'static str] {
+        monitor::COMMANDS
+    }
+
+    fn monitor(&self, thread: &mut Thread, name: &str, arguments: &[&str]) -> Result<String, String> {
+        self.run_command(thread, name, arguments)
     }
 
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {

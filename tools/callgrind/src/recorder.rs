@@ -422,4 +422,10 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         self.graph.zero();
         self.ledger.zero();
     }
+
+    /// Outermost first: each function's entry segment, and the calls along its edge since the last dump.
+    pub fn calls_in_progress(&self) -> impl Iterator<Item = (u32, u64)> {
+        let called = self.frames.iter().filter(|frame| frame.height != ROOT);
+        called.map(|frame| (frame.function, self.graph.edges[frame.edge as usize].calls))
+    }
 }

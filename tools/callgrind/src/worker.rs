@@ -1,6 +1,7 @@
 //! What the engine tells one thread's part of the tool.
 
 use crate::Callgrind;
+use crate::dump::Asker;
 use crate::recorder::{Action, Recorder};
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
@@ -37,7 +38,7 @@ fn times() -> [u64; 2] {
 
 impl<const WIDTH: usize> Callgrind<WIDTH> {
     /// Follows the whole trace, of this thread or of one that is stopped.
-    fn catch_up(&self, own: &'static Mutex<Recorder<WIDTH>>) -> MutexGuard<'static, Recorder<WIDTH>> {
+    pub(crate) fn catch_up(&self, own: &'static Mutex<Recorder<WIDTH>>) -> MutexGuard<'static, Recorder<WIDTH>> {
         loop {
             let mut recorder = lock(own);
             if recorder.actions.is_empty() {
@@ -51,10 +52,19 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
             drop(recorder);
             for action in actions {
                 match action {
-                    Action::Dump(trigger) => _ = self.dump(Some(own), &trigger),
-                    Action::Zero => self.zero(own),
+                    Action::Dump(trigger) => _ = self.dump(Asker::Thread(own), &trigger),
+                    Action::Zero => self.zero(Asker::Thread(own)),
                 }
             }
+        }
+    }
+
+    /// For when instrumentation goes on or off. Other threads must be stopped.
+    pub(crate) fn forget_calls_in_progress(&self) {
+        for recorder in self.recorders.all() {
+            let mut recorder = self.catch_up(recorder);
+            recorder.break_off();
+            recorder.ledger.core.empty_caches();
         }
     }
 
@@ -129,22 +139,17 @@ impl<const WIDTH: usize> ToolThread for Worker<WIDTH> {
     fn client_request(&mut self, thread: &mut Thread, request: u64, [name, ..]: [u64; 5]) -> Option<u64> {
         drop(self.caught_up());
         match request {
-            DUMP => _ = self.tool.dump(Some(self.recorder), "Client Request"),
+            DUMP => _ = self.tool.dump(Asker::Thread(self.recorder), "Client Request"),
             DUMP_NAMED => {
                 let name = thread.memory().string(name, LONGEST_NAME).unwrap_or_default();
-                self.tool.dump(Some(self.recorder), &format!("Client Request: {}", String::from_utf8_lossy(&name)));
+                self.tool
+                    .dump(Asker::Thread(self.recorder), &format!("Client Request: {}", String::from_utf8_lossy(&name)));
             }
-            ZERO => self.tool.zero(self.recorder),
+            ZERO => self.tool.zero(Asker::Thread(self.recorder)),
             TOGGLE_COLLECTION => lock(self.recorder).ledger.collecting ^= true,
             START_INSTRUMENTATION | STOP_INSTRUMENTATION => {
                 if self.tool.switch.set(thread.process, request == START_INSTRUMENTATION) {
-                    thread.process.with_others_stopped(|| {
-                        for recorder in self.tool.recorders.all() {
-                            let mut recorder = self.tool.catch_up(recorder);
-                            recorder.break_off();
-                            recorder.ledger.core.empty_caches();
-                        }
-                    });
+                    thread.process.with_others_stopped(|| self.tool.forget_calls_in_progress());
                 }
             }
             _ => return None,

@@ -115,6 +115,13 @@ impl Counters {
     pub fn join(&mut self, thread: &mut Thread) -> usize {
         let index = (0..self.planes.len()).min_by_key(|&index| self.planes[index].threads).unwrap_or(0);
         self.planes[index].threads += 1;
+        if self.planes[index].threads > 1 {
+            let most = self.planes.len();
+            let warning = format!(
+                "more than {most} threads ran at once, so accesses to blocks that they share may be undercounted"
+            );
+            thread.process.warn_once(&warning);
+        }
         self.used = self.used.max(index + 1);
         DISTANCES.into_iter().zip(self.planes[index].distances).for_each(|(slot, it)| thread.set_slot(slot, it));
         index

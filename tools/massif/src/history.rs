@@ -131,11 +131,21 @@ impl History {
         }
     }
 
+    /// Now, in detail, after so many instructions that no thread has told of yet.
+    pub fn present(&self, instructions: u64) -> Moment {
+        let time = match self.options.time_unit {
+            TimeUnit::Instructions => self.now.time + instructions,
+            TimeUnit::Bytes => self.now.time,
+            TimeUnit::Milliseconds => self.started.elapsed().as_millis() as u64,
+        };
+        Moment { time, sites: holdings(self.gauges.now()), ..self.now }
+    }
+
     /// In order, each with whether it is the peak.
-    pub fn moments(&self) -> Vec<(Moment, bool)> {
+    pub fn moments_up_to(&self, now: Moment) -> Vec<(Moment, bool)> {
         let mut moments: Vec<_> = self.moments.iter().map(|moment| (moment.clone(), false)).collect();
-        if self.moments.last().is_none_or(|last| (last.order, last.time) != (self.now.order, self.now.time)) {
-            moments.push((Moment { sites: holdings(self.gauges.now()), ..self.now }, false));
+        if self.moments.last().is_none_or(|last| (last.order, last.time) != (now.order, now.time)) {
+            moments.push((now, false));
         }
         let after = moments.partition_point(|(it, _)| (it.order, it.time) <= (self.peak.order, self.peak.time));
         moments.insert(after, (Moment { sites: holdings(self.gauges.at_peak()), ..self.peak }, true));

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod history;
+mod monitor;
 mod pages;
 mod profile;
 mod stacks;
@@ -11,6 +12,7 @@ use history::History;
 use std::sync::{Arc, Mutex};
 use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread, lock};
 use vakt_ir::{Block, Code, Version};
+use vakt_leaks::{Inspector, Owners};
 use vakt_options::TimeUnit;
 use vakt_profiling::check_writable;
 use vakt_profiling::heap::{Clock, Heap};
@@ -23,14 +25,21 @@ struct Massif {
     /// With pages as the heap it is told of no module, so the program keeps its own `malloc`.
     heap: Heap,
     history: Mutex<History>,
+    owners: Owners,
 }
 
 pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     check_writable(&process.options.massif_out_file)?;
-    Ok(Box::new(Massif { process, heap: Heap::new(process, u64::MAX)?, history: Mutex::new(History::new(process)) }))
+    let (heap, history) = (Heap::new(process, u64::MAX)?, Mutex::new(History::new(process)));
+    Ok(Box::new(Massif { process, heap, history, owners: Owners::default() }))
 }
 
 impl Massif {
+    /// Nothing here tells a pointer from stale bytes.
+    fn inspector(&self) -> Inspector<'_> {
+        Inspector::new(self.process, &self.heap.program, |_| true)
+    }
+
     fn measures_blocks(&self) -> bool {
         self.process.options.heap && !self.process.options.pages_as_heap
     }
@@ -72,8 +81,16 @@ impl Tool for Massif {
     }
 
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {
-        let _locks = (lock(&self.history), self.heap.program.lock_for_fork());
+        let _locks = (lock(&self.history), self.heap.program.lock_for_fork(), self.owners.lock_for_fork());
         fork();
+    }
+
+    fn monitor_commands(&self) -> &'static [&'static str] {
+        monitor::COMMANDS
+    }
+
+    fn monitor(&self, thread: &mut Thread, name: &str, arguments: &[&str]) -> Result<String, String> {
+        self.run_command(thread, name, arguments)
     }
 
     fn cleanup_functions(&self) -> Vec<u64> {

@@ -32,7 +32,11 @@ impl Observer for Seen {
     const KEEPS_RELEASE_STACKS: bool = false;
 
     #[inline]
-    fn allocated(&mut self, _: &mut Thread, allocation: &Allocation, request: &Request, _: bool) {
+    fn allocated(&mut self, thread: &mut Thread, allocation: &Allocation, request: &Request, _: bool) {
+        if thread.process.options.show_owners && !allocation.zeroed {
+            // What an earlier block left here would pass for pointers.
+            _ = thread.memory().attempt(|view| view.fill(allocation.start, 0, request.size));
+        }
         self.allocated = Some(Held { start: allocation.start, size: request.size, stack: request.event.stack });
     }
 

@@ -1,15 +1,16 @@
-//! The search for leaks: where its roots are, and what counts as a pointer.
+//! The search for leaks in Memcheck's heap and the program's own pools, and what is said of the heap at exit.
 
 use crate::Memcheck;
 use crate::worker::Worker;
 use std::ops::Range;
-use vakt_engine::{MACHINE, Mapping, Snapshot, Thread};
+use vakt_engine::{MACHINE, Thread};
 use vakt_heap::Block;
-use vakt_heap::leak::{self, Class, Heuristic, Inspect, Interior, Leaks, Roots};
+use vakt_heap::leak::{self, Class, Heuristic, Interior, Leaks, Roots};
+use vakt_leaks::{Inspector, Owners, root_ranges};
 use vakt_options::{LeakCheck, LeakHeuristic, LeakKind, Options, Set};
 use vakt_pages::gaps;
 use vakt_report::finding::LeakClass;
-use vakt_report::{HeapUsage, LeakRecord};
+use vakt_report::{HeapUsage, LeakHistory, LeakRecord};
 
 /// Whether the output would show what the C library keeps on purpose, so that it is worth having it free that first.
 pub fn shows_what_is_kept(options: &Options) -> bool {
@@ -17,64 +18,16 @@ pub fn shows_what_is_kept(options: &Options) -> bool {
     !options.quiet || options.xml || kinds.iter().any(|kinds| kinds.contains(LeakKind::Reachable))
 }
 
-struct Inspector<'a> {
-    checker: &'a Memcheck,
-    /// The parts of large blocks that the program never touched.
-    holes: Vec<Range<u64>>,
-}
-
-impl Inspect for Inspector<'_> {
-    fn holes(&self) -> &[Range<u64>] {
-        &self.holes
-    }
-
-    #[inline]
-    fn word(&self, address: u64) -> u64 {
-        self.checker.process.memory().word(address).unwrap_or(0)
-    }
-
-    fn counts(&self, address: u64) -> bool {
-        let state = &self.checker.state;
-        let word = address..address + 8;
-        if self.checker.tracks_values { state.first_not_defined(word) } else { state.first_forbidden(word) }.is_none()
-    }
-
-    fn is_code(&self, address: u64) -> bool {
-        self.checker.process.mapping_at(address).is_some_and(|mapping| mapping.attributes.is_executable())
-    }
-}
-
-fn stack_pointer(thread: &Snapshot) -> u64 {
-    thread.general[usize::from(MACHINE.stack_pointer / 8)]
-}
-
 impl Memcheck {
-    pub fn root_ranges(&self, threads: &[Snapshot]) -> Vec<Range<u64>> {
-        let in_own_stack = threads.iter().filter(|thread| thread.stack.contains(&stack_pointer(thread)));
-        let below = |thread: &Snapshot| {
-            // Only a thread that was stopped in the middle of a function can have something in its red zone.
-            let red_zone = if threads.len() > 1 { MACHINE.red_zone.into() } else { 0 };
-            thread.stack.start..stack_pointer(thread).saturating_sub(red_zone)
-        };
-        let mut unused: Vec<_> = in_own_stack.map(below).collect();
-        unused.sort_by_key(|range| range.start);
-        let may_hold_pointers = |Mapping { range, attributes }: Mapping| {
-            if attributes.is_writable() || !attributes.from_file {
-                return attributes.is_readable().then_some(range);
-            }
-            // A module's data is made read-only once it has been relocated.
-            let module = self.process.modules.find(range.end - 1).filter(|_| attributes.is_readable())?;
-            let data = module.writable_ranges().find(|data| data.start < range.end && range.start < data.end)?;
-            Some(range.start.max(data.start)..range.end)
-        };
-        let mappings = self.process.mappings().into_iter().filter_map(may_hold_pointers);
-        let in_use = mappings.flat_map(|range| gaps(range, &unused));
-        in_use.flat_map(|range| self.process.touched_within(range)).collect()
+    pub fn inspector(&self) -> Inspector<'_> {
+        Inspector::new(self.process, &self.heap, |address| {
+            let (state, word) = (&self.state, address..address + 8);
+            if self.tracks_values { state.first_not_defined(word) } else { state.first_forbidden(word) }.is_none()
+        })
     }
 
     /// Other threads must be stopped. At the end, the registers that `thread` need not keep are left out.
     pub fn search_for_leaks(&self, thread: &Thread, is_final: bool, heuristics: Set<LeakHeuristic>) -> Leaks {
-        const LARGE_BLOCK: u64 = 1 << 20;
         let (process, threads) = (self.process, self.process.snapshots());
         let mut values = Vec::new();
         for other in &threads {
@@ -83,20 +36,20 @@ impl Memcheck {
             values.extend(cells.indexes().filter(is_defined).map(|cell| other.general[cell]));
             values.push(other.thread_pointer);
         }
-        let large = self.heap.blocks.live_large_blocks().filter(|block| block.size >= LARGE_BLOCK);
-        let holes = large.flat_map(|block| gaps(block.range(), &process.touched_within(block.range()))).collect();
         let heuristics = heuristics.iter().map(|heuristic| match heuristic {
             LeakHeuristic::StdString => Heuristic::StdString,
             LeakHeuristic::Length64 => Heuristic::Length64,
             LeakHeuristic::NewArray => Heuristic::NewArray,
             LeakHeuristic::MultipleInheritance => Heuristic::MultipleInheritance,
+            LeakHeuristic::Header => Heuristic::Header,
+            LeakHeuristic::Tag => Heuristic::Tag,
         });
-        let (interior, inspector) = (Interior::Possible(heuristics.collect()), Inspector { checker: self, holes });
+        let (interior, inspector) = (Interior::Possible(heuristics.collect()), self.inspector());
         let own = self.records.live_blocks();
         if !own.is_empty() {
             let (blocks, carved) = self.innermost_blocks(own);
             let taken: Vec<_> = blocks.iter().map(Block::range).collect();
-            let around = self.root_ranges(&threads).into_iter().chain(carved.iter().map(Block::range));
+            let around = root_ranges(process, &threads).into_iter().chain(carved.iter().map(Block::range));
             let rest = |range: Range<u64>| {
                 let first = taken.partition_point(|block| block.end <= range.start);
                 gaps(range.clone(), &taken[first..taken.partition_point(|block| block.start < range.end).max(first)])
@@ -106,7 +59,7 @@ impl Memcheck {
         }
         let has_blocks = self.heap.blocks.live_blocks().next().is_some();
         let roots =
-            Roots { ranges: &if has_blocks { self.root_ranges(&threads) } else { Vec::new() }, values: &values };
+            Roots { ranges: &if has_blocks { root_ranges(process, &threads) } else { Vec::new() }, values: &values };
         leak::search(self.heap.blocks.live_blocks(), roots, interior, &inspector)
     }
 
@@ -122,9 +75,15 @@ impl Memcheck {
         (those(false), those(true))
     }
 
-    pub fn leak_records(&self, leaks: &Leaks) -> Vec<LeakRecord<'_>> {
+    /// For each record of the search. Other threads must still be stopped.
+    pub fn leak_histories(&self, leaks: &Leaks) -> Vec<LeakHistory> {
+        vakt_leaks::histories(leaks, &self.inspector(), self.losses.as_ref())
+    }
+
+    pub fn leak_records<'a>(&'a self, leaks: &Leaks, histories: &'a [LeakHistory]) -> Vec<LeakRecord<'a>> {
         let stacks = &self.heap.stacks;
-        let records = leaks.records.iter().map(|record| LeakRecord {
+        let records = leaks.records.iter().enumerate().map(|(at, record)| LeakRecord {
+            history: histories.get(at),
             class: match record.class {
                 Class::Definite => LeakClass::Definite,
                 Class::Indirect => LeakClass::Indirect,
@@ -160,7 +119,28 @@ pub fn finish(worker: &mut Worker, thread: &mut Thread) {
     let shows_nothing = options.quiet && options.leak_check == LeakCheck::Summary;
     if options.leak_check != LeakCheck::No && !shows_nothing {
         let leaks = checker.search_for_leaks(thread, true, options.leak_check_heuristics);
-        thread.process.session.leaks(&checker.leak_records(&leaks));
+        let histories = if options.leak_check == LeakCheck::Full { checker.leak_histories(&leaks) } else { Vec::new() };
+        thread.process.session.leaks(&checker.leak_records(&leaks, &histories));
+    }
+    if options.show_owners {
+        Owners::tell_at_exit(&checker.inspector());
     }
     crate::trees::write(checker);
+}
+
+/// The hooks of `--track-leaks`.
+impl Worker {
+    #[inline(never)]
+    pub fn pointer_dies(&mut self, thread: &mut Thread, arguments: [u64; 3]) {
+        if let Some(losses) = &self.checker.losses {
+            self.losses.call((losses, &self.checker.heap), thread, arguments);
+        }
+    }
+
+    /// The kernel is about to write to this memory, or to unmap it.
+    pub fn kernel_wipes(&mut self, thread: &mut Thread, range: Range<u64>, unmaps: bool) {
+        if let Some(losses) = &self.checker.losses {
+            self.losses.kernel_wipes((losses, &self.checker.heap), thread, (range, unmaps));
+        }
+    }
 }

@@ -33,6 +33,7 @@ use vakt_bounds::Bounds;
 use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread};
 use vakt_intercept::ProgramHeap;
 use vakt_ir::{Block, Code, Leg, Version};
+use vakt_leaks::{Losses, Owners};
 use vakt_symbols::Module;
 use worker::Worker;
 
@@ -47,6 +48,8 @@ pub struct Memcheck {
     large_blocks: large_blocks::LargeBlocks,
     functions: Functions,
     bounds: Option<Bounds>,
+    losses: Option<Losses>,
+    owners: Owners,
     records: requests::Records,
     traffic: Option<Box<trees::Traffic>>,
     /// The program has called `exit`, so its C library expects to be wound up.
@@ -67,6 +70,8 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     };
     Ok(Box::new(Memcheck {
         bounds: checks_variables.then(|| Bounds::new(process)),
+        losses: options.track_leaks.then(|| Losses::new(process, worker::helper::LOSS, registers::LOSSES)),
+        owners: Owners::default(),
         process,
         tracks_values,
         tracks_origins: options.track_origins,
@@ -92,10 +97,14 @@ impl Tool for Memcheck {
 
     fn instrument(&self, block: &Block, code: &mut Code) {
         instrument::block(self, block, code);
+        self.losses.iter().for_each(|losses| losses.instrument(&self.heap, block, code));
     }
 
     fn improve_trace(&self, legs: &mut [Leg]) {
-        instrument::improve_trace(legs);
+        // `--track-leaks` needs every frame marked, since it takes what is defined for a pointer.
+        if self.losses.is_none() {
+            instrument::improve_trace(legs);
+        }
     }
 
     fn is_successor(&self, version: Version) -> bool {
@@ -109,6 +118,7 @@ impl Tool for Memcheck {
     fn module_loaded(&self, module: &Arc<Module>) {
         let is_c_library = self.heap.functions.module_loaded(module);
         self.functions.module_loaded(self.process, module, is_c_library);
+        self.losses.iter().for_each(|losses| losses.module_loaded(module));
         if let Some(bounds) = &self.bounds {
             bounds.module_loaded(module);
             if is_c_library {
@@ -120,6 +130,7 @@ impl Tool for Memcheck {
     fn module_unloaded(&self, module: &Arc<Module>) {
         self.heap.functions.module_unloaded(module);
         self.functions.module_unloaded(module);
+        self.losses.iter().for_each(|losses| losses.module_unloaded(module));
     }
 
     fn memory_reset(&self, range: Range<u64>) {
@@ -141,6 +152,7 @@ impl Tool for Memcheck {
         let _locks = (self.heap.lock_for_fork(), self.state.lock_for_fork());
         let _traffic = self.traffic.as_ref().map(|traffic| vakt_engine::lock(&traffic.0));
         let _bounds = self.bounds.as_ref().map(Bounds::lock_for_fork);
+        let _leaks = (self.owners.lock_for_fork(), self.losses.as_ref().map(Losses::lock_for_fork));
         fork();
     }
 

@@ -18,6 +18,9 @@ vakt_ir::slots! {
     pub OLD_SP: 8;
 }
 
+/// For `--track-leaks`.
+pub const LOSSES: u16 = OLD_SP + 8;
+
 pub fn origin_slot(cell: usize) -> u16 {
     ORIGINS + 8 * cell as u16
 }

@@ -13,9 +13,10 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_bounds::ThreadTags;
-use vakt_engine::{BadAccess, Effect, MACHINE, Name, Thread, ToolThread};
+use vakt_engine::{BadAccess, Effect, KernelAccess, MACHINE, Name, Thread, ToolThread};
 use vakt_intercept::{Allocator, AllocatorFunction, Outcome};
 use vakt_ir::{Cells, HelperId, Piece, Version};
+use vakt_leaks::ThreadLosses;
 use vakt_report::finding::Use;
 
 pub mod helper {
@@ -37,9 +38,10 @@ pub mod helper {
     pub const CHECK_TAG: HelperId = HelperId(13);
     pub const LEND: HelperId = HelperId(14);
     pub const TAKE_BACK: HelperId = HelperId(15);
+    pub const LOSS: HelperId = HelperId(16);
 
     /// For the statistics, by number.
-    pub const NAMES: [&str; 16] = [
+    pub const NAMES: [&str; 17] = [
         "loads",
         "escaped stores",
         "checked stores",
@@ -56,6 +58,7 @@ pub mod helper {
         "tags",
         "variables lent",
         "variables taken back",
+        "deaths of pointers",
     ];
 }
 
@@ -75,6 +78,7 @@ pub struct Worker {
     pub allocator: Allocator,
     pub stack: Stack,
     pub tags: Option<ThreadTags>,
+    pub losses: ThreadLosses,
     pub pieces: Vec<Piece>,
     pub waiting: Option<Waiting>,
     pub doubts: Doubts,
@@ -92,6 +96,7 @@ impl Worker {
             allocator: Allocator::new(&checker.heap, thread.process.session.stack_depth()),
             stack: Stack::new(checker, thread),
             tags: checker.bounds.as_ref().map(|bounds| ThreadTags::new(bounds, thread)),
+            losses: ThreadLosses::default(),
             pieces: Vec::new(),
             waiting: None,
             doubts: Doubts::default(),
@@ -141,7 +146,7 @@ impl Worker {
 
 impl ToolThread for Worker {
     fn call(&mut self, thread: &mut Thread, helper: HelperId, [first, second, third]: [u64; 3]) -> u64 {
-        self.calls[usize::from(helper.0) % helper::NAMES.len()] += 1;
+        self.calls.get_mut(usize::from(helper.0)).into_iter().for_each(|count| *count += 1);
         match helper {
             helper::ALLOCATOR => return self.call_allocator(thread, AllocatorFunction(first as u8)),
             helper::STRING => {
@@ -160,6 +165,7 @@ impl ToolThread for Worker {
             helper::CHECK_TAG => self.check_tag(thread, first, second, third),
             helper::LEND => self.tags.iter_mut().for_each(|tags| tags.lend(thread, first)),
             helper::TAKE_BACK => self.check_loan(thread),
+            helper::LOSS => self.pointer_dies(thread, [first, second, third]),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),
             helper::RELEASE
@@ -185,6 +191,9 @@ impl ToolThread for Worker {
     }
 
     fn kernel_will_touch(&mut self, thread: &mut Thread, effect: Effect) {
+        if effect.access == KernelAccess::MayWrite {
+            self.kernel_wipes(thread, effect.range.clone(), false);
+        }
         self.check_kernel_memory(thread, effect);
     }
 
@@ -192,8 +201,12 @@ impl ToolThread for Worker {
         self.checker.state.define_if_allowed(range);
     }
 
-    fn system_call_begins(&mut self, _: &mut Thread, _: &'static str) {
+    fn system_call_begins(&mut self, thread: &mut Thread, name: &'static str) {
         self.doubts = Doubts::default();
+        if name == "munmap" {
+            let [start, length] = [0, 1].map(|at| thread.register(MACHINE.syscall_arguments[at]));
+            self.kernel_wipes(thread, start..start.saturating_add(length), true);
+        }
     }
 
     fn system_call_ended(&mut self, thread: &mut Thread, name: &'static str, arguments: [u64; 6], result: i64) {

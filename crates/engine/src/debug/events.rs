@@ -111,6 +111,9 @@ impl Thread {
     fn attend_to_debugger(&mut self) {
         let (process, debugging) = (self.process, &self.process.debugging);
         loop {
+            if std::mem::take(&mut self.traced.owes_translation) {
+                process.discard_translations(0..u64::MAX);
+            }
             let before = self.wait_for_turn(false);
             let next = lock(&debugging.control).next.clone().filter(|_| before == Running::Only(self.number()));
             if let Some((running, points)) = next {
@@ -131,6 +134,14 @@ impl Thread {
         }
     }
 
+    /// For a monitor command, which may run while the code cache is locked: all translations are dropped after it.
+    pub fn translate_afresh_soon(&mut self) {
+        self.traced.owes_translation = true;
+        self.process.debugging.in_use.store(true, SeqCst);
+        self.block.attention().fetch_or(attention::STOP, SeqCst);
+    }
+
+    /// The turn, if there is a knock that this thread is the first to answer.
     fn take_knock(&self) -> Option<Running> {
         let (debugging, before) = (&self.process.debugging, self.wait_for_turn(true));
         let is_answered = debugging.knocked.swap(false, SeqCst) && self.process.options.vgdb != Vgdb::No;

@@ -1,7 +1,7 @@
 //! What a debugger needs of the engine: to halt the threads, to look at them, and to say where they next stop.
 //!
 //! No thread serves the debugger. Whichever one has a reason to stop halts the others and calls the [`Debugger`]. A
-//! debugger that wants attention sends the signal [`KNOCK`], so nothing is open and nothing polls until then.
+//! debugger that wants attention *knocks*: it sends the signal [`KNOCK`], so nothing is open and nothing polls until then.
 
 mod events;
 mod monitor;
@@ -113,6 +113,8 @@ pub(crate) struct Debugging {
 pub(crate) struct Traced {
     /// A finding came while another thread was with the debugger.
     owes_stop: bool,
+    /// A monitor command has changed how code is to be translated.
+    owes_translation: bool,
     /// The thread is to be looked at after its present instruction.
     followed: Option<Followed>,
     /// The debugger has seen this signal and let it through.

@@ -1,4 +1,6 @@
 //! Halting the threads, and what a debugger can do while they are halted.
+//!
+//! One thread at a time may talk to the debugger. It takes the *turn* first, which keeps all the others from running.
 
 use super::{Reason, Resume, Running, Step};
 use crate::signals::Info;
@@ -13,7 +15,7 @@ use vakt_host::cpu;
 use vakt_host::registers::general;
 
 /// How often a halted thread looks for a knock, which may have come to it.
-const PATIENCE: Duration = Duration::from_millis(50);
+const LOOK_FOR_KNOCK_EVERY: Duration = Duration::from_millis(50);
 /// A thread that takes longer to halt is waiting for something, and is shown as it was last seen.
 const LONGEST_HALT: Duration = Duration::from_secs(5);
 
@@ -107,8 +109,11 @@ impl Thread {
                     control.running = Running::All;
                 }
                 _ => {
-                    control =
-                        debugging.changed.wait_timeout(control, PATIENCE).unwrap_or_else(PoisonError::into_inner).0
+                    control = debugging
+                        .changed
+                        .wait_timeout(control, LOOK_FOR_KNOCK_EVERY)
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .0
                 }
             }
         }

@@ -5,7 +5,17 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::mark::Node;
+/// A block, as far as the index cares.
+pub(super) trait Extent {
+    fn start(&self) -> u64;
+
+    fn size(&self) -> u64;
+
+    /// A pointer to an empty block still points to it.
+    fn end(&self) -> u64 {
+        self.start() + self.size().max(1)
+    }
+}
 
 const CLUSTER_GAP: u64 = 4 << 20;
 
@@ -25,11 +35,11 @@ pub(super) struct Index {
 
 impl Index {
     /// `nodes` are in address order.
-    pub fn new(nodes: &[Node]) -> Self {
+    pub fn new(nodes: &[impl Extent]) -> Self {
         let (mut clusters, mut directory) = (Vec::new(), Vec::new());
         let mut next = 0;
-        for run in nodes.chunk_by(|a, b| b.start.saturating_sub(a.end()) < CLUSTER_GAP) {
-            let addresses = run[0].start..run[run.len() - 1].end();
+        for run in nodes.chunk_by(|a, b| b.start().saturating_sub(a.end()) < CLUSTER_GAP) {
+            let addresses = run[0].start()..run[run.len() - 1].end();
             let len = addresses.end - addresses.start;
             let shift = (len / run.len() as u64).max(1).ilog2() + 1;
             let run_end = next + run.len();
@@ -43,12 +53,12 @@ impl Index {
             next = run_end;
             clusters.push(Cluster { addresses, shift, first_entry });
         }
-        let bounds = nodes.first().map_or(0, |node| node.start)..nodes.last().map_or(0, Node::end);
+        let bounds = nodes.first().map_or(0, Extent::start)..nodes.last().map_or(0, Extent::end);
         Self { bounds, clusters, directory }
     }
 
     #[inline]
-    pub fn find(&self, nodes: &[Node], pointer: u64) -> Option<usize> {
+    pub fn find(&self, nodes: &[impl Extent], pointer: u64) -> Option<usize> {
         if !self.bounds.contains(&pointer) {
             return None;
         }
@@ -56,6 +66,6 @@ impl Index {
         let entry = cluster.first_entry + (pointer.checked_sub(cluster.addresses.start)? >> cluster.shift) as usize;
         let (low, high) = (self.directory[entry] as usize, self.directory[entry + 1] as usize);
         let index = low + nodes[low..high].partition_point(|node| node.end() <= pointer);
-        (nodes[index].start..nodes[index].end()).contains(&pointer).then_some(index)
+        (nodes[index].start()..nodes[index].end()).contains(&pointer).then_some(index)
     }
 }

@@ -3,7 +3,8 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::index::Index;
+use super::heuristics::Target;
+use super::index::{Extent, Index};
 use super::{Class, Heuristic, Inspect, Interior, Roots, WORD, readable};
 use crate::{Block, StackId};
 
@@ -17,14 +18,19 @@ pub(super) struct Node {
     /// Definite until a pointer to the block is found.
     pub class: Class,
     pub heuristic: Option<Heuristic>,
+    /// It is lost, and it or a block that it owns points to it.
+    pub leads_to_itself: bool,
     /// Waiting to be read; for a lost block, that it has had its turn as an owner.
     queued: bool,
 }
 
-impl Node {
-    /// A pointer to an empty block still points to it.
-    pub fn end(&self) -> u64 {
-        self.start + self.size.max(1)
+impl Extent for Node {
+    fn start(&self) -> u64 {
+        self.start
+    }
+
+    fn size(&self) -> u64 {
+        self.size
     }
 }
 
@@ -61,6 +67,7 @@ pub(super) fn classify(
         owner: block.allocated.stack,
         class: if block.ignored { Class::Reachable } else { Class::Definite },
         heuristic: None,
+        leads_to_itself: false,
         queued: block.ignored,
     };
     let mut nodes: Vec<_> = blocks.into_iter().map(node).collect();
@@ -95,7 +102,11 @@ impl<I: Inspect> Marker<'_, I> {
     /// The first round finds candidates, of which an earlier one never leads to a later one. So when they claim
     /// blocks again, last first, each is claimed before its turn or not at all.
     fn find_owners(&mut self) {
-        let candidates: Vec<_> = (0..self.nodes.len()).filter(|&owner| self.claim_from(owner)).collect();
+        let mut candidates: Vec<_> =
+            (0..self.nodes.len()).filter(|&at| self.nodes[at].class == Class::Definite).collect();
+        // A cycle is blamed on the place that allocated first, which is an object sooner than one of its buffers.
+        candidates.sort_by_key(|&at| self.nodes[at].stack);
+        candidates.retain(|&owner| self.claim_from(owner));
         for node in self.nodes.iter_mut().filter(|node| node.class >= Class::Indirect) {
             (node.class, node.queued, node.indirect_bytes) = (Class::Definite, false, 0);
         }
@@ -139,23 +150,21 @@ impl<I: Inspect> Marker<'_, I> {
     }
 
     fn follow(&mut self, holder: Holder, target: usize, pointer: u64) {
-        let node = &mut self.nodes[target];
-        let offset = pointer - node.start;
-        let class = match (holder, self.interior) {
+        let Node { start, size, class: known, .. } = self.nodes[target];
+        let (class, heuristic) = match (holder, self.interior) {
             (Holder::Lost(owner), _) => return self.claim(owner, target),
-            (Holder::Possible, _) => Class::Possible,
-            (Holder::Reachable, Interior::Possible(heuristics)) if offset != 0 => {
-                if node.class == Class::Reachable {
-                    return;
-                }
-                node.heuristic = heuristics.explain(self.memory, node.start, node.size, offset);
-                if node.heuristic.is_some() { Class::Reachable } else { Class::Possible }
+            (Holder::Possible, _) => (Class::Possible, self.nodes[target].heuristic),
+            (Holder::Reachable, Interior::Possible(_)) if pointer != start && known == Class::Reachable => return,
+            (Holder::Reachable, Interior::Possible(heuristics)) if pointer != start => {
+                let is_pointer = &|value| self.index.find(&self.nodes, value).is_some();
+                let heuristic =
+                    heuristics.explain(self.memory, &Target { start, size, offset: pointer - start, is_pointer });
+                (if heuristic.is_some() { Class::Reachable } else { Class::Possible }, heuristic)
             }
-            (Holder::Reachable, _) => {
-                node.heuristic = None;
-                Class::Reachable
-            }
+            (Holder::Reachable, _) => (Class::Reachable, None),
         };
+        let node = &mut self.nodes[target];
+        node.heuristic = heuristic;
         if class < node.class {
             node.class = class;
             if !core::mem::replace(&mut node.queued, true) {
@@ -167,6 +176,7 @@ impl<I: Inspect> Marker<'_, I> {
     fn claim(&mut self, owner: usize, target: usize) {
         let owner_stack = self.nodes[owner].stack;
         let node = &mut self.nodes[target];
+        node.leads_to_itself |= target == owner;
         if node.class == Class::Definite && !node.queued {
             (node.class, node.owner) = (Class::Indirect, owner_stack);
             self.nodes[owner].indirect_bytes += self.nodes[target].size;

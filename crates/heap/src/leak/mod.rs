@@ -3,15 +3,19 @@
 //! It works on any list of blocks that do not overlap, so a program's own pools can join the heap's. It changes
 //! nothing, and can be run again. Other threads should be stopped meanwhile.
 
+mod cycles;
 mod heuristics;
 mod index;
+mod keepers;
 mod mark;
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::Range;
 
+pub use cycles::{Cycle, Pointer};
 pub use heuristics::{Heuristic, Heuristics};
+pub use keepers::{Keepers, Kept, Link};
 
 use crate::{Block, StackId};
 
@@ -79,7 +83,8 @@ pub struct Amount {
 }
 
 impl Amount {
-    fn add(&mut self, bytes: u64) {
+    /// Counts one more block.
+    pub fn add(&mut self, bytes: u64) {
         self.bytes += bytes;
         self.blocks += 1;
     }
@@ -121,6 +126,11 @@ impl Leaks {
     /// The part of the reachable blocks that only this heuristic made so.
     pub fn reachable_by(&self, heuristic: Heuristic) -> Amount {
         self.by_heuristic[heuristic as usize]
+    }
+
+    /// The start of each definitely lost block, and the stack of its allocation.
+    pub fn definitely_lost(&self) -> impl Iterator<Item = (u64, StackId)> {
+        self.nodes.iter().filter(|node| node.class == Class::Definite).map(|node| (node.start, node.stack))
     }
 
     /// The blocks of a record, in address order.

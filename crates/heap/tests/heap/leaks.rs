@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use vakt_heap::leak::{self, Amount, Class, Heuristic, Heuristics, Inspect, Interior, Leaks, Roots};
+use vakt_heap::leak::{self, Amount, Class, Heuristic, Heuristics, Inspect, Interior, Keepers, Leaks, Roots};
 use vakt_heap::{Block, Event, Family, StackId};
 
 use crate::Random;
@@ -113,6 +113,50 @@ fn random_graphs_match_the_definitions() {
 }
 
 #[test]
+fn a_root_keeps_what_would_be_lost_without_it() {
+    let mut random = Random(5);
+    for _ in 0..200 {
+        let mut program = Program::default();
+        let starts: Vec<_> = (0..40).map(|_| program.block(8 * random.below(6))).collect();
+        let roots = [ROOT, ROOT + 8, ROOT + 16, ROOT + 24];
+        for address in program.blocks.iter().flat_map(|block| block.range().step_by(8)).chain(roots) {
+            if random.below(5) < 2 || roots.contains(&address) {
+                program.words.insert(address, starts[random.below(40) as usize] + random.below(2));
+            }
+        }
+        // The last root is of a later round.
+        let mut keepers = Keepers::new(program.blocks.iter().rev().map(Block::range), 40, &program);
+        for round in [0..3, 3..4] {
+            round.for_each(|root| keepers.hold(root, program.word(roots[root as usize]), || 0));
+            keepers.end_round(|link| link.path + 1);
+        }
+        let leads = roots.map(|root| program.closure(root..root + 8, true));
+        for (index, kept) in keepers.blocks().enumerate() {
+            let mut holders: Vec<_> = (0..3).filter(|&root| leads[root as usize][index]).collect();
+            holders.extend((holders.is_empty() && leads[3][index]).then_some(3));
+            let told = Vec::from_iter(kept.root.into_iter().chain(kept.shared_with));
+            assert!(told.len() == holders.len().min(2) && told.iter().all(|root| holders.contains(root)));
+            assert!(kept.root.is_none() || kept.root != kept.shared_with);
+        }
+    }
+}
+
+#[test]
+fn a_cycle_is_the_shortest_way_back_and_its_members_are_all_that_lead_there() {
+    let mut program = Program::default();
+    let [first, near, far, tail, alone] = [16, 16, 16, 16, 16].map(|size| program.block(size));
+    program.words.extend([(first, far), (first + 8, near), (far, near), (far + 8, tail), (near + 8, first + 8)]);
+    program.words.insert(alone, alone);
+    let leaks = program.search(STRICT);
+    let mut cycle = leaks.cycle_through(first, &program, &mut 100).unwrap();
+    cycle.members.sort();
+    assert_eq!(Vec::from_iter(cycle.ring.iter().map(|link| link.address)), [first + 8, near + 8]);
+    assert_eq!(cycle.members, [first, near, far]);
+    assert_eq!(leaks.cycle_through(alone, &program, &mut 100).unwrap().ring, []);
+    assert!(leaks.cycle_through(first, &program, &mut 5).is_none());
+}
+
+#[test]
 fn a_long_lost_ring_has_one_owner() {
     let mut program = Program::default();
     let starts: Vec<_> = (0..100_000).map(|_| program.block(8)).collect();
@@ -136,11 +180,14 @@ fn undefined_unreadable_and_ignored() {
 
 #[test]
 fn each_heuristic_explains_its_own_layout_only() {
-    let layouts: [(Heuristic, u64, u64, &[u64]); 4] = [
+    let layouts: [(Heuristic, u64, u64, &[u64]); 7] = [
         (Heuristic::StdString, 24 + 11, 24, &[7, 10]),
         (Heuristic::Length64, 48, 8, &[40]),
         (Heuristic::NewArray, 8 + 5 * 12, 8, &[5]),
         (Heuristic::MultipleInheritance, 32, 16, &[VTABLE, 1, VTABLE + 8]),
+        (Heuristic::Header, 5 + 300 + 1, 5, &[300 << 16 | 12]),
+        (Heuristic::Header, 1 + 20 + 1, 1, &[20 << 3]),
+        (Heuristic::Tag, 24, 1, &[1 << 20]),
     ];
     for (heuristic, size, offset, words) in layouts {
         let mut program = Program::default();

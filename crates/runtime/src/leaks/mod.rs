@@ -131,6 +131,7 @@ fn tell(stop: &Stop, records: &[Record]) -> bool {
     let stack = |id| visible(stacks().frames(id));
     let stacks: Vec<_> = records.iter().map(|it| (stack(it.stack), it.owner.map(stack).unwrap_or_default())).collect();
     let records = records.iter().zip(&stacks).map(|(record, (stack, owner))| LeakRecord {
+        history: None,
         class: match record.class {
             Class::Definite => LeakClass::Definite,
             Class::Indirect => LeakClass::Indirect,

@@ -96,25 +96,35 @@ impl StackShape {
 }
 
 /// One thread's latest shape for each site. It is all zero bytes when new.
-pub struct StackShapes([StackShape; SHAPES]);
+pub struct StackShapes {
+    by_site: [StackShape; SHAPES],
+    /// Its walks start anywhere in a function, and not at the entry.
+    is_within_functions: bool,
+}
 
 impl Default for StackShapes {
     fn default() -> Self {
-        Self([StackShape::new(0, &(0..0)); _])
+        Self { by_site: [StackShape::new(0, &(0..0)); _], is_within_functions: false }
     }
 }
 
 impl StackShapes {
-    /// At the entry of a function, the word at the stack pointer tells its callers apart.
+    pub fn within_functions() -> Self {
+        Self { is_within_functions: true, ..Self::default() }
+    }
+
+    /// At the entry of a function, the word at the stack pointer tells its callers apart. Further in, that word may be
+    /// any variable, and nearby instructions have the same shape.
     #[inline(always)]
-    fn site(sp: u64, load: impl Fn(u64) -> u64) -> usize {
-        ((load(sp) ^ sp << 8).wrapping_mul(ODD) >> 56) as usize % SHAPES
+    fn site(&self, WalkStart { pc, sp, .. }: WalkStart, load: impl Fn(u64) -> u64) -> usize {
+        let place = if self.is_within_functions { pc >> 8 } else { load(sp) };
+        ((place ^ sp << 8).wrapping_mul(ODD) >> 56) as usize % SHAPES
     }
 
     /// `load` is asked for the word at the stack pointer, and for words of the stack that a shape was made for.
     #[inline(always)]
     pub fn recall(&self, known: &KnownStacks, start: WalkStart, load: impl Fn(u64) -> u64 + Copy) -> Option<u32> {
-        let shape = Some(&self.0[Self::site(start.sp, load)]).filter(|shape| shape.sp == start.sp)?;
+        let shape = Some(&self.by_site[self.site(start, load)]).filter(|shape| shape.sp == start.sp)?;
         let (entry, tag) = known.entry_and_tag(shape.hash(start, load));
         let id = entry.load(Relaxed) ^ tag;
         (id >> ID_BITS == 0).then_some(id as u32)
@@ -130,13 +140,13 @@ impl StackShapes {
         if shape.sp == start.sp && id >> ID_BITS == 0 {
             let (entry, tag) = known.entry_and_tag(shape.hash(start, load));
             entry.store(tag | u64::from(id), Relaxed);
-            self.0[Self::site(start.sp, load)] = *shape;
+            self.by_site[self.site(start, load)] = *shape;
         }
     }
 
     /// For when another thread, with another stack, takes these over.
     pub fn clear(&mut self) {
-        self.0.iter_mut().filter(|shape| shape.sp != 0).for_each(|shape| shape.sp = 0);
+        self.by_site.iter_mut().filter(|shape| shape.sp != 0).for_each(|shape| shape.sp = 0);
     }
 }
 

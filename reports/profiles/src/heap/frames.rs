@@ -38,7 +38,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Whether it is the inside of a standard library, which says little about whose memory this is.
-    fn is_plumbing(&self) -> bool {
+    pub(super) fn is_plumbing(&self) -> bool {
         const PREFIXES: &[&str] = &["std::", "__", "_IO_", "alloc::", "core::", "hashbrown::", "operator new"];
         let head = self.function.trim_start_matches('<').split(['<', '(']).next().unwrap_or_default();
         let mut starts = [head, head.trim_end().rsplit(' ').next().unwrap_or_default()].into_iter();
@@ -47,6 +47,15 @@ impl<'a> Frame<'a> {
             || starts.any(|start| PREFIXES.iter().any(|prefix| start.starts_with(prefix)))
             || ["new_allocator.h", "alloc_traits.h", "allocator.h"].contains(&file_name(self.file))
             || file_name(self.file).starts_with("stl_")
+            || self.is_named_as_allocator()
+    }
+
+    /// As `xmalloc`, `g_strdup` and `pool_alloc` are.
+    fn is_named_as_allocator(&self) -> bool {
+        const PARTS: &[&str] = &["malloc", "calloc", "realloc", "memalign", "strdup", "strndup", "memdup"];
+        let name = self.function.split(['<', '(', '.']).next().unwrap_or_default();
+        let name = name.rsplit([':', ' ']).next().unwrap_or_default().to_ascii_lowercase();
+        name.ends_with("alloc") || PARTS.iter().any(|part| name.contains(part))
     }
 
     fn name(&self) -> &'a str {
@@ -57,7 +66,7 @@ impl<'a> Frame<'a> {
         Identity { object: self.object.into(), file: self.file.into(), name: self.name().into() }
     }
 
-    fn brief(&self, with_line: bool) -> String {
+    pub(super) fn brief(&self, with_line: bool) -> String {
         let name = short_name(self.name());
         match (self.file, self.object) {
             ("", "") => name,

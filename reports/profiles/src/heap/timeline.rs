@@ -34,8 +34,8 @@ pub struct Timeline {
 }
 
 impl Node {
-    /// The tree of stacks with one value each. Places with less than `least` bytes are merged; `threshold` is what
-    /// the user asked for.
+    /// The tree of stacks whose first value is their bytes. Places with less than `least` are merged, unless a stack
+    /// through them has a second value of 1. `threshold` is what the user asked for.
     pub fn grow(label: &str, stacks: &mut [Stack], least: u64, threshold: f64) -> Self {
         stacks.sort_by(|a, b| a.frames.cmp(&b.frames));
         Self::at_depth(0, label, stacks, (least, threshold))
@@ -47,7 +47,9 @@ impl Node {
         let groups = stacks.chunk_by(|a, b| a.frames.get(depth) == b.frames.get(depth));
         for group in groups.filter(|_| stacks.iter().any(|stack| stack.frames.len() > depth)) {
             match (bytes_of(group), group[0].frames.get(depth)) {
-                (bytes, _) if bytes < least => (small, small_bytes) = (small + 1, small_bytes + bytes),
+                (bytes, _) if bytes < least && !group.iter().any(|stack| stack.values.get(1) == Some(&1)) => {
+                    (small, small_bytes) = (small + 1, small_bytes + bytes)
+                }
                 (_, Some(label)) => children.push(Self::at_depth(depth + 1, label, group, cut)),
                 // Readers expect the children to add up.
                 (bytes, None) => children.push(Self { bytes, label: "0x0: ???".into(), children: Vec::new() }),
@@ -172,8 +174,24 @@ impl Timeline {
         vec![format!("At the end: {}", count(last.heap, "byte")), format!("Peak: {heap}{besides}, {when} into the run")]
     }
 
+    /// For a program that is still running.
+    pub fn summary_of_latest(&self, most: usize) -> Vec<String> {
+        let Some(latest) = self.snapshots.last() else { return Vec::new() };
+        let stacks = latest.tree.as_ref().map(Node::stacks).unwrap_or_default();
+        [vec![format!("Now: {}", count(latest.heap, "byte"))], frames::top(&stacks, 0, most), self.growth()].concat()
+    }
+
+    /// A line for each site that grows steadily.
+    fn growth(&self) -> Vec<String> {
+        let growing = self.bands().into_iter().filter(|band| band.grows);
+        let line = |band: super::bands::Band| {
+            format!("Grows steadily, to {}: {}", count(band.bytes.into_iter().max().unwrap_or(0), "byte"), band.label)
+        };
+        growing.map(line).collect()
+    }
+
     pub fn summary(&self, most: usize) -> Vec<String> {
         let stacks = self.peak().and_then(|peak| peak.tree.as_ref()).map(Node::stacks).unwrap_or_default();
-        [self.facts(), frames::top(&stacks, 0, most)].concat()
+        [self.facts(), frames::top(&stacks, 0, most), self.growth().into_iter().take(most).collect()].concat()
     }
 }

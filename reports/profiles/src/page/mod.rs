@@ -27,9 +27,13 @@ impl Profile {
             Self::Timeline(timeline) => {
                 let point = |(index, it): (usize, &Snapshot)| {
                     let measure = measures.iter().position(|name| *name == timeline.measure_name(index));
-                    json!({"time": it.time, "heap": it.heap, "extra": it.extra, "stacks": it.stacks, "measure": measure})
+                    json!({"time": it.time, "heap": it.heap, "extra": it.extra, "stacks": it.stacks, "measure": measure,
+                        "detailed": it.tree.is_some()})
                 };
                 data["timeline"] = timeline.snapshots.iter().enumerate().map(point).collect();
+                let bands = timeline.bands().into_iter();
+                data["bands"] =
+                    bands.map(|it| json!({"label": it.label, "bytes": it.bytes, "grows": it.grows})).collect();
                 data["unit"] = timeline.unit.clone().into();
                 derived = Costs::from_stacks(&measures, &stacks);
                 (&derived, timeline.facts())

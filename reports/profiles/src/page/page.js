@@ -158,11 +158,20 @@ function drawFlames() {
   byId("flames").style.height = `${ROW_HEIGHT * rows}px`;
 }
 
+const bandColour = (index) => (data.bands[index].label === "all other places" ? "#9aa4b2" : `hsl(${(210 + 137 * index) % 360} 60% 62%)`);
+
+/** A site's bytes over time on a scale of its own, so that a small one shows as clearly as a large one. */
+function sparkline(bytes, times, colour) {
+  const [most, end] = [Math.max(1, ...bytes), times.at(-1) || 1];
+  const points = bytes.map((value, at) => `L${(120 * times[at]) / end} ${18 - (17 * value) / most}`).join("");
+  const area = element("path", { fill: colour, d: `M${(120 * times[0]) / end} 18${points}V18Z` });
+  return element("svg", { viewBox: "0 0 120 18", class: "spark" }, area);
+}
+
 function drawTimeline() {
-  const [width, height, left, bottom] = [1200, 260, 100, 24];
-  const layers = [["stacks", "#7fbf7f", ["heap", "extra", "stacks"]], ["overhead", "#b8c0cc", ["heap", "extra"]], ["heap", "#5b93e0", ["heap"]]];
-  const sum = (point, fields) => fields.reduce((total, field) => total + point[field], 0);
-  const most = data.timeline.reduce((most, point) => Math.max(most, sum(point, layers[0][2])), 1);
+  const [width, height, left, bottom] = [1200, 280, 100, 24];
+  const total = (point) => point.heap + point.extra + point.stacks;
+  const most = data.timeline.reduce((most, point) => Math.max(most, total(point)), 1);
   const end = data.timeline.at(-1).time || 1;
   const x = (time) => left + ((width - left - 10) * time) / end;
   const y = (bytes) => height - bottom - ((height - bottom - 24) * bytes) / most;
@@ -171,17 +180,42 @@ function drawTimeline() {
     element("text", { x: left - 6, y: y(most * part) + 4, "text-anchor": "end" }, `${grouped(most * part)} B`),
     element("text", { x: x(end * part), y: height - 6, "text-anchor": part ? "end" : "start" }, `${grouped(end * part)} ${data.unit}`),
   ]);
-  layers.filter(([, , fields]) => data.timeline.some((point) => point[fields.at(-1)])).forEach(([name, fill, fields], index) => {
-    const steps = data.timeline.map((point) => `H${x(point.time)}V${y(sum(point, fields))}`).join("");
-    parts.push(element("path", { fill, d: `M${left} ${y(0)}${steps}V${y(0)}Z` }));
-    parts.push(element("text", { x: left + 90 * index, y: 12, style: `fill: ${fill}` }, `■ ${name}`));
+  const area = (points, bytes, fill, name) => {
+    const outline = points.map((point, at) => `L${x(point.time)} ${y(bytes(point, at))}`).join("");
+    return element("path", { fill, d: `M${x(points[0].time)} ${y(0)}${outline}V${y(0)}Z` }, element("title", {}, name));
+  };
+  const layers = [["stacks", "#7fbf7f88", total], ["overhead", "#b8c0cc66", (point) => point.heap + point.extra], ["heap", "#b8c0cc", (point) => point.heap]];
+  layers.filter(([name]) => name !== "stacks" || data.timeline.some((point) => point.stacks)).forEach(([name, fill, bytes], index) => {
+    parts.push(area(data.timeline, bytes, fill, name));
+    parts.push(element("text", { x: left + 90 * index, y: 12, style: `fill: ${fill}` }, "■"), element("text", { x: left + 90 * index + 14, y: 12 }, name));
   });
+
+  // Only some snapshots say who holds the heap. Between them, each site keeps a share that changes evenly.
+  const detailed = data.timeline.filter((point) => point.detailed);
+  const shareUpTo = (band, at) => data.bands.slice(0, band + 1).reduce((sum, it) => sum + it.bytes[at], 0) / (detailed[at].heap || 1);
+  const stackedUpTo = (band) => (point) => {
+    const later = point.detailed ? detailed.indexOf(point) : detailed.findIndex((it) => it.time >= point.time);
+    let [before, after] = later < 0 ? [detailed.length - 1, detailed.length - 1] : [point.detailed ? later : Math.max(later - 1, 0), later];
+    if (!detailed[before].heap) before = after;
+    if (!detailed[after].heap) after = before;
+    const along = Math.min(1, Math.max(0, (point.time - detailed[before].time) / (detailed[after].time - detailed[before].time || 1)));
+    return point.heap * (shareUpTo(band, before) * (1 - along) + shareUpTo(band, after) * along);
+  };
+  parts.push(...data.bands.map((band, index) => area(data.timeline, stackedUpTo(index), bandColour(index), band.label)).reverse());
   for (const point of data.timeline.filter((point) => point.measure !== null)) {
-    const place = { cx: x(point.time), cy: y(sum(point, layers[0][2])), r: 5, class: point.measure === state.measure ? "chosen" : "" };
+    const place = { cx: x(point.time), cy: y(total(point)), r: 4, class: point.measure === state.measure ? "chosen" : "" };
     const title = element("title", {}, `${data.measures[point.measure]}: ${grouped(point.heap)} bytes`);
     parts.push(element("circle", { ...place, action: () => change({ measure: point.measure, zoom: [] }) }, title));
   }
-  fill("timeline", element("svg", { viewBox: `0 0 ${width} ${height}` }, ...parts));
+
+  const [times, chosen] = [detailed.map((point) => point.time), detailed.findIndex((point) => point.measure === state.measure)];
+  const rows = data.bands.map(({ label, bytes, grows }, index) => {
+    const name = element("span", {}, label, ...(grows ? [element("strong", {}, "grows steadily")] : []));
+    const cells = [sparkline(bytes, times, bandColour(index)), grouped(bytes[chosen] ?? 0), grouped(Math.max(...bytes)), name];
+    return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
+  });
+  const legend = rows.length ? [element("div", { class: "scroll" }, table(["on its own scale", "at the dot", "at most", "allocated by"], rows))] : [];
+  fill("timeline", element("svg", { viewBox: `0 0 ${width} ${height}` }, ...parts), ...legend);
 }
 
 function drawPhases() {

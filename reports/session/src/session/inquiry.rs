@@ -73,6 +73,11 @@ impl Session {
         joined(&lines)
     }
 
+    /// Appends a record that is no finding to the findings file.
+    pub fn write_record(&self, record: &serde_json::Value) {
+        self.lock().printer.json(record);
+    }
+
     /// What the latest search found.
     pub fn leak_totals(&self) -> LeakTotals {
         self.lock().leak_totals.unwrap_or_default()

@@ -1,12 +1,14 @@
 //! The records of a leak search: merged, suppressed, counted and shown.
 
 use super::contexts::{Context, Fate};
+use super::history;
 use super::names::without_recursion;
 use super::state::State;
-use crate::classic::{self, Rank, Report};
+use crate::classic::{self, Rank};
 use crate::leak_search::{Kept, LeakChange, LeakQuery, LeakTotals};
 use crate::suppress::leak_kind;
-use crate::{LeakRecord, program};
+use crate::text::grouped;
+use crate::{LeakRecord, explain, program};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -57,9 +59,11 @@ impl State {
             found.retain(|found| self.shows(found.record.class));
             let skipped = found.len().saturating_sub(query.map_or(usize::MAX, |query| query.limit));
             for Found { rank, finding, .. } in &found[skipped..] {
-                lines.extend(Report::new(finding, *rank).lines(&self.options));
+                let mut finding = finding.clone();
+                finding.notes.push(standing(*rank));
+                lines.extend(self.printer.report_lines(&finding, *rank));
             }
-            lines.extend(classic::leak_summary(&totals, &[]));
+            lines.extend(if self.printer.is_classic() { classic::leak_summary(&totals, &[]) } else { plain(&totals) });
         } else {
             self.report_leaks(found, &totals);
         }
@@ -186,6 +190,9 @@ impl State {
         });
         finding.leak = Some(Leak { owned: owned.collect(), owner: self.names.frames(record.owner), ..leak(record) });
         self.names.add_fingerprint(&mut finding);
+        if let Some(history) = record.history {
+            history::add(&mut finding, history, &mut self.names);
+        }
         finding.object = program::type_of_leak(&finding, record, &self.names.modules, &mut self.printer.explainer);
         self.complete(&mut finding);
         if self.add_if_known(&finding).is_some() {
@@ -196,11 +203,17 @@ impl State {
 
     /// Records that would read the same become one. The worst come first, and what a lost block owned follows it.
     fn arrange_for_reading<'a>(&mut self, found: Vec<Found<'a>>) -> Vec<Found<'a>> {
-        let mut found =
-            merge(found, |found| self.appearance(&found.finding), |into, other| add(&mut into.record, other.record));
+        let appearance =
+            |Found { finding, .. }: &Found| Some((self.appearance(finding)?, history::place_of(&finding.lost)));
+        let mut found = merge(found, appearance, |into, other| {
+            add(&mut into.record, other.record);
+            let more = other.finding.leak.and_then(|leak| leak.loss?.blocks).unwrap_or(0);
+            let lost_here = into.finding.leak.as_mut().and_then(|leak| leak.loss.as_mut()?.blocks.as_mut());
+            lost_here.into_iter().for_each(|blocks| *blocks += more);
+        });
         for Found { record, finding, .. } in &mut found {
-            let Leak { owner, owned, .. } = finding.leak.take().unwrap_or_default();
-            finding.leak = Some(Leak { owner, owned, ..leak(record) });
+            let Leak { owner, owned, loss, cycle, .. } = finding.leak.take().unwrap_or_default();
+            finding.leak = Some(Leak { owner, owned, loss, cycle, ..leak(record) });
             finding.object.take_if(|object| object.size.map(|size| size * record.blocks) != Some(record.bytes));
             finding.summary = crate::summary(finding);
         }
@@ -225,10 +238,33 @@ impl State {
             _ => &[],
         };
         if self.leak_query.is_some() && !self.printer.is_classic() && !self.options.quiet {
-            self.printer.message(classic::leak_summary(totals, &[]).join("\n").trim_end());
+            self.printer.message(&plain(totals).join("\n"));
         }
         self.printer.classic_summary(&classic::leak_summary(totals, advice));
     }
+}
+
+/// A record's number, by which `block_list` knows it, and how it has changed.
+fn standing(Rank { number, change, .. }: Rank) -> String {
+    let change = change.map(|[bytes, _]| {
+        let direction = if bytes < 0 { "fewer" } else { "more" };
+        format!(", with {} {direction} bytes than at the last search", grouped(bytes.unsigned_abs()))
+    });
+    format!("this is record {number}{}.", change.unwrap_or_default())
+}
+
+/// The totals of a search in the middle of the run, in the explained style.
+fn plain(totals: &LeakTotals) -> Vec<String> {
+    let fates = LeakClass::ALL.map(|class| match class {
+        LeakClass::Definite => (totals.of(class), "leaked"),
+        LeakClass::Indirect => (totals.of(class), "leaked along with an owner"),
+        LeakClass::Possible => (totals.of(class), "held only by pointers into the middle"),
+        LeakClass::Reachable => (totals.of(class), "in use"),
+    });
+    let present = fates.into_iter().chain([(totals.suppressed, "suppressed")]).filter(|(total, _)| total.blocks > 0);
+    let lines = present.map(|(it, fate)| format!("{} {fate}", explain::amount(Some(it.bytes), Some(it.blocks))));
+    let none = (totals.of(LeakClass::Definite).blocks == 0).then(|| "no leaks found".to_owned());
+    lines.chain(none).collect()
 }
 
 enum Screened {

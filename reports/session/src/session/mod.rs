@@ -6,6 +6,7 @@
 mod closing;
 mod contexts;
 mod errors;
+mod history;
 mod inquiry;
 mod interface;
 mod leaks;

@@ -135,5 +135,5 @@ pub fn overflow(stack: &[u64]) -> Evidence<'_> {
 }
 
 pub fn leak(class: LeakClass, bytes: u64) -> LeakRecord<'static> {
-    LeakRecord { class, bytes, blocks: 1, indirect_bytes: 0, stack: &PROGRAM.allocated, owner: &[] }
+    LeakRecord { class, bytes, blocks: 1, indirect_bytes: 0, stack: &PROGRAM.allocated, owner: &[], history: None }
 }

@@ -91,8 +91,11 @@ impl Memcheck {
         let changes = [LeakChange::Any, LeakChange::Increased, LeakChange::Changed, LeakChange::New];
         let change = changes.get(change as usize).copied().unwrap_or(LeakChange::Any);
         let query = LeakQuery { is_full: !is_summary, kinds: options.show_leak_kinds, change, limit: usize::MAX };
-        let leaks = process.with_others_stopped(|| self.search_for_leaks(thread, false, options.leak_check_heuristics));
-        process.session.leaks_on_request(&self.leak_records(&leaks), query);
+        let (histories, leaks) = process.with_others_stopped(|| {
+            let leaks = self.search_for_leaks(thread, false, options.leak_check_heuristics);
+            (self.leak_histories(&leaks), leaks)
+        });
+        process.session.leaks_on_request(&self.leak_records(&leaks, &histories), query);
         lock(&self.records.all).latest_search = Some(leaks);
     }
 

@@ -5,7 +5,7 @@ use crate::origin::Origin;
 use crate::state::{DEFINED, FORBIDDEN};
 use vakt_engine::debug::{choose, number};
 use vakt_engine::{MACHINE, Thread, lock};
-use vakt_options::{LeakKind, Set};
+use vakt_options::{LeakKind, Personality, Set};
 use vakt_report::{LeakChange, LeakQuery};
 
 pub const COMMANDS: &[&str] = &[
@@ -17,6 +17,7 @@ pub const COMMANDS: &[&str] = &[
      [new|increased|changed|any] [unlimited|limited N]",
     "block_list RECORD[..RECORD] [unlimited|limited N]",
     "who_points_at ADDRESS [LENGTH]",
+    vakt_leaks::OWNERS_COMMAND,
 ];
 const LEAK_WORDS: &[&str] = &[
     "full",
@@ -64,6 +65,7 @@ impl Memcheck {
                 Ok(self.check_memory(thread, choose(first, &["addressable", "defined"])?, range(&words[1..])?))
             }
             "leak_check" => self.check_leaks(thread, words),
+            "owners" => self.owners.answer(&self.inspector(), words),
             "block_list" => self.list_blocks(words),
             _ => Ok(self.find_pointers(thread, range(words)?)),
         }
@@ -112,7 +114,9 @@ impl Memcheck {
     fn check_leaks(&self, thread: &Thread, words: &[&str]) -> Result<String, String> {
         let possible = Set::from_iter([LeakKind::Definite, LeakKind::Possible]);
         let mut query = LeakQuery { is_full: true, kinds: possible, change: LeakChange::Increased, limit: usize::MAX };
-        let (mut heuristics, mut words) = (Set::from_iter([]), words.iter().copied());
+        let (options, mut words) = (&self.process.options, words.iter().copied());
+        let is_valgrind = options.personality == Personality::Valgrind;
+        let mut heuristics = if is_valgrind { Set::from_iter([]) } else { options.leak_check_heuristics };
         while let Some(word) = words.next() {
             match choose(Some(word), LEAK_WORDS)? {
                 word @ ("full" | "summary") => query.is_full = word == "full",
@@ -130,7 +134,7 @@ impl Memcheck {
             }
         }
         let leaks = self.search_for_leaks(thread, false, heuristics);
-        let text = self.process.session.list_leaks(&self.leak_records(&leaks), query);
+        let text = self.process.session.list_leaks(&self.leak_records(&leaks, &self.leak_histories(&leaks)), query);
         lock(&self.records.all).latest_search = Some(leaks);
         Ok(text)
     }
@@ -148,7 +152,7 @@ impl Memcheck {
         for number in first..=last {
             let loss = self.process.session.loss_record(number as usize);
             let loss = loss.ok_or_else(|| format!("the latest leak_check has no loss record {number}"))?;
-            let parts = leaks.records.iter().zip(self.leak_records(leaks));
+            let parts = leaks.records.iter().zip(self.leak_records(leaks, &[]));
             let parts = parts.filter(|(_, told)| told.class == loss.class && told.stack.starts_with(&loss.stack));
             let blocks = parts.flat_map(|(record, _)| leaks.blocks_of(record)).take(limit);
             text += &loss.text;
@@ -168,7 +172,7 @@ impl Memcheck {
         };
         let threads = self.process.snapshots();
         let blocks = self.heap.blocks.live_blocks().flat_map(|block| self.process.touched_within(block.range()));
-        let places = self.root_ranges(&threads).into_iter().chain(blocks);
+        let places = vakt_leaks::root_ranges(self.process, &threads).into_iter().chain(blocks);
         for at in places.flat_map(|range| (range.start.next_multiple_of(8)..range.end & !7).step_by(8)) {
             let found = self.process.memory().word(at).and_then(points);
             if let Some(found) = found.filter(|_| self.state.first_not_defined(at..at + 8).is_none()) {

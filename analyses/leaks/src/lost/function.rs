@@ -1,0 +1,178 @@
+//! An unoptimised function's variables, and the instructions at which they end.
+//!
+//! All its `return` statements lead to one epilogue, which has the line of the closing brace. So each statement that
+//! may be on its way out notes itself as the frame's *departure*, and any other statement takes that back. Closing code
+//! (the epilogue, and the destructors at the end of a block) does neither.
+
+use super::listing::{Listing, does_nothing, successors};
+use crate::WORD;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use vakt_engine::{MACHINE, Process};
+use vakt_ir::{Control, StackChange};
+use vakt_symbols::{Build, CallFrame, Language, Module, Scalar, Type, TypeKind};
+
+/// A variable that is large enough for a pointer.
+pub(super) struct Local {
+    pub name: String,
+    /// From the frame pointer.
+    pub offsets: Range<i64>,
+    /// The code of its block; empty if that is the whole function.
+    scope: Vec<Range<u64>>,
+    /// An instruction of the line that declares it.
+    pub declared: Option<u64>,
+}
+
+impl Local {
+    pub fn is_in_scope(&self, pc: u64) -> bool {
+        self.scope.is_empty() || self.scope.iter().any(|code| code.contains(&pc))
+    }
+
+    pub fn memory(&self, frame_pointer: u64) -> Range<u64> {
+        frame_pointer.wrapping_add_signed(self.offsets.start)..frame_pointer.wrapping_add_signed(self.offsets.end)
+    }
+
+    pub fn is_this(&self) -> bool {
+        self.name == "this"
+    }
+}
+
+/// What is to be done before an instruction, in this order.
+#[derive(Default)]
+pub(super) struct Actions {
+    /// The instruction is the frame's departure.
+    pub departs: bool,
+    /// The locals whose block the program may just have left.
+    pub ended: Vec<usize>,
+    /// The frame has no departure.
+    pub stays: bool,
+    pub begins_epilogue: bool,
+}
+
+pub(super) struct Function {
+    pub code: Range<u64>,
+    pub locals: Vec<Local>,
+    pub actions: FxHashMap<u64, Actions>,
+    /// The size of its result, if that may hold a pointer.
+    pub result_size: Option<u64>,
+    /// Its result is an object, which it may build in its caller's frame.
+    pub returns_object: bool,
+    /// For a constructor, the size of the object.
+    pub constructed_size: Option<u64>,
+}
+
+pub(super) fn may_hold_pointer(ty: &Type) -> bool {
+    match &ty.kind {
+        TypeKind::Scalar(Scalar::Float) => false,
+        TypeKind::Array { element, .. } if matches!(element.kind, TypeKind::Scalar(_)) => may_hold_pointer(element),
+        _ => ty.size.is_none_or(|size| size >= WORD),
+    }
+}
+
+impl Function {
+    /// `None` for optimised code, and for a function that moves its stack pointer by amounts known only at run time.
+    pub fn study(process: &Process, module: &Arc<Module>, code: Range<u64>) -> Option<Self> {
+        let plain = module.function_frame(code.start, false).ok().filter(|frame| frame.build == Build::Plain)?;
+        let mut listing = Listing::new(process, module, code.clone(), &plain);
+        if listing.instructions.iter().any(|it| matches!(it.stack, StackChange::Adjusted | StackChange::Replaced)) {
+            return None;
+        }
+        let mut closing: FxHashSet<u32> = listing.epilogues.iter().map(|&at| listing.lines[at]).chain([0]).collect();
+        let objects = plain.locals.iter().filter(|it| it.ty.language == Language::Cpp && it.ty.record().is_some());
+        let destructors: Vec<_> = objects.filter_map(|it| listing.line_of_destructor(it, &closing)).collect();
+        closing.extend(destructors.into_iter().chain(listing.lines_that_resume_exits()));
+        listing.clear_lines_of_stubs(&closing);
+
+        let symbol = module.function_at(code.start)?;
+        let name = String::from_utf8_lossy(symbol.name());
+        let is_constructor = ["C1E", "C2E", "C1I", "C2I"].iter().any(|mark| name.contains(mark));
+        let this = plain.locals.iter().find(|local| local.name == "this" && is_constructor);
+        let functions = module.functions_in(&CallFrame::at(code.start), |_| None);
+        let result = functions.into_iter().rfind(|function| function.is_active)?.returns;
+
+        let locals =
+            plain.locals.iter().filter(|local| !local.name.is_empty() && may_hold_pointer(&local.ty)).map(|local| {
+                Local {
+                    name: local.name.clone(),
+                    offsets: local.offset..local.offset + local.size as i64,
+                    scope: local.scope.clone(),
+                    declared: listing
+                        .within(&local.scope)
+                        .find(|&(_, line)| Some(line) == local.line)
+                        .map(|(it, _)| it.pc),
+                }
+            });
+        let mut function = Self {
+            locals: locals.collect(),
+            actions: FxHashMap::default(),
+            result_size: result.as_ref().filter(|ty| may_hold_pointer(ty)).and_then(|ty| ty.size),
+            returns_object: result.as_ref().is_some_and(|ty| ty.record().is_some()),
+            constructed_size: this.and_then(|this| module.resolve(this.ty.target()?)?.size),
+            code,
+        };
+        listing.epilogues.iter().for_each(|&at| function.before(listing.instructions[at].pc).begins_epilogue = true);
+        if !function.locals.is_empty() {
+            function.plan_departures(&listing, &closing, result.is_some());
+            function.plan_ends_of_blocks(&listing);
+        }
+        Some(function)
+    }
+
+    fn before(&mut self, pc: u64) -> &mut Actions {
+        self.actions.entry(pc).or_default()
+    }
+
+    fn plan_departures(&mut self, listing: &Listing, closing: &FxHashSet<u32>, has_result: bool) {
+        let instructions = &listing.instructions;
+        let is_closing = |at: usize| listing.lines.get(at).is_some_and(|line| closing.contains(line));
+        let jumps = instructions.iter().filter(|it| matches!(it.control, Control::Jump(_) | Control::Branch(_)));
+        let targets: FxHashSet<u64> = jumps.flat_map(successors).collect();
+        let frame_pointer = MACHINE.cell_of(MACHINE.frame_pointer);
+        let Some(set_up) = instructions.iter().position(|it| !(it.writes & frame_pointer).is_empty()) else { return };
+        let on_last_line = |at: &usize| listing.epilogues.iter().any(|&it| listing.lines[it] == listing.lines[*at]);
+        let sets_result = |at: usize| !(instructions[at].writes & MACHINE.cell_of(MACHINE.result)).is_empty();
+        let epilogue_sets_result = (0..instructions.len()).filter(on_last_line).any(sets_result);
+        let mut may_have_departed = true;
+        for (at, it) in instructions.iter().enumerate().skip(set_up + 1) {
+            let departs = match it.control {
+                _ if at == set_up + 1 || is_closing(at) => false,
+                Control::Jump(Some(target)) if target != it.next_pc() => true,
+                // Such an instruction is there to give a `return` or a `continue` a line.
+                _ if does_nothing(it) => true,
+                Control::Branch(_) | Control::Jump(None) => false,
+                _ if !has_result || !is_closing(at + 1) => false,
+                // A `return` ends by putting its value where the closing code expects it.
+                Control::Call(_) => !epilogue_sets_result,
+                _ => !listing.assigns(it),
+            };
+            if departs {
+                self.before(it.pc).departs = true;
+            } else if at == set_up + 1 || !is_closing(at) && (may_have_departed || targets.contains(&it.pc)) {
+                self.before(it.pc).stays = true;
+            }
+            may_have_departed = departs || is_closing(at);
+        }
+    }
+
+    fn plan_ends_of_blocks(&mut self, listing: &Listing) {
+        for (number, local) in self.locals.iter().enumerate() {
+            let next = listing.within(&local.scope).flat_map(|(it, _)| successors(it));
+            for outside in next.filter(|&pc| self.code.contains(&pc) && !local.is_in_scope(pc)) {
+                let ended = &mut self.actions.entry(outside).or_default().ended;
+                ended.extend((ended.last() != Some(&number)).then_some(number));
+            }
+        }
+    }
+
+    /// Whether its epilogue may end a pointer's life.
+    pub fn holds_pointers(&self) -> bool {
+        !self.locals.is_empty() || self.result_size.is_some()
+    }
+
+    /// Whether a variable that is in scope at `pc` has any of these bytes of the frame.
+    pub fn has_variable_at(&self, pc: u64, offsets: Range<i64>) -> bool {
+        let overlaps = |local: &&Local| local.offsets.start < offsets.end && offsets.start < local.offsets.end;
+        self.locals.iter().filter(overlaps).any(|local| local.is_in_scope(pc))
+    }
+}

@@ -1,0 +1,121 @@
+// Marked as lost.c is.
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#define APART __attribute__((noinline))
+
+volatile int yes = 1;
+void *volatile seen;
+
+APART char *make(int size) { char *block = new char[size](); seen = block; seen = nullptr; return block; }
+APART void check() { if (yes) throw std::runtime_error("no"); }
+
+APART void thrown_over() {
+    char *block = make(101);
+    check(); // LOST 101
+    delete[] block;
+}
+
+APART void thrown_over_with_destructors() {
+    std::string name(40, 'x');
+    char *block = make(102);
+    check(); // LOST 102
+    delete[] block;
+}
+
+APART void throws_itself() {
+    char *block = make(103);
+    if (yes)
+        throw 1; // LOST 103
+    delete[] block;
+}
+
+APART void caught_in_the_same_function() {
+    try {
+        char *block = make(104);
+        check(); // LOST 104
+        delete[] block;
+    } catch (const std::exception &) {
+    }
+    seen = nullptr;
+}
+
+APART int returns_past_destructors() {
+    std::string name(40, 'x');
+    char *block = make(105);
+    if (yes) {
+        std::vector<int> numbers(3);
+        for (int number : numbers) {
+            std::string text(number, 'x');
+            if (text.empty())
+                return -1; // LOST 105
+            seen = nullptr;
+        }
+        seen = nullptr;
+    }
+    delete[] block;
+    return 0;
+}
+
+struct Holder {
+    char *block;
+    APART explicit Holder(char *given) : block(given) {}
+    APART void reset(char *given) {
+        block = given; // LOST 106
+    }
+};
+
+APART void holders() {
+    Holder *holder = new Holder(make(106));
+    holder->reset(make(107));
+    delete holder; // LOST 107
+    seen = nullptr;
+}
+
+APART void vector_of_pointers() {
+    auto *blocks = new std::vector<char *>;
+    for (int round = 0; round < 5; round++)
+        blocks->push_back(make(108));
+    delete blocks; // LOST 108
+    seen = nullptr;
+}
+
+APART void erased_from_map() {
+    std::map<int, char *> blocks;
+    blocks[1] = make(109);
+    blocks.erase(1); // LOST 109
+    seen = nullptr;
+}
+
+APART void released() {
+    std::unique_ptr<char[]> block(make(110));
+    block.release(); // LOST 110
+    seen = nullptr;
+}
+
+APART void temporary() {
+    Holder(make(111)); // LOST 111
+    seen = nullptr;
+}
+
+struct Node {
+    std::shared_ptr<Node> parent;
+    std::vector<std::shared_ptr<Node>> children;
+};
+
+APART void cycle() {
+    auto root = std::make_shared<Node>();
+    auto leaf = std::make_shared<Node>();
+    root->children.push_back(leaf);
+    leaf->parent = root;
+} // LOST 56
+
+int main() {
+    for (auto throws : {thrown_over, thrown_over_with_destructors, throws_itself})
+        try { throws(); } catch (...) {}
+    caught_in_the_same_function(), returns_past_destructors(), holders(), vector_of_pointers(), erased_from_map();
+    released(), temporary(), cycle();
+}
