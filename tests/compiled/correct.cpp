@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <dlfcn.h>
+#include <initializer_list>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -80,6 +81,20 @@ static void fibers() {
         swapcontext(&home, &fiber);
     }
     free(stack);
+}
+
+// A fiber gets its arguments, however many.
+static void fiber_arguments() {
+    static char stack[1 << 17];
+    auto few = +[](int a, int b, int c, int d) { printf("%d%d%d%d\n", a, b, c, d); };
+    auto many = +[](int a, int, int, int, int, int, int g) { printf("%d%d\n", a, g); };
+    for (int count : {4, 7}) {
+        getcontext(&fiber);
+        fiber.uc_stack = {stack, 0, sizeof stack};
+        fiber.uc_link = &home;
+        makecontext(&fiber, count == 4 ? (void (*)())few : (void (*)())many, count, 1, 2, 3, 4, 5, 6, 7);
+        swapcontext(&home, &fiber);
+    }
 }
 
 static pthread_t spawn(void *(*work)(void *)) {
@@ -159,5 +174,6 @@ int main() {
     threads();
     processes();
     fibers();
+    fiber_arguments();
     library();
 }

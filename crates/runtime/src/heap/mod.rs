@@ -122,15 +122,19 @@ impl<T, F: FnOnce(&Heap<Pages>, &mut Cache, &AtomicU64, Event) -> T> Work<T> for
 
 #[inline(always)]
 fn as_thread<T>(heap: &Heap<Pages>, thread: &Thread, busy: &Busy, call: Call, work: impl Work<T>) -> T {
-    thread.local.with(busy, |cache, capturer| {
-        let event = Event { stack: capturer.capture(call, thread.stack()), thread: thread.number.get() };
-        work(heap, cache, &thread.places.bytes_in_use, event)
-    })
+    thread.local.with(
+        busy,
+        #[inline(always)]
+        |cache, capturer| {
+            let event = Event { stack: capturer.capture(call, thread.stack()), thread: thread.number.get() };
+            work(heap, cache, &thread.places.bytes_in_use, event)
+        },
+    )
 }
 
-/// `None` only while the runtime is starting.
+/// `None` only while the runtime is starting. `work` is compiled twice, so a hot one must insist on being inlined.
 #[inline(always)]
-fn enter<T>(call: Call, work: impl FnOnce(&Heap<Pages>, &mut Cache, &AtomicU64, Event) -> T) -> Option<T> {
+fn enter<T>(call: Call, work: impl FnOnce(&Heap<Pages>, &mut Cache, &AtomicU64, Event) -> T + Copy) -> Option<T> {
     let busy = Busy::enter();
     match (HEAP.get(), thread::current()) {
         (Some(heap), Some(thread)) if busy.is_outermost && thread.places.has_room(call.sp) => {
@@ -198,13 +202,17 @@ impl Order {
 #[inline(always)]
 fn allocate(call: Call, order: Order, is_cleared: bool) -> u64 {
     let Order { size, align, family, .. } = order;
-    let work = move |heap: &Heap<Pages>, cache: &mut Cache, in_use: &AtomicU64, event| {
-        if limits::refuses(size) {
-            return None;
-        }
-        heap.allocate(cache, Request { size, align, family, event }).inspect(|_| add(in_use, size))
-    };
-    let Some(Allocation { start, zeroed, upcoming }) = enter(call, work).flatten() else {
+    let allocation = enter(
+        call,
+        #[inline(always)]
+        move |heap, cache, in_use, event| {
+            if limits::refuses(size) {
+                return None;
+            }
+            heap.allocate(cache, Request { size, align, family, event }).inspect(|_| add(in_use, size))
+        },
+    );
+    let Some(Allocation { start, zeroed, upcoming }) = allocation.flatten() else {
         order.refuse(call, RequestProblem::TooLarge, None);
         return 0;
     };
@@ -267,14 +275,26 @@ fn release(call: Call, address: u64, claim: Claim) {
 
 #[inline(always)]
 fn release_unwatched(call: Call, address: u64, claim: Claim) {
-    let work = move |heap: &Heap<Pages>, cache: &mut Cache, in_use: &AtomicU64, event| {
-        let forbid = |block: &Block| shadow::fill(address..address + block.size.next_multiple_of(16), shadow::FREED);
-        match heap.free(cache, address, event, forbid).inspect(|block| add(in_use, block.size.wrapping_neg())) {
-            Ok(block) if claim.fits(&block) => None,
-            outcome => Some(Box::new(outcome)),
-        }
-    };
-    if let Some(outcome) = enter(call, work).flatten() {
+    let failure = enter(
+        call,
+        #[inline(always)]
+        move |heap, cache, in_use, event| {
+            let freed = heap.free(
+                cache,
+                address,
+                event,
+                #[inline(always)]
+                |block| {
+                    shadow::fill(address..address + block.size.next_multiple_of(16), shadow::FREED);
+                },
+            );
+            match freed.inspect(|block| add(in_use, block.size.wrapping_neg())) {
+                Ok(block) if claim.fits(&block) => None,
+                outcome => Some(Box::new(outcome)),
+            }
+        },
+    );
+    if let Some(outcome) = failure.flatten() {
         misreleased(call, address, claim, *outcome);
     }
 }

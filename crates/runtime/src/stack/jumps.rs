@@ -1,11 +1,12 @@
 //! Frames that are left without returning: `longjmp`, exceptions, fibers and `vfork`. Their guard zones must go, or
 //! the next function to use that memory would be blamed.
 
+use super::fibers::note_switch;
 use crate::shadow::{self, GRANULE};
 use crate::{program, report, signals, sys, thread};
 use std::cell::Cell;
 use std::ops::Range;
-use vakt_native::{SavedCall, stack_pointer};
+use vakt_native::stack_pointer;
 
 /// How far the frames of a stack with unknown bounds are taken to reach.
 const UNKNOWN_STACK: u64 = 8 << 20;
@@ -57,31 +58,6 @@ fn leave_frames() {
     }
 }
 
-/// It takes any number of arguments, so they must stay where they are.
-extern "C" fn before_makecontext(call: &mut SavedCall) -> u64 {
-    let stack =
-        program::load::<libc::stack_t>(call.integer(0) + std::mem::offset_of!(libc::ucontext_t, uc_stack) as u64);
-    let stack = stack.ss_sp as u64..stack.ss_sp as u64 + stack.ss_size as u64;
-    super::fake::expect_fibers();
-    shadow::fill(shadow::up(stack.start)..stack.end, 0);
-    if !crate::heap::heap().owns(stack.start) {
-        thread::all().iter().for_each(|thread| thread.note_fiber(&stack));
-    }
-    next_address!(makecontext)
-}
-
-fn note_switch(stack_pointer: u64) {
-    if let Some(thread) = thread::current().filter(|_| super::fake::has_fibers()) {
-        thread.places.note_switch(stack_pointer);
-    }
-}
-
-/// The context that it saves may be resumed more than once, so no frame of ours may be part of it.
-extern "C" fn before_swapcontext(call: &mut SavedCall) -> u64 {
-    note_switch(call.callers_stack());
-    next_address!(swapcontext)
-}
-
 /// The child ran on this stack, and never returned from its last frames.
 extern "C" fn after_vfork(result: i32) -> i32 {
     if result < 0 {
@@ -95,8 +71,6 @@ extern "C" fn after_vfork(result: i32) -> i32 {
     result
 }
 
-vakt_native::saving_entry!(export!(@name makecontext), before_makecontext);
-vakt_native::saving_entry!(export!(@name swapcontext), before_swapcontext);
 vakt_native::vfork_entry!(export!(@name vfork), after_vfork);
 
 intercept! {

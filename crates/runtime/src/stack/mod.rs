@@ -2,6 +2,7 @@
 
 pub mod capture;
 pub mod fake;
+mod fibers;
 mod jumps;
 pub mod variables;
 

@@ -48,3 +48,13 @@ fn a_baseline_that_has_an_index_as_undefined_behavior_still_hides_it() {
     bench.write("old.json", format!("{finding}\n"));
     succeed(&bench, "gcc", "VAKT_OPTIONS=\"$VAKT_OPTIONS --baseline=old.json\" ./a.out global 90");
 }
+
+#[test]
+fn the_program_goes_on_from_an_error_in_the_baseline() {
+    let bench = bench!();
+    let program = "#include <stdio.h>\n#include <stdlib.h>\nchar *volatile block;\n\
+        int main(void) { block = malloc(4); block[4] = 1; free(block); puts(\"done\"); }\n";
+    bench.write("known.c", program);
+    let script = "vakt-cc -O2 known.c; VAKT_OPTIONS=--json-file=known.json ./a.out || VAKT_OPTIONS=--baseline=known.json ./a.out";
+    assert_eq!(succeed(&bench, "clang", script).stdout, "done\n");
+}

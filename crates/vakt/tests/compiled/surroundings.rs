@@ -30,8 +30,10 @@ fn small_stacks_run_and_report() {
         ("leak", Some("leak")),
     ];
     for place in ["thread", "guarded", "fiber", "timer", "aio"] {
-        // A stack that the program made, or that a helper thread is still on, may keep a stale pointer.
-        for (deed, kind) in deeds.into_iter().filter(|&(deed, _)| deed != "leak" || place == "thread") {
+        // A thread's stack that the program made, or that a helper thread is still on, may keep a stale pointer.
+        for (deed, kind) in
+            deeds.into_iter().filter(|&(deed, _)| deed != "leak" || ["thread", "fiber"].contains(&place))
+        {
             let run = shell(&bench, "gcc", &format!("./a.out {place} {deed}"));
             let status = i32::from(kind.is_some() && deed != "add");
             assert_eq!((run.status, run.kinds()), (status, Vec::from_iter(kind)), "{place} {deed}\n{}", run.stderr);
