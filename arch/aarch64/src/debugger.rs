@@ -2,6 +2,9 @@
 
 use crate::context::Registers;
 
+/// From the thread pointer to the word that points to the thread's vector of thread-local blocks.
+pub const THREAD_VECTOR_OFFSET: u64 = 0;
+
 pub fn description() -> String {
     unimplemented!()
 }

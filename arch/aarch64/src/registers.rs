@@ -31,6 +31,7 @@ pub static MACHINE: Machine<[u16; ARGUMENT_REGISTERS]> = Machine {
     frame_pointer: general(29),
     return_address: ReturnAddress::InRegister(general(30)),
     result: general(0),
+    second_result: general(1),
     syscall_number: general(8),
     syscall_arguments: [general(0), general(1), general(2), general(3), general(4), general(5)],
     red_zone: 0,

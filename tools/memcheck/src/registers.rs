@@ -16,10 +16,9 @@ vakt_ir::slots! {
     pub RED_ZONE_TOP: 8;
     /// The stack pointer before an instruction that sets it.
     pub OLD_SP: 8;
+    /// For `--track-leaks`.
+    pub LOSSES: 8;
 }
-
-/// For `--track-leaks`.
-pub const LOSSES: u16 = OLD_SP + 8;
 
 pub fn origin_slot(cell: usize) -> u16 {
     ORIGINS + 8 * cell as u16
