@@ -86,8 +86,10 @@ impl Parent<'_> {
         let is_clang_pass = || {
             is_named(&["clang*"]) && program.arguments.iter().any(|word| CLANG_PASSES.iter().any(|pass| word == pass))
         };
+        let is_rust_library =
+            || is_named(&["rustc"]) && program.arguments.windows(2).any(|it| it == ["--crate-type", "lib"]);
         // The first process must stay, to give the verdict.
-        if !is_checked && !self.is_first && (is_named(COMPILER_PASSES) || is_clang_pass()) {
+        if !is_checked && !self.is_first && (is_named(COMPILER_PASSES) || is_clang_pass() || is_rust_library()) {
             return Course::Release;
         }
         let obstacle = if program.is_privileged() || has_capabilities(program) {

@@ -50,7 +50,6 @@ pub(crate) const FIXED: &[(&str, Accepts, &str)] = &[
     ("show-stack-usage", Only(&["no"]), "use --tool=massif --stacks=yes"),
     ("sigill-diagnostics", Anything, "the processor runs the program's own instructions"),
     ("sim-hints", Anything, "the hints work around limits of Valgrind's simulation"),
-    ("simulate-hwpref", Only(&["no"]), "prefetching is not simulated"),
     ("simulate-wb", Only(&["no"]), "write-backs are not simulated"),
     ("skip-direct-rec", Only(&["yes"]), "--separate-recs says how recursion is shown"),
     ("smc-check", Anything, "changed code is always noticed"),

@@ -295,6 +295,8 @@ options! {
         "separate-recs-of" separate_recs_of: Vec<Depth> = "";
         /// Count the stubs that lead into shared libraries as part of their callers.
         "skip-plt" skip_plt: bool = "yes";
+        /// Simulate a prefetcher that follows walks through memory into the last level. Implies `--cache-sim=yes`.
+        "simulate-hwpref" simulate_hwpref: bool = "no", then |o| o.cache_sim |= o.simulate_hwpref;
         /// Count a function as part of its callers.
         "fn-skip" fn_skip: Vec<String> = "";
     }

@@ -7,6 +7,7 @@ mod caches;
 mod filter;
 mod lists;
 mod predictor;
+mod prefetcher;
 
 pub use lists::{Lister, MOST_SEGMENTS, SPARE};
 
@@ -14,6 +15,7 @@ use crate::{EVENTS, Event, Irregular, Probe, Segment, Tally};
 use caches::{Cache, FETCH, FirstLevel};
 use lists::{INDIRECT, Lists, label_of};
 use predictor::Predictor;
+use prefetcher::Prefetcher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::Thread;
@@ -42,6 +44,7 @@ impl Machine {
             first_level: FirstLevel::new(data, code),
             last_level: self.last_level.clone(),
             predictor: Predictor::new(),
+            prefetcher: self.options.simulate_hwpref.then(|| Prefetcher::new(self.options.ll.line).into()),
         }
     }
 
@@ -79,6 +82,7 @@ pub struct Core {
     first_level: FirstLevel,
     last_level: Arc<Cache>,
     predictor: Box<Predictor>,
+    prefetcher: Option<Box<Prefetcher>>,
 }
 
 impl Core {
@@ -123,7 +127,12 @@ impl Core {
     /// If the first level misses, says whether the last does too.
     #[inline(always)]
     fn touch(&mut self, address: u64, size: u64) -> Option<bool> {
-        self.first_level.misses(address, size).then(|| self.last_level.misses(address & !FETCH, size))
+        self.first_level.misses(address, size).then(|| {
+            if let Some(prefetcher) = &mut self.prefetcher {
+                prefetcher.see(address & !FETCH, &self.last_level);
+            }
+            self.last_level.misses(address & !FETCH, size)
+        })
     }
 
     /// All the costs of an irregular segment, this time.
