@@ -31,7 +31,8 @@ pub fn make_room(thread: &Thread, call: &Syscall, args: &Args, result: i64) -> b
     }
     let mut has_opened = false;
     call.fd_changes(args, result, &thread.memory(), &mut |it| has_opened |= it == FdChange::Opened(result as i32));
-    (has_run_out || has_opened) && descriptors::move_up(has_run_out) && has_run_out
+    let has_moved = (has_run_out || has_opened) && descriptors::move_up(has_run_out);
+    has_moved && has_run_out
 }
 
 pub fn guard_descriptors(thread: &Thread, call: &Syscall, args: &Args) -> Result<(), i32> {
