@@ -72,6 +72,10 @@ impl Graph {
         self.0.borrow()[usize::from(index)].0
     }
 
+    pub fn is_memory_shadow(&self, index: u16) -> bool {
+        matches!(self.term(index), Term::MemoryShadow { .. })
+    }
+
     pub fn term_count(&self) -> usize {
         self.0.borrow().len()
     }

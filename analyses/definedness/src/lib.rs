@@ -11,6 +11,7 @@ mod lookahead;
 mod plan;
 mod propagate;
 mod rules;
+mod spills;
 mod word;
 
 pub use evaluate::evaluate;
@@ -22,11 +23,14 @@ use vakt_ir::{Code, Machine, RegisterFile, Value};
 
 /// No back end's register file is larger.
 const LARGEST_FILE: u16 = 2560;
+const SPILLS_SIZE: u16 = 16 * 8;
 
 vakt_ir::slots! {
     from vakt_ir::Slots::ALL.after(LARGEST_FILE);
     /// The mask of cells that hold an undefined bit.
     pub UNDEFINED_CELLS: 8;
+    /// Where the terms of a long rule wait.
+    SPILLS: SPILLS_SIZE;
     /// The tool's own.
     pub leaving FREE_SLOTS;
 }

@@ -35,18 +35,13 @@ pub trait Surroundings {
 pub fn is_harmless_branch<S: Surroundings>(machine: &Machine, pc: u64, around: &mut S) -> bool {
     let Some(branch) = around.describe(pc).map(|described| *S::parts(&described).0) else { return false };
     let Control::Branch(target) = branch.control else { return false };
-    if !(branch.reads & machine.general).is_empty() {
+    // A branch over nothing is the program's own test, whose body has come to nothing. No optimiser adds one.
+    if !(branch.reads & machine.general).is_empty() || target == branch.next_pc() {
         return false;
     }
     let starts = [target, branch.next_pc()];
     let new_ways = || [0, 1].map(|side| Way::new(machine, starts[side], starts[1 - side], branch.reads));
-    let [first, second] = new_ways().map(|mut way| {
-        let mut route = ArrayVec::<u64, REACH>::new();
-        while route.try_push(way.place(around)).is_ok() && way.step(around).is_some() {}
-        route
-    });
-    let meeting = |(index, pc)| Some([index, second.iter().position(|other| other == pc)?]);
-    let Some(distances) = first.iter().enumerate().find_map(meeting) else { return false };
+    let Some(distances) = meeting(new_ways(), around) else { return false };
 
     let mut ways = new_ways();
     for (way, distance) in ways.iter_mut().zip(distances) {
@@ -68,6 +63,22 @@ pub fn is_harmless_branch<S: Surroundings>(machine: &Machine, pc: u64, around: &
         }
     }
     ((a.differences(b, around) | b.differences(a, around)) & !scratch).is_empty()
+}
+
+/// How many steps each way takes to the first place that both reach. They go in turns, since most meet soon.
+fn meeting<S: Surroundings>(mut ways: [Way; 2], around: &mut S) -> Option<[usize; 2]> {
+    let mut routes = [const { ArrayVec::<u64, REACH>::new_const() }; 2];
+    for (steps, side) in (0..REACH).flat_map(|steps| [(steps, 0), (steps, 1)]) {
+        if routes[side].len() < steps || steps > 0 && ways[side].step(around).is_none() {
+            continue;
+        }
+        let place = ways[side].place(around);
+        if let Some(other_steps) = routes[1 - side].iter().position(|&other| other == place) {
+            return Some(if side == 0 { [steps, other_steps] } else { [other_steps, steps] });
+        }
+        routes[side].push(place);
+    }
+    None
 }
 
 /// The bytes of one word of the register file that a way has written.

@@ -3,7 +3,7 @@
 use crate::graph::{Expression, Graph, Operand, Term};
 use crate::interpret::{Inputs, Interpreter, Words, words_of};
 use crate::word::{Bits, Word, ones};
-use crate::{cell_range, is_stack_pointer};
+use crate::{cell_range, is_stack_pointer, spills};
 use arrayvec::ArrayVec;
 use vakt_ir::flow::{Effect, Flow};
 use vakt_ir::{AccessKind, Cells, Code, Instruction, Machine, Shape, parts};
@@ -31,6 +31,8 @@ pub struct Store {
 pub struct Plan {
     /// The terms to compute once the shadows of all loads are at hand.
     pub order: Vec<u16>,
+    /// For each term, the slot that it waits in, if any.
+    pub spills: Vec<Option<u16>>,
     /// The new shadows of words of the register file.
     pub puts: ArrayVec<(u16, Operand), MAX_PUTS>,
     pub stores: ArrayVec<Store, MAX_PARTS>,
@@ -79,6 +81,7 @@ impl Plan {
 
         let mut plan = Self {
             order: Vec::with_capacity(graph.term_count()),
+            spills: Vec::new(),
             puts: puts.iter().map(|(offset, shadow)| (*offset, shadow.operand())).collect(),
             stores,
             decision: decision.operand(),
@@ -95,7 +98,9 @@ impl Plan {
         plan.find_cells(graph, machine, instruction, &puts);
         seen.resize(graph.term_count(), false);
         plan.schedule(graph, plan.undefined_cells, &mut seen)?;
-        (!graph.is_full() && plan.arithmetic <= usize::from(most) && plan.fits(graph, instruction)).then_some(plan)
+        (!graph.is_full() && plan.arithmetic <= usize::from(most)).then_some(())?;
+        plan.spills = spills::choose(graph, &plan.order, &Vec::from_iter(plan.results()), plan.room(instruction)?)?;
+        Some(plan)
     }
 
     fn results(&self) -> impl Iterator<Item = Operand> {
@@ -139,25 +144,12 @@ impl Plan {
         Some(())
     }
 
-    /// Whether there are temporaries enough, wherever [`crate::propagate`] puts the rule.
-    fn fits(&self, graph: &Graph, instruction: &Instruction) -> bool {
-        let mut live = vec![false; graph.term_count()];
-        let mut count = 0;
-        let revive = |operand, live: &mut [bool]| match operand {
-            Operand::Term(index) => usize::from(!std::mem::replace(&mut live[usize::from(index)], true)),
-            Operand::Constant(_) => 0,
-        };
-        self.results().for_each(|result| count += revive(result, &mut live));
-        // Updating the mask of cells takes two more.
-        let mut most = count + 2;
-        for &index in self.order.iter().rev() {
-            graph.term(index).operands().for_each(|operand| count += revive(operand, &mut live));
-            most = most.max(count);
-            count -= 1;
-        }
-        let carried = if self.is_short() { 0 } else { self.stores.len() + 1 };
+    /// The temporaries that the rule may take, wherever [`crate::propagate`] puts it. `None` if the tool's own code
+    /// would have too few.
+    fn room(&self, instruction: &Instruction) -> Option<usize> {
         let (loads, stores) = (access_parts(instruction, AccessKind::Write).count(), self.stores.len() + 1);
-        (most + carried).max(loads.max(stores) + TOOL_TEMPORARIES) <= Code::MAX_LIVE
+        let carried = if self.is_short() { 0 } else { stores };
+        (loads.max(stores) + TOOL_TEMPORARIES <= Code::MAX_LIVE).then(|| Code::MAX_LIVE - carried)
     }
 
     /// Whether the rule costs little more than finding out that it is not needed.

@@ -39,9 +39,10 @@ pub fn propagate(code: &mut Code, machine: &Machine, instruction: &Instruction, 
     let graph = Graph::new(2 * most);
     let plan = Plan::new(&graph, machine, (instruction, flow), most);
     let values = vec![Value::ZERO; graph.term_count()];
-    let mut emitter = Emitter { machine, instruction, flow, graph: &graph, values };
-    match plan {
-        Some(plan) => emitter.inline(code, &plan, tool),
+    let spills = plan.as_ref().map_or(&[][..], |plan| &plan.spills);
+    let mut emitter = Emitter { machine, instruction, flow, graph: &graph, values, spills };
+    match &plan {
+        Some(plan) => emitter.inline(code, plan, tool),
         None => emitter.call_out(code, tool),
     }
 }
@@ -65,6 +66,7 @@ struct Emitter<'a> {
     graph: &'a Graph,
     /// The temporary of each term that has been emitted.
     values: Vec<Value>,
+    spills: &'a [Option<u16>],
 }
 
 impl Emitter<'_> {
@@ -84,7 +86,7 @@ impl Emitter<'_> {
         let for_tool = || plan.stores.iter().map(|store| store.shadow).chain([plan.decision]);
         let shadows: ArrayVec<_, { Code::MAX_LIVE }> = if plan.is_short() {
             self.rule(code, plan);
-            for_tool().map(|operand| self.value(operand)).collect()
+            for_tool().map(|operand| self.value(code, operand)).collect()
         } else {
             let any = loaded.into_iter().fold(Value::ZERO, |any, shadow| code.binary(BinaryOp::Or, any, shadow));
             let any = self.prepare(code, any);
@@ -93,7 +95,10 @@ impl Emitter<'_> {
             code.when(not_zero(any), |code| {
                 self.rule(code, plan);
                 for (variable, operand) in variables.iter().zip(for_tool()) {
-                    variable.inspect(|&variable| code.assign(variable, self.value(operand)));
+                    if let Some(variable) = *variable {
+                        let value = self.value(code, operand);
+                        code.assign(variable, value);
+                    }
                 }
             });
             variables.iter().map(|variable| variable.map_or(Value::ZERO, Value::from)).collect()
@@ -178,16 +183,22 @@ impl Emitter<'_> {
     /// Computes the plan's terms and writes the shadows of registers.
     fn rule(&mut self, code: &mut Code, plan: &Plan) {
         for &index in &plan.order {
-            self.values[usize::from(index)] = self.term(code, self.graph.term(index));
+            let value = self.term(code, self.graph.term(index));
+            self.values[usize::from(index)] = value;
+            self.spills[usize::from(index)].inspect(|&slot| code.store(Place::Slot(slot), 8, value));
         }
         let adjoin = |a: &(u16, Operand), b: &(u16, Operand)| a.0 + 8 == b.0 && [a.1, b.1] == [Operand::Constant(0); 2];
         for run in plan.puts.chunk_by(adjoin) {
             match *run {
-                [(offset, shadow)] => code.store(Place::Slot(offset), 8, self.value(shadow)),
+                [(offset, shadow)] => {
+                    let shadow = self.value(code, shadow);
+                    code.store(Place::Slot(offset), 8, shadow);
+                }
                 _ => clear(code, run[0].0..run[0].0 + 8 * run.len() as u16),
             }
         }
-        self.update_mask(code, plan.changed, self.value(plan.undefined_cells), plan.unsure);
+        let undefined = self.value(code, plan.undefined_cells);
+        self.update_mask(code, plan.changed, undefined, plan.unsure);
     }
 
     /// Sets the bits of the `changed` cells: from `undefined`, or by looking at their shadows if `unsure`.
@@ -207,27 +218,31 @@ impl Emitter<'_> {
         }
     }
 
-    fn value(&self, operand: Operand) -> Value {
+    fn value(&self, code: &mut Code, operand: Operand) -> Value {
         match operand {
             Operand::Constant(number) => number.into(),
+            Operand::Term(index) if let Some(slot) = self.spills[usize::from(index)] => {
+                code.load(Place::Slot(slot), 8).into()
+            }
             Operand::Term(index) => self.values[usize::from(index)],
         }
     }
 
     fn term(&self, code: &mut Code, term: Term) -> Value {
+        let mut operands = term.operands().map(|operand| self.value(code, operand));
+        let [a, b, c] = [(); 3].map(|()| operands.next().unwrap_or(Value::ZERO));
+        drop(operands);
         match term {
             Term::Slot { offset, size } => code.load(Place::Slot(offset), size).into(),
             Term::Register { offset, size } | Term::Vector { offset, size } => code.register(offset, size),
             Term::Memory { access, offset, size } => {
                 code.load(Place::Memory(Pointer::Access(access), offset.into()), size).into()
             }
-            Term::Unary(op, a) => code.unary(op, self.value(a)),
-            Term::Binary(BinaryOp::Xor, a, Operand::Constant(u64::MAX)) => code.unary(UnaryOp::Not, self.value(a)),
-            Term::Binary(BinaryOp::And, a, Operand::Constant(0xffff_ffff)) => {
-                code.unary(UnaryOp::ZeroExtend(4), self.value(a))
-            }
-            Term::Binary(op, a, b) => code.binary(op, self.value(a), self.value(b)),
-            Term::Select(condition, a, b) => code.select(self.value(condition), self.value(a), self.value(b)),
+            Term::Unary(op, _) => code.unary(op, a),
+            Term::Binary(BinaryOp::Xor, _, Operand::Constant(u64::MAX)) => code.unary(UnaryOp::Not, a),
+            Term::Binary(BinaryOp::And, _, Operand::Constant(0xffff_ffff)) => code.unary(UnaryOp::ZeroExtend(4), a),
+            Term::Binary(op, ..) => code.binary(op, a, b),
+            Term::Select(..) => code.select(a, b, c),
             Term::Unavailable | Term::MemoryShadow { .. } => unreachable!("a plan does not order these"),
         }
     }

@@ -54,9 +54,11 @@ impl Memory for Arena {
         let fresh = open_end.load(Relaxed)..range.end.next_multiple_of(HUGE_PAGE);
         if !fresh.is_empty() {
             open_end.store(fresh.end, Relaxed);
-            self.process.open_heap_pages(fresh.clone(), is_small);
+            // Many programs never need more than the first stretch, and touch little of that.
+            let has_grown = fresh.start != self.range.start;
+            self.process.open_heap_pages(fresh.clone(), is_small && has_grown);
             if is_small {
-                shadow.expect_dense(fresh.start..fresh.end + HUGE_PAGE);
+                shadow.expect_dense(fresh.start..fresh.end + if has_grown { HUGE_PAGE } else { 0 });
             }
         }
         // Among small blocks all that is open and in no block is forbidden already.

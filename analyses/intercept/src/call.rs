@@ -63,7 +63,7 @@ impl AllocatorFunction {
 
 impl Call {
     /// At the function's entry.
-    #[inline]
+    #[inline(always)]
     pub fn new(row: &'static Row, thread: &Thread) -> Self {
         const CLEAR_FLAG: u64 = 0x40;
         let [size, count, old_size, alignment, destination] = [None; 5];

@@ -119,6 +119,18 @@ impl Assembler {
         self.bytes.push(byte);
     }
 
+    /// The first `length` of these bytes. A copy of fixed size needs no call.
+    #[inline]
+    pub fn first_of(&mut self, bytes: &[u8], length: usize) {
+        let end = self.bytes.len() + length;
+        match bytes.first_chunk::<16>() {
+            Some(chunk) => self.raw(chunk),
+            None => self.raw(bytes),
+        }
+        self.bytes.truncate(end);
+    }
+
+    #[inline]
     pub fn dword(&mut self, value: u32) {
         self.raw(&value.to_le_bytes());
     }

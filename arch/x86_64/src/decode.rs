@@ -122,6 +122,7 @@ fn is_block_operation(instruction: &iced_x86::Instruction) -> bool {
 }
 
 /// The flags that an instruction reads, and those that it is certain to overwrite.
+#[inline]
 pub fn flag_use(instruction: &iced_x86::Instruction) -> (u8, u8) {
     use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd, Syscall};
     let read = instruction.rflags_read() as u8 & ALL_FLAGS;

@@ -70,6 +70,7 @@ impl Place {
     /// The most that a tool can ask for.
     pub const TABLE_SIZE: usize = 64 << 20;
 
+    #[inline]
     pub fn plus(self, bytes: u16) -> Self {
         match self {
             Self::Memory(pointer, offset) => Self::Memory(pointer, offset + i32::from(bytes)),
@@ -304,6 +305,7 @@ pub struct Code {
 impl Code {
     pub const MAX_LIVE: usize = 13;
 
+    #[inline]
     pub fn ops(&self) -> &[Op] {
         &self.ops
     }
@@ -317,6 +319,7 @@ impl Code {
         self.temps = 0;
     }
 
+    #[inline]
     pub fn push(&mut self, op: Op) {
         self.ops.push(op);
     }
@@ -330,6 +333,7 @@ impl Code {
     }
 
     /// Instructions are begun and executed in order. If the tool stops early, the program goes on in a new block.
+    #[inline]
     pub fn begin(&mut self, index: usize) {
         self.temps = 0;
         self.push(Op::Begin(index as u16));
@@ -349,6 +353,7 @@ impl Code {
         }
     }
 
+    #[inline]
     pub fn execute(&mut self) {
         self.push(Op::Execute);
     }
@@ -385,6 +390,7 @@ impl Code {
         }
     }
 
+    #[inline]
     pub fn store(&mut self, place: Place, size: u8, value: impl Into<Value>) {
         self.push(Op::Store { place, size, value: value.into() });
     }
@@ -393,6 +399,7 @@ impl Code {
         self.push(Op::Update { place, size, op, value: value.into() });
     }
 
+    #[inline]
     pub fn fill(&mut self, place: Place, size: u16, byte: u8) {
         self.push(Op::Fill { place, size, byte });
     }
@@ -448,6 +455,7 @@ impl Code {
         self.push(Op::End);
     }
 
+    #[inline]
     pub fn exit_when(&mut self, test: Test, version: Version) {
         self.when(test, |code| code.push(Op::Exit(version)));
     }

@@ -128,18 +128,22 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    #[inline]
     pub fn new(pc: u64, length: u8) -> Self {
         Self { pc, length, ..Self::default() }
     }
 
+    #[inline]
     pub fn next_pc(&self) -> u64 {
         self.pc + u64::from(self.length)
     }
 
+    #[inline]
     pub fn accesses(&self) -> &[Access] {
         &self.accesses[..usize::from(self.access_count)]
     }
 
+    #[inline]
     pub fn add_access(&mut self, access: Access) {
         self.accesses[usize::from(self.access_count)] = access;
         self.access_count += 1;

@@ -18,6 +18,7 @@ impl Cells {
         self.0 == 0
     }
 
+    #[inline]
     pub fn indexes(self) -> impl Iterator<Item = usize> {
         let mut rest = self.0;
         std::iter::from_fn(move || {
@@ -30,12 +31,14 @@ impl Cells {
 
 impl BitOr for Cells {
     type Output = Self;
+    #[inline]
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 }
 
 impl BitOrAssign for Cells {
+    #[inline]
     fn bitor_assign(&mut self, other: Self) {
         self.0 |= other.0;
     }
@@ -43,6 +46,7 @@ impl BitOrAssign for Cells {
 
 impl BitAnd for Cells {
     type Output = Self;
+    #[inline]
     fn bitand(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
@@ -50,6 +54,7 @@ impl BitAnd for Cells {
 
 impl Not for Cells {
     type Output = Self;
+    #[inline]
     fn not(self) -> Self {
         Self(!self.0)
     }
@@ -109,6 +114,7 @@ impl<Arguments: ?Sized> Machine<Arguments> {
     }
 
     /// The cell that holds this byte of the file.
+    #[inline]
     pub fn cell_of(&self, offset: u16) -> Cells {
         self.cells.iter().position(|cell| cell.contains(&offset)).map_or(Cells::NONE, Cells::one)
     }

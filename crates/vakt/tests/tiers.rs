@@ -109,3 +109,18 @@ fn both_tiers_give_the_same_counts() {
         assert!(totals.iter().all(|total| *total == totals[0]), "{tool}: {totals:?}");
     }
 }
+
+/// A long rule is followed in Rust at first, and by translated code once it is hot.
+#[test]
+fn hot_vector_rules_tell_the_same_lanes_apart() {
+    let bench = bench!();
+    let built = bench.compile("gcc -O2 -g", &vakt_testkit::repository("tests/definedness/lanes.c"));
+    let calls = [0, 2].map(|hot_after| {
+        let run = bench.vakt(&format!("--hot-after={hot_after} --stats=yes"), &built);
+        let lines = Vec::from_iter(run.findings.iter().map(|finding| finding["stack"][0]["line"].as_u64()));
+        assert_eq!((run.kinds(), lines), (vec!["uninitialized-value"], vec![Some(25)]), "{}", run.stderr);
+        let (_, rest) = run.stderr.split_once("rules in Rust ").unwrap_or(("", "0,"));
+        rest.split(',').next().unwrap().parse::<u64>().unwrap()
+    });
+    assert!(calls[0] > 10_000 && calls[1] < 100, "{calls:?}");
+}

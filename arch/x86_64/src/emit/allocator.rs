@@ -123,11 +123,19 @@ fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
 }
 
 impl Emitter<'_> {
-    /// Finds the last use of each temporary of the instruction that begins here.
+    /// For the instruction that begins here. Most have none, so they are planned only when the first is met.
+    pub(super) fn forget_temporaries(&mut self) {
+        self.out.last_uses.clear();
+        self.registers.busy = 0;
+    }
+
+    /// Finds the last use of each temporary, from the current operation to the next instruction.
     pub(super) fn plan_temporaries(&mut self) {
         let last_uses = &mut self.out.last_uses;
-        last_uses.clear();
-        for (position, op) in self.ops.iter().enumerate().skip(self.position + 1) {
+        if !last_uses.is_empty() {
+            return;
+        }
+        for (position, op) in self.ops.iter().enumerate().skip(self.position) {
             if matches!(op, Op::Begin(_)) {
                 break;
             }
@@ -141,7 +149,6 @@ impl Emitter<'_> {
         }
         self.out.hosts.clear();
         self.out.hosts.resize(last_uses.len(), NO_HOST);
-        self.registers.busy = 0;
     }
 
     pub(super) fn dies_here(&self, temp: Temp) -> bool {
@@ -190,6 +197,7 @@ impl Emitter<'_> {
 
     /// The register of a temporary that is being given a value. It may be that of `reuse`, if that dies here.
     pub(super) fn define(&mut self, temp: Temp, reuse: Option<Value>) -> u8 {
+        self.plan_temporaries();
         let register = match (self.host(temp), reuse) {
             (NO_HOST, Some(Value::Temp(old))) if self.dies_here(old) => self.host(old),
             (NO_HOST, _) => self.borrow_among(FOR_TEMPORARIES),

@@ -1,7 +1,7 @@
 //! The ways out of a translation. Each starts as a stub that returns to the engine, which may then link it.
 
 use super::{Emitter, LEAVE_OFFSET};
-use crate::assembler::{Condition, Memory};
+use crate::assembler::{Condition, FS, displacement};
 use crate::context::EXIT;
 use vakt_ir::Version;
 
@@ -51,11 +51,17 @@ impl Emitter<'_> {
         let (start, length) = (self.placement.cache.start, self.summary().length);
         let cold = &mut self.out.parts[1].code;
         let record = cold.here() + Exit::STUB_SIZE;
-        cold.store_immediate(4, Memory::thread(EXIT), (record - start) as i32);
-        cold.jump(None, start + LEAVE_OFFSET);
-        cold.raw(&pc.to_le_bytes());
-        cold.dword(site.wrapping_sub(start) as u32);
-        cold.raw(&[0, 0, 0, 0, kind as u8, version.0, length]);
+        // `mov fs:[EXIT], record; jmp leave`, and the record. There are so many that each is made in one piece.
+        let mut bytes = [0; Exit::STUB_SIZE as usize + size_of::<Exit>()];
+        bytes[..4].copy_from_slice(&[FS, 0xc7, 0x04, 0x25]);
+        bytes[4..8].copy_from_slice(&(EXIT as u32).to_le_bytes());
+        bytes[8..12].copy_from_slice(&((record - start) as u32).to_le_bytes());
+        bytes[12] = 0xe9;
+        bytes[13..17].copy_from_slice(&displacement(record - 4, start + LEAVE_OFFSET).to_le_bytes());
+        bytes[17..25].copy_from_slice(&pc.to_le_bytes());
+        bytes[25..29].copy_from_slice(&(site.wrapping_sub(start) as u32).to_le_bytes());
+        bytes[33..].copy_from_slice(&[kind as u8, version.0, length]);
+        cold.raw(&bytes);
         record
     }
 

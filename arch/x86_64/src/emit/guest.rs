@@ -14,7 +14,7 @@ const UD2: [u8; 2] = [0x0f, 0x0b];
 impl<'a> Emitter<'a> {
     pub(super) fn begin(&mut self, index: usize) {
         (self.index, self.executed) = (index, false);
-        self.plan_temporaries();
+        self.forget_temporaries();
         if !self.flags_are_live() {
             self.registers.state.flags_saved = false;
             self.registers.state.flags_clobbered = false;
@@ -114,8 +114,8 @@ impl<'a> Emitter<'a> {
     fn verbatim(&mut self) {
         // The processor can stop a block copy half way, and take it up again from its start.
         self.mark(self.summary().accesses().first().is_some_and(|access| access.shape == Shape::Repeated));
-        let bytes = self.bytes();
-        self.code().raw(bytes);
+        let (bytes, length) = (&self.block.bytes[self.distance(self.summary().pc)..], self.summary().length);
+        self.code().first_of(bytes, length.into());
     }
 
     fn segment_base(&mut self) {

@@ -229,9 +229,13 @@ impl<'a> Emitter<'a> {
         if let Some(counting) = self.placement.counting {
             self.plan_counters(counting);
         }
-        while let Some(&op) = self.ops.get(self.position) {
-            if !self.ended || op == Op::End {
-                self.operation(op);
+        while let Some(op) = self.ops.get(self.position) {
+            match *op {
+                Op::End => self.end_if(),
+                _ if self.ended => {}
+                Op::Begin(index) => self.begin(index.into()),
+                Op::Execute => self.execute(),
+                _ => self.operation(op),
             }
             self.registers.release(self.position, &self.out.last_uses);
             self.position += 1;

@@ -42,17 +42,15 @@ fn alu_of(op: BinaryOp) -> Option<Alu> {
 }
 
 impl Emitter<'_> {
-    pub(super) fn operation(&mut self, op: Op) {
-        match op {
-            Op::Begin(index) => self.begin(index.into()),
-            Op::Execute => self.execute(),
+    pub(super) fn operation(&mut self, op: &Op) {
+        match *op {
+            Op::Begin(_) | Op::Execute | Op::End => unreachable!("the commonest operations are spared this dispatch"),
             Op::Yield => {
                 self.leave(ExitKind::Yield);
                 self.ended = true;
             }
             Op::Successor(version) => self.successor = version,
             Op::If(test) => self.begin_if(test),
-            Op::End => self.end_if(),
             Op::Break => self.break_out(),
             Op::Exit(version) => self.exit(version),
             Op::Assign { to, value } => {
@@ -319,6 +317,7 @@ impl Emitter<'_> {
         }
         self.code().with_memory(4, &[0xff], 2, Memory::thread(GATES + if clobbers { 16 } else { 8 }), 0);
         self.code().load(8, RSP, home(RSP));
+        self.plan_temporaries();
         if self.host(to) != NO_HOST || !self.dies_here(to) {
             let register = self.define(to, None);
             self.code().load(8, register, Memory::thread(CALL_RESULT));

@@ -158,8 +158,7 @@ impl Cache {
     pub fn keep_flags_exact(&self, process: &Process) {
         if !self.exact_flags.load(Ordering::SeqCst) {
             let all = &mut *self.lock();
-            let has_lost_flags = process.needs.adds_code || all.index.has_traces();
-            if !self.exact_flags.swap(true, Ordering::SeqCst) && has_lost_flags {
+            if !self.exact_flags.swap(true, Ordering::SeqCst) {
                 self.flush(process, all);
             }
         }

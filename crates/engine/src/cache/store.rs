@@ -66,7 +66,7 @@ impl Store {
         // SAFETY: the layout mapped the table for good, and only atomic stores and the processor's jumps touch it.
         let table = unsafe { std::slice::from_raw_parts(layout.table as *const AtomicU64, TABLE_ENTRIES) };
         let mut store = Self { cache: layout.cache.clone(), table, parts: parts(&layout.cache) };
-        for part in store.parts[..=RARE_PATHS].iter().filter(|part| part.end - part.start > HUGE_PAGE) {
+        for part in store.parts.iter().filter(|part| part.end - part.start > HUGE_PAGE) {
             sys::hint(
                 sys::page_ceil(part.start + SMALL_PAGES)..sys::page_floor(part.end - HUGE_PAGE),
                 libc::MADV_HUGEPAGE,

@@ -21,16 +21,18 @@ impl Cache {
         entrance: bool,
     ) -> Result<Number, NotExecutable> {
         let started = process.options.stats.then(Instant::now);
-        let limits = |branches| Limits { branches, flags: process.needs.adds_code, calls_keep_flags: true };
+        let countdown =
+            Some(process.options.hot_after as u32).filter(|&runs| runs > 0 && process.tool().allows_traces());
+        let flags = process.needs.adds_code || countdown.is_some();
+        let limits = |branches| Limits { branches, flags, calls_keep_flags: true };
         all.reader.read(process, (pc, version), limits, &mut all.first)?;
         if all.first.block.returns_flags {
             self.let_calls_keep_flags(process, all);
         }
         let Translations { index, first, translation, statistics, .. } = all;
         let Instrumented { block, code, is_volatile, is_stand_in, .. } = first;
-        let counts = process.tool().allows_traces() && !*is_volatile && !crate::traps::is_past(version);
-        let countdown = Some(process.options.hot_after as u32).filter(|&runs| counts && runs > 0);
-        let exact_flags = self.exact_flags.load(Relaxed) || !process.needs.adds_code;
+        let countdown = countdown.filter(|_| !*is_volatile && !crate::traps::is_past(version));
+        let exact_flags = self.exact_flags.load(Relaxed) || !flags;
         let placement =
             Placement { entrance, verify: *is_volatile, exact_flags, ..index.store.placement(Tier::First, countdown) };
         translation.emit(block, version, code, &placement);

@@ -189,6 +189,7 @@ impl Fast<'_> {
                 }
             }
         }
+        self.check_pops_early(code, index);
         if self.version == IN_LEAF && matches!(instruction.control, Control::Return | Control::Call(_)) {
             code.push(Op::Successor(CLEAN));
         }
@@ -196,6 +197,18 @@ impl Fast<'_> {
         frames::leave_known_frame(code, instruction, self.frame(instruction));
         self.execute(code, index);
         self.known.forget_after(instruction);
+    }
+
+    /// The addition that ends a frame sets the flags, which the return may have to keep. Before it they are free.
+    fn check_pops_early(&mut self, code: &mut Code, index: usize) {
+        let instruction = &self.block.instructions[index];
+        if let (StackChange::By(bytes @ 1..), [], true) =
+            (instruction.stack, instruction.accesses(), self.checker.tracks_values)
+            && let (count @ 1.., end) = self.run_of(index + 1, 8)
+        {
+            code.exit_when(Test::Differs { place: frames::at_sp(bytes), size: 8 * count, byte: DEFINED }, FULL);
+            self.popped_until = end;
+        }
     }
 
     fn frame(&self, instruction: &Instruction) -> Option<&Frame> {

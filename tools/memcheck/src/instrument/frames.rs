@@ -97,8 +97,8 @@ pub fn is_managed(checker: &Memcheck, block: &Block) -> bool {
 /// Whether what follows reads bytes that the instruction leaves below the stack pointer. They are in the red zone, where
 /// hand-written code such as libffi's may rely on them.
 pub fn keeps_what_it_releases(block: &Block, index: usize) -> bool {
-    let (instruction, frame_pointer) = (&block.instructions[index], MACHINE.cell_of(MACHINE.frame_pointer));
-    let keeps_frame = |it: &Instruction| (it.writes & frame_pointer).is_empty();
+    let instruction = &block.instructions[index];
+    let keeps_frame = |it: &Instruction| (it.writes & MACHINE.cell_of(MACHINE.frame_pointer)).is_empty();
     let mut frame_end = match instruction.stack {
         StackChange::None | StackChange::By(..=0) => return false,
         StackChange::ToFrame(offset) => Some(offset).filter(|_| keeps_frame(instruction)),
@@ -165,6 +165,9 @@ pub fn leave_known_frame(code: &mut Code, instruction: &Instruction, frame: Opti
 /// Runs the instruction, with what must come just before and after it.
 pub fn execute(checker: &Memcheck, block: &Block, index: usize, frame: Option<&Frame>, code: &mut Code) {
     let instruction = &block.instructions[index];
+    if instruction.stack == StackChange::None {
+        return code.execute();
+    }
     if let Some(bytes) = released_late(block, index) {
         release(code, MACHINE.stack_pointer, 0..bytes - i32::from(MACHINE.red_zone));
         let top = code.address(Pointer::Register(MACHINE.stack_pointer), bytes);
