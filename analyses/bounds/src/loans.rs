@@ -1,25 +1,25 @@
 //! Variables that covered code lends to a function of the C library, which are checked when the function returns.
 
 use crate::tags::{HANDOVER, LOAN_ENDS, ThreadTags, call_sum, tags_of_arguments};
-use vakt_engine::Thread;
+use vakt_engine::{ARGUMENT_REGISTERS, Thread};
 
 pub struct Loan {
-    /// The function's address, and the caller's own name for it.
-    pub function: (u64, u64),
-    pub arguments: [u64; 6],
-    pub tags: [u64; 6],
+    /// The function's address.
+    pub function: u64,
+    pub tags: [u64; ARGUMENT_REGISTERS],
     return_address: Option<u64>,
 }
 
 impl ThreadTags {
     /// At the entry of the function. One that it calls in turn takes its place only if covered code made that call.
-    pub fn lend(&mut self, thread: &mut Thread, name: u64) {
-        if self.has_tagged_arguments(thread) && call_sum(thread) == thread.slot(HANDOVER) {
-            let (arguments, tags) = (std::array::from_fn(|at| thread.argument(at)), tags_of_arguments(thread));
-            self.loan =
-                Some(Loan { function: (thread.pc(), name), arguments, tags, return_address: thread.return_address() });
+    pub fn lend(&mut self, thread: &mut Thread) -> bool {
+        let is_lent = self.has_tagged_arguments(thread) && call_sum(thread) == thread.slot(HANDOVER);
+        if is_lent {
+            let tags = tags_of_arguments(thread);
+            self.loan = Some(Loan { function: thread.pc(), tags, return_address: thread.return_address() });
             thread.set_slot(LOAN_ENDS, thread.caller_sp());
         }
+        is_lent
     }
 
     /// In covered code, where a call has returned with the stack pointer that the loan's had.

@@ -6,7 +6,7 @@ use crate::Bounds;
 use crate::loans::Loan;
 use crate::tables::Tables;
 use std::ops::Range;
-use vakt_engine::{GENERAL_REGISTERS, MACHINE, Thread};
+use vakt_engine::{ARGUMENT_REGISTERS, GENERAL_REGISTERS, MACHINE, Thread};
 use vakt_ir::{Cells, Comparison, Place, Slots, Test, Value};
 
 pub const START_BITS: u64 = 46;
@@ -56,7 +56,7 @@ pub fn cell_of(register: u16) -> usize {
 }
 
 #[inline]
-pub fn tags_of_arguments(thread: &Thread) -> [u64; 6] {
+pub fn tags_of_arguments(thread: &Thread) -> [u64; ARGUMENT_REGISTERS] {
     std::array::from_fn(|index| thread.slot(slot(cell_of(MACHINE.arguments[index]))) & !UNINDEXED)
 }
 

@@ -179,7 +179,7 @@ impl Allocator {
         for field in [ARENA, IN_USE] {
             fields[field * field_size..][..field_size].copy_from_slice(&in_use.to_le_bytes()[..field_size]);
         }
-        let address = thread.argument(0);
+        let address = thread.register(vakt_engine::LARGE_RESULT);
         store(thread, address, &fields, address, tool)
     }
 

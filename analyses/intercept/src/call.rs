@@ -1,7 +1,7 @@
 //! One call of an allocation function, with its arguments by meaning.
 
 use vakt_engine::Thread;
-use vakt_heap::{Family, PAGE};
+use vakt_heap::Family;
 use vakt_libc::allocators::{Action, Parameter, ROWS, Row};
 
 /// A row of the table of allocators, or a place at which a stand-in resumes. It fits the argument of a helper.
@@ -97,8 +97,9 @@ impl Call {
     /// Spells out the alignment and size that `valloc` and `pvalloc` imply.
     pub fn in_whole_pages(self) -> Self {
         let Action::AllocatePages(whole) = self.row.action else { return self };
-        let size = self.size.map(|size| size.checked_next_multiple_of(if whole { PAGE } else { 1 }).unwrap_or(size));
-        Self { alignment: Some(PAGE), size, ..self }
+        let page = vakt_pages::page_size();
+        let size = self.size.map(|size| size.checked_next_multiple_of(if whole { page } else { 1 }).unwrap_or(size));
+        Self { alignment: Some(page), size, ..self }
     }
 
     /// What a release says of its block, or a reallocation of its old one.

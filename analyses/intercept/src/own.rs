@@ -12,6 +12,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use vakt_engine::{MACHINE, Thread, lock};
 use vakt_heap::{Block, Event, Family};
+use vakt_ir::ReturnAddress;
 use vakt_libc::allocators::{Action, Parameter, Provider};
 use vakt_symbols::Module;
 
@@ -187,6 +188,10 @@ impl Allocator {
         let Some((caller, module)) = thread.return_address().zip(thread.process.modules.find(thread.pc())) else {
             return;
         };
+        if MACHINE.return_address != ReturnAddress::OnStack {
+            self.heap.functions.own.of(call.row.provider).limit_to(Treatment::None);
+            return self.heap.functions.admit(Some(&module), "its own allocator cannot be followed on this processor");
+        }
         let (event, resume) = (self.event(thread), OwnAllocators::resume_address(&module));
         let own = OwnCall { call, event, slot: thread.sp(), caller, resume, moves_substitute, has_recursed: false };
         own.set_return_address(thread, resume);
@@ -231,7 +236,7 @@ impl Allocator {
 
     /// The allocator has returned to the resume address.
     pub(crate) fn leave_own(&mut self, thread: &mut Thread, tool: &mut impl Observer) -> Outcome {
-        let at = self.own_calls.iter().rposition(|own| own.slot + 8 == thread.sp());
+        let at = self.own_calls.iter().rposition(|own| own.slot + u64::from(MACHINE.pushed_by_call()) == thread.sp());
         let Some(own) = at.and_then(|at| self.own_calls.drain(at..).next()) else { return Outcome::RunOriginal };
         own.set_return_address(thread, own.caller);
         thread.set_register(MACHINE.stack_pointer, own.slot);

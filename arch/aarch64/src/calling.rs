@@ -23,6 +23,7 @@ pub fn detour(
     unimplemented!()
 }
 
+#[derive(Clone, Copy)]
 pub struct VariableArguments;
 
 impl VariableArguments {

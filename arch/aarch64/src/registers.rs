@@ -6,6 +6,7 @@ use vakt_ir::{Cells, Machine, ReturnAddress};
 /// x0 to x30, and sp.
 pub const GENERAL_REGISTERS: usize = 32;
 pub const ARGUMENT_REGISTERS: usize = 8;
+pub const LARGE_RESULT: u16 = general(8);
 
 pub const fn general(number: u8) -> u16 {
     number as u16 * 8

@@ -6,6 +6,7 @@
 use crate::{Class, Context, Interrupted};
 use core::ops::Range;
 
+pub const INTEGER_REGISTERS: usize = 8;
 pub const SHADOW_OFFSET: u64 = 1 << 36;
 
 #[doc(hidden)]

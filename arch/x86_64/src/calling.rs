@@ -46,6 +46,7 @@ pub fn detour(
 }
 
 /// A `va_list`.
+#[derive(Clone, Copy)]
 pub struct VariableArguments {
     integer_offset: u64,
     vector_offset: u64,

@@ -76,6 +76,8 @@ const fn cells() -> [Range<u16>; 64] {
 
 pub const GENERAL_REGISTERS: usize = 16;
 pub const ARGUMENT_REGISTERS: usize = 6;
+/// Where a function that returns a large structure finds the address to store it at.
+pub const LARGE_RESULT: u16 = general(RDI);
 
 pub static MACHINE: Machine<[u16; ARGUMENT_REGISTERS]> = Machine {
     file_size: FS_BASE,

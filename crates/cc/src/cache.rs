@@ -73,6 +73,14 @@ impl Cache {
         &self.folder
     }
 
+    /// A file in the folder, whose name says what it holds.
+    pub fn file(&self, name: &str, contents: &str) -> Result<PathBuf, Error> {
+        let path = self.folder.join(name);
+        ensure_file(&path, contents.as_bytes())
+            .map_err(|error| Error::NoCache { folder: self.folder.clone(), error })?;
+        Ok(path)
+    }
+
     /// A stand-in for clang's resource folder, with its headers and an empty `asan_static`.
     pub fn complete_resources(&self, real: &Path) -> Result<PathBuf, Error> {
         let folder = self.folder.join(real.to_string_lossy().replace('/', "_"));

@@ -44,6 +44,8 @@ pub(crate) struct CommandLine {
     pub is_static: bool,
     pub forbids_undefined: bool,
     pub is_32_bit: bool,
+    /// What follows each `-l`.
+    pub libraries: Vec<String>,
 }
 
 impl CommandLine {
@@ -102,6 +104,7 @@ impl CommandLine {
             allows_class_check: options
                 .iter()
                 .all(|(word, _)| FORBIDS_CLASS_CHECK.iter().all(|it| !word.starts_with(it))),
+            libraries: options.iter().filter_map(|(word, _)| word.strip_prefix("-l").map(String::from)).collect(),
             is_static: has_any("-static --static -static-pie"),
             forbids_undefined: linker_has_any("--no-undefined -no-undefined defs -zdefs"),
             is_32_bit: options

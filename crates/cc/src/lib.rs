@@ -7,6 +7,7 @@
 mod cache;
 mod command_line;
 mod compiler;
+mod optional;
 #[cfg(not(embedded))]
 mod runtime_build;
 
@@ -156,6 +157,9 @@ impl Additions {
         let exports = joined("--dynamic-list=", &cache.folder().join(cache::EXPORTS));
         self.after.extend(for_linker([cache.folder().join(cache::RUNTIME).into(), exports]));
         self.after.extend(for_linker([cache.folder().join(cache::HOOKS).into()]));
+        for (name, script) in optional::scripts(line) {
+            self.after.extend(for_linker([cache.file(&name, &script)?.into()]));
+        }
         if !line.has_check("address") && !line.has_check("leak") {
             self.after.push("-Wl,--defsym=__vakt_without_leak_search=__vakt_program".into());
         }

@@ -60,7 +60,9 @@ pub fn update(cargo: &Path, target_folder: &Path) -> Result<(PathBuf, Vec<PathBu
 /// Cargo lists them in Make's syntax, in which a backslash escapes a space.
 fn sources(archive: &Path) -> Result<Vec<PathBuf>> {
     let rule = fs::read_to_string(archive.with_extension("d"))?.replace("\\ ", "\0");
-    let listed = rule.split_whitespace().skip(1).map(|source| source.replace('\0', " ").into());
+    let listed = rule.split_whitespace().skip(1).map(|source| PathBuf::from(source.replace('\0', " ")));
+    // What the build itself writes is always newer than its start.
+    let listed = listed.filter(|source| !archive.parent().is_some_and(|built| source.starts_with(built)));
     Ok(listed
         .chain(INPUTS.map(|input| Path::new(CRATE).join(input)))
         .chain(["start", &processor()].map(assembly))

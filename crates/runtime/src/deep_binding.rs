@@ -76,6 +76,7 @@ fn prepare() {
 /// The call goes on with its own return address, which says whose search path is to be used.
 extern "C" fn before_dlopen(call: &mut SavedCall) -> u64 {
     crate::globals::relax_order();
+    crate::intercept::rows::dlopen.before(&[call.integer(0)]);
     if call.integer(1) as i32 & libc::RTLD_DEEPBIND != 0 {
         thread::with_room(|| sys::keeping_errno(prepare));
     }

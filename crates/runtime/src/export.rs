@@ -15,27 +15,21 @@ macro_rules! export {
     )*};
 }
 
-/// Defines a C function in assembly, with the unwinding rule that holds at any function's entry.
-macro_rules! export_assembly {
-    ($name:tt, [$($line:expr),+ $(,)?] $($operands:tt)*) => {
-        const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(export_name = export!(@name $name))]
-            extern "C" fn exported() {
-                std::arch::naked_asm!("2: .cfi_startproc", $($line,)+ ".cfi_endproc" $($operands)*)
-            }
-        };
+/// The address of the definition that comes after ours, which is the C library's as a rule.
+macro_rules! next_address {
+    ($name:ident) => {
+        next_slot!($name).load(std::sync::atomic::Ordering::Relaxed)
     };
 }
 
-/// The address of the definition that comes after ours, which is the C library's as a rule.
-macro_rules! next_address {
+/// Where that address is kept.
+macro_rules! next_slot {
     ($name:ident) => {{
         unsafe extern "C" {
             #[link_name = concat!("__vakt_next_", stringify!($name))]
             safe static SLOT: std::sync::atomic::AtomicU64;
         }
-        SLOT.load(std::sync::atomic::Ordering::Relaxed)
+        &SLOT
     }};
 }
 

@@ -61,6 +61,12 @@ pub fn find_replaced_functions() {
         program::store(slot, unsafe { libc::dlsym(libc::RTLD_NEXT, program::load(slot + 8)) });
         slot += 16;
     }
+    // Before glibc 2.36 that search finds a function's oldest version, and the runtime's own paths need a newer one.
+    // SAFETY: the names are C strings.
+    let realpath = unsafe { libc::dlvsym(libc::RTLD_NEXT, c"realpath".as_ptr(), c"GLIBC_2.3".as_ptr()) };
+    if !realpath.is_null() {
+        next_slot!(realpath).store(realpath as u64, std::sync::atomic::Ordering::Relaxed);
+    }
     // SAFETY: it has no conditions. The program must not find the error that a missing function left.
     unsafe { libc::dlerror() };
 }

@@ -44,7 +44,11 @@ intercept! {
     setuid(user), seteuid(user), setreuid(real, effective), setresuid(real, effective, saved), setfsuid(user),
     setgid(group), setegid(group), setregid(real, effective), setresgid(real, effective, saved), setfsgid(group),
     setns(file, kind) => |call| { prepare(false); call() };
-    setrlimit(resource, new), setrlimit64(resource, new),
+    setrlimit(resource, new), setrlimit64(resource, new) => |real| {
+        crate::intercept::rows::setrlimit.before(&[resource, new]);
+        before_limit(resource, new);
+        real()
+    };
     prlimit(process, resource, new, old), prlimit64(process, resource, new, old) => |real| {
         before_limit(resource, new);
         let result = real();

@@ -111,14 +111,18 @@ pub fn sleep(seconds: u64) {
     }
 }
 
+pub fn errno() -> c_int {
+    // SAFETY: it is this thread's own.
+    unsafe { *libc::__errno_location() }
+}
+
 pub fn set_errno(number: c_int) {
     // SAFETY: it is this thread's own.
     unsafe { *libc::__errno_location() = number };
 }
 
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: it is this thread's own.
-    let before = unsafe { *libc::__errno_location() };
+    let before = errno();
     let result = work();
     set_errno(before);
     result

@@ -33,7 +33,7 @@ mod visit;
 pub use effect::{Access, Effect, FdChange, Memory, Name, Register, Role};
 pub use io_uring::IoUrings;
 pub use syscall::Syscall;
-pub use table::{UNKNOWN, lookup};
+pub use table::{UNKNOWN, lookup, named};
 pub use visit::Saved;
 
 /// The six argument registers.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::Process;
-use vakt_intercept::{BUFFERS, Hooks};
+use vakt_intercept::{Hooks, LibraryFunctions};
 use vakt_ir::Instruction;
 use vakt_options::Options;
 use vakt_symbols::{Module, NameSet};
@@ -18,8 +18,8 @@ pub enum Hook {
     Resolver,
     /// These two are only watched, not replaced.
     Exit,
-    /// With its row of [`BUFFERS`].
-    Buffer(u8),
+    /// With its index among the [`LibraryFunctions`].
+    Library(u16),
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +39,7 @@ const LANDMARKS: [&str; 6] =
 pub struct Functions {
     names: NameSet,
     pub hooks: Hooks<Hook>,
+    pub library: LibraryFunctions,
     landmarks: [AtomicU64; LANDMARKS.len()],
     linker: OnceLock<Range<u64>>,
     go: OnceLock<Range<u64>>,
@@ -54,6 +55,8 @@ impl Default for Functions {
         Self {
             names,
             hooks,
+            // What the wrappers touch is seen in their system calls.
+            library: LibraryFunctions::new(|function| function.wrapped().is_none()),
             landmarks: Default::default(),
             linker: OnceLock::new(),
             go: OnceLock::new(),
@@ -82,23 +85,25 @@ impl Functions {
                 continue;
             }
             let function = StringFunction::at(index - LANDMARKS.len(), symbol.is_default_version());
-            if is_c_library && symbol.is_ifunc {
+            if !is_c_library || !function.is_replaced(symbol.is_ifunc) {
+                continue;
+            }
+            if symbol.is_ifunc {
                 self.hooks.add(symbol.address, Hook::Resolver);
                 if self.hooks.at(symbol.address + 1).is_none() {
                     self.hooks.add(symbol.address + 1, Hook::String(function));
                     process.session.name_code(symbol.address + 1, function.name());
                 }
-            } else if is_c_library && function.is_replaced_when_plain() {
+            } else {
                 self.hooks.add(symbol.address, Hook::String(function));
             }
         }
     }
 
-    pub fn watch_buffers(&self, c_library: &Module) {
-        let rows = (0..).zip(BUFFERS).flat_map(|(row, (_, names))| names.iter().map(move |&name| (row, name)));
-        let (rows, names): (Vec<u8>, Vec<_>) = rows.unzip();
-        for (index, symbol) in c_library.functions_named(&NameSet::new(names)).filter(|entry| !entry.1.is_ifunc) {
-            self.hooks.add(symbol.address, Hook::Buffer(rows[index]));
+    /// Those that have a stand-in keep it.
+    pub fn watch_library(&self, module: &Module, is_c_library: bool) {
+        for (index, symbol) in self.library.find(module, is_c_library).into_iter().filter(|entry| !entry.1.is_ifunc) {
+            self.hooks.add(symbol.address, Hook::Library(index as u16));
         }
     }
 

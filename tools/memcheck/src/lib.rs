@@ -13,6 +13,7 @@ mod instrument;
 mod kernel;
 mod large_blocks;
 mod leaks;
+mod library;
 mod origin;
 mod registers;
 mod requests;
@@ -121,9 +122,9 @@ impl Tool for Memcheck {
         self.losses.iter().for_each(|losses| losses.module_loaded(module));
         if let Some(bounds) = &self.bounds {
             bounds.module_loaded(module);
-            if is_c_library {
-                self.functions.watch_buffers(module);
-            }
+        }
+        if self.bounds.is_some() || self.checks_printed_overlap() {
+            self.functions.watch_library(module, is_c_library);
         }
     }
 

@@ -2,9 +2,8 @@
 
 use crate::access::Touch;
 use crate::worker::Worker;
-use vakt_bounds::{Loan, Violation};
-use vakt_engine::{MACHINE, Thread};
-use vakt_intercept::{BUFFERS, Used};
+use vakt_bounds::Violation;
+use vakt_engine::Thread;
 use vakt_report::finding::{Kind, Op};
 use vakt_report::{Evidence, Problem};
 
@@ -35,21 +34,11 @@ impl Worker {
         !self.report_violation(thread, touch, found, None)
     }
 
-    /// A function of the C library has returned to covered code, which had lent it a variable.
-    pub fn check_loan(&mut self, thread: &mut Thread) {
-        let Some(Loan { function: (address, row), arguments, tags, .. }) =
-            self.tags.as_mut().and_then(|tags| tags.take_back(thread))
-        else {
-            return;
-        };
-        let buffer = BUFFERS[row as usize].0;
-        let op = if buffer.writes() { Op::Write } else { Op::Read };
-        for Used { argument, range } in buffer.used(thread.memory(), arguments, thread.register(MACHINE.result)) {
-            let Some(tag) = argument.map(|at| tags[at]).filter(|&tag| tag != 0) else { continue };
-            let touch = Touch::new(op, range.start, range.end - range.start);
-            let found = self.tags.as_ref().and_then(|tags| tags.check(thread, tag, range, |at| self.block_size(at)));
-            self.report_violation(thread, touch, found, Some(address));
-        }
+    /// For a variable that was lent to the function at `callee`, which has returned.
+    pub fn check_returned(&self, thread: &mut Thread, tag: u64, touch: Touch, callee: u64) {
+        let range = touch.address..touch.address.saturating_add(touch.size);
+        let found = self.tags.as_ref().and_then(|tags| tags.check(thread, tag, range, |at| self.block_size(at)));
+        self.report_violation(thread, touch, found, Some(callee));
     }
 
     /// Says whether there was one that is now accounted for. `callee` is a function that did it and has returned.

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_bounds::ThreadTags;
 use vakt_engine::{BadAccess, Effect, KernelAccess, MACHINE, Name, Thread, ToolThread};
-use vakt_intercept::{Allocator, AllocatorFunction, Outcome};
+use vakt_intercept::{Allocator, AllocatorFunction, LibraryCall, Outcome};
 use vakt_ir::{Cells, HelperId, Piece, Version};
 use vakt_leaks::ThreadLosses;
 use vakt_report::finding::Use;
@@ -36,7 +36,7 @@ pub mod helper {
     pub const RESOLVER: HelperId = HelperId(11);
     pub const EXIT: HelperId = HelperId(12);
     pub const CHECK_TAG: HelperId = HelperId(13);
-    pub const LEND: HelperId = HelperId(14);
+    pub const LIBRARY: HelperId = HelperId(14);
     pub const TAKE_BACK: HelperId = HelperId(15);
     pub const LOSS: HelperId = HelperId(16);
 
@@ -56,7 +56,7 @@ pub mod helper {
         "resolvers",
         "exit",
         "tags",
-        "variables lent",
+        "library calls",
         "variables taken back",
         "deaths of pointers",
     ];
@@ -81,6 +81,8 @@ pub struct Worker {
     pub losses: ThreadLosses,
     pub pieces: Vec<Piece>,
     pub waiting: Option<Waiting>,
+    /// The call that the tags' loan is to.
+    pub lent_to: Option<LibraryCall>,
     pub doubts: Doubts,
     /// Branches that have been reported.
     pub failed_branches: std::cell::RefCell<rustc_hash::FxHashSet<u64>>,
@@ -99,6 +101,7 @@ impl Worker {
             losses: ThreadLosses::default(),
             pieces: Vec::new(),
             waiting: None,
+            lent_to: None,
             doubts: Doubts::default(),
             failed_branches: Default::default(),
             unoptimised: RefCell::default(),
@@ -163,9 +166,9 @@ impl ToolThread for Worker {
             helper::DECIDE => self.decide(thread, if first == 0 { Use::Branch } else { Use::Address }),
             helper::UNDEFINED_ADDRESS => self.undefined_address(thread, Cells(first)),
             helper::CHECK_TAG => self.check_tag(thread, first, second, third),
-            helper::LEND => self.tags.iter_mut().for_each(|tags| tags.lend(thread, first)),
-            helper::TAKE_BACK => self.check_loan(thread),
             helper::LOSS => self.pointer_dies(thread, [first, second, third]),
+            helper::LIBRARY => self.enter_library(thread, first),
+            helper::TAKE_BACK => self.leave_library(thread),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),
             helper::RELEASE

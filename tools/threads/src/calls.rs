@@ -3,9 +3,9 @@
 use crate::deliberate::character_tables;
 use crate::functions::{Function, Hook};
 use crate::slots;
-use crate::strings::Target;
 use crate::worker::Worker;
 use vakt_engine::{MACHINE, Thread};
+use vakt_intercept::LibraryCall;
 use vakt_races::{Awaited, Guess, Identity, Misuse, Nature, Round, Site};
 
 /// `pthread_once` calls the program's function from within this many bytes of stack.
@@ -18,6 +18,7 @@ enum Kept {
     Nothing,
     Round(Round),
     Joining(Identity),
+    Library(Box<LibraryCall>),
     /// It lets the program's own function run.
     Once,
 }
@@ -106,12 +107,16 @@ impl Worker {
         let (functions, [first, second, third, ..]) = (&self.checker.functions, call.arguments);
         match function {
             Function::Uses(_) if functions.is_system(call.caller) => return false,
-            Function::Uses(_) => (call.site, call.hides_accesses) = (self.site(thread), false),
-            Function::Text(target, read, span) => {
+            Function::Uses(index) => {
+                let Some(pending) = self.enter_library(thread, index.into()) else {
+                    return false;
+                };
+                (call.site, call.kept, call.hides_accesses) = (self.site(thread), Kept::Library(pending), false);
+            }
+            Function::Text(operation) => {
                 // What the library writes for itself is under locks that we leave out. So it is never recorded, and
                 // the library's reads can conflict only with the program's writes.
-                let is_librarys = functions.is_system(call.caller);
-                self.touch_text(thread, if is_librarys { Target::Nowhere } else { target }, read, span);
+                self.touch_text(thread, operation, !functions.is_system(call.caller));
                 return !functions.is_system(thread.pc());
             }
             Function::NewCharacterFacet => {
@@ -207,11 +212,7 @@ impl Worker {
             (Function::Lock { mode, .. }, _) if [0, libc::EOWNERDEAD].contains(&error) => {
                 self.state.locked(first, mode, call.site, self.checker.detector.has_threads());
             }
-            (Function::Uses(buffer), _) => {
-                for used in buffer.used(thread.memory(), call.arguments, result) {
-                    self.access_range_at(thread, used.range, buffer.writes(), Some(call.site));
-                }
-            }
+            (_, Kept::Library(pending)) => self.leave_library(thread, pending, call.site),
             (Function::Wait, _) => self.end_wait(thread, call, error == 0),
             (Function::Take, _) if error == 0 => self.state.acquire(first, Some(call.site)),
             (Function::TryLockStream, _) if error == 0 => self.state.acquire(first, None),
@@ -266,7 +267,7 @@ impl Worker {
 #[cold]
 fn failure(name: &'static str, function: Function, result: i32) -> Option<Misuse> {
     match function {
-        Function::Name | Function::Create => None,
+        Function::Name | Function::Create | Function::Uses(_) => None,
         _ if name.starts_with("pthread_") => Misuse::of_error(name, result),
         // The functions of semaphores leave their error in `errno`. Each of these has only one.
         Function::Initialize | Function::Destroy => Misuse::of_error(name, libc::EINVAL),

@@ -1,13 +1,13 @@
 //! The functions whose calls mean something to the detector. They run as they are, watched from outside.
 
-use crate::strings::Span;
-use crate::strings::Target::{self, End, Nowhere, Padded, Start};
 use Function::*;
 use std::ops::Range;
 use std::sync::OnceLock;
-use vakt_intercept::{BUFFERS, Buffer, Hooks};
+use vakt_intercept::{Hooks, LibraryFunctions};
+use vakt_libc::Named;
+use vakt_libc::text::{FORTIFIED, Operation};
 use vakt_races::Mode::{self, Exclusive, Shared};
-use vakt_symbols::{Module, NameSet};
+use vakt_symbols::{Module, NameSet, Symbol};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Function {
@@ -44,16 +44,14 @@ pub enum Function {
     Name,
     /// A constructor of libstdc++'s `std::ctype<char>`.
     NewCharacterFacet,
-    /// Where it writes, the arguments that it reads through, and how far.
-    Text(Target, &'static [usize], Span),
-    /// What else it reads is seen in the string functions that it calls.
-    Uses(Buffer),
+    /// A string function.
+    Text(Operation),
+    /// Another function that uses its caller's memory, with its index among the [`LibraryFunctions`].
+    Uses(u16),
 }
 
 const BLOCKING: Function = Lock { mode: Exclusive, waits: true };
 const TRYING: Function = Lock { mode: Exclusive, waits: false };
-const COPY: Function = Text(Start, &[1], Span::Counted);
-const COMPARE: Span = Span::Compared { is_counted: true, ends_at_zero: false };
 
 /// C11's functions are made of these. Of several names for one address, the first counts.
 const ROWS: &[(Function, &[&str])] = &[
@@ -88,21 +86,6 @@ const ROWS: &[(Function, &[&str])] = &[
     (Join { waits: false }, &["pthread_tryjoin_np", "pthread_timedjoin_np", "pthread_clockjoin_np"]),
     (Name, &["pthread_setname_np"]),
     (NewCharacterFacet, &["_ZNSt5ctypeIcEC2EPKtbm", "_ZNSt5ctypeIcEC2EP15__locale_structPKtbm"]),
-    (COPY, &["memcpy", "memmove", "mempcpy"]),
-    (Text(Start, &[], Span::Counted), &["memset"]),
-    (Text(Nowhere, &[0, 1], COMPARE), &["memcmp", "bcmp", "__memcmpeq"]),
-    (Text(Nowhere, &[0], Span::String(0)), &["strlen", "strrchr"]),
-    (Text(Start, &[1], Span::String(1)), &["strcpy", "stpcpy"]),
-    (Text(Nowhere, &[0, 1], Span::Compared { is_counted: false, ends_at_zero: true }), &["strcmp"]),
-    (Text(Nowhere, &[0, 1], Span::Compared { is_counted: true, ends_at_zero: true }), &["strncmp"]),
-    (Text(Nowhere, &[0], Span::Prefix(0)), &["strnlen"]),
-    (Text(Padded, &[1], Span::Prefix(1)), &["strncpy", "stpncpy"]),
-    (Text(End, &[1], Span::String(1)), &["strcat"]),
-    (Text(End, &[1], Span::Prefix(1)), &["strncat"]),
-    (Text(Nowhere, &[0], Span::Searched { is_counted: true }), &["memchr"]),
-    (Text(Nowhere, &[0], Span::Searched { is_counted: false }), &["strchr", "strchrnul"]),
-    // These read past what they need, which matters only where the C library's code is checked like the program's.
-    (Text(Nowhere, &[], Span::Counted), &["memrchr", "strstr"]),
 ];
 
 /// Libraries whose own accesses are not checked: they race on purpose, and their inner locks order nothing for the program.
@@ -111,7 +94,7 @@ const SYSTEM: [&str; 6] = ["ld-linux", "libpthread.", "libdl.", "librt.", "libns
 /// They set themselves up once, on first use. That is their own affair, and orders nothing for the program.
 const CXX_RUNTIME: [&str; 5] = ["libgcc_s.", "libstdc++.", "libc++.", "libc++abi.", "libunwind."];
 
-/// One of the names, in the order of [`ROWS`]. It fits the argument of a helper.
+/// One of the names, in the order of [`ROWS`] and then of the library's table. It fits the argument of a helper.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Hook(pub u64);
 
@@ -131,6 +114,7 @@ impl Hook {
 pub struct Functions {
     all: Vec<(&'static str, Function)>,
     names: NameSet,
+    pub library: LibraryFunctions,
     pub hooks: Hooks<Hook>,
     system: [OnceLock<Range<u64>>; 16],
     cxx_runtime: [OnceLock<Range<u64>>; 8],
@@ -138,11 +122,17 @@ pub struct Functions {
 
 impl Default for Functions {
     fn default() -> Self {
-        let rows = ROWS.iter().copied().chain(BUFFERS.iter().map(|&(buffer, names)| (Uses(buffer), names)));
-        let all: Vec<_> = rows.flat_map(|(function, names)| names.iter().map(move |&name| (name, function))).collect();
+        let mut all: Vec<_> =
+            ROWS.iter().flat_map(|&(function, names)| names.iter().map(move |&name| (name, function))).collect();
+        let (names, library) =
+            (NameSet::new(all.iter().map(|row| row.0)), LibraryFunctions::new(crate::library::is_watched));
+        let meaning =
+            |(index, named): (u16, &Named)| (named.name, named.function.operation().map_or(Uses(index), Text));
+        all.extend((0..).zip(library.all()).map(meaning));
         Self {
-            names: NameSet::new(all.iter().map(|row| row.0)),
+            names,
             all,
+            library,
             hooks: Hooks::default(),
             system: Default::default(),
             cxx_runtime: Default::default(),
@@ -174,9 +164,21 @@ impl Functions {
                 || is_named(&SYSTEM)
                 || matches!(self.all[index].1, EnterGuard | LeaveGuard | NewCharacterFacet)
             {
-                self.hooks.add(symbol.address, Hook(index as u64 | if symbol.is_ifunc { RESOLVER } else { 0 }));
+                self.add(index, &symbol);
             }
         }
+        for (index, symbol) in self.library.find(module, is_c_library) {
+            let function = self.library.get(index).function;
+            // A fortified form that is chosen for the processor runs on into the plain one.
+            let runs_on = symbol.is_ifunc && function.operation().is_some_and(|it| it.has(FORTIFIED));
+            if !runs_on {
+                self.add(self.all.len() - self.library.all().len() + index, &symbol);
+            }
+        }
+    }
+
+    fn add(&self, index: usize, symbol: &Symbol) {
+        self.hooks.add(symbol.address, Hook(index as u64 | if symbol.is_ifunc { RESOLVER } else { 0 }));
     }
 
     #[inline]

@@ -12,6 +12,11 @@ const FILLS_BUFFER: [&str; 3] = ["read", "pread64", "recvfrom"];
 /// A call that can be cancelled lies up to this many frames below the function of its name.
 const WRAPPER_FRAMES: usize = 5;
 
+/// Whether the buffer of this system call is checked here, however the program makes the call.
+pub fn checks_buffer_of(name: &str) -> bool {
+    SENDS_BUFFER.contains(&name) || FILLS_BUFFER.contains(&name)
+}
+
 /// Whether the program made the system call through the C library's function for it. The library's own calls, such as
 /// those of a stream, are under locks that we leave out.
 fn is_programs_call(checker: &ThreadChecker, thread: &mut Thread) -> bool {

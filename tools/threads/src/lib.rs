@@ -13,12 +13,12 @@ mod filter;
 mod functions;
 mod instrument;
 mod kernel;
+mod library;
 mod manner;
 mod report;
 mod runs;
 mod slots;
 mod source_text;
-mod strings;
 mod updates;
 mod worker;
 

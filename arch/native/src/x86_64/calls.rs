@@ -2,7 +2,8 @@
 
 use crate::Class;
 
-const INTEGER_REGISTERS: usize = 6;
+/// How many integer arguments are passed in registers.
+pub const INTEGER_REGISTERS: usize = 6;
 const INTEGER_BYTES: u32 = 8 * INTEGER_REGISTERS as u32;
 const REGISTER_BYTES: u32 = INTEGER_BYTES + 8 * 16;
 

@@ -4,7 +4,7 @@ mod calls;
 mod contexts;
 mod entries;
 
-pub use calls::{ArgumentList, SavedCall};
+pub use calls::{ArgumentList, INTEGER_REGISTERS, SavedCall};
 pub use contexts::{call_on_stack, here, return_address, return_from_signal, stack_pointer};
 
 use core::ops::Range;

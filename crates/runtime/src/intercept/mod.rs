@@ -1,85 +1,84 @@
 //! The C library is not compiled with checks, so the memory that it uses for the program is checked on the way in or
-//! out. The library's own function always does the work.
-//!
-//! Only functions that glibc 2.34 has are replaced: a configure script would take any other for present.
+//! out. `vakt-libc` says what that memory is, and `build.rs` makes an entry here for each of its functions.
 
-mod format;
-mod io;
+mod calls;
+mod mappings;
 mod strings;
-mod wide;
+
+pub use calls::Row;
 
 use crate::checks::{reads, writes};
 use crate::flags::Sanitizer;
-use crate::program::string_length;
 use crate::report::{self, Origin, with_stop};
 use crate::settings::settings;
+use vakt_libc::Overlap;
 use vakt_report::Problem;
 
-/// Returns the string's length.
+/// These are hot, so each gets code of its own.
+macro_rules! string_function {
+    ($name:ident, $row:literal) => {
+        export! {
+            fn $name(a: u64, b: u64, c: u64, d: u64) -> u64 {
+                let operation = const { vakt_libc::OPERATIONS[$row].operation().unwrap() };
+                super::strings::call(stringify!($name), operation, [a, b, c], || next!($name(a, b, c, d)))
+            }
+        }
+    };
+}
+
+/// So are these, which only use a stream or a lock.
+macro_rules! handle_function {
+    ($name:ident, $index:literal, $size:literal) => {
+        export! {
+            fn $name(a: u64, b: u64, c: u64) -> u64 {
+                super::uses_handle([a, b, c][$index], $size);
+                next!($name(a, b, c))
+            }
+        }
+    };
+}
+
+macro_rules! row_only {
+    ($name:ident, $table:literal, $row:literal, $takes_list:literal) => {
+        pub static $name: super::Row = super::Row::new(stringify!($name), [$table, $row], $takes_list);
+    };
+}
+
+macro_rules! other_function {
+    ($symbol:ident, $name:ident, $target:ident, $($row:tt)+) => {
+        const _: () = {
+            row_only!($name, $($row)+);
+            extern "C" fn handler(call: &mut vakt_native::SavedCall) -> u64 {
+                $name.handle(call, next_address!($target))
+            }
+            vakt_native::saving_entry!(export!(@name $symbol), handler);
+        };
+    };
+}
+
+/// The rows of the functions that the runtime defines by hand, each under its function's name.
+#[allow(non_upper_case_globals, dead_code)]
+pub mod rows {
+    include!(concat!(env!("OUT_DIR"), "/entries.rs"));
+}
+
+/// A stream is only looked at here, and a lock is changed.
 #[inline(always)]
-fn reads_string(string: u64) -> u64 {
-    let length = string_length(string);
-    reads(string, length + 1);
-    length
-}
-
-/// For a string that may end at `limit` bytes with no zero.
-#[inline(always)]
-fn reads_string_within(string: u64, limit: u64) -> u64 {
-    let length = next!(strnlen(string, limit));
-    reads(string, limit.min(length + 1));
-    length
-}
-
-fn reads_optional_string(string: u64) {
-    if string != 0 {
-        reads_string(string);
-    }
-}
-
-fn writes_optional(address: u64, size: u64) {
-    if address != 0 {
-        writes(address, size);
-    }
-}
-
-#[inline(always)]
-fn must_not_overlap(function: &str, to: u64, written: u64, from: u64, read: u64) {
-    if (to.wrapping_sub(from) < read && written != 0) | (from.wrapping_sub(to) < written && read != 0) {
-        overlap(function, to, from, read);
+fn uses_handle(address: u64, size: u64) {
+    match (address, size) {
+        (0, _) => {}
+        (_, ..=4) => reads(address, size),
+        _ => writes(address, size),
     }
 }
 
 #[cold]
 #[inline(never)]
-fn overlap(function: &str, destination: u64, source: u64, length: u64) {
+fn report_overlap(name: &str, Overlap { destination, source, length }: Overlap) {
+    let function = vakt_libc::text::plain_name(name);
     let problem = Problem::Overlap { function, destination, source, length: Some(length) };
     let is_error = with_stop(Origin::here(), |stop| {
         !settings().suppressions.hides_call(stop.stack()) && stop.report(Sanitizer::Address, stop.evidence(problem))
     });
     report::conclude(Sanitizer::Address, is_error, true);
-}
-
-/// Checks what a call did, if its result is not negative. Returns that result.
-#[inline(always)]
-fn after(result: u64, check: impl FnOnce(u64)) -> u64 {
-    if result as i64 >= 0 {
-        check(result);
-    }
-    result
-}
-
-/// The same for a function that returns an `int`.
-#[inline(always)]
-fn after_int(result: u64, check: impl FnOnce(u64)) -> u64 {
-    after(i64::from(result as i32) as u64, check)
-}
-
-/// The same for one that returns null on failure.
-#[inline(always)]
-fn after_pointer(result: u64, check: impl FnOnce(u64)) -> u64 {
-    if result != 0 {
-        check(result);
-    }
-    result
 }

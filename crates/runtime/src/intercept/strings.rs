@@ -1,252 +1,186 @@
-//! `string.h`, and the functions that read numbers from strings.
+//! The string functions. Finding out how far a search or a comparison reads gives its answer too, so the library's own
+//! function is called only to copy, to fill, and where the locale matters.
 
-use super::{must_not_overlap, reads_string, reads_string_within, writes_optional};
+use super::{report_overlap, rows};
 use crate::checks::{is_strict, reads, writes};
 use crate::linked::LINKED;
-use crate::program::{call_optional, load, store_optional, string_length};
+use crate::program::{call_optional, load, string_length};
 use crate::settings::flags;
-use crate::sys::PAGE;
-use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_min_epu8, _mm_movemask_epi8, _mm_setzero_si128};
+use vakt_abi::SMALLEST_PAGE;
+use vakt_abi::bytes::Sixteen;
+use vakt_libc::text::{self, BOUNDED, IN_LOCALE, Job, Memory, Operation, Request, WIDE};
+use vakt_libc::{Effect, OPERATIONS};
+
+/// The program's memory, searched with the library's own functions.
+#[derive(Clone, Copy)]
+struct Native;
 
 #[inline(always)]
-fn moves(to: u64, from: u64, size: u64) {
-    reads(from, size);
-    writes(to, size);
+fn offset_in(start: u64, found: u64) -> Option<u64> {
+    (found != 0).then(|| found - start)
 }
 
-#[inline(always)]
-fn copies(function: &str, to: u64, from: u64, size: u64) {
-    moves(to, from, size);
-    // Compilers copy a struct onto itself with `memcpy`.
-    if to != from {
-        must_not_overlap(function, to, size, from, size);
+impl Memory for Native {
+    #[inline(always)]
+    fn unit(self, address: u64, width: u64) -> u32 {
+        if width == 1 { load::<u8>(address).into() } else { load(address) }
     }
-}
 
-#[inline(always)]
-fn copies_string(function: &str, to: u64, written: u64, from: u64, read: u64) {
-    writes(to, written);
-    must_not_overlap(function, to, written, from, read);
-}
-
-/// How many bytes of each string a comparison needs: up to the first that differs or is zero.
-#[inline(always)]
-fn compared(left: u64, right: u64, limit: u64) -> u64 {
-    let mut at = 0;
-    while at < limit {
-        let (left, right) = (left + at, right + at);
-        if (left % PAGE).max(right % PAGE) <= PAGE - 16 {
-            let (left, right) = (load::<__m128i>(left), load::<__m128i>(right));
-            // SAFETY: every x86-64 processor has SSE2.
-            let ends = unsafe {
-                _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_min_epu8(_mm_cmpeq_epi8(left, right), left), _mm_setzero_si128()))
-            };
-            if ends != 0 {
-                return limit.min(at + u64::from(ends.trailing_zeros()) + 1);
-            }
-            at += 16;
-        } else if load::<u8>(left) != load::<u8>(right) || load::<u8>(left) == 0 {
-            return at + 1;
-        } else {
-            at += 1;
+    #[inline(always)]
+    fn find(self, address: u64, byte: u8, limit: u64) -> Option<u64> {
+        match (byte, limit) {
+            (0, u64::MAX) => Some(string_length(address)),
+            (_, u64::MAX) => Some(next!(rawmemchr(address, byte.into())) - address),
+            _ => offset_in(address, next!(memchr(address, byte.into(), limit))),
         }
     }
-    limit
-}
 
-/// The same under another rule for two bytes that are alike.
-fn compared_by(left: u64, right: u64, limit: u64, goes_on: impl Fn(u8, u8) -> bool) -> u64 {
-    (0..limit).find(|at| !goes_on(load(left + at), load(right + at))).map_or(limit, |at| at + 1)
-}
-
-fn compared_without_case(left: u64, right: u64, limit: u64) -> u64 {
-    compared_by(left, right, limit, |left, right| left != 0 && left.eq_ignore_ascii_case(&right))
-}
-
-#[inline(always)]
-fn compares(left: u64, right: u64, size: u64, limit: u64) {
-    if is_strict() {
-        reads_string_within(left, limit);
-        reads_string_within(right, limit);
+    #[inline(always)]
+    fn find_last(self, address: u64, byte: u8, length: u64) -> Option<u64> {
+        offset_in(address, next!(memrchr(address, byte.into(), length)))
     }
-    reads(left, size);
-    reads(right, size);
+
+    #[inline(always)]
+    fn find_or_end(self, address: u64, byte: u8) -> u64 {
+        next!(strchrnul(address, byte.into())) - address
+    }
+
+    #[inline(always)]
+    fn find_text(self, address: u64, text: u64) -> Option<u64> {
+        offset_in(address, next!(strstr(address, text)))
+    }
+
+    #[inline(always)]
+    fn span(self, address: u64, set: u64, inverted: bool) -> u64 {
+        if inverted { next!(strcspn(address, set)) } else { next!(strspn(address, set)) }
+    }
+
+    #[inline(always)]
+    fn mismatch(self, a: u64, b: u64, limit: u64, ends_at_zero: bool) -> u64 {
+        let mut offset = 0;
+        while offset < limit {
+            let (a, b) = (a + offset, b + offset);
+            if (a % SMALLEST_PAGE).max(b % SMALLEST_PAGE) <= SMALLEST_PAGE - 16 {
+                // SAFETY: each lies in the page of a byte that the program's call reads.
+                let (a, b) = unsafe { (Sixteen::load(a as *const u8), Sixteen::load(b as *const u8)) };
+                let stops = !a.equal(b) | if ends_at_zero { a.equal(Sixteen::splat(0)) } else { 0 };
+                if stops != 0 {
+                    return limit.min(offset + u64::from(stops.trailing_zeros()));
+                }
+                offset += 16;
+            } else if load::<u8>(a) != load::<u8>(b) || ends_at_zero && load::<u8>(a) == 0 {
+                return offset;
+            } else {
+                offset += 1;
+            }
+        }
+        limit
+    }
+
+    #[inline(always)]
+    fn find_wide(self, address: u64, sought: [u32; 2], limit: u64) -> Option<u64> {
+        match (sought, limit) {
+            ([0, 0], u64::MAX) => Some(4 * next!(wcslen(address))),
+            ([one, other], _) if one == other && limit != u64::MAX => {
+                offset_in(address, next!(wmemchr(address, one.into(), limit)))
+            }
+            _ => text::find_wide(self, address, sought, limit),
+        }
+    }
 }
 
-/// For a search that stopped after `size` bytes.
-#[inline(always)]
-fn reads_start(string: u64, size: u64) {
-    reads(string, if is_strict() { string_length(string) + 1 } else { size });
-}
-
-#[inline(always)]
-fn searched(string: u64, found: u64, size_found: u64) -> u64 {
-    reads_start(string, if found == 0 { string_length(string) + 1 } else { found - string + size_found });
-    found
+/// Holds a function that stops early to all of its strings.
+#[cold]
+fn reads_whole_strings(Request { job, first, second, limit, width, .. }: Request) {
+    let strings = match job {
+        Job::CompareText | Job::CompareIgnoringCase => &[first, second][..],
+        Job::FindInText | Job::FindText | Job::SpanInside | Job::SpanOutside | Job::FindAny => &[first],
+        _ => &[],
+    };
+    for &string in strings {
+        let found = if width == 1 { Native.find(string, 0, limit) } else { Native.find_wide(string, [0; 2], limit) };
+        reads(string, found.map_or(limit.saturating_mul(width), |length| length + width));
+    }
 }
 
 /// Fuzzers learn from comparisons. The hooks' first argument is a place in the code, which they use only as a key.
 #[inline(always)]
-fn tell<const N: usize>(hook: u64, arguments: [u64; N]) -> u64 {
-    call_optional(hook, arguments);
-    arguments[N - 1]
-}
-
-/// Calls a function such as `strtol` with an end pointer of our own, which tells how far it read.
-fn parses(text: u64, end: u64, parse: impl FnOnce(u64) -> u64) -> u64 {
-    writes_optional(end, 8);
-    let mut stopped = 0u64;
-    let result = parse(&raw mut stopped as u64);
-    // A base that makes no sense leaves the pointer alone.
-    if stopped != 0 {
-        reads_start(text, stopped - text + 1);
-        store_optional(end, stopped);
-    }
-    result
-}
-
-macro_rules! parsers {
-    ($($name:ident),+) => {
-        export! {$(
-            fn $name(text: u64, end: u64, base: u64) -> u64 {
-                parses(text, end, |end| next!($name(text, end, base)))
-            }
-        )+}
+fn tell_fuzzer(operation: Operation, [left, right, limit]: [u64; 3], result: u64) {
+    let hook = match (operation.job, operation.has(BOUNDED)) {
+        _ if operation.has(WIDE | IN_LOCALE) => return,
+        (Job::CompareBytes, _) => LINKED.on_memcmp,
+        (Job::CompareText, false) => LINKED.on_strcmp,
+        (Job::CompareText, true) => LINKED.on_strncmp,
+        (Job::CompareIgnoringCase, false) => LINKED.on_strcasecmp,
+        (Job::CompareIgnoringCase, true) => LINKED.on_strncasecmp,
+        (Job::FindText, _) => LINKED.on_strstr,
+        _ => return,
+    };
+    match operation.has(BOUNDED) {
+        true => call_optional(hook, [0, left, right, limit, result]),
+        false => call_optional(hook, [0, left, right, result]),
     };
 }
 
-parsers!(strtol, strtoll, strtoul, strtoull, strtoimax, strtoumax);
-parsers!(__isoc23_strtol, __isoc23_strtoll, __isoc23_strtoul, __isoc23_strtoull);
+/// `real` makes the call to the library.
+#[inline(always)]
+pub fn call(name: &str, operation: Operation, arguments: [u64; 3], real: impl FnOnce() -> u64) -> u64 {
+    let request @ Request { job, first, second, limit, width, .. } = operation.request(arguments);
+    let result = if job == Job::CompareBytes && flags().strict_memcmp {
+        reads(first, limit.saturating_mul(width));
+        reads(second, limit.saturating_mul(width));
+        real()
+    } else {
+        let (answer, changes_memory) =
+            (request.answer(Native), matches!(job, Job::Copy | Job::Fill | Job::CopyText | Job::Append));
+        if !changes_memory && is_strict() {
+            reads_whole_strings(request);
+        }
+        let [one, other, written]: [Effect; 3] = request.effects(&answer);
+        reads(one.start, one.size);
+        reads(other.start, other.size);
+        writes(written.start, written.size);
+        if let Some(overlap) = request.overlap(&answer) {
+            report_overlap(name, overlap);
+        }
+        if changes_memory || job == Job::CompareIgnoringCase { real() } else { answer.result }
+    };
+    tell_fuzzer(operation, arguments, result);
+    result
+}
+
+/// The operation of the function with this name, found while compiling.
+const fn operation_of(name: &str) -> Operation {
+    let mut index = 0;
+    while !OPERATIONS[index].names.eq_ignore_ascii_case(name) {
+        index += 1;
+    }
+    OPERATIONS[index].operation().unwrap()
+}
 
 export! {
     fn __asan_memcpy(to: u64, from: u64, size: u64) -> u64 {
-        copies("memcpy", to, from, size);
-        next!(memcpy(to, from, size))
+        call("memcpy", const { operation_of("memcpy") }, [to, from, size], || next!(memcpy(to, from, size)))
     }
 
     fn __asan_memmove(to: u64, from: u64, size: u64) -> u64 {
-        moves(to, from, size);
-        next!(memmove(to, from, size))
+        call("memmove", const { operation_of("memmove") }, [to, from, size], || next!(memmove(to, from, size)))
     }
 
     fn __asan_memset(to: u64, byte: u64, size: u64) -> u64 {
-        writes(to, size);
-        next!(memset(to, byte, size))
+        call("memset", const { operation_of("memset") }, [to, byte, size], || next!(memset(to, byte, size)))
     }
 }
 
 intercept! {
-    memcpy(to, from, size), __memcpy_chk(to, from, size, room) => |real| { copies("memcpy", to, from, size); real() };
-    mempcpy(to, from, size), __mempcpy_chk(to, from, size, room) => |real| { copies("mempcpy", to, from, size); real() };
-    memmove(to, from, size), __memmove_chk(to, from, size, room), bcopy(from, to, size) => |real| {
-        moves(to, from, size);
-        real()
-    };
-    memset(to, byte, size), __memset_chk(to, byte, size, room), bzero(to, size), explicit_bzero(to, size),
-    __explicit_bzero_chk(to, size, room) => |real| { writes(to, size); real() };
-    memccpy(to, from, byte, limit) => |real| {
-        let found = next!(memchr(from, byte, limit));
-        copies("memccpy", to, from, if found == 0 { limit } else { found - from + 1 });
-        real()
-    };
-    memcmp(left, right, size), bcmp(left, right, size), __memcmpeq(left, right, size) => |real| {
-        let needed = if flags().strict_memcmp { size } else { compared_by(left, right, size, |a, b| a == b) };
-        reads(left, needed);
-        reads(right, needed);
-        tell(LINKED.on_memcmp, [0, left, right, size, real()])
-    };
-    memchr(start, byte, size) => |real| {
-        let found = real();
-        reads(start, if found == 0 { size } else { found - start + 1 });
+    memmem(text, text_size, word, word_size) => |real| {
+        let found = rows::memmem.around(&[text, text_size, word, word_size], real);
+        call_optional(LINKED.on_memmem, [0, text, text_size, word, word_size, found]);
         found
     };
-    rawmemchr(start, byte) => |real| { let found = real(); reads(start, found - start + 1); found };
-    memrchr(start, byte, size) => |real| { reads(start, size); real() };
-    memmem(text, text_size, word, word_size) => |real| {
-        reads(text, text_size);
-        reads(word, word_size);
-        tell(LINKED.on_memmem, [0, text, text_size, word, word_size, real()])
-    };
-
-    strlen(string) => |real| { let length = real(); reads(string, length + 1); length };
-    strnlen(string, limit) => |real| { let length = real(); reads(string, limit.min(length + 1)); length };
-    strdup(string), __strdup(string), strrchr(string, byte), rindex(string, byte) => |real| { reads_string(string); real() };
-    strndup(string, limit), __strndup(string, limit) => |real| { reads_string_within(string, limit); real() };
-    strcpy(to, from), __strcpy_chk(to, from, room) => |real| {
-        let size = reads_string(from) + 1;
-        copies_string("strcpy", to, size, from, size);
-        real()
-    };
-    stpcpy(to, from), __stpcpy_chk(to, from, room) => |real| {
-        let size = reads_string(from) + 1;
-        copies_string("stpcpy", to, size, from, size);
-        real()
-    };
-    strncpy(to, from, size), __strncpy_chk(to, from, size, room),
-    stpncpy(to, from, size), __stpncpy_chk(to, from, size, room) => |real| {
-        let read = size.min(reads_string_within(from, size) + 1);
-        writes(to, size);
-        must_not_overlap("strncpy", to, read, from, read);
-        real()
-    };
-    strcat(to, from), __strcat_chk(to, from, room) => |real| {
-        let (length, size) = (reads_string(to), reads_string(from) + 1);
-        writes(to + length, size);
-        must_not_overlap("strcat", to, length + size, from, if size > 1 { size } else { 0 });
-        real()
-    };
-    strncat(to, from, limit), __strncat_chk(to, from, limit, room) => |real| {
-        let (length, added) = (reads_string(to), reads_string_within(from, limit));
-        writes(to + length, added + 1);
-        must_not_overlap("strncat", to, length + added + 1, from, added);
-        real()
-    };
-    strcmp(left, right) => |real| {
-        compares(left, right, compared(left, right, u64::MAX), u64::MAX);
-        tell(LINKED.on_strcmp, [0, left, right, real()])
-    };
-    strncmp(left, right, limit) => |real| {
-        compares(left, right, compared(left, right, limit), limit);
-        tell(LINKED.on_strncmp, [0, left, right, limit, real()])
-    };
-    strcasecmp(left, right) => |real| {
-        compares(left, right, compared_without_case(left, right, u64::MAX), u64::MAX);
-        tell(LINKED.on_strcasecmp, [0, left, right, real()])
-    };
-    strncasecmp(left, right, limit) => |real| {
-        compares(left, right, compared_without_case(left, right, limit), limit);
-        tell(LINKED.on_strncasecmp, [0, left, right, limit, real()])
-    };
-    strcoll(left, right), strverscmp(left, right) => |real| { reads_string(left); reads_string(right); real() };
-    strxfrm(to, from, room) => |real| {
-        reads_string(from);
-        let length = real();
-        writes(to, room.min(length.saturating_add(1)));
-        length
-    };
-    strchr(string, byte), index(string, byte), strchrnul(string, byte) => |real| searched(string, real(), 1);
-    strpbrk(string, set) => |real| { reads_string(set); searched(string, real(), 1) };
-    strstr(text, word) => |real| tell(LINKED.on_strstr, [0, text, word, searched(text, real(), reads_string(word))]);
     strcasestr(text, word) => |real| {
-        tell(LINKED.on_strcasestr, [0, text, word, searched(text, real(), reads_string(word))])
-    };
-    strspn(string, set), strcspn(string, set) => |real| {
-        reads_string(set);
-        let length = real();
-        reads_start(string, length + 1);
-        length
-    };
-    strtok(string, separators), strtok_r(string, separators, state) => |real| {
-        reads_string(separators);
-        super::after_pointer(real(), |token| _ = reads_string(token))
-    };
-    strsep(place, separators) => |real| {
-        reads_string(separators);
-        writes(place, 8);
-        super::after_pointer(real(), |token| _ = reads_string(token))
-    };
-    atoi(text), atol(text), atoll(text) => |real| {
-        crate::sys::keeping_errno(|| parses(text, 0, |end| next!(strtol(text, end, 10))));
-        real()
+        let found = rows::strcasestr.around(&[text, word], real);
+        call_optional(LINKED.on_strcasestr, [0, text, word, found]);
+        found
     };
 }

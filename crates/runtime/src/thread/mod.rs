@@ -266,8 +266,8 @@ fn names_stack(attributes: u64) -> bool {
 
 export! {
     fn pthread_create(handle: u64, attributes: u64, routine: u64, argument: u64) -> i32 {
-        crate::checks::writes(handle, 8);
         crate::globals::relax_order();
+        crate::intercept::rows::pthread_create.before(&[handle, attributes]);
         let Some(thread) = Thread::claim() else { return libc::EAGAIN };
         thread.launch.set([routine, argument]);
         thread.has_library_stack.set(!names_stack(attributes));

@@ -90,6 +90,11 @@ pub(crate) fn row(number: u32) -> Option<&'static Syscall> {
     lookup(number.into()).or_else(|| SUBJECTS.iter().copied().flatten().find(|call| call.number == number))
 }
 
+/// The same by the kernel's name for the call.
+pub fn named(name: &str) -> Option<&'static Syscall> {
+    SUBJECTS.iter().copied().flatten().find(|call| call.name() == name)
+}
+
 /// A number from `/proc/self/fdinfo`, for the few calls whose effect depends on what a descriptor is.
 fn descriptor_fact(fd: u64, key: &str, radix: u32) -> Option<u64> {
     let facts = std::fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", fd as u32)).ok()?;

@@ -80,8 +80,10 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
     } else {
         let watcher = match checker.functions.hooks.at(first.pc) {
             Some(Hook::Exit) => Some((helper::EXIT, 0)),
-            Some(Hook::Buffer(row)) if checker.bounds.as_ref().is_some_and(Bounds::may_cover_code) => {
-                Some((helper::LEND, row.into()))
+            Some(Hook::Library(index)) => {
+                let prints = checker.functions.library.get(index.into()).function.prints_into_memory().is_some();
+                let is_wanted = prints || checker.bounds.as_ref().is_some_and(Bounds::may_cover_code);
+                is_wanted.then_some((helper::LIBRARY, index.into()))
             }
             _ => None,
         };

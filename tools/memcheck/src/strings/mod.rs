@@ -1,20 +1,20 @@
 //! Stand-ins for the C library's string functions. Its own read past the end of a string by design, and cannot tell a
 //! `memcpy` from a `memmove`. These work out the answer first, and then check exactly the bytes that it took.
 
-mod compute;
 mod quick;
-mod table;
 
 use crate::access::Touch;
 use crate::origin::Origin;
 use crate::registers;
 use crate::worker::Worker;
-use compute::{Answer, Examined, Request};
 use std::sync::atomic::Ordering::Relaxed;
-use table::{BOUNDED, FORTIFIED, GIVES_END, IN_LOCALE, Job, MAY_OVERLAP, ROWS, Row, WIDE};
 use vakt_engine::{BadAccess, Fault, MACHINE, Thread};
-use vakt_intercept::{Observer, Outcome, RESUME};
+use vakt_intercept::{Observer, Outcome, RESUME, Searched};
 use vakt_ir::{AccessKind, Piece, Routine};
+use vakt_libc::text::{
+    self, Answer, BOUNDED, COMPOSED, Examined, FORTIFIED, IN_LOCALE, Job, MAY_OVERLAP, Operation, Request,
+};
+use vakt_libc::{Function, OPERATIONS, Overlap};
 use vakt_report::Problem;
 use vakt_report::finding::{Op, Use};
 
@@ -23,29 +23,43 @@ pub const RESUME_WITH_CASES: u64 = RESUME + 1;
 /// Of the pointer to that table in a `locale_t`.
 const TABLE_IN_LOCALE: u64 = 14 * 8;
 
+/// The operations alone, close together for the hot path.
+const TABLE: [Operation; OPERATIONS.len()] = {
+    let (mut table, mut index) = ([Operation { job: Job::Copy, flags: 0 }; OPERATIONS.len()], 0);
+    while index < table.len() {
+        table[index] = OPERATIONS[index].operation().unwrap();
+        index += 1;
+    }
+    table
+};
+
+/// Other names of a function have its code, or are ones that a static program may use for itself.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    ROWS.iter().map(|row| row.0)
+    OPERATIONS.iter().map(Function::name)
 }
 
+/// A position in [`names`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct StringFunction(pub u8);
 
 impl StringFunction {
     pub const RESUMED: Self = Self(u8::MAX);
 
-    /// For a position in [`names`].
     pub fn at(index: usize, is_default_version: bool) -> Self {
         // Programs from before glibc 2.14 get a `memcpy` that allows overlap.
-        Self(if !is_default_version && ROWS[index].0 == "memcpy" { 0 } else { index as u8 })
+        let is_old_copy = !is_default_version && OPERATIONS[index].name() == "memcpy";
+        Self(names().position(|name| is_old_copy && name == "memmove").unwrap_or(index) as u8)
     }
 
-    fn row(self) -> &'static Row {
-        &ROWS[usize::from(self.0)]
+    /// What the function does. `None` for [`RESUMED`](Self::RESUMED).
+    #[inline]
+    pub fn operation(self) -> Option<&'static Operation> {
+        TABLE.get(usize::from(self.0))
     }
 
     /// The back end's way of doing the usual calls, if it has one.
     pub fn routine(self, checker: &crate::Memcheck) -> Option<Routine> {
-        let Row(_, job, flags) = *ROWS.get(usize::from(self.0))?;
+        let Operation { job, flags } = *self.operation()?;
         Some(match (job, flags & !MAY_OVERLAP) {
             // An undefined byte that is copied must have its origin recorded.
             (Job::Copy, BOUNDED) if checker.tracks_values && !checker.tracks_origins => Routine::CopyWithShadow,
@@ -62,13 +76,15 @@ impl StringFunction {
     }
 
     pub fn name(self) -> &'static str {
-        self.row().0
+        OPERATIONS[usize::from(self.0)].name()
     }
 
-    /// These are written plainly unless there is a choice among versions, and so need no stand-in.
-    pub fn is_replaced_when_plain(self) -> bool {
-        let Row(_, job, flags) = *self.row();
-        job != Job::CompareIgnoringCase && flags & FORTIFIED == 0
+    /// Some are written plainly, and so need no stand-in, unless there is a choice among versions.
+    pub fn is_replaced(self, has_versions: bool) -> bool {
+        self.operation().is_some_and(|operation| {
+            let is_plain = operation.job == Job::CompareIgnoringCase || operation.has(FORTIFIED);
+            !operation.has(COMPOSED) && (has_versions || !is_plain)
+        })
     }
 }
 
@@ -79,15 +95,10 @@ pub struct Waiting {
     arguments: [u64; 3],
 }
 
-fn overlap(a: u64, b: u64, size: u64) -> bool {
-    // Compilers turn an assignment of a structure to itself into `memcpy`.
-    a != b && a.abs_diff(b) < size
-}
-
 impl Worker {
     #[inline]
     pub fn call_string_function(&mut self, thread: &mut Thread, function: StringFunction) -> Outcome {
-        if let Some(row) = ROWS.get(usize::from(function.0))
+        if let Some(operation) = function.operation()
             && (registers::undefined_cells(thread) & MACHINE.general & !MACHINE.preserved).is_empty()
         {
             let (sp, arguments) = (thread.sp(), [thread.argument(0), thread.argument(1), thread.argument(2)]);
@@ -95,7 +106,7 @@ impl Worker {
             let room = self.tags.as_ref().map_or([u64::MAX; 2], |tags| tags.room_of_arguments(thread));
             let (quick, arguments) =
                 (&quick::Quick { shadow: self.checker.state.shadow, sp, below_sp, room }, &arguments);
-            if let Ok(Some(result)) = thread.memory().attempt(move |view| quick.call(view, row, *arguments)) {
+            if let Ok(Some(result)) = thread.memory().attempt(move |view| quick.call(view, operation, *arguments)) {
                 thread.set_register(MACHINE.result, result);
                 return Outcome::Return;
             }
@@ -112,38 +123,29 @@ impl Worker {
             MACHINE.arguments.iter().zip(waiting.arguments).for_each(|(&at, value)| thread.set_register(at, value));
             function = waiting.function;
         }
-        let Row(name, job, flags) = *function.row();
-        let has = |flag: u8| flags & flag != 0;
-        let arguments @ [first, second, third] = [0, 1, 2].map(|index| thread.argument(index));
+        let operation = TABLE[usize::from(function.0)];
+        let arguments = [0, 1, 2].map(|index| thread.argument(index));
         if !(registers::undefined_cells(thread) & MACHINE.general).is_empty() {
-            self.check_arguments(thread, job, flags);
+            self.check_arguments(thread, operation);
         }
-        let limit = match job {
-            _ if !has(BOUNDED) => u64::MAX,
-            Job::Length => second,
-            _ => third,
-        };
-        if has(FORTIFIED) && thread.argument(3) < limit {
+        let request @ Request { first, second, limit, width, .. } = operation.request(arguments);
+        if operation.has(FORTIFIED) && thread.argument(3) < limit {
             return self.fail_fortified(thread);
         }
-        let width = if has(WIDE) { 4 } else { 1 };
-        let result = match job {
+        let result = match operation.job {
             Job::Copy => {
-                if overlap(first, second, limit) && !has(MAY_OVERLAP) {
-                    self.report_overlap(thread, name, [first, second, limit]);
+                let answer = request.plain_answer();
+                if let Some(overlap) = request.overlap(&answer) {
+                    self.report_overlap(thread, function.name(), overlap);
                 }
-                self.copy(thread, first, second, limit).map(|()| if has(GIVES_END) { first + limit } else { first })
+                self.copy(thread, first, second, limit).map(|()| answer.result)
             }
             Job::Fill => self.fill(thread, first, second, limit.saturating_mul(width), width).map(|()| first),
             _ => {
-                let Some(lower_case) = self.case_table(thread, Waiting { function, arguments }) else {
+                let Some(lower_case) = self.case_table(thread, operation, Waiting { function, arguments }) else {
                     return Outcome::Return;
                 };
-                self.examine(
-                    thread,
-                    name,
-                    Request { job, first, second, limit, width, gives_end: has(GIVES_END), lower_case },
-                )
+                self.examine(thread, function, Request { lower_case, ..request })
             }
         };
         match result {
@@ -160,7 +162,7 @@ impl Worker {
     }
 
     #[cold]
-    fn check_arguments(&self, thread: &mut Thread, job: Job, flags: u8) {
+    fn check_arguments(&self, thread: &mut Thread, Operation { job, flags }: Operation) {
         let is_bounded = flags & BOUNDED != 0;
         self.check_argument(thread, 0, 8);
         match job {
@@ -188,9 +190,9 @@ impl Worker {
 
     /// `None` if the call must wait for a detour.
     #[inline]
-    fn case_table(&mut self, thread: &mut Thread, call: Waiting) -> Option<u64> {
-        let (Row(_, job, flags), functions) = (call.function.row(), &self.checker.functions);
-        if *job != Job::CompareIgnoringCase {
+    fn case_table(&mut self, thread: &mut Thread, Operation { job, flags }: Operation, call: Waiting) -> Option<u64> {
+        let functions = &self.checker.functions;
+        if job != Job::CompareIgnoringCase {
             return Some(0);
         }
         let pointer = match (functions.case_table_offset.load(Relaxed), functions.case_table_location()) {
@@ -210,8 +212,13 @@ impl Worker {
     }
 
     #[cold]
-    fn report_overlap(&self, thread: &mut Thread, function: &str, [destination, source, length]: [u64; 3]) {
-        let function = function.trim_start_matches("__").trim_end_matches("_chk");
+    pub fn report_overlap(
+        &self,
+        thread: &mut Thread,
+        function: &str,
+        Overlap { destination, source, length }: Overlap,
+    ) {
+        let function = text::plain_name(function);
         let problem = Problem::Overlap { function, destination, source, length: Some(length) };
         self.checker.report(thread, problem, self.checker.heap.blocks.block_at(destination), Origin::UNKNOWN);
     }
@@ -246,9 +253,9 @@ impl Worker {
     }
 
     #[inline(always)]
-    fn examine(&self, thread: &mut Thread, name: &str, request: Request) -> Result<u64, Fault> {
-        let Answer { result, examined, target, copied, cleared } =
-            thread.memory().attempt(|view| request.answer(view))?;
+    fn examine(&self, thread: &mut Thread, function: StringFunction, request: Request) -> Result<u64, Fault> {
+        let answer @ Answer { result, examined, target, copied, cleared } =
+            thread.memory().attempt(|view| request.answer(Searched(view)))?;
         for bytes in examined {
             let argument = usize::from(bytes.start == request.second && bytes.start != request.first);
             if self.check_lent(thread, Some(argument), Touch::new(Op::Read, bytes.start, bytes.size))
@@ -259,8 +266,8 @@ impl Worker {
         }
         if matches!(request.job, Job::CopyText | Job::Append) {
             let (source, size) = (request.second, copied.saturating_add(cleared));
-            if source != target && source < target.saturating_add(size) && target < source + examined[0].size {
-                self.report_overlap(thread, name, [request.first, source, size]);
+            if let Some(overlap) = request.overlap(&answer) {
+                self.report_overlap(thread, function.name(), overlap);
             }
             self.check_lent(thread, Some(0), Touch::new(Op::Write, target, size));
             self.checker.store_defined(thread, target, size, thread.sp());

@@ -1,8 +1,8 @@
 //! The commonest calls, when nothing is wrong. Anything else is left, untouched, to the general path.
 
-use super::table::{BOUNDED, Job, MAY_OVERLAP, Row};
 use crate::state::{DEFINED, UNDEFINED};
 use vakt_engine::{Shadow, View};
+use vakt_libc::text::{BOUNDED, Job, MAY_OVERLAP, Operation};
 
 const LONGEST: u64 = 4096;
 
@@ -34,7 +34,12 @@ impl Quick {
     }
 
     #[inline(always)]
-    pub fn call(self, view: View, Row(_, job, flags): &Row, [first, second, third]: [u64; 3]) -> Option<u64> {
+    pub fn call(
+        self,
+        view: View,
+        Operation { job, flags }: &Operation,
+        [first, second, third]: [u64; 3],
+    ) -> Option<u64> {
         let limit = if flags & BOUNDED == 0 { u64::MAX } else { third };
         match job {
             _ if flags & !(BOUNDED | MAY_OVERLAP) != 0 => None,
