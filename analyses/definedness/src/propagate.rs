@@ -221,10 +221,10 @@ impl Emitter<'_> {
     fn value(&self, code: &mut Code, operand: Operand) -> Value {
         match operand {
             Operand::Constant(number) => number.into(),
-            Operand::Term(index) if let Some(slot) = self.spills[usize::from(index)] => {
-                code.load(Place::Slot(slot), 8).into()
-            }
-            Operand::Term(index) => self.values[usize::from(index)],
+            Operand::Term(index) => match self.spills[usize::from(index)] {
+                Some(slot) => code.load(Place::Slot(slot), 8).into(),
+                None => self.values[usize::from(index)],
+            },
         }
     }
 

@@ -146,8 +146,8 @@ fn leak(s: &Subject) -> Vec<String> {
     let Some(leak) = &s.finding.leak else { return Vec::new() };
     let it = if leak.blocks.is_some_and(|blocks| blocks > 1) { "them" } else { "it" };
     let mut facts = vec![match leak.class {
-        LeakClass::Definite if let Some(cycle) = crate::loss::cycle(leak) => cycle,
-        LeakClass::Definite => format!("No pointer to {it} is left, so nothing can free {it} now."),
+        LeakClass::Definite => crate::loss::cycle(leak)
+            .unwrap_or_else(|| format!("No pointer to {it} is left, so nothing can free {it} now.")),
         LeakClass::Indirect => format!("The only pointers to {it} are in other blocks that leaked."),
         LeakClass::Possible => {
             format!("The program can still reach {it}, but only by way of a pointer into the middle of a block.")

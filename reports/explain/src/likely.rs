@@ -84,6 +84,7 @@ fn leak(s: &Subject) -> Option<String> {
             return Some("the unique_ptr gave it up with release(), or was itself never destroyed.".into());
         }
     }
+    let advice = crate::loss::advice(leak, release);
     Some(match leak.class {
         LeakClass::Reachable => return None,
         _ if s.is_thread_record() => {
@@ -102,7 +103,7 @@ fn leak(s: &Subject) -> Option<String> {
              only pointer along the block, keep the original and free that."
                 .into()
         }
-        LeakClass::Definite if let Some(advice) = crate::loss::advice(leak, release) => advice,
+        LeakClass::Definite if advice.is_some() => advice?,
         LeakClass::Definite if s.site.class().is_some() => {
             "the object that holds this memory was never destroyed.".into()
         }
