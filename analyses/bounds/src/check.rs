@@ -4,8 +4,8 @@ use crate::knowledge::Knowledge;
 use crate::locals::{Locals, is_in_scope};
 use crate::objects::{Answer, Object};
 use crate::tags::{
-    HANDOVER, HEAP, LOAN_ENDS, NAMED_HERE, START, START_BITS, TRACKED_BELOW, ThreadTags, call_sum, cell_of, make_tag,
-    slot, tags_of_arguments,
+    HANDOVER, HEAP, NAMED_HERE, START, START_BITS, TRACKED_BELOW, ThreadTags, WATCHED_CALL_ENDS, call_sum, cell_of,
+    make_tag, slot, tags_of_arguments,
 };
 use std::ops::Range;
 use vakt_engine::{MACHINE, Thread, lock};
@@ -161,7 +161,7 @@ impl ThreadTags {
         let mut extents = variables.filter_map(|tag| self.likeliest_extent(tag));
         let (tag, _) = extents.find(|(_, extent)| extent.contains(&touched.start))?;
         // It is not to be reported again when the function returns.
-        self.check(thread, tag, touched, block_size).inspect(|_| thread.set_slot(LOAN_ENDS, 0))
+        self.check(thread, tag, touched, block_size).inspect(|_| thread.set_slot(WATCHED_CALL_ENDS, 0))
     }
 
     /// The tag and the extent of the variable that a tag most likely stands for. It settles no doubt.

@@ -14,20 +14,20 @@ mod instrument;
 mod knowledge;
 mod linear;
 mod liveness;
-mod loans;
 mod locals;
 mod objects;
 mod recall;
 mod sites;
 mod tables;
 mod tags;
+mod watched_calls;
 
 pub use check::Violation;
 pub use frame::Frame;
 pub use instrument::{Helpers, Tracker};
-pub use loans::Loan;
 pub use tables::TABLE_SIZE;
 pub use tags::{SLOTS, ThreadTags, clear_registers, tests_for_tagged_arguments};
+pub use watched_calls::WatchedCall;
 
 use knowledge::Knowledge;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

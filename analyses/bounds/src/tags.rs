@@ -3,8 +3,8 @@
 //! A tag is an object's start with the object's number above it.
 
 use crate::Bounds;
-use crate::loans::Loan;
 use crate::tables::Tables;
+use crate::watched_calls::WatchedCall;
 use std::ops::Range;
 use vakt_engine::{ARGUMENT_REGISTERS, GENERAL_REGISTERS, MACHINE, Thread};
 use vakt_ir::{Cells, Comparison, Place, Slots, Test, Value};
@@ -32,8 +32,8 @@ vakt_ir::slots! {
     /// The size or the end of the room that is being made on the stack.
     pub NEW_ROOM: 8;
     FIRST_SPARE: SPARE_BYTES;
-    /// Where the stack pointer will be when the function that has been lent a variable returns.
-    pub LOAN_ENDS: 8;
+    /// Where the stack pointer will be when the function that was passed a variable returns.
+    pub WATCHED_CALL_ENDS: 8;
     /// No code that loses track of tags has run since the frames below this address were made.
     pub TRACKED_BELOW: 8;
 }
@@ -90,12 +90,12 @@ pub fn call_sum(thread: &Thread) -> u64 {
 pub struct ThreadTags {
     pub(crate) bounds: &'static Bounds,
     pub(crate) tables: Tables,
-    pub(crate) loan: Option<Loan>,
+    pub(crate) watched: Option<WatchedCall>,
 }
 
 impl ThreadTags {
     pub fn new(bounds: &'static Bounds, thread: &Thread) -> Self {
-        Self { bounds, tables: Tables::new(thread), loan: None }
+        Self { bounds, tables: Tables::new(thread), watched: None }
     }
 
     /// A stand-in for an allocator is about to return, with a new block or a null pointer.

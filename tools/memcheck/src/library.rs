@@ -56,18 +56,18 @@ impl Worker {
         if !named.function.has_effects_after() {
             // All is checked, and a function such as `bcopy` passes its arguments on in other places than their tags'.
             vakt_bounds::clear_registers(thread);
-        } else if self.tags.as_mut().is_some_and(|tags| tags.lend(thread)) {
-            self.lent_to = Some(call);
+        } else if self.tags.as_mut().is_some_and(|tags| tags.watch_call(thread)) {
+            self.library_call = Some(call);
         }
     }
 
-    /// A function of the library has returned to covered code, which had lent it a variable.
+    /// A function of the library has returned to covered code, which had passed it a variable.
     pub fn leave_library(&mut self, thread: &mut Thread) {
-        let loan = self.tags.as_mut().and_then(|tags| tags.take_back(thread));
-        let Some((loan, call)) = loan.zip(self.lent_to.take()) else { return };
+        let watched = self.tags.as_mut().and_then(|tags| tags.end_watched_call(thread));
+        let Some((watched, call)) = watched.zip(self.library_call.take()) else { return };
         call.after(thread.register(MACHINE.result), &mut |effect| {
-            if let Some((argument, touch)) = touch_of(effect).filter(|(argument, _)| loan.tags[*argument] != 0) {
-                self.check_returned(thread, loan.tags[argument], touch, loan.function);
+            if let Some((argument, touch)) = touch_of(effect).filter(|(argument, _)| watched.tags[*argument] != 0) {
+                self.check_returned(thread, watched.tags[argument], touch, watched.function);
             }
         });
     }

@@ -34,7 +34,7 @@ impl Worker {
         !self.report_violation(thread, touch, found, None)
     }
 
-    /// For a variable that was lent to the function at `callee`, which has returned.
+    /// For a variable that was passed to the function at `callee`, which has returned.
     pub fn check_returned(&self, thread: &mut Thread, tag: u64, touch: Touch, callee: u64) {
         let range = touch.address..touch.address.saturating_add(touch.size);
         let found = self.tags.as_ref().and_then(|tags| tags.check(thread, tag, range, |at| self.block_size(at)));

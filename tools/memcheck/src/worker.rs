@@ -37,7 +37,7 @@ pub mod helper {
     pub const EXIT: HelperId = HelperId(12);
     pub const CHECK_TAG: HelperId = HelperId(13);
     pub const LIBRARY: HelperId = HelperId(14);
-    pub const TAKE_BACK: HelperId = HelperId(15);
+    pub const END_WATCHED_CALL: HelperId = HelperId(15);
     pub const LOSS: HelperId = HelperId(16);
 
     /// For the statistics, by number.
@@ -57,7 +57,7 @@ pub mod helper {
         "exit",
         "tags",
         "library calls",
-        "variables taken back",
+        "returns of watched calls",
         "deaths of pointers",
     ];
 }
@@ -81,8 +81,8 @@ pub struct Worker {
     pub losses: ThreadLosses,
     pub pieces: Vec<Piece>,
     pub waiting: Option<Waiting>,
-    /// The call that the tags' loan is to.
-    pub lent_to: Option<LibraryCall>,
+    /// The call that the tags watch.
+    pub library_call: Option<LibraryCall>,
     pub doubts: Doubts,
     /// Branches that have been reported.
     pub failed_branches: std::cell::RefCell<rustc_hash::FxHashSet<u64>>,
@@ -101,7 +101,7 @@ impl Worker {
             losses: ThreadLosses::default(),
             pieces: Vec::new(),
             waiting: None,
-            lent_to: None,
+            library_call: None,
             doubts: Doubts::default(),
             failed_branches: Default::default(),
             unoptimised: RefCell::default(),
@@ -168,7 +168,7 @@ impl ToolThread for Worker {
             helper::CHECK_TAG => self.check_tag(thread, first, second, third),
             helper::LOSS => self.pointer_dies(thread, [first, second, third]),
             helper::LIBRARY => self.enter_library(thread, first),
-            helper::TAKE_BACK => self.leave_library(thread),
+            helper::END_WATCHED_CALL => self.leave_library(thread),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),
             helper::RELEASE

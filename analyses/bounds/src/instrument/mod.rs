@@ -11,7 +11,8 @@ use crate::recall::Recall;
 use crate::sites::Meaning;
 use crate::tables::{self, announce};
 use crate::tags::{
-    HANDOVER, LOAN_ENDS, NEW_ROOM, START_BITS, TRACKED_BELOW, UNINDEXED, cell_of, direct_handover, slot, tagged_cells,
+    HANDOVER, NEW_ROOM, START_BITS, TRACKED_BELOW, UNINDEXED, WATCHED_CALL_ENDS, cell_of, direct_handover, slot,
+    tagged_cells,
 };
 use std::sync::{Arc, MutexGuard};
 use vakt_engine::{MACHINE, Process};
@@ -28,8 +29,8 @@ use vakt_symbols::Local;
 pub struct Helpers {
     /// Is to call [`check`](crate::ThreadTags::check) with its arguments.
     pub check: HelperId,
-    /// Is to call [`take_back`](crate::ThreadTags::take_back).
-    pub take_back: HelperId,
+    /// Is to call [`end_watched_call`](crate::ThreadTags::end_watched_call).
+    pub end_watched_call: HelperId,
 }
 
 /// Instruments one block of a covered function.
@@ -212,8 +213,8 @@ impl<'a> Tracker<'a> {
             }
         } else if index == 0 && self.process.is_return_address(pc) {
             let sp = code.register(MACHINE.stack_pointer, 8);
-            code.when(Test::CompareWith(Comparison::Equal, sp, Place::Slot(LOAN_ENDS)), |code| {
-                code.call(self.helpers.take_back, [Value::ZERO; 3]);
+            code.when(Test::CompareWith(Comparison::Equal, sp, Place::Slot(WATCHED_CALL_ENDS)), |code| {
+                code.call(self.helpers.end_watched_call, [Value::ZERO; 3]);
             });
             if is_live(&MACHINE.result) {
                 clear_unless_handed(code, &[MACHINE.result]);

@@ -92,7 +92,10 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
 }
 
 fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a>> {
-    checker.bounds.as_ref()?.tracker(block, Helpers { check: helper::CHECK_TAG, take_back: helper::TAKE_BACK })
+    checker
+        .bounds
+        .as_ref()?
+        .tracker(block, Helpers { check: helper::CHECK_TAG, end_watched_call: helper::END_WATCHED_CALL })
 }
 
 fn known_frame<'a>(checker: &Memcheck, tracker: &'a Option<Tracker>, instruction: &Instruction) -> Option<&'a Frame> {
