@@ -7,5 +7,3 @@ mod size;
 pub use ranges::{gaps, is_mostly_untouched, touched};
 pub use reserve::{Blocks, Reserve};
 pub use size::{LARGEST_PAGE, SMALLEST_PAGE, page_ceil, page_floor, page_size};
-
-pub const PAGE: u64 = 4096;
