@@ -4,8 +4,8 @@ use crate::knowledge::Knowledge;
 use crate::locals::{Locals, is_in_scope};
 use crate::objects::{Answer, Object};
 use crate::tags::{
-    HANDOVER, HEAP, NAMED_HERE, START, START_BITS, TRACKED_BELOW, ThreadTags, WATCHED_CALL_ENDS, call_sum, cell_of,
-    make_tag, slot, tags_of_arguments,
+    HANDOVER, HEAP, LAST_OVERRUN, NAMED_HERE, PAST_SIZE, START, START_BITS, TRACKED_BELOW, ThreadTags,
+    WATCHED_CALL_ENDS, call_sum, cell_of, make_tag, point_reached, slot, tags_of_arguments,
 };
 use std::ops::Range;
 use vakt_engine::{MACHINE, Thread, lock};
@@ -77,6 +77,9 @@ impl ThreadTags {
         if !is_named_here && cached.as_ref().is_some_and(|extent| holds(extent, &touched)) || touched.is_empty() {
             return None;
         }
+        if tag >> START_BITS == PAST_SIZE {
+            return self.check_element(thread, tag, touched);
+        }
         if tag >> START_BITS == HEAP {
             let (start, address) = (tag & START, touched.start);
             let extent = start..start + block_size(start)?;
@@ -114,6 +117,7 @@ impl ThreadTags {
                 (!is_inside && (is_near(&extent, address) || is_far_index())).then_some(overflow)?
             }
         };
+        thread.set_slot(LAST_OVERRUN, point_reached(thread));
         Some(Violation { kind, address, start, variable: Some(describe(&object, start, size, address)) })
     }
 
@@ -206,21 +210,32 @@ impl ThreadTags {
     }
 }
 
+/// `function` is the address of the local's owner, and `address` that of the access.
+pub fn describe_local(local: &Local, function: u64, start: u64, address: u64) -> finding::Object {
+    let name = Some(local.name.clone()).filter(|name| !name.is_empty());
+    finding::Object { name, ..on_stack(function, start, local.ty.size.unwrap_or(local.size), address) }
+}
+
+fn on_stack(function: u64, start: u64, size: u64, address: u64) -> finding::Object {
+    let declared = Some(Frame { address: Some(Address(function)), ..Frame::default() });
+    finding::Object { declared, ..placed(Storage::Stack, start, size, address) }
+}
+
+pub fn placed(storage: Storage, start: u64, size: u64, address: u64) -> finding::Object {
+    let (storage, offset) = (Some(storage), Some(address.wrapping_sub(start) as i64));
+    finding::Object { storage, address: Some(Address(start)), size: Some(size), offset, ..finding::Object::default() }
+}
+
 fn describe(object: &Object, start: u64, size: u64, address: u64) -> finding::Object {
-    let (name, locals) = match object {
-        Object::Local(locals, index) => (Some(&locals.list[*index].name).filter(|name| !name.is_empty()), Some(locals)),
-        Object::Dynamic(locals, name) => (name.as_ref(), Some(locals)),
-        _ => (None, None),
-    };
-    let literal = if let Object::Literal { text, .. } = object { Some(text.clone()) } else { None };
-    finding::Object {
-        name: name.cloned(),
-        storage: Some(if locals.is_some() { Storage::Stack } else { Storage::Global }),
-        address: Some(Address(start)),
-        size: Some(literal.as_ref().map_or(size, |text| text.len() as u64 + 1)),
-        offset: Some(address.wrapping_sub(start) as i64),
-        declared: locals.map(|locals| Frame { address: Some(Address(locals.code.start)), ..Frame::default() }),
-        literal,
-        ..finding::Object::default()
+    match object {
+        Object::Local(locals, index) => describe_local(&locals.list[*index], locals.code.start, start, address),
+        Object::Dynamic(locals, name) => {
+            finding::Object { name: name.clone(), ..on_stack(locals.code.start, start, size, address) }
+        }
+        Object::Literal { text, .. } => finding::Object {
+            literal: Some(text.clone()),
+            ..placed(Storage::Global, start, text.len() as u64 + 1, address)
+        },
+        _ => placed(Storage::Global, start, size, address),
     }
 }

@@ -22,7 +22,7 @@ pub struct Frame {
 impl Frame {
     /// A covered function begins by pushing the frame pointer, and setting it to the stack pointer.
     pub fn new(code: Range<u64>) -> Self {
-        Self { body: code, size: -8, ..Self::default() }
+        Self { body: code, size: -vakt_host::idioms::SAVED_FRAME_POINTER, ..Self::default() }
     }
 
     /// Each instruction in turn.

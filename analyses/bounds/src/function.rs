@@ -1,6 +1,7 @@
 //! What is known of an unoptimised function before it runs.
 
 use crate::Frame;
+use crate::lifetimes::Method;
 use crate::linear;
 use crate::liveness::{Liveness, Step};
 use crate::locals::{Locals, extent, is_in_scope, may_hold_pointer, overlap};
@@ -10,7 +11,7 @@ use vakt_engine::Process;
 use vakt_ir::flow::Flow;
 use vakt_ir::idiom::FrameIdioms;
 use vakt_ir::{Access, AccessKind, Anchor, Instruction};
-use vakt_symbols::{FunctionFrame, Module};
+use vakt_symbols::{FunctionFrame, Language, Local, Module};
 
 /// Arrays are aligned to at most this, so no more padding follows one.
 const LARGEST_PADDING: i64 = 16;
@@ -21,6 +22,12 @@ pub struct Function {
     pub has_dynamic_locals: bool,
     /// Clang adds constants of the source's to a local's offset, so an offset may lie outside its variable.
     pub folds_offsets: bool,
+    /// It is C++, so what it calls may be a method that is followed.
+    pub is_cxx: bool,
+    /// See [`destroys_parts`](crate::lifetimes::destroys_parts).
+    pub destroys_parts: bool,
+    /// It is such a method itself, with this number.
+    pub method: Option<(u64, Arc<Method>)>,
     pub idioms: FrameIdioms,
     pub frame: Frame,
     pub liveness: Liveness,
@@ -60,11 +67,18 @@ impl Function {
             locals,
             has_dynamic_locals: described.has_dynamic_locals,
             folds_offsets: described.is_clang,
+            is_cxx: described.language == Language::Cpp,
+            destroys_parts: false,
+            method: None,
             idioms,
             frame,
             liveness: Liveness::new(&steps),
             touched,
         }
+    }
+
+    pub fn this(&self) -> Option<&Local> {
+        self.locals.list.iter().find(|local| local.name == "this" && local.scope.is_empty())
     }
 
     pub fn saves_registers(&self) -> bool {

@@ -29,6 +29,8 @@ impl Linear {
             {
                 Self::of(flow, a)
             }
+            // An address with no registers has this for their sum.
+            Operation::Binary { op: Binary::ShiftLeft, a, .. } if flow.is_zero(a) => Self::default(),
             _ if node.size != 8 => OTHER,
             Operation::Get(offset) if !(MACHINE.cell_of(offset) & MACHINE.general).is_empty() => {
                 Self { cells: MACHINE.cell_of(offset), ..Self::default() }

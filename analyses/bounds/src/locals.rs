@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use vakt_engine::MACHINE;
 use vakt_symbols::{Local, Module, Type, TypeKind};
 
 pub struct Locals {
@@ -60,6 +61,7 @@ impl Locals {
     /// Whether the byte may belong to a temporary whose address is taken, such as a compound literal.
     pub fn may_be_temporary(&self, offset: i64) -> bool {
         let below = &self.addressed[..self.addressed.partition_point(|&at| at <= offset)];
-        offset < 0 && below.last().is_some_and(|&start| !self.is_named(&(start..offset + 1)))
+        offset < i64::from(MACHINE.pushed_by_call())
+            && below.last().is_some_and(|&start| !self.is_named(&(start..offset + 1)))
     }
 }

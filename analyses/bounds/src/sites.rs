@@ -156,6 +156,15 @@ impl Knowledge {
         let (_, section) = self.data_section_with(symbol.address)?;
         (section.contains(&address) || self.data_section_with(address).is_none()).then_some(())?;
         (!self.is_in_address_table(address)).then_some(())?;
+        // Clang keeps constants that hold pointers there too, with no symbols. Padding is all zeros.
+        let is_constant = module.sections_named(&[".data.rel.ro"]).contains(&section);
+        let padding_end = module.data_around(address)[1].map_or(section.end, |next| next.address.min(section.end));
+        let is_blank = || {
+            (end & !7..padding_end)
+                .step_by(8)
+                .all(|at| self.word(at).is_some_and(|word| word >> (8 * end.saturating_sub(at)) == 0))
+        };
+        (!is_constant || padding_end - end < LARGEST_PADDING && is_blank()).then_some(())?;
         module.global_at(symbol.address)?.ty.element()?;
         self.objects.global(symbol.address, symbol.size).map(Meaning::from)
     }

@@ -3,6 +3,7 @@
 //! The first has the tags of pointers in memory: `[key, tag]`, under a key made of the pointer and its address. The second
 //! caches the extent of objects: `[tag, start, end, unused]`. The end of an object that is gone is 0. Both are direct-mapped.
 //! The third has a byte for each doubt, which is set once the doubt is settled for its likeliest variable.
+//! The fourth has the tags that optimised functions were given.
 
 use crate::tags::{MOST_OBJECTS, START_BITS};
 use std::ops::Range;
@@ -13,7 +14,9 @@ use vakt_ir::{Code, Comparison, Op, Place, Pointer, Test, Value};
 
 const EACH: u32 = 512 << 10;
 const SETTLED: u32 = 2 * EACH;
-pub const TABLE_SIZE: usize = SETTLED as usize + MOST_OBJECTS as usize;
+const ARGUMENTS: u32 = SETTLED + MOST_OBJECTS as u32;
+const RECORD_SIZE: u32 = 128;
+pub const TABLE_SIZE: usize = (ARGUMENTS + EACH) as usize;
 /// The bits of a tag that choose its entry, which lies at eight times as much.
 const OBJECT_MASK: u32 = EACH / 8 - 4;
 /// Higher bits are folded in first, because large blocks all start at round addresses.
@@ -72,6 +75,11 @@ pub fn announce(code: &mut Code, number: u64, start: Value, size: Value) -> Valu
 /// Holds until this thread has seen that the doubt with this number means its likeliest variable.
 pub fn is_open(doubt: u64) -> Test {
     Test::Differs { place: Place::Table(SETTLED + doubt as u32), size: 1, byte: u8::MAX }
+}
+
+/// The record for the optimised function that starts at this address. Others may share it.
+pub fn arguments_record(function: u64) -> Place {
+    Place::Table(ARGUMENTS + (function >> 4 ^ function >> 16) as u32 % (EACH / RECORD_SIZE) * RECORD_SIZE)
 }
 
 pub fn end_life(code: &mut Code, start: Value) {

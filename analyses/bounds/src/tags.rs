@@ -3,8 +3,10 @@
 //! A tag is an object's start with the object's number above it.
 
 use crate::Bounds;
+use crate::lifetimes::PastSize;
 use crate::tables::Tables;
 use crate::watched_calls::WatchedCall;
+use std::collections::VecDeque;
 use std::ops::Range;
 use vakt_engine::{ARGUMENT_REGISTERS, GENERAL_REGISTERS, MACHINE, Thread};
 use vakt_ir::{Cells, Comparison, Place, Slots, Test, Value};
@@ -14,7 +16,9 @@ pub const START: u64 = (1 << START_BITS) - 1;
 pub const MOST_OBJECTS: u64 = 1 << 17;
 /// The number of every heap block.
 pub const HEAP: u64 = 1;
-pub const FIRST_OBJECT: u64 = 2;
+/// The number of an element that its container does not have.
+pub const PAST_SIZE: u64 = 2;
+pub const FIRST_OBJECT: u64 = 3;
 /// No index has been added to this pointer to a heap block, so the block's guard zones are check enough.
 pub const UNINDEXED: u64 = 1 << 63;
 /// The same bit, in a tag that is handed to the check: the access names its variable, and no pointer came between.
@@ -36,6 +40,14 @@ vakt_ir::slots! {
     pub WATCHED_CALL_ENDS: 8;
     /// No code that loses track of tags has run since the frames below this address were made.
     pub TRACKED_BELOW: 8;
+    /// The [`point_reached`] when an overrun was last found, so that the frame that it smashes is not reported too.
+    pub LAST_OVERRUN: 8;
+    /// A C++ method's return is awaited: the stack pointer and the address that it will have, and the method's number.
+    pub AWAITED_SP: 8;
+    pub AWAITED_CALLER: 8;
+    pub AWAITED_METHOD: 8;
+    /// What the method has destroyed, or 0 if it is no destructor.
+    pub AWAITED_OBJECT: 8;
 }
 
 const SPARE_BYTES: u16 = 64;
@@ -66,6 +78,11 @@ pub fn tests_for_tagged_arguments() -> [Test; 2] {
     [0, 1].map(|index| Test::CompareWith(Comparison::LessSigned, Value::ZERO, tag(index)))
 }
 
+/// Tells one instruction, or one call of a stand-in, from others.
+pub fn point_reached(thread: &Thread) -> u64 {
+    thread.pc() ^ thread.sp().rotate_left(32)
+}
+
 pub fn make_tag(number: u64, start: u64) -> u64 {
     number << START_BITS | start
 }
@@ -91,11 +108,12 @@ pub struct ThreadTags {
     pub(crate) bounds: &'static Bounds,
     pub(crate) tables: Tables,
     pub(crate) watched: Option<WatchedCall>,
+    pub(crate) past_size: VecDeque<PastSize>,
 }
 
 impl ThreadTags {
     pub fn new(bounds: &'static Bounds, thread: &Thread) -> Self {
-        Self { bounds, tables: Tables::new(thread), watched: None }
+        Self { bounds, tables: Tables::new(thread), watched: None, past_size: VecDeque::new() }
     }
 
     /// A stand-in for an allocator is about to return, with a new block or a null pointer.

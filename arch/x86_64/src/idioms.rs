@@ -1,12 +1,16 @@
 //! Recognises the instruction sequences with which GCC and Clang keep a frame, and make room on the stack.
 
-use crate::registers::MACHINE;
+use crate::registers::{MACHINE, RDX, general};
 use vakt_ir::flow::{Binary, Flow, Operation};
 use vakt_ir::idiom::{FrameIdioms, RoomSize, RoomStep};
 use vakt_ir::{AccessKind, Anchor, Cells, Control, Instruction, StackChange};
 
 /// Where the thread's canary lies, from the thread pointer.
-pub const CANARY: i32 = 0x28;
+const CANARY: i32 = 0x28;
+/// The register in which a function returns the second half of a pair.
+pub const SECOND_RESULT: u16 = general(RDX);
+/// How far a prologue lowers the stack pointer before it copies that to the frame pointer.
+pub const SAVED_FRAME_POINTER: i32 = 8;
 /// The saved frame pointer and the return address.
 const ABOVE_FRAME_POINTER: i64 = 16;
 const ALIGNMENT: u64 = 16;
@@ -20,6 +24,11 @@ type Described = (Instruction, Flow);
 /// Whether the instruction reads the thread's canary.
 pub fn reads_canary(instruction: &Instruction) -> bool {
     instruction.accesses().iter().any(|access| access.anchor == Anchor::ThreadLocal(CANARY))
+}
+
+/// Where the canary of the thread with this thread pointer lies.
+pub fn canary_of(thread_pointer: u64) -> u64 {
+    thread_pointer.wrapping_add_signed(CANARY.into())
 }
 
 /// `code` is a whole function, which begins by pushing the frame pointer and setting its own.

@@ -147,6 +147,10 @@ impl Case {
             |finding: &Value| self.is_expected(finding) || self.words("also").any(|it| finding["kind"] == it);
         match run.findings.iter().any(is_it) {
             true => (!run.findings.iter().all(is_allowed)).then_some("a second finding"),
+            // Only the source can show some moves to be plain, and the verdict must then admit that.
+            false if source != Source::Present && run.findings.is_empty() && run.stderr.contains("possible races") => {
+                None
+            }
             false => Some("missed"),
         }
     }

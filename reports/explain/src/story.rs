@@ -215,7 +215,7 @@ fn because(ending: &Ending, site: &Site) -> String {
             format!(", when the {} was destroyed {}", short(class), folded(class))
         }
         Ending::Owner(class) => format!(", by the {} {}", short(class), folded(class)),
-        Ending::Freed | Ending::Deleted => inside(site),
+        Ending::Freed | Ending::Deleted | Ending::Destroyed => inside(site),
         Ending::Dropped => String::new(),
     }
 }

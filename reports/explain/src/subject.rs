@@ -52,6 +52,8 @@ pub(super) enum Ending {
     Owner(String),
     /// Rust dropped its owner.
     Dropped,
+    /// Its destructor ran, and its memory is still there.
+    Destroyed,
 }
 
 const GROWTH: &[&str] = &[
@@ -89,6 +91,7 @@ impl Ending {
         match self {
             Self::Deleted => "deleted",
             Self::Dropped => "dropped",
+            Self::Destroyed => "destroyed",
             _ => "freed",
         }
     }
@@ -158,6 +161,7 @@ impl<'a> Subject<'a> {
         // A destructor that ends by deleting leaves no frame of its own.
         let is_by_hand = |line: Line| line.words().contains(&"delete");
         match (Ending::of(&self.freed), self.allocated.class(), self.freed.frame.and_then(Line::of).map(is_by_hand)) {
+            _ if self.object.destroyed => Ending::Destroyed,
             (Ending::Deleted, Some(class), Some(false) | None) => Ending::Owner(class),
             (ending, ..) => ending,
         }
@@ -264,7 +268,11 @@ impl<'a> Subject<'a> {
             return None;
         }
         let pointer = || self.object.pointer.clone().or_else(|| self.pointer_from_allocation());
-        self.object.name.clone().or_else(|| pointer().filter(|_| self.is_heap())).map(|name| clip(&name, 40))
+        self.object
+            .name
+            .clone()
+            .or_else(|| pointer().filter(|_| self.is_heap() || self.object.container_address.is_some()))
+            .map(|name| clip(&name, 40))
     }
 
     /// A variable that both received the block and is used to reach it.

@@ -13,6 +13,7 @@ pub(super) fn sentence(s: &Subject) -> String {
     }
     match s.finding.kind {
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => overflow(s),
+        _ if s.object.destroyed => use_after_destructor(s),
         Kind::HeapUseAfterFree => use_after_free(s),
         Kind::StackUseAfterReturn => use_after_return(s),
         Kind::StackUseAfterScope => format!("{} {} {} after its scope had ended", s.actor(), touched(s), part(s)),
@@ -76,6 +77,10 @@ fn overflow(s: &Subject) -> String {
     if let Some(array) = array.filter(|_| s.site.library.is_empty()) {
         let (touched, has) = (touched(s), count(array.length, "element"));
         return match (s.path().zip(s.name()), array.index < 0) {
+            (Some((path, name)), _) if s.object.container_address.is_some() => match array.length {
+                0 => format!("{actor} {touched} an element of {name}, but {name} is empty"),
+                size => format!("{actor} {touched} {path}, but {name}.size() is {size}"),
+            },
             // A container's block may be larger than what it holds.
             (Some((path, name)), false) if s.object.container.is_some() => {
                 format!("{actor} {touched} {path}, but {name} has room for only {has}")
@@ -112,6 +117,11 @@ fn overflow(s: &Subject) -> String {
         }
         _ => format!("{actor} {verb} outside {sized}"),
     }
+}
+
+fn use_after_destructor(s: &Subject) -> String {
+    let object = s.name().or_else(|| s.object.type_name.as_deref().map(a)).unwrap_or_else(|| s.thing());
+    format!("{} read from {object} after its destructor had run", s.actor())
 }
 
 fn use_after_free(s: &Subject) -> String {

@@ -40,6 +40,10 @@ record! {
         pub pointer: Option<String>,
         /// The type of `pointer`, when that is a container or a smart pointer.
         pub container: Option<String>,
+        /// Where `container` lies, when the object is the elements that its `size()` counts.
+        pub container_address: Option<Address>,
+        /// Its destructor has run, and the finding's `freed` is that call. Its memory is still there.
+        pub destroyed: bool,
         /// A string literal's text, without the closing zero.
         pub literal: Option<String>,
         /// Where the variable is declared; for a local, `function` is its owner.

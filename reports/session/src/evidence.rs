@@ -158,6 +158,8 @@ pub struct Evidence<'a> {
     /// A local or global variable, when the tool knows which one was meant. Its `address`, `size` and `offset` are
     /// enough: the name, the type and the declaration come from debug information.
     pub object: Option<&'a Object>,
+    /// The call of the destructor that has ended `object`.
+    pub destroyed: &'a [u64],
     pub origin: Option<Origin<'a>>,
     /// The other side of a race or of a lock order.
     pub other: &'a [u64],
@@ -177,6 +179,7 @@ impl<'a> Evidence<'a> {
             thread: 1,
             block: None,
             object: None,
+            destroyed: &[],
             origin: None,
             other: &[],
             related: &[],

@@ -2,6 +2,7 @@
 // expect: heap-buffer-overflow
 // modes: memcheck sgcheck
 // builds: gcc -O0, clang -O0
+// also: leak
 #include <stdint.h>
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 
 use crate::Memcheck;
 use crate::origin::Origin;
-use crate::state::{DEFINED, ESCAPED, FORBIDDEN};
+use crate::state::{DEFINED, ESCAPED, FORBIDDEN, GUARD};
 use std::ops::Range;
 use vakt_engine::Thread;
 use vakt_heap::Block;
@@ -108,6 +108,7 @@ impl Memcheck {
 
     /// Reports a range that may not be touched, and says whether it was fine. A frame is dead from `live_from` down.
     pub fn check_range(&self, thread: &mut Thread, touch: Touch, live_from: u64) -> bool {
+        self.check_watched(thread, touch, false);
         if let Some(forbidden) = self.state.first_forbidden(self.range_of(touch)) {
             self.report_forbidden(thread, touch, forbidden);
         } else if touch.address < live_from && crate::stack::is_released(self, thread, touch.address) {
@@ -142,6 +143,10 @@ impl Memcheck {
             return self.store_defined(thread, to, size, live_from);
         }
         let target = Touch::new(Op::Write, to, size);
+        // Only a stack that was saved has guards to bring along, and it is put back over frames on purpose.
+        if self.state.shadow.find_either(from, self.range_of(source).end - from, GUARD, GUARD).is_some() {
+            self.state.replace(self.range_of(target), GUARD, DEFINED);
+        }
         if !self.check_range(thread, target, live_from) {
             return self.state.define_if_allowed(self.range_of(target));
         }

@@ -4,7 +4,7 @@
 use crate::Memcheck;
 use crate::origin::Origin;
 use crate::registers::CURRENT_ORIGIN;
-use crate::state::ESCAPED;
+use crate::state::{ESCAPED, GUARD};
 use crate::worker::Worker;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -115,8 +115,8 @@ impl Surroundings for Ahead<'_> {
             return false;
         }
         state.shadow.read(address, shadow);
-        for (at, byte) in (address..).zip(shadow).filter(|(_, byte)| **byte == ESCAPED) {
-            *byte = state.escaped(at).0;
+        for (at, byte) in (address..).zip(shadow).filter(|(_, byte)| matches!(**byte, GUARD..=ESCAPED)) {
+            *byte = state.bits(at).unwrap_or(*byte);
         }
         true
     }

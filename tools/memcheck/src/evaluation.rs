@@ -3,7 +3,7 @@
 use crate::access::Touch;
 use crate::origin::Origin;
 use crate::registers::{self, CURRENT_ORIGIN};
-use crate::state::{DEFINED, ESCAPED, FORBIDDEN, UNDEFINED};
+use crate::state::{DEFINED, DESTROYED, ESCAPED, FORBIDDEN, GUARD, UNDEFINED};
 use crate::worker::Worker;
 use vakt_definedness::Stopped;
 use vakt_engine::{Described, MACHINE, Thread};
@@ -90,7 +90,7 @@ impl Worker {
         checker.state.shadow.read(address, into);
         for (at, byte) in (address..).zip(into.iter_mut()) {
             *byte = match (*byte, verdict) {
-                (_, Verdict::Forbidden(_) | Verdict::Dangling) => DEFINED,
+                (_, Verdict::Forbidden(_) | Verdict::Dangling) | (GUARD | DESTROYED, _) => DEFINED,
                 (FORBIDDEN, _) => UNDEFINED,
                 (ESCAPED, _) => checker.state.escaped(at).0,
                 (bits, _) => bits,
@@ -106,6 +106,7 @@ impl Worker {
 
     /// The undefined bits of a part of the access at `address`.
     pub fn load(&mut self, thread: &mut Thread, address: u64, part: Part) -> u64 {
+        self.checker.check_watched(thread, Touch::new(Op::Read, address, part.whole.into()), true);
         let (verdict, mut bytes) = (self.judge(thread, address, part), [0; 8]);
         self.announce(thread, address, part, verdict);
         self.load_bits(thread, address + u64::from(part.offset), &mut bytes[..part.size.into()], verdict);
@@ -121,6 +122,7 @@ impl Worker {
 
     /// Checks a part of the access at `address`, and answers with what may be stored of these shadow bytes.
     pub fn store(&mut self, thread: &mut Thread, address: u64, part: Part, shadow: u64) -> u64 {
+        self.checker.check_watched(thread, Touch::new(Op::Write, address, part.whole.into()), true);
         let verdict = self.judge(thread, address, part);
         if part.kind != AccessKind::Modify || !self.checker.tracks_values {
             self.announce(thread, address, part, verdict);

@@ -22,7 +22,8 @@ impl Memcheck {
     pub fn inspector(&self) -> Inspector<'_> {
         Inspector::new(self.process, &self.heap, |address| {
             let (state, word) = (&self.state, address..address + 8);
-            if self.tracks_values { state.first_not_defined(word) } else { state.first_forbidden(word) }.is_none()
+            if self.tracks_values { state.first_not_defined_or_watched(word) } else { state.first_forbidden(word) }
+                .is_none()
         })
     }
 

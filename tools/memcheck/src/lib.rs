@@ -23,6 +23,7 @@ mod state;
 mod strings;
 mod trees;
 mod variables;
+mod watched;
 mod worker;
 
 use hooks::Functions;
@@ -70,7 +71,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         tool => tool == vakt_options::Tool::Sgcheck,
     };
     Ok(Box::new(Memcheck {
-        bounds: checks_variables.then(|| Bounds::new(process)),
+        bounds: checks_variables.then(|| Bounds::new(process, options.tool == vakt_options::Tool::Sgcheck)),
         losses: options.track_leaks.then(|| Losses::new(process, worker::helper::LOSS, registers::LOSSES)),
         owners: Owners::default(),
         process,

@@ -83,7 +83,8 @@ impl Stack {
         let process = self.checker.process;
         let is_code = |word| process.is_return_address(word);
         let mut words = (start..end.min(start + SWITCHER_FRAME)).step_by(8);
-        let is_written = |at| !self.checker.tracks_values || self.checker.state.shadow.word(at) == 0;
+        let is_written =
+            |at| !self.checker.tracks_values || self.checker.state.first_not_defined_or_watched(at..at + 8).is_none();
         words.any(|at| is_written(at) && process.memory().word(at).is_some_and(is_code))
     }
 

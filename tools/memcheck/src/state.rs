@@ -1,7 +1,7 @@
 //! What is known of each byte of the program's memory.
 //!
-//! A shadow byte holds its byte's undefined bits as they are. Two rare patterns stand for something else: a byte that may
-//! not be touched, and a byte whose bits and origin are in a side table.
+//! A shadow byte holds its byte's undefined bits as they are. Four rare patterns stand for something else: a byte that may
+//! not be touched, one whose bits and origin are in a side table, and two kinds of defined byte that are watched.
 
 use crate::origin::Origin;
 use rustc_hash::FxHashMap;
@@ -11,7 +11,9 @@ use vakt_engine::{Shadow, lock};
 
 pub const DEFINED: u8 = 0;
 pub const UNDEFINED: u8 = 0xff;
-/// These two differ in the lowest bit only, so that one test finds either.
+/// These four differ in the lowest two bits only, so that one test finds any. The first two are defined, and watched.
+pub const GUARD: u8 = 0x54;
+pub const DESTROYED: u8 = 0x55;
 pub const FORBIDDEN: u8 = 0x56;
 pub const ESCAPED: u8 = 0x57;
 
@@ -61,6 +63,7 @@ impl State {
     pub fn bits(&self, address: u64) -> Option<u8> {
         match self.shadow.get(address) {
             FORBIDDEN => None,
+            GUARD | DESTROYED => Some(DEFINED),
             ESCAPED => Some(self.escaped(address).0),
             bits => Some(bits),
         }
@@ -68,7 +71,7 @@ impl State {
 
     /// Turns undefined bits into the shadow bytes that stand for them at `address`.
     pub fn encode(&self, address: u64, bytes: &mut [u8], origin: Origin) {
-        let escapes = |bits: u8| bits & !1 == FORBIDDEN || bits != DEFINED && origin != Origin::UNKNOWN;
+        let escapes = |bits: u8| bits & !3 == GUARD || bits != DEFINED && origin != Origin::UNKNOWN;
         let (first, rest) = bytes.split_at_mut(bytes.len().min(CHUNK - address as usize % CHUNK));
         if first.iter().any(|&bits| escapes(bits)) {
             self.with_chunk(address, |chunk, start| {
@@ -104,7 +107,28 @@ impl State {
 
     /// Skips forbidden bytes.
     pub fn first_undefined(&self, range: Range<u64>) -> Option<u64> {
-        self.allowed_runs(range).find_map(|run| self.first_not_defined(run))
+        self.allowed_runs(range).find_map(|run| self.first_not_defined_or_watched(run))
+    }
+
+    #[inline]
+    pub fn first_not_defined_or_watched(&self, range: Range<u64>) -> Option<u64> {
+        let next = |start: u64| self.first_not_defined(start..range.end);
+        let is_watched = |address: u64| matches!(self.shadow.get(address), GUARD | DESTROYED);
+        std::iter::successors(next(range.start), |&at| is_watched(at).then(|| next(at + 1))?)
+            .find(|&at| !is_watched(at))
+    }
+
+    #[inline]
+    pub fn first_watched(&self, range: Range<u64>) -> Option<u64> {
+        self.shadow.find_either(range.start, length(&range), GUARD, DESTROYED)
+    }
+
+    /// Gives the bytes that have one pattern another.
+    pub fn replace(&self, mut range: Range<u64>, old: u8, new: u8) {
+        while let Some(start) = self.shadow.find_either(range.start, length(&range), old, old) {
+            range.start = self.shadow.first_unlike(start, range.end - start, old).unwrap_or(range.end);
+            self.fill(start..range.start, new);
+        }
     }
 
     /// The runs of bytes that are not forbidden.

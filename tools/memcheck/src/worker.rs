@@ -39,9 +39,10 @@ pub mod helper {
     pub const LIBRARY: HelperId = HelperId(14);
     pub const END_WATCHED_CALL: HelperId = HelperId(15);
     pub const LOSS: HelperId = HelperId(16);
+    pub const METHOD: HelperId = HelperId(17);
 
     /// For the statistics, by number.
-    pub const NAMES: [&str; 17] = [
+    pub const NAMES: [&str; 18] = [
         "loads",
         "escaped stores",
         "checked stores",
@@ -59,6 +60,7 @@ pub mod helper {
         "library calls",
         "returns of watched calls",
         "deaths of pointers",
+        "C++ methods",
     ];
 }
 
@@ -169,6 +171,7 @@ impl ToolThread for Worker {
             helper::LOSS => self.pointer_dies(thread, [first, second, third]),
             helper::LIBRARY => self.enter_library(thread, first),
             helper::END_WATCHED_CALL => self.leave_library(thread),
+            helper::METHOD => self.follow_method(thread, first),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),
             helper::RELEASE

@@ -1,6 +1,6 @@
 //! Gives each result the tag of the pointer that it was made from.
 
-use super::{Tracker, in_frame, indexed, tag_for};
+use super::{PlainTracker, either, in_frame, indexed, tag_for};
 use crate::linear::{self, Linear};
 use crate::locals::may_hold_pointer;
 use crate::recall::private_word;
@@ -19,7 +19,7 @@ fn global_tag(code: &mut Code, meaning: Meaning) -> Value {
     tag_for(code, meaning, Value::Const(meaning.anchor as u64), false)
 }
 
-impl Tracker<'_> {
+impl PlainTracker<'_> {
     /// Whether the bytes are a local that holds numbers, or a register that is being saved.
     pub(super) fn holds_no_pointer(&self, instruction: &Instruction, access: &Access) -> bool {
         let Anchor::Frame(offset) = access.anchor else {
@@ -193,7 +193,7 @@ impl Tracker<'_> {
         let tag = match sum.loaded.map(|number| self.loaded_tag(code, site, instruction, number)) {
             None | Some(Value::ZERO) => of_registers,
             Some(loaded) if of_registers == Value::ZERO => loaded,
-            Some(loaded) => Self::either(code, of_registers, loaded),
+            Some(loaded) => either(code, of_registers, loaded),
         };
         if sum.stays_close() { tag } else { indexed(code, tag) }
     }

@@ -1,6 +1,6 @@
 //! Checks each access against the object that its address names, or that its pointer's tag does.
 
-use super::{Tracker, in_frame, indexed};
+use super::{PlainTracker, in_frame, indexed};
 use crate::linear::frame_cell;
 use crate::sites::{Form, Meaning, Site};
 use crate::tables::{self, announce};
@@ -15,7 +15,7 @@ pub fn call_check(code: &mut Code, helper: HelperId, tag: Value, number: u8, acc
     code.call(helper, [tag, address, how.into()]);
 }
 
-impl Tracker<'_> {
+impl PlainTracker<'_> {
     /// For an access whose own constant names the variable. `anchor` is the address of the meaning's anchor.
     fn check_against(&self, code: &mut Code, meaning: Meaning, anchor: Value, number: u8, access: &Access) {
         let call = |code: &mut Code, tag: Value| {

@@ -3,19 +3,23 @@
 mod carry;
 mod checks;
 
+pub(crate) use checks::call_check;
+
 use crate::Frame;
 use crate::function::Function;
-use crate::knowledge::Knowledge;
+use crate::knowledge::{Covered, Knowledge};
+use crate::lifetimes::{self, Method};
 use crate::locals::is_in_scope;
 use crate::recall::Recall;
 use crate::sites::Meaning;
 use crate::tables::{self, announce};
 use crate::tags::{
-    HANDOVER, NEW_ROOM, START_BITS, TRACKED_BELOW, UNINDEXED, WATCHED_CALL_ENDS, cell_of, direct_handover, slot,
-    tagged_cells,
+    AWAITED_OBJECT, HANDOVER, NEW_ROOM, START_BITS, TRACKED_BELOW, UNINDEXED, WATCHED_CALL_ENDS, cell_of,
+    direct_handover, slot, tagged_cells,
 };
 use std::sync::{Arc, MutexGuard};
 use vakt_engine::{MACHINE, Process};
+use vakt_host::idioms::SECOND_RESULT;
 use vakt_ir::BinaryOp::{Add, And, Or, Sub};
 use vakt_ir::flow::Flow;
 use vakt_ir::idiom::{RoomSize, RoomStep};
@@ -31,10 +35,12 @@ pub struct Helpers {
     pub check: HelperId,
     /// Is to call [`end_watched_call`](crate::ThreadTags::end_watched_call).
     pub end_watched_call: HelperId,
+    /// Is to call [`follow_method`](crate::ThreadTags::follow_method) with its first argument.
+    pub method: HelperId,
 }
 
-/// Instruments one block of a covered function.
-pub struct Tracker<'a> {
+/// Instruments one block of an unoptimised function.
+pub struct PlainTracker<'a> {
     process: &'a Process,
     knowledge: MutexGuard<'a, Knowledge>,
     function: Arc<Function>,
@@ -56,7 +62,7 @@ fn in_frame(code: &mut Code, offset: i64) -> Value {
 }
 
 /// The sum of some registers and of the stack pointer plus `moved`.
-fn handover(code: &mut Code, registers: &[u16], moved: i32) -> Value {
+pub(crate) fn handover(code: &mut Code, registers: &[u16], moved: i32) -> Value {
     let sp = code.address(Pointer::Register(MACHINE.stack_pointer), moved);
     registers.iter().fold(sp, |sum, &register| {
         let value = code.register(register, 8);
@@ -100,7 +106,7 @@ fn stores_in_bulk(instruction: &Instruction, access: &Access) -> bool {
     access.kind != AccessKind::Read && (access.shape != Shape::Plain || instruction.vector && access.size >= 8)
 }
 
-impl<'a> Tracker<'a> {
+impl<'a> PlainTracker<'a> {
     pub(crate) fn new(
         process: &'a Process,
         knowledge: MutexGuard<'a, Knowledge>,
@@ -206,36 +212,51 @@ impl<'a> Tracker<'a> {
                 code.store(Place::Slot(TRACKED_BELOW), 8, 0);
                 clear_unless_handed(code, &MACHINE.arguments);
             });
+            if let Some((number, method)) = &self.function.method {
+                lifetimes::enter(code, self.helpers.method, *number, method);
+            }
             if !self.function.frame.escaping.is_empty() {
                 let sp = code.register(MACHINE.stack_pointer, 8);
                 let is_higher = Test::CompareWith(Comparison::NotBelow, sp, Place::Slot(TRACKED_BELOW));
                 code.when(is_higher, |code| code.store(Place::Slot(TRACKED_BELOW), 8, sp));
             }
         } else if index == 0 && self.process.is_return_address(pc) {
-            let sp = code.register(MACHINE.stack_pointer, 8);
-            code.when(Test::CompareWith(Comparison::Equal, sp, Place::Slot(WATCHED_CALL_ENDS)), |code| {
-                code.call(self.helpers.end_watched_call, [Value::ZERO; 3]);
-            });
+            end_watched_call_if_due(code, self.helpers);
+            if self.function.is_cxx {
+                lifetimes::after_call(code, self.helpers.method, self.function.destroys_parts);
+            }
             if is_live(&MACHINE.result) {
                 clear_unless_handed(code, &[MACHINE.result]);
             }
             // The second register of a result has no place in the sum.
-            clear(code, &[MACHINE.arguments[2]]);
+            clear(code, &[SECOND_RESULT]);
         }
         let has_ended = |local: &&Local| local.scope.iter().any(|range| range.end == pc) && !is_in_scope(local, pc);
         self.function.locals.escaping().filter(has_ended).for_each(|local| end_life(code, local));
     }
 
     fn depart(&mut self, code: &mut Code, index: usize) {
-        let instruction = &self.block.instructions[index];
+        let (instruction, pushed) = (&self.block.instructions[index], i32::from(MACHINE.pushed_by_call()));
+        let destructor =
+            self.function.method.as_ref().filter(|it| matches!(*it.1, Method::Destructor(_))).map(|it| it.0);
         let sum = match instruction.control {
             Control::Call(Some(target)) if self.starts_covered_function(target) => direct_handover(target).into(),
-            Control::Call(_) => {
-                code.store(Place::Slot(TRACKED_BELOW), 8, 0);
-                handover(code, &MACHINE.arguments, -i32::from(MACHINE.pushed_by_call()))
+            Control::Call(target) => {
+                if !target.is_some_and(|target| self.knowledge.stores_no_pointers(target)) {
+                    code.store(Place::Slot(TRACKED_BELOW), 8, 0);
+                }
+                handover(code, &MACHINE.arguments, -pushed)
             }
-            Control::Return => handover(code, &[MACHINE.result], MACHINE.pushed_by_call().into()),
+            Control::Return => {
+                destructor.into_iter().for_each(|number| lifetimes::leave_destructor(code, number));
+                handover(code, &[MACHINE.result], pushed)
+            }
             _ if Frame::ends_at(instruction) => {
+                if let Some(this) = destructor.and(self.function.this()) {
+                    let this =
+                        code.load(Place::Memory(Pointer::Register(MACHINE.frame_pointer), this.offset as i32), 8);
+                    code.store(Place::Slot(AWAITED_OBJECT), 8, this);
+                }
                 return self.function.locals.escaping().for_each(|local| end_life(code, local));
             }
             _ => return,
@@ -243,20 +264,30 @@ impl<'a> Tracker<'a> {
         code.store(Place::Slot(HANDOVER), 8, sum);
     }
 
+    /// Of the unoptimised kind.
     fn starts_covered_function(&mut self, pc: u64) -> bool {
-        self.knowledge.function_at(pc).is_some_and(|function| function.locals.code.start == pc)
+        matches!(self.knowledge.function_at(pc), Some(Covered::Plain(function)) if function.locals.code.start == pc)
     }
 
     /// The tag of a sum of these registers: that of the one that has any.
     fn tag_of(&self, code: &mut Code, cells: Cells) -> Value {
         (cells & !self.untagged).indexes().fold(Value::ZERO, |tag, cell| {
             let own = code.load(Place::Slot(slot(cell)), 8).into();
-            if tag == Value::ZERO { own } else { Self::either(code, tag, own) }
+            if tag == Value::ZERO { own } else { either(code, tag, own) }
         })
     }
+}
 
-    fn either(code: &mut Code, one: Value, other: Value) -> Value {
-        let unless_both = code.select(other, Value::ZERO, one);
-        code.select(one, unless_both, other)
-    }
+/// Whichever of two tags is there, unless both are.
+pub(crate) fn either(code: &mut Code, one: Value, other: Value) -> Value {
+    let unless_both = code.select(other, Value::ZERO, one);
+    code.select(one, unless_both, other)
+}
+
+/// For where a call returns.
+pub(crate) fn end_watched_call_if_due(code: &mut Code, helpers: Helpers) {
+    let sp = code.register(MACHINE.stack_pointer, 8);
+    code.when(Test::CompareWith(Comparison::Equal, sp, Place::Slot(WATCHED_CALL_ENDS)), |code| {
+        code.call(helpers.end_watched_call, [Value::ZERO; 3]);
+    });
 }

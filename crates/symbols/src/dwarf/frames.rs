@@ -12,6 +12,8 @@ use vakt_abi::instructions::sets_frame_pointer;
 /// The made-up frame pointer and stack pointer against which locations are worked out.
 const FRAME: u64 = 1 << 40;
 const STACK: u64 = 1 << 42;
+/// A plain function has set its frame pointer within this many bytes.
+const PAST_FRAME_POINTER: u64 = 8;
 const LARGEST_FRAME: u64 = 1 << 31;
 
 #[derive(Clone, Debug)]
@@ -145,7 +147,9 @@ impl<'a> DebugInfo<'a> {
             has_dynamic_locals: false,
         };
         if build == Build::Plain || wants_optimised {
-            self.add_locals(&mut function, module, &root, address);
+            // DWARF 2 says where the frame is for each instruction, and at the first it has no frame pointer yet.
+            let within = address + if build == Build::Plain { PAST_FRAME_POINTER } else { 0 };
+            self.add_locals(&mut function, module, &root, within);
         }
         Ok(function)
     }

@@ -45,6 +45,7 @@ pub(super) fn use_after_free(s: &Subject, context: &Context) -> String {
         Ending::Dropped if s.allocated.is_same_line(&s.freed) => {
             "the value is a temporary, which is dropped at the end of its own statement. Keep it in a variable.".into()
         }
+        Ending::Destroyed => "a pointer or reference outlived its object, whose memory was kept.".into(),
         Ending::Dropped => "a raw pointer outlived the value that it was taken from.".into(),
         ending if follows_link && s.access.op == Some(Op::Read) && s.freed.function() == s.site.function() => {
             format!("the link is read from a node that was just {}. Save the next pointer first.", ending.verb())

@@ -39,6 +39,10 @@ pub(crate) fn describe<'a>(
     let paths = evaluate::paths(&scene, &words);
     finding.variables = variables(&scene, &paths);
 
+    if let Some(object) = finding.object.as_mut().filter(|object| object.container_address.is_some()) {
+        object.pointer = variable::name_of_container(object, &scene, &paths);
+        return None;
+    }
     if let Some(block) = heap::block_that_was_meant(finding, evidence, &scene) {
         finding.kind = Kind::HeapBufferOverflow;
         finding.object = Some(heap_object(&block, evidence.problem.address()));

@@ -1,5 +1,6 @@
 //! The local variable, global variable or string literal at an address.
 
+use super::evaluate::Path;
 use super::layout;
 use super::scene::Scene;
 use crate::evidence::named_frame;
@@ -27,6 +28,15 @@ pub(super) fn describe(finding: &mut Finding, address: Option<u64>, scene: &Scen
         _ if misses_its_object(finding.kind) => {}
         _ => address.into_iter().for_each(|address| find(finding, address, scene)),
     }
+}
+
+/// What the line calls the container of these elements, or else the variable that it is.
+pub(super) fn name_of_container(object: &Object, scene: &Scene, paths: &[Path]) -> Option<String> {
+    let start = object.container_address?.0;
+    let mut on_line = paths.iter().flat_map(|path| path.values.iter().rev());
+    let named = on_line.find(|value| value.address() == Some(start) || scene.pointer(value) == Some(start));
+    let variable = || at(scene, start).filter(|it| it.extent().is_some_and(|it| it.start == start)).map(|it| it.name);
+    named.map(|value| value.text.clone()).or_else(variable)
 }
 
 fn misses_its_object(kind: Kind) -> bool {

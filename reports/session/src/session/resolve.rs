@@ -130,7 +130,7 @@ pub(super) fn add_stacks(finding: &mut Finding, evidence: &Evidence, names: &mut
     let stacks = [
         (&mut finding.stack, evidence.stack),
         (&mut finding.allocated, block.map_or(&[][..], |block| block.allocated)),
-        (&mut finding.freed, block.and_then(|block| block.freed).unwrap_or(&[])),
+        (&mut finding.freed, block.and_then(|block| block.freed).unwrap_or(evidence.destroyed)),
         (&mut finding.origin, origin),
         (&mut finding.other, evidence.other),
     ];

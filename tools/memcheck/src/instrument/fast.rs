@@ -160,6 +160,8 @@ impl Fast<'_> {
     fn instruction(&mut self, code: &mut Code, index: usize) {
         let (checker, instruction) = (self.checker, &self.block.instructions[index]);
         let accesses = instruction.accesses();
+        let guards = super::guards(checker, self.block, self.is_managed, true);
+        guards.inspect(|guards| guards.instruction(code, index, self.frame(instruction).is_some()));
         if self.version != CLEAN && frames::ends_red_zone(instruction) {
             frames::release_red_zone(code);
         }

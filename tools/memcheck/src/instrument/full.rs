@@ -4,7 +4,7 @@ use super::{NO_ARGUMENTS, any_undefined, frames, not_zero, use_in};
 use crate::Memcheck;
 use crate::evaluation::Part;
 use crate::registers::{CURRENT_ORIGIN, origin_slot};
-use crate::state::FORBIDDEN;
+use crate::state::GUARD;
 use crate::worker::helper;
 use vakt_definedness::{Inline, propagate};
 use vakt_engine::MACHINE;
@@ -23,6 +23,8 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
     let is_managed = frames::is_managed(checker, block);
     for (index, instruction) in block.instructions.iter().enumerate() {
         code.begin(index);
+        let has_tags = super::known_frame(checker, &tracker, instruction).is_some();
+        super::guards(checker, block, is_managed, false).inspect(|guards| guards.instruction(code, index, has_tags));
         tracker.iter_mut().for_each(|tracker| tracker.instruction(code, index));
         let accesses = instruction.accesses();
         let address_cells = accesses.iter().fold(Cells::NONE, |cells, access| cells | access.address_cells);
@@ -73,14 +75,14 @@ fn pass_origin_on(code: &mut Code, instruction: &Instruction) {
     }
 }
 
-/// Whether any of a value's `size` bytes is one of the two special patterns.
+/// Whether any of a value's `size` bytes is one of the four special patterns.
 fn has_special_byte(code: &mut Code, shadow: Value, size: u8) -> Test {
     let each = |byte: u8| UnaryOp::ZeroExtend(size).apply(u64::from_le_bytes([byte; 8]));
-    let difference = code.binary(BinaryOp::Xor, shadow, each(FORBIDDEN));
+    let difference = code.binary(BinaryOp::Xor, shadow, each(GUARD));
     if size == 1 {
-        return Test::Compare(Comparison::Below, difference, 2.into());
+        return Test::Compare(Comparison::Below, difference, 4.into());
     }
-    let borrowed = code.binary(BinaryOp::Sub, difference, each(2));
+    let borrowed = code.binary(BinaryOp::Sub, difference, each(4));
     let inverse = code.unary(UnaryOp::Not, difference);
     let small = code.binary(BinaryOp::And, borrowed, inverse);
     not_zero(code.binary(BinaryOp::And, small, each(0x80)))

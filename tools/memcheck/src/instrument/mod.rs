@@ -13,7 +13,7 @@ use crate::hooks::Hook;
 use crate::registers::{self, RED_ZONE_TOP};
 use crate::worker::helper;
 use stand_ins::StandIn;
-use vakt_bounds::{Bounds, Frame, Helpers, Tracker};
+use vakt_bounds::{Bounds, Frame, Guards, Helpers, Tracker};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{Extent, MACHINE, Thread};
 use vakt_intercept::ORIGINAL;
@@ -92,10 +92,16 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
 }
 
 fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a>> {
-    checker
-        .bounds
-        .as_ref()?
-        .tracker(block, Helpers { check: helper::CHECK_TAG, end_watched_call: helper::END_WATCHED_CALL })
+    checker.bounds.as_ref()?.tracker(
+        block,
+        Helpers { check: helper::CHECK_TAG, end_watched_call: helper::END_WATCHED_CALL, method: helper::METHOD },
+    )
+}
+
+/// Marks are lifted when the stack is released, which only a tool that tracks values follows in full.
+fn guards<'a>(checker: &Memcheck, block: &'a Block<'a>, is_managed: bool, is_fast: bool) -> Option<Guards<'a>> {
+    let is_wanted = checker.bounds.is_some() && checker.tracks_values && !is_managed;
+    is_wanted.then_some(Guards { process: checker.process, block, mark: crate::state::GUARD, is_fast })
 }
 
 fn known_frame<'a>(checker: &Memcheck, tracker: &'a Option<Tracker>, instruction: &Instruction) -> Option<&'a Frame> {

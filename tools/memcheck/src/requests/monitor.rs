@@ -175,7 +175,7 @@ impl Memcheck {
         let places = vakt_leaks::root_ranges(self.process, &threads).into_iter().chain(blocks);
         for at in places.flat_map(|range| (range.start.next_multiple_of(8)..range.end & !7).step_by(8)) {
             let found = self.process.memory().word(at).and_then(points);
-            if let Some(found) = found.filter(|_| self.state.first_not_defined(at..at + 8).is_none()) {
+            if let Some(found) = found.filter(|_| self.state.first_not_defined_or_watched(at..at + 8).is_none()) {
                 text += &format!("*{at:#x} {found}\n{}", thread.describe_address(at));
             }
         }
