@@ -153,16 +153,16 @@ impl Allocator {
                     self.await_return(thread, call, false);
                 }
             }
-            (Action::Release | Action::Reallocate, None) if is_ours => {
-                if call.family == Family::Malloc
+            (Action::Release | Action::Reallocate, None)
+                if is_ours
+                    && call.family == Family::Malloc
                     && allocator.has_substitutes.load(Relaxed)
-                    && self.is_misused(call.block)
-                {
-                    let event = self.event(thread);
-                    self.release(thread, &call.as_release(), event, tool);
-                    thread.set_register(MACHINE.result, 0);
-                    return Outcome::Return;
-                }
+                    && self.is_misused(call.block) =>
+            {
+                let event = self.event(thread);
+                self.release(thread, &call.as_release(), event, tool);
+                thread.set_register(MACHINE.result, 0);
+                return Outcome::Return;
             }
             (Action::Allocate | Action::AllocatePages(_) | Action::Reallocate, _)
                 if call.block == 0 && !allocator.gets(Treatment::None) =>
