@@ -172,6 +172,10 @@ fn searched<const UNIT: u8>(call: &mut Visit, text: u64) {
 /// The separators of `strtok`, and then its text up to the end of the token, which only a first call is given.
 fn token(call: &mut Visit, separators: u64) {
     match (call.result, call.argument(0)) {
+        (None, text) if text != 0 && call.caller.wants_whole_strings() => {
+            call.read_text(separators, 1, u64::MAX);
+            call.read_text(text, 1, u64::MAX);
+        }
         (None, _) => call.read_text(separators, 1, u64::MAX),
         (Some(0), _) => {}
         (Some(token), 0) => call.read_text(token, 1, u64::MAX),

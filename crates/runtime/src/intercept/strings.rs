@@ -179,6 +179,9 @@ intercept! {
         found
     };
     strcasestr(text, word) => |real| {
+        if crate::checks::is_strict() {
+            crate::checks::reads(text, crate::program::string_length(text) + 1);
+        }
         let found = rows::strcasestr.around(&[text, word], real);
         call_optional(LINKED.on_strcasestr, [0, text, word, found]);
         found
