@@ -102,7 +102,7 @@ impl Additions {
         if !line.names_checks {
             // Without the last, no code follows a failed check, so the program could not go on from a suppressed error.
             words.before.extend(["-g", "-fsanitize=address,undefined", "-fsanitize-recover=address"].map(Into::into));
-            // From version 21, `undefined` no longer includes it.
+            // In newer versions, `undefined` no longer includes it.
             if flavor == Flavor::Clang && line.has_check("undefined") && line.allows_class_check {
                 words.before.push("-fsanitize=vptr".into());
             }
