@@ -77,8 +77,8 @@ pub(crate) fn begins_token(line: &str, column: u32) -> bool {
     let Some((before, rest)) = line.split_at_checked(column as usize - 1) else { return false };
     match rest.chars().next().filter(|first| !first.is_whitespace()) {
         Some(first) => !(is_in_word(first) && before.ends_with(is_in_word)),
-        // rustc puts a function's return just after its end.
-        None => before.ends_with(|last: char| !last.is_whitespace()),
+        // rustc puts the return of a function or a closure just after its end.
+        None => before.ends_with(['}', ')', ']']) || (rest.is_empty() && !before.is_empty()),
     }
 }
 
