@@ -101,6 +101,24 @@ APART void temporary() {
     seen = nullptr;
 }
 
+struct Pool {
+    char *blocks[8];
+    int count;
+    APART Pool() : count(0) {}
+};
+
+// GCC gives this `continue` no line of its own.
+APART void shares_its_place_with_a_later_object() {
+    for (int round = 0; round < 2; round++) {
+        Pool pool;
+        if (round == 0) {
+            pool.blocks[pool.count++] = make(112); // LOST 112
+            continue; // LOST 112
+        }
+        seen = nullptr;
+    }
+}
+
 struct Node {
     std::shared_ptr<Node> parent;
     std::vector<std::shared_ptr<Node>> children;
@@ -117,5 +135,5 @@ int main() {
     for (auto throws : {thrown_over, thrown_over_with_destructors, throws_itself})
         try { throws(); } catch (...) {}
     caught_in_the_same_function(), returns_past_destructors(), holders(), vector_of_pointers(), erased_from_map();
-    released(), temporary(), cycle();
+    released(), temporary(), shares_its_place_with_a_later_object(), cycle();
 }

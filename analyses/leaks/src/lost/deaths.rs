@@ -339,7 +339,12 @@ impl Visit<'_> {
         // An object in the caller's frame may be a temporary, whose end is not seen.
         for (start, size) in objects.into_iter().flatten() {
             if (frame_pointer..self.thread.stack().end).contains(&start) {
-                self.for_each_pointer(start..start + size, |visit, _, pointer| visit.died(pointer, handed_back));
+                self.for_each_pointer(start..start + size, |visit, address, pointer| {
+                    // What the constructor has not set may be left from a variable of an earlier block.
+                    if visit.own.spent.get(&address) != Some(&pointer) {
+                        visit.died(pointer, handed_back);
+                    }
+                });
             }
         }
     }
