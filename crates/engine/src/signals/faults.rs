@@ -41,12 +41,12 @@ impl Runner {
         };
         match bad {
             // It may be the shadow of the address that was refused, and in another way.
-            Some(BadAccess { address, access }) if !is_page_fault => {
-                if is_possible_address(address) || trap.is_page_fault() {
-                    (info, trap) = violation(NOT_MAPPED, address, access.map(|access| access.0));
-                }
+            Some(BadAccess { address, access })
+                if !is_page_fault && (is_possible_address(address) || trap.is_page_fault()) =>
+            {
+                (info, trap) = violation(NOT_MAPPED, address, access.map(|access| access.0));
             }
-            Some(_) if signal == libc::SIGBUS => bad = None,
+            Some(_) if signal == libc::SIGBUS && is_page_fault => bad = None,
             Some(_) if info.code() == NOT_ALLOWED && process.mapping_at(info.address()).is_none() => {
                 info = Info::fault(signal, NOT_MAPPED, info.address());
             }
