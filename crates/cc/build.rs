@@ -1,8 +1,11 @@
 //! Links `vakt-c++` to `vakt-cc` and, in a release build, makes the runtime for the driver to embed.
 
+#[path = "src/runtime.rs"]
+mod runtime;
 #[path = "src/runtime_build.rs"]
 mod runtime_build;
 
+use runtime::Runtime;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::{env, fs};
@@ -24,10 +27,12 @@ fn main() -> runtime_build::Result {
         return Ok(());
     }
 
-    let (folder, sources) = runtime_build::update(env::var("CARGO")?.as_ref(), &target_folder)?;
+    let runtimes = [Runtime::Common, Runtime::Threads];
+    let (folder, sources) = runtime_build::update(env::var("CARGO")?.as_ref(), &target_folder, &runtimes)?;
     let mut hasher = DefaultHasher::new();
-    for piece in ["runtime.o", "start.o", "hooks.a", "exports.list"] {
-        let contents = fs::read(folder.join(piece))?;
+    let own_pieces = runtimes.into_iter().flat_map(|runtime| [runtime.object(), runtime.exports()]);
+    for piece in own_pieces.chain(["start.o".into(), "hooks.a".into()]) {
+        let contents = fs::read(folder.join(&piece))?;
         hasher.write(&contents);
         fs::write(out.join(piece), contents)?;
     }

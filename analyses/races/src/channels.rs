@@ -24,6 +24,7 @@ pub enum Message {
     Poll,
     Select,
     AwaitWatched,
+    Open,
     MakeCounter,
     MakePair,
     /// It passes from the descriptor at the first of these arguments to that at the second.
@@ -60,6 +61,7 @@ impl Message {
             "select" | "pselect" | "pselect6" => Self::Select,
             "epoll_wait" | "epoll_pwait" | "epoll_pwait2" => Self::AwaitWatched,
             "eventfd" | "eventfd2" | "timerfd_create" => Self::MakeCounter,
+            "open" | "open64" | "openat" | "openat64" | "openat2" | "creat" => Self::Open,
             "socketpair" => Self::MakePair,
             "sendfile" => Self::Splice(1, 0),
             "splice" | "copy_file_range" => Self::Splice(0, 2),
@@ -242,6 +244,8 @@ impl ThreadState {
                     all_ends.into_iter().for_each(|ends| self.receive(ends));
                 }
             }
+            // The last descriptor with this number may have been closed unseen, and have been open on the same file.
+            Message::Open => self.forget_uses(result as i32),
             Message::MakeCounter => {
                 lock(descriptors).made_counter(result as i32);
                 self.forget_uses(result as i32);

@@ -90,7 +90,7 @@ impl Describer<'_> {
     fn thread(&self, record: Record, site: Option<Site>) -> finding::Thread {
         let tenant = self.detector.lanes.roster().tenant_of(record).cloned();
         let addresses = site.into_iter().flat_map(|site| self.detector.locks_of(site));
-        let mut locks: Vec<_> = addresses.map(|&address| self.lock_name(address)).collect();
+        let mut locks: Vec<_> = addresses.map(|address| self.lock_name(address)).collect();
         locks.dedup();
         let Some(tenant) = tenant else { return finding::Thread { locks, ..Default::default() } };
         let created = self.session.frames(&self.detector.stack_of(tenant.created));

@@ -65,6 +65,7 @@ pub struct Detector {
     stacks: Stacks,
     lanes: lanes::Lanes,
     order: Mutex<order::Order>,
+    lock_sets: Mutex<sites::LockSets>,
     descriptors: Mutex<descriptors::Descriptors>,
     last_lock_id: AtomicU64,
     /// How often a lock has been unlocked, reset or freed behind its holder's back.
@@ -83,6 +84,7 @@ impl Detector {
             stacks: Stacks::new::<H>()?,
             lanes: lanes::Lanes::new::<H>()?,
             order: Mutex::default(),
+            lock_sets: Mutex::default(),
             descriptors: Mutex::default(),
             last_lock_id: 0.into(),
             lost_locks: 0.into(),
@@ -99,7 +101,8 @@ impl Detector {
 
     /// Holds the locks. Take it before `fork`, drop it in both processes, and call [`ThreadState::forked`] in the child.
     pub fn lock_for_fork(&self) -> impl Sized {
-        (lock(&self.order), lock(&self.descriptors), self.lanes.roster(), self.stacks.lock_for_fork())
+        let tables = (lock(&self.order), lock(&self.lock_sets), lock(&self.descriptors));
+        (tables, self.lanes.roster(), self.stacks.lock_for_fork())
     }
 }
 

@@ -121,6 +121,12 @@ impl ThreadState {
 }
 
 impl crate::Detector {
+    /// A block is likely to be allocated here soon. Its history will have left the processor's caches long ago.
+    #[inline(always)]
+    pub fn expect_block(&self, start: u64) {
+        self.history.existing(start).into_iter().for_each(Granule::prefetch);
+    }
+
     /// Like [`ThreadState::forget`], where no thread is at hand.
     pub fn forget(&self, range: Range<u64>) {
         self.history.sweep(range, false, |granule, _| {

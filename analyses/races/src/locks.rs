@@ -1,7 +1,9 @@
 //! Mutexes, spin locks and read-write locks: who holds them, what they order, and how they are misused.
 
 use crate::objects::LockState;
+use crate::sites::NOT_LOOKED_UP;
 use crate::{Detector, Entry, Misuse, Nature, Site, ThreadState, mix};
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -32,6 +34,8 @@ pub(crate) struct HeldLocks {
     /// Of the set of addresses, and of the set of ids.
     pub hash: u64,
     pub id_hash: u64,
+    /// What stands for the set in a site.
+    pub set_bits: Cell<u32>,
     /// The detector's count of lost locks when the list was last compared with them.
     losses_seen: u64,
     /// The ids of locks whose memory the thread has reused, which the order has yet to forget.
@@ -50,6 +54,7 @@ impl HeldLocks {
     fn push(&mut self, held: Held) {
         self.hash = self.hash.wrapping_add(scramble(held.address));
         self.id_hash = self.id_hash.wrapping_add(scramble(held.id << 1 | held.mode as u64));
+        self.set_bits.set(NOT_LOOKED_UP);
         self.list.push_back(held);
     }
 
@@ -58,6 +63,7 @@ impl HeldLocks {
         let held = if at + 1 == self.list.len() { self.list.pop_back() } else { self.list.remove(at) }?;
         self.hash = self.hash.wrapping_sub(scramble(held.address));
         self.id_hash = self.id_hash.wrapping_sub(scramble(held.id << 1 | held.mode as u64));
+        self.set_bits.set(NOT_LOOKED_UP);
         Some(held)
     }
 
@@ -101,6 +107,15 @@ impl LockState {
 }
 
 impl ThreadState {
+    #[inline(always)]
+    pub fn holds_any(&self) -> bool {
+        !self.held.list.is_empty()
+    }
+
+    pub fn holds(&self, address: u64) -> bool {
+        self.held.has(address)
+    }
+
     /// The thread has taken a lock. `uses_memory` is false for one that is only an annotation's name.
     #[inline]
     pub fn locked(&mut self, address: u64, mode: Mode, site: Site, uses_memory: bool) {

@@ -86,7 +86,7 @@ pub struct WaitState {
 
 /// A thread's empty annexes. Programs make and drop atomics as fast as they allocate.
 #[derive(Default)]
-pub struct Spares(#[expect(clippy::vec_box, reason = "cells take the boxes")] Vec<Box<Annex>>);
+pub struct Spares(#[allow(clippy::vec_box, reason = "cells take the boxes")] Vec<Box<Annex>>);
 
 impl Spares {
     #[inline]

@@ -28,9 +28,9 @@ __vakt_program:
     guard .data.rel.ro, "aw"
     guard .data, "aw"
     guard .bss, "aw", %nobits
-    optional __vakt_without_leak_search
-    optional __asan_default_options, __lsan_default_options, __ubsan_default_options
-    optional __asan_default_suppressions, __lsan_default_suppressions, __ubsan_default_suppressions
+    optional __vakt_without_leak_search, __vakt_start_thread_checks
+    optional __asan_default_options, __lsan_default_options, __ubsan_default_options, __tsan_default_options
+    optional __asan_default_suppressions, __lsan_default_suppressions, __ubsan_default_suppressions, __tsan_default_suppressions
     optional __lsan_is_turned_off
     optional __asan_on_error, __ubsan_on_report, __sanitizer_report_error_summary
     optional __sanitizer_malloc_hook, __sanitizer_free_hook, __sanitizer_ignore_free_hook

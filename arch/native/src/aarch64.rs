@@ -82,6 +82,7 @@ impl SavedCall {
         [] integer(&self, index: usize) -> u64;
         [] set_integer(&mut self, index: usize, value: u64);
         [] callers_stack(&self) -> u64;
+        [] return_address(&self) -> u64;
         [] rest(&self, fixed: usize) -> ArgumentList;
         [unsafe] forward(&mut self, function: u64, stack_words: usize) -> u64;
         [] set_result(&mut self, value: u64);

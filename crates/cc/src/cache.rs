@@ -9,16 +9,23 @@ use std::{fs, io, process};
 
 use crate::Error;
 use crate::compiler::asan_static;
+use crate::runtime::Runtime;
 
-pub(crate) const RUNTIME: &str = "runtime.o";
 pub(crate) const START: &str = "start.o";
 pub(crate) const HOOKS: &str = "hooks.a";
-pub(crate) const EXPORTS: &str = "exports.list";
 
 /// Linkers go by content, so this serves for an object file too.
 const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
 /// The files of GCC's own runtimes.
-const STAND_INS: [&str; 5] = ["libasan.a", "libubsan.a", "liblsan.a", "libasan_preinit.o", "liblsan_preinit.o"];
+const STAND_INS: [&str; 7] = [
+    "libasan.a",
+    "libubsan.a",
+    "liblsan.a",
+    "libtsan.a",
+    "libasan_preinit.o",
+    "liblsan_preinit.o",
+    "libtsan_preinit.o",
+];
 
 pub(crate) struct Cache {
     folder: PathBuf,
@@ -27,27 +34,28 @@ pub(crate) struct Cache {
 impl Cache {
     /// A development build makes the runtime when it is first needed, so that work on other crates never waits for it.
     #[cfg(not(embedded))]
-    pub fn open() -> Result<Self, Error> {
-        let folder = crate::runtime_build::update(env!("CARGO").as_ref(), env!("RUNTIME_TARGET_FOLDER").as_ref());
+    pub fn open(runtime: Runtime) -> Result<Self, Error> {
+        let folder =
+            crate::runtime_build::update(env!("CARGO").as_ref(), env!("RUNTIME_TARGET_FOLDER").as_ref(), &[runtime]);
         let folder = folder.map_err(Error::NoRuntime)?.0;
         Self::with_stand_ins(&folder).map_err(|error| Error::NoCache { folder, error })
     }
 
     /// In the user's cache folder, or in the temporary one if that cannot be written, as in package builds.
     #[cfg(embedded)]
-    pub fn open() -> Result<Self, Error> {
+    pub fn open(runtime: Runtime) -> Result<Self, Error> {
         use std::env;
         let absolute = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
-        if let Some(cache) = home.and_then(|home| Self::fill(&home.join("vakt")).ok()) {
+        if let Some(cache) = home.and_then(|home| Self::fill(&home.join("vakt"), runtime).ok()) {
             return Ok(cache);
         }
         let folder = env::temp_dir().join(format!("vakt-{}", rustix::process::geteuid().as_raw()));
-        Self::fill(&folder).map_err(|error| Error::NoCache { folder, error })
+        Self::fill(&folder, runtime).map_err(|error| Error::NoCache { folder, error })
     }
 
     #[cfg(embedded)]
-    fn fill(parent: &Path) -> io::Result<Self> {
+    fn fill(parent: &Path, runtime: Runtime) -> io::Result<Self> {
         use std::os::unix::fs::{DirBuilderExt, MetadataExt};
         fs::DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
         // What is here ends up in the user's programs.
@@ -57,10 +65,19 @@ impl Cache {
         }
         let folder = parent.join(concat!("runtime-", env!("RUNTIME_HASH")));
         fs::create_dir_all(&folder)?;
-        ensure_file(&folder.join(RUNTIME), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/runtime.o")))?;
-        ensure_file(&folder.join(START), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/start.o")))?;
-        ensure_file(&folder.join(HOOKS), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/hooks.a")))?;
-        ensure_file(&folder.join(EXPORTS), include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/exports.list")))?;
+        macro_rules! piece {
+            ($name:literal) => {
+                &include_bytes!(concat!(env!("RUNTIME_FOLDER"), "/", $name))[..]
+            };
+        }
+        let [object, exports] = match runtime {
+            Runtime::Common => [piece!("runtime.o"), piece!("runtime.list")],
+            Runtime::Threads => [piece!("thread-runtime.o"), piece!("thread-runtime.list")],
+        };
+        ensure_file(&folder.join(runtime.object()), object)?;
+        ensure_file(&folder.join(START), piece!("start.o"))?;
+        ensure_file(&folder.join(HOOKS), piece!("hooks.a"))?;
+        ensure_file(&folder.join(runtime.exports()), exports)?;
         Self::with_stand_ins(&folder)
     }
 

@@ -8,6 +8,7 @@ mod cache;
 mod command_line;
 mod compiler;
 mod optional;
+mod runtime;
 #[cfg(not(embedded))]
 mod runtime_build;
 
@@ -21,10 +22,10 @@ use std::process::ExitCode;
 use cache::Cache;
 use command_line::{CommandLine, Product};
 use compiler::{Compiler, Flavor};
+use runtime::Runtime;
 
 /// Checks that need another runtime than ours. A command that names one is the compiler's business alone.
 const FOREIGN_CHECKS: &[&str] = &[
-    "thread",
     "memory",
     "hwaddress",
     "dataflow",
@@ -95,7 +96,13 @@ struct Additions {
 impl Additions {
     fn choose(compiler: &Compiler, line: &CommandLine) -> Result<Self, Error> {
         let mut words = Self::default();
-        if line.product == Product::Nothing || FOREIGN_CHECKS.iter().any(|check| line.has_check(check)) {
+        let foreign = FOREIGN_CHECKS.iter().find(|check| line.has_check(check));
+        if let Some(check) = foreign.filter(|check| line.product == Product::Program && !check.starts_with("kernel-")) {
+            eprintln!(
+                "vakt-cc: note: -fsanitize={check} gets the compiler's own runtime, which does not read VAKT_OPTIONS"
+            );
+        }
+        if line.product == Product::Nothing || foreign.is_some() {
             return Ok(words);
         }
         let flavor = compiler.flavor();
@@ -110,6 +117,10 @@ impl Additions {
             if flavor == Flavor::Clang && !line.optimizes {
                 words.before.extend(["-mllvm".into(), "-asan-opt-globals=0".into()]);
             }
+        }
+        // GCC warns that its own runtime does not know fences. This one does.
+        if flavor == Flavor::Gcc && line.has_check("thread") {
+            words.before.push("-Wno-tsan".into());
         }
         if line.product != Product::Objects && !line.checks.is_empty() {
             words.link(compiler, flavor, line)?;
@@ -129,7 +140,8 @@ impl Additions {
         if line.is_32_bit {
             return Err(Error::Not64Bit);
         }
-        let cache = Cache::open()?;
+        let runtime = if line.has_check("thread") { Runtime::Threads } else { Runtime::Common };
+        let cache = Cache::open(runtime)?;
         match flavor {
             // GCC insists on its own runtime's files, and finds empty ones here first.
             Flavor::Gcc => self.before.extend([joined("-B", cache.folder()), joined("-L", cache.folder())]),
@@ -154,8 +166,8 @@ impl Additions {
         }
         // The runtime comes last, so that an archive's own `operator new` is linked as it would be without it.
         self.before.extend(for_linker([cache.folder().join(cache::START).into()]));
-        let exports = joined("--dynamic-list=", &cache.folder().join(cache::EXPORTS));
-        self.after.extend(for_linker([cache.folder().join(cache::RUNTIME).into(), exports]));
+        let exports = joined("--dynamic-list=", &cache.folder().join(runtime.exports()));
+        self.after.extend(for_linker([cache.folder().join(runtime.object()).into(), exports]));
         self.after.extend(for_linker([cache.folder().join(cache::HOOKS).into()]));
         for (name, script) in optional::scripts(line) {
             self.after.extend(for_linker([cache.file(&name, &script)?.into()]));

@@ -1,10 +1,11 @@
-//! Builds `crates/runtime` into one object file. The build script runs this; a development build's driver does too.
+//! Builds each runtime into one object file. The build script runs this; a development build's driver does too.
 //!
 //! The runtime shares a program with code that may bring its own Rust standard library, and it replaces C library
 //! functions that it also needs. So the object hides every symbol but its interface, and its own calls to a replaced
 //! function `f` go through the slot `__vakt_next_f`, which it fills with the C library's at the start.
 
-use std::collections::BTreeSet;
+use crate::runtime::Runtime;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -18,6 +19,8 @@ const ASSEMBLY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../arch/native/l
 const INPUTS: [&str; 4] = ["link/runtime.ld", "Cargo.toml", "../../Cargo.toml", "../cc/src/runtime_build.rs"];
 /// The runtime defines `f` under this prefix; see `crates/runtime/src/export.rs`.
 const EXPORT: &str = "__vakt_export_";
+/// The thread runtime's definitions, which take the place of those.
+const OVERRIDE: &str = "__vakt_override_";
 const NO_EXECUTABLE_STACK: &str = ".section .note.GNU-stack, \"\", %progbits\n";
 /// A program that defines its own `f` reaches the runtime's under this prefix, as it does AddressSanitizer's.
 const SECOND_NAME: &str = "__interceptor_";
@@ -38,21 +41,23 @@ fn assembly(name: &str) -> PathBuf {
     Path::new(ASSEMBLY).join(name).with_extension("s")
 }
 
-/// Returns the folder with the pieces, and the files that they were made from.
-pub fn update(cargo: &Path, target_folder: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
-    let (folder, archive) =
-        (target_folder.join("link"), target_folder.join(target()).join("runtime/libvakt_runtime.a"));
+/// Returns the folder with the pieces, and the files that they were made from. The thread runtime contains the common
+/// one, so only the last of `runtimes` is compiled.
+pub fn update(cargo: &Path, target_folder: &Path, runtimes: &[Runtime]) -> Result<(PathBuf, Vec<PathBuf>)> {
+    let (folder, name) = (target_folder.join("link"), runtimes.last().ok_or("no runtime is named")?.name());
+    let archive = target_folder.join(target()).join(format!("runtime/libvakt_{}.a", name.replace('-', "_")));
     fs::create_dir_all(&folder)?;
     let lock = File::create(folder.join("lock"))?;
     lock.lock()?;
 
     let time = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let is_older = |source: &PathBuf| time(source).is_some_and(|source| Some(source) < time(&folder.join("done")));
+    let done = folder.join(format!("done-{name}-{}", runtimes.len()));
+    let is_older = |source: &PathBuf| time(source).is_some_and(|source| Some(source) < time(&done));
     if !sources(&archive).is_ok_and(|sources| sources.iter().all(is_older)) {
         fs::write(folder.join("begun"), "\n")?;
-        compile(cargo, target_folder)?;
-        package(&archive, &folder)?;
-        fs::rename(folder.join("begun"), folder.join("done"))?;
+        compile(cargo, target_folder, name)?;
+        runtimes.iter().try_for_each(|&runtime| package(&archive, &folder, runtime))?;
+        fs::rename(folder.join("begun"), done)?;
     }
     Ok((folder, sources(&archive)?))
 }
@@ -69,9 +74,9 @@ fn sources(archive: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-fn compile(cargo: &Path, target_folder: &Path) -> Result {
+fn compile(cargo: &Path, target_folder: &Path, name: &str) -> Result {
     run(Command::new(cargo)
-        .current_dir(CRATE)
+        .current_dir(Path::new(CRATE).with_file_name(name))
         .args([
             "rustc",
             "--quiet",
@@ -88,11 +93,18 @@ fn compile(cargo: &Path, target_folder: &Path) -> Result {
     Ok(())
 }
 
-fn package(archive: &Path, out: &Path) -> Result {
+fn package(archive: &Path, out: &Path, runtime: Runtime) -> Result {
     let table = run(Command::new("readelf").args(["--symbols", "--wide"]).arg(archive))?;
-    let undefined: BTreeSet<_> = table.lines().filter_map(|line| Some(line.split_once(" UND ")?.1)).collect();
-    let exports: BTreeSet<_> = table.lines().filter_map(|line| line.rsplit(' ').next()?.strip_prefix(EXPORT)).collect();
-    let wrapped: BTreeSet<_> = exports.intersection(&undefined).copied().collect();
+    let is_wanted = |member: &&str| runtime == Runtime::Threads || !member.contains("(vakt_thread_runtime-");
+    let lines = || table.split("\nFile: ").filter(is_wanted).flat_map(str::lines);
+    let undefined: BTreeSet<_> = lines().filter_map(|line| Some(line.split_once(" UND ")?.1)).collect();
+    let symbols = |prefix| {
+        let last_words = lines().filter_map(|line| line.rsplit(' ').next());
+        last_words.filter_map(move |symbol| Some((symbol.strip_prefix(prefix)?, symbol)))
+    };
+    // Each name that the program sees, and the symbol that defines it.
+    let exports: BTreeMap<_, _> = symbols(EXPORT).chain(symbols(OVERRIDE)).collect();
+    let wrapped: BTreeSet<_> = exports.keys().copied().filter(|name| undefined.contains(name)).collect();
     let forwarded = undefined.iter().filter_map(|name| name.strip_prefix(NEXT)).chain(wrapped.iter().copied());
     let forwarded = forwarded.filter(|name| !ALLOCATOR.contains(name)).collect();
     fs::write(out.join("next.s"), slots_and_wrappers(&forwarded, &wrapped))?;
@@ -108,33 +120,33 @@ fn package(archive: &Path, out: &Path) -> Result {
     fs::write(out.join("hooks.s"), idle_hooks(&fs::read_to_string(assembly("start"))?))?;
     run(tool("as").arg(assembly(&processor())).args(["hooks.s", "-o", "hooks.o"]))?;
     run(tool("ar").args(["rcsD", "hooks.a", "hooks.o"]))?;
-    let second_names = Vec::from_iter(exports.iter().filter(|name| !name.starts_with('_')));
+    let second_names = Vec::from_iter(exports.keys().filter(|name| !name.starts_with('_')));
     let visible = Vec::from_iter(
         exports
-            .iter()
+            .keys()
             .map(|name| name.to_string())
             .chain(second_names.iter().map(|name| format!("{SECOND_NAME}{name}"))),
     );
     run(tool("ld")
         .args(["-r", "--gc-sections", "--force-group-allocation", "--strip-debug", "-o", "joined.o", "next.o"])
         .arg(format!("--script={CRATE}/link/runtime.ld"))
-        .args(exports.iter().map(|name| format!("--undefined={EXPORT}{name}")))
-        .args(second_names.iter().map(|name| format!("--defsym={SECOND_NAME}{name}={EXPORT}{name}")))
+        .args(exports.values().map(|symbol| format!("--undefined={symbol}")))
+        .args(second_names.iter().map(|name| format!("--defsym={SECOND_NAME}{name}={}", exports[*name])))
         .args(wrapped.iter().map(|name| format!("--wrap={name}")))
         .arg(archive))?;
     run(tool("objcopy")
-        .args(exports.iter().map(|name| format!("--redefine-sym={EXPORT}{name}={name}")))
+        .args(exports.iter().map(|(name, symbol)| format!("--redefine-sym={symbol}={name}")))
         .args(visible.iter().map(|name| format!("--keep-global-symbol={name}")))
         .arg("joined.o"))?;
     // Weak, so that a program's own `operator new` or `strdup` wins.
     run(tool("objcopy").args(visible.iter().map(|name| format!("--weaken-symbol={name}"))).args([
         "--strip-unneeded",
         "joined.o",
-        "runtime.o",
+        &runtime.object(),
     ]))?;
 
-    let list: String = exports.iter().map(|name| format!("  {name};\n")).collect();
-    Ok(fs::write(out.join("exports.list"), format!("{{\n{list}}};\n"))?)
+    let list: String = exports.keys().map(|name| format!("  {name};\n")).collect();
+    Ok(fs::write(out.join(runtime.exports()), format!("{{\n{list}}};\n"))?)
 }
 
 /// A definition that does nothing for each of the sanitizers' hooks that `start.s` lists.

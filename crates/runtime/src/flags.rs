@@ -1,4 +1,4 @@
-//! `ASAN_OPTIONS`, `LSAN_OPTIONS` and `UBSAN_OPTIONS`.
+//! `ASAN_OPTIONS`, `LSAN_OPTIONS`, `UBSAN_OPTIONS` and `TSAN_OPTIONS`.
 
 use std::path::PathBuf;
 
@@ -7,17 +7,23 @@ pub enum Sanitizer {
     Address,
     Leak,
     Undefined,
+    Thread,
 }
 
 impl Sanitizer {
-    pub const ALL: [Self; 3] = [Self::Address, Self::Leak, Self::Undefined];
+    /// Those whose options the program reads.
+    pub fn in_use() -> impl Iterator<Item = Self> {
+        let (usual, with_threads) =
+            (&[Self::Address, Self::Leak, Self::Undefined][..], &[Self::Undefined, Self::Thread][..]);
+        (if crate::thread_checks::are_linked() { with_threads } else { usual }).iter().copied()
+    }
 
     pub fn variable(self) -> &'static str {
-        ["ASAN_OPTIONS", "LSAN_OPTIONS", "UBSAN_OPTIONS"][self as usize]
+        ["ASAN_OPTIONS", "LSAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"][self as usize]
     }
 
     pub fn name(self) -> &'static str {
-        ["AddressSanitizer", "LeakSanitizer", "UndefinedBehaviorSanitizer"][self as usize]
+        ["AddressSanitizer", "LeakSanitizer", "UndefinedBehaviorSanitizer", "ThreadSanitizer"][self as usize]
     }
 }
 
@@ -65,15 +71,15 @@ macro_rules! flags {
         pub struct Flags {
             $(pub $name: $type,)+
             /// These two are set for each [`Sanitizer`] apart.
-            pub halt_on_error: [bool; 3],
-            pub suppressions: [Option<PathBuf>; 3],
+            pub halt_on_error: [bool; 4],
+            pub suppressions: [Option<PathBuf>; 4],
             /// The options of [`FUNCTION_SWITCHES`] that are 0.
             switched_off: Vec<String>,
         }
 
         impl Flags {
-            pub fn new() -> Self {
-                let (halt_on_error, suppressions) = ([true, true, false], [None, None, None]);
+            pub(crate) fn new() -> Self {
+                let (halt_on_error, suppressions) = ([true, true, false, false], [const { None }; 4]);
                 Self { $($name: $default,)+ halt_on_error, suppressions, switched_off: Vec::new() }
             }
 
@@ -154,6 +160,12 @@ flags! {
     handle_sigtrap: bool = false,
     handle_abort: bool = false,
     use_sigaltstack: bool = true,
+    report_bugs: bool = true,
+    report_atomic_races: bool = true,
+    report_mutex_bugs: bool = true,
+    report_destroy_locked: bool = true,
+    detect_deadlocks: bool = true,
+    force_seq_cst_atomics: bool = false,
 }
 
 /// The options that switch off the checks of some library functions, and those functions.
@@ -182,11 +194,14 @@ const WITHOUT_MEANING: &str = "symbolize external_symbolizer_path allow_addr2lin
     intercept_tls_get_addr thread_local_quarantine_size_kb allocator_release_to_os_interval_ms max_uar_stack_size_log \
     min_uar_stack_size_log uar_noreserve max_redzone no_huge_pages_for_shadow clear_shadow_mmap_threshold \
     disable_coredump unmap_shadow_on_exit fast_unwind_on_check print_full_thread_history print_module_map \
-    dump_instruction_bytes symbolize_vs_style compress_stack_depot";
+    dump_instruction_bytes symbolize_vs_style compress_stack_depot history_size second_deadlock_stack \
+    flush_memory_ms flush_symbolizer_ms";
 /// What Vakt does in any case.
-const ALWAYS: &str = "verbosity=0 allow_user_segv_handler=1 detect_deadlocks=0 help=0 debug=0 \
+const ALWAYS: &str = "verbosity=0 allow_user_segv_handler=1 help=0 debug=0 \
     suppress_equal_pcs=1 use_madv_dontdump=1 demangle=1 free_size_mismatch=0 detect_invalid_join=0 \
-    start_deactivated=0 report_objects=0 print_stats=0 atexit=0 max_leaks=0 log_to_syslog=0";
+    start_deactivated=0 report_objects=0 print_stats=0 atexit=0 max_leaks=0 log_to_syslog=0 \
+    report_thread_leaks=0 report_signal_unsafe=0 die_after_fork=0 atexit_sleep_ms=0 suppress_equal_stacks=1 \
+    suppress_equal_addresses=0 ignore_noninstrumented_modules=0 ignore_interceptors_accesses=0 enable_annotations=1";
 /// Files of options may name each other this deep.
 const MOST_INCLUDES: u32 = 16;
 

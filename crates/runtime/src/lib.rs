@@ -10,26 +10,34 @@
 mod export;
 
 mod annotations;
-mod arena;
+pub mod arena;
 mod checks;
 mod deep_binding;
 mod descriptors;
-mod flags;
+pub mod flags;
 mod globals;
 mod heap;
 mod intercept;
 mod interface;
 mod leaks;
-mod linked;
-mod modules;
+pub mod linked;
+pub mod modules;
 mod process;
-mod program;
-mod report;
+pub mod program;
+pub mod report;
 mod sandbox;
-mod settings;
+pub mod settings;
 mod shadow;
 mod signals;
 mod stack;
-mod sys;
-mod thread;
+pub mod sys;
+pub mod thread;
+mod thread_checks;
 mod undefined;
+
+// These, and the public modules, are for `crates/thread-runtime`.
+pub use intercept::{Arguments, ProgramMemory};
+pub use process::{is_ours, start};
+pub use sandbox::close;
+pub use stack::capture::Call;
+pub use thread_checks::{ThreadChecks, add_thread_checks};

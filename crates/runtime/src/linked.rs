@@ -10,9 +10,11 @@ pub struct Linked {
     pub guards: [[u64; 2]; 4],
     /// `vakt-cc` sets it when neither the address nor the leak check was asked for.
     pub without_leak_search: u64,
+    /// The thread runtime defines it.
+    pub start_thread_checks: u64,
     /// By [`Sanitizer`](crate::flags::Sanitizer).
-    pub default_options: [u64; 3],
-    pub default_suppressions: [u64; 3],
+    pub default_options: [u64; 4],
+    pub default_suppressions: [u64; 4],
     pub leak_search_is_off: u64,
     pub on_address_error: u64,
     pub on_undefined_behavior: u64,

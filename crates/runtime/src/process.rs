@@ -66,6 +66,7 @@ fn set_up(lists: Option<[u64; 2]>) {
     stack::fake::start();
     thread::start();
     signals::start();
+    program::call_optional(linked::LINKED.start_thread_checks, []);
     if settings().has_own_options {
         report::open_now();
     }
@@ -135,6 +136,7 @@ extern "C" fn before_fork() {
     report::flush_postponed();
     let others = Box::new((
         report::lock_for_fork(),
+        crate::thread_checks::get().map(|checks| (checks.lock_for_fork)()),
         globals::lock_for_fork(),
         thread::lock_for_fork(),
         leaks::lock_for_fork(),
@@ -155,4 +157,5 @@ extern "C" fn in_child() {
     PROCESS.store(std::process::id(), Relaxed);
     thread::after_fork();
     report::after_fork();
+    crate::thread_checks::get().inspect(|checks| (checks.forked)());
 }

@@ -39,6 +39,11 @@ fn around_kept(first: u64, last: u64) -> Option<Vec<Range<u64>>> {
     (!kept.is_empty()).then(|| vakt_pages::gaps(range, &kept))
 }
 
+/// Without the runtime, a descriptor that it keeps would not be open.
+pub fn close(file: u64) -> u64 {
+    next!(close(if around_kept(file, file).is_none() { file } else { u64::MAX }))
+}
+
 intercept! {
     chroot(folder), pivot_root(new, old) => |real| { prepare(true); real() };
     setuid(user), seteuid(user), setreuid(real, effective), setresuid(real, effective, saved), setfsuid(user),
@@ -58,8 +63,6 @@ intercept! {
         result
     };
 
-    // Without the runtime, the descriptor would not be open.
-    close(file) => |real| if around_kept(file, file).is_none() { real() } else { next!(close(u64::MAX)) };
     close_range(first, last, how) => |real| around_kept(first, last).map_or_else(real, |parts| {
         parts.iter().fold(0, |result, part| result | next!(close_range(part.start, part.end - 1, how)))
     });
@@ -73,6 +76,10 @@ intercept! {
 }
 
 export! {
+    fn close(file: u64) -> u64 {
+        close(file)
+    }
+
     fn __sanitizer_sandbox_on_notify(_coverage: u64) {
         prepare(true);
     }

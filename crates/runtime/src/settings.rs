@@ -50,7 +50,12 @@ fn warn(text: String) {
 impl Settings {
     fn new(command: Vec<OsString>, mut environment: Environment) -> Result<Self, String> {
         let mut flags = Flags::new();
-        for sanitizer in Sanitizer::ALL {
+        let checks_threads = crate::thread_checks::are_linked();
+        if checks_threads {
+            (flags.exitcode, flags.quarantine_size_mb, flags.max_malloc_fill_size) = (66, Some(0), 0);
+            (flags.alloc_dealloc_mismatch, flags.new_delete_type_mismatch) = (false, false);
+        }
+        for sanitizer in Sanitizer::in_use() {
             let built_in = program::call_optional(LINKED.default_options[sanitizer as usize], []).unwrap_or(0);
             let given = environment.variable(sanitizer.variable()).unwrap_or_default().to_string_lossy();
             for (place, text) in
@@ -69,10 +74,18 @@ impl Settings {
             flags.quarantine_bytes()?,
             flags.redzone.min(4096),
         ));
+        if checks_threads {
+            words =
+                format!("--quiet --tool=helgrind --num-callers=30 --error-exitcode={} ", flags.exitcode % 256).into();
+        }
+        let defaults = words.to_string_lossy().split_whitespace().count();
         words.push(&own);
         environment.variables.insert(0, ("VAKT_OPTIONS".into(), words));
-        let options = Options::for_runtime(&environment).map_err(|error| error.to_string())?;
-        for word in &options.words {
+        let mut options = Options::for_runtime(&environment).map_err(|error| error.to_string())?;
+        if checks_threads {
+            options.freelist_vol = flags.quarantine_size_mb.unwrap_or(0).min(1 << 20) << 20;
+        }
+        for word in options.words.iter().skip(defaults) {
             let word = word.to_string_lossy();
             if ENGINE_OPTIONS.split(' ').any(|name| word[2..].split('=').next() == Some(name)) {
                 warn(format!("in VAKT_OPTIONS: {word} has no effect on a program built by vakt-cc"));

@@ -75,17 +75,17 @@ impl Case {
         format!("{leaks} {}", self.header("options"))
     }
 
-    fn build_checked(&self, bench: &Bench, compiler: &str, flags: &str, source: &Path) -> PathBuf {
+    fn build_checked(&self, bench: &Bench, compiler: &str, flags: &str, source: &Path, name: &str) -> PathBuf {
         let driver = bench.vakt.with_file_name(if compiler.ends_with("++") { "vakt-c++" } else { "vakt-cc" });
         let mut build = bench.command(driver);
         build.env("VAKT_CC", compiler).env("VAKT_CXX", compiler).arg(source).args(flags.split_whitespace());
-        let built = bench.run(build.args(["-o", "checked"]));
+        let built = bench.run(build.args(["-o", name]));
         assert_eq!(built.status, 0, "{} does not compile:\n{}", self.path.display(), built.stderr);
-        bench.path("checked")
+        bench.path(name)
     }
 
     fn run(&self, bench: &Bench, mode: &str, program: &Path) -> Run {
-        if mode != "compiled" {
+        if !["compiled", "tsan"].contains(&mode) {
             return bench.vakt(&format!("--tool={mode} {}", self.options(mode)), program);
         }
         let mut command = bench.command(program);
@@ -97,9 +97,16 @@ impl Case {
         let (compiler, flags) = self.compiler(build);
         let source = bench.write(self.name(), &self.text);
         let plain = LazyCell::new(|| bench.compile(&format!("{compiler} {flags}"), &source));
-        let checked = LazyCell::new(|| self.build_checked(bench, &compiler, &flags, &source));
+        let checked = LazyCell::new(|| self.build_checked(bench, &compiler, &flags, &source, "checked"));
+        let threads = LazyCell::new(|| {
+            self.build_checked(bench, &compiler, &format!("{flags} -fsanitize=thread"), &source, "threads")
+        });
         let native = (self.header("expect") == "clean").then(|| bench.native(&*plain));
-        let run = |mode: &str| self.run(bench, mode, if mode == "compiled" { &checked } else { &plain });
+        let run = |mode: &str| match mode {
+            "compiled" => self.run(bench, mode, &checked),
+            "tsan" => self.run(bench, mode, &threads),
+            _ => self.run(bench, mode, &plain),
+        };
         let complain = |mode: &str, state: Source, run: &Run, why: &str| {
             format!("under {mode}, source {state:?}: {why}; status {}\n{}{}", run.status, run.stdout, run.stderr)
         };
@@ -147,8 +154,12 @@ impl Case {
             |finding: &Value| self.is_expected(finding) || self.words("also").any(|it| finding["kind"] == it);
         match run.findings.iter().any(is_it) {
             true => (!run.findings.iter().all(is_allowed)).then_some("a second finding"),
-            // Only the source can show some moves to be plain, and the verdict must then admit that.
-            false if source != Source::Present && run.findings.is_empty() && run.stderr.contains("possible races") => {
+            // A lone store may be an atomic's, for all that a binary says. Then the verdict must admit its doubt.
+            false
+                if source != Source::Present
+                    && run.findings.is_empty()
+                    && run.unchecked.iter().any(|it| it == "races") =>
+            {
                 None
             }
             false => Some("missed"),

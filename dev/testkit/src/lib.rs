@@ -89,6 +89,8 @@ pub struct Run {
     pub stdout: String,
     pub stderr: String,
     pub findings: Vec<Value>,
+    /// The kinds of check that the verdict admits it left out.
+    pub unchecked: Vec<String>,
 }
 
 impl Run {
@@ -131,7 +133,9 @@ impl Bench {
         let lines = fs::read_to_string(self.path("findings.json")).unwrap_or_default();
         _ = fs::remove_file(self.path("findings.json"));
         let records = lines.lines().map(|line| serde_json::from_str::<Value>(line).expect("a line of JSON"));
+        let gaps = records.clone().flat_map(|record| record["unchecked"].as_array().cloned().unwrap_or_default());
         Run {
+            unchecked: gaps.filter_map(|gap| Some(gap["what"].as_str()?.to_owned())).collect(),
             status: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap_or(0)),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),

@@ -6,6 +6,7 @@ use crate::slots;
 use crate::worker::Worker;
 use vakt_engine::{MACHINE, Thread};
 use vakt_intercept::LibraryCall;
+use vakt_ir::ReturnAddress;
 use vakt_races::{Awaited, Guess, Identity, Misuse, Nature, Round, Site};
 
 /// `pthread_once` calls the program's function from within this many bytes of stack.
@@ -72,8 +73,9 @@ impl Worker {
     /// Ends the calls that were left by a jump or by cancellation, given a frame that is in use.
     #[inline]
     fn drop_abandoned(&mut self, thread: &mut Thread, sp: u64) {
-        let memory = thread.memory();
-        while let Some(call) = self.calls.0.pop_if(|call| call.sp < sp || memory.word(call.sp) != Some(call.caller)) {
+        let (memory, is_on_stack) = (thread.memory(), MACHINE.return_address == ReturnAddress::OnStack);
+        let is_overwritten = |call: &Call| is_on_stack && memory.word(call.sp) != Some(call.caller);
+        while let Some(call) = self.calls.0.pop_if(|call| call.sp < sp || is_overwritten(call)) {
             self.stop_waiting(&call);
             if self.function_of(&call) == Some(Function::Wait) {
                 self.end_wait(thread, &call, false);

@@ -8,7 +8,7 @@ use crate::ThreadChecker;
 use crate::deliberate::is_locale_source;
 use crate::manner::Manner;
 use crate::source_text::{Reading, Text};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::lock;
@@ -61,8 +61,10 @@ pub struct Known {
     /// By the instruction, and whether it is asked about as a store.
     by_instruction: FxHashMap<(u64, bool), Evidence>,
     sources: Sources,
-    /// How many doubts the verdict has been told of.
-    pub admitted: usize,
+    /// The instructions about which the verdict has been told of a doubt.
+    pub admitted: FxHashSet<u64>,
+    /// Pairs of instructions that were taken for an atomic's, and have been looked into.
+    pub excused: FxHashSet<[u64; 2]>,
 }
 
 impl Known {
@@ -72,6 +74,8 @@ impl Known {
 
     pub fn forget(&mut self, range: Range<u64>) {
         self.by_instruction.retain(|(pc, _), _| !range.contains(pc));
+        self.admitted.retain(|pc| !range.contains(pc));
+        self.excused.retain(|pcs| !pcs.iter().any(|pc| range.contains(pc)));
     }
 }
 

@@ -125,6 +125,10 @@ impl Tool for ThreadChecker {
         instrument::block(self, block, code);
     }
 
+    fn allows_traces(&self) -> bool {
+        true
+    }
+
     fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {
         thread.set_slot(slots::WATCHED_SP, u64::MAX);
         let birth = lock(&self.births).remove(&thread.number());

@@ -19,9 +19,11 @@ impl ThreadChecker {
 
     fn admit(&self, pc: u64, why: impl FnOnce() -> String) {
         let count = {
-            let known = &mut lock(&self.evidence);
-            known.admitted += 1;
-            known.admitted
+            let admitted = &mut lock(&self.evidence).admitted;
+            if !admitted.insert(pc) {
+                return;
+            }
+            admitted.len()
         };
         let why = if count <= MOST_NAMED_DOUBTS { why() } else { "further accesses may be atomic".to_owned() };
         let module = self.process.modules.find(pc).map(|module| module.path().to_string_lossy().into_owned());
@@ -52,6 +54,11 @@ impl ThreadChecker {
     /// Admits what is left open, and says whether the two accesses are a race to report.
     fn is_race(&self, race: &Race) -> bool {
         let (address, sides) = (race.first_byte(), [race.own, race.other]);
+        let (pcs, natures) = (sides.map(|side| self.detector.pc_of(side.site)), sides.map(|side| side.record.nature()));
+        let may_be_excused = !natures.contains(&Nature::Plain) && natures != [Nature::Update; 2];
+        if may_be_excused && lock(&self.evidence).excused.contains(&pcs) {
+            return false;
+        }
         let is_on_stack = || self.process.snapshots().iter().any(|thread| thread.stack.contains(&address));
         if !self.checks_stacks() && is_on_stack() || self.is_within_runtime(sides, address) {
             return false;
@@ -66,6 +73,9 @@ impl ThreadChecker {
                 let name = file.rsplit('/').next().unwrap_or_default();
                 self.admit(pc, || format!("the relaxed store at {name}:{line} is taken to release"));
             }
+        }
+        if answer != Answer::Race {
+            lock(&self.evidence).excused.insert(pcs);
         }
         answer == Answer::Race
     }

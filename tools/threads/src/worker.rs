@@ -114,8 +114,10 @@ impl Observer for Worker {
     const KEEPS_RELEASE_STACKS: bool = false;
 
     #[inline]
-    fn allocated(&mut self, _: &mut Thread, allocation: &Allocation, request: &Request, _: bool) {
+    fn allocated(&mut self, thread: &mut Thread, allocation: &Allocation, request: &Request, _: bool) {
         let block = allocation.start..allocation.start + request.size;
+        thread.process.shadow().prefetch(allocation.upcoming);
+        self.checker.detector.expect_block(allocation.upcoming);
         self.state.forget(block.clone());
         self.checker.clear_tags(block);
     }

@@ -103,6 +103,12 @@ impl Granule {
         self.set_record(at, entry.record);
     }
 
+    #[inline(always)]
+    pub fn prefetch(self) {
+        vakt_abi::bytes::prefetch(std::ptr::from_ref(self.cell(0)) as u64);
+        vakt_abi::bytes::prefetch(std::ptr::from_ref(self.mark()) as u64);
+    }
+
     /// For one that [is simple](Self::is_simple).
     #[inline(always)]
     pub fn clear(self) {
@@ -222,8 +228,9 @@ impl Open {
     }
 
     /// The bytes on which no race is reported.
+    #[inline(always)]
     pub fn ignored(&self) -> u8 {
-        self.annex().map_or(0, |annex| annex.ignored)
+        self.annex().filter(|_| self.head & HAS_EXTRAS != 0).map_or(0, |annex| annex.ignored)
     }
 
     pub fn set_ignored(&mut self, bytes: u8, spares: &mut Spares) {

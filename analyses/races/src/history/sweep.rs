@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 const ZONE: u64 = 8 * ZONE_GRANULES as u64;
+/// Past this, a freed block is marked only where it has a history. A vast one may hardly have been used.
+const LONGEST_MARKED: u64 = 1 << 30;
 
 impl History {
     /// Has `empty` clear each used granule that the range touches, and then marks them all as unused or as freed.
@@ -13,7 +15,11 @@ impl History {
         let (mut next, end) = (range.start & !7, if range.is_empty() { 0 } else { range.end.min(END) });
         let new_mark = if is_freed { FREED } else { UNUSED };
         while next < end {
-            let Some(first) = (if is_freed { self.granule(next) } else { self.existing(next) }) else {
+            let Some(first) = (if is_freed && next < range.start + LONGEST_MARKED {
+                self.granule(next)
+            } else {
+                self.existing(next)
+            }) else {
                 next = (next + 1).next_multiple_of(1 << CHUNK_BITS);
                 continue;
             };

@@ -46,6 +46,12 @@ impl SavedCall {
         self.stack_pointer + 8
     }
 
+    #[inline(always)]
+    pub fn return_address(&self) -> u64 {
+        // SAFETY: the call has not returned, so the word that it pushed is there.
+        unsafe { *(self.stack_pointer as *const u64) }
+    }
+
     /// The arguments that follow up to six fixed integers, as the `va_list` that `va_start` would make.
     #[inline(always)]
     pub fn rest(&self, fixed: usize) -> ArgumentList {

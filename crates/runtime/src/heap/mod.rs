@@ -223,7 +223,7 @@ fn allocate(call: Call, order: Order, is_cleared: bool) -> u64 {
         program::fill(start, size, 0);
     }
     if observers::is_watched() {
-        observers::allocated(start, size);
+        observers::allocated(start, size, upcoming);
     }
     start
 }
@@ -268,7 +268,7 @@ fn release(call: Call, address: u64, claim: Claim) {
         return;
     }
     if observers::is_watched() {
-        return observers::releasing(address, move || release_unwatched(call, address, claim));
+        return observers::releasing(call, address, move || release_unwatched(call, address, claim));
     }
     release_unwatched(call, address, claim);
 }

@@ -24,7 +24,8 @@ pub struct Row {
     system_call: AtomicPtr<Syscall>,
 }
 
-struct Call {
+/// The arguments of a call, as its row asks for them.
+pub struct Call {
     arguments: [u64; MOST_ARGUMENTS],
     /// What follows a format, as it was before the call.
     list: Option<ArgumentList>,
@@ -33,7 +34,7 @@ struct Call {
 }
 
 impl Call {
-    fn new(given: impl IntoIterator<Item = u64>, list: Option<ArgumentList>, takes_list: bool) -> Self {
+    pub fn new(given: impl IntoIterator<Item = u64>, list: Option<ArgumentList>, takes_list: bool) -> Self {
         let mut arguments = [0; MOST_ARGUMENTS];
         arguments.iter_mut().zip(given).for_each(|(argument, value)| *argument = value);
         Self { arguments, list, takes_list, readable_page: u64::MAX.into() }

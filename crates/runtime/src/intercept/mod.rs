@@ -5,7 +5,8 @@ mod calls;
 mod mappings;
 mod strings;
 
-pub use calls::Row;
+pub use calls::{Call as Arguments, Row};
+pub use strings::Native as ProgramMemory;
 
 use crate::checks::{reads, writes};
 use crate::flags::Sanitizer;

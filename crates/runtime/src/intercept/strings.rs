@@ -13,7 +13,7 @@ use vakt_libc::{Effect, OPERATIONS};
 
 /// The program's memory, searched with the library's own functions.
 #[derive(Clone, Copy)]
-struct Native;
+pub struct Native;
 
 #[inline(always)]
 fn offset_in(start: u64, found: u64) -> Option<u64> {

@@ -111,6 +111,15 @@ fn with_evidence<T>(stop: &Stop, problem: Problem, target: Target, report: impl 
         object.offset = object.address.map(|start| address.wrapping_sub(start.0) as i64);
         object.index = object.literal.as_ref().and(object.offset);
     }
+    describe_block(block, |block| report(Evidence { block, object: object.as_ref(), ..stop.evidence(problem) }))
+}
+
+/// Calls `work` with the heap block that holds the address, as a report takes it.
+pub fn with_block<T>(address: Option<u64>, work: impl FnOnce(Option<vakt_report::Block>) -> T) -> T {
+    describe_block(address.and_then(crate::heap::block_at), work)
+}
+
+fn describe_block<T>(block: Option<Block>, work: impl FnOnce(Option<vakt_report::Block>) -> T) -> T {
     let stack = |event: Event| visible(stacks().frames(event.stack));
     let thread = |event: Event| if event.thread == Event::UNKNOWN_THREAD { 0 } else { event.thread };
     let (allocated, freed) =
@@ -122,7 +131,7 @@ fn with_evidence<T>(stop: &Stop, problem: Problem, target: Target, report: impl 
         freed_by: block.freed.map_or(0, thread),
         ..vakt_report::Block::new(block.start, block.size, family(block.family), allocated)
     });
-    report(Evidence { block, object: object.as_ref(), ..stop.evidence(problem) })
+    work(block)
 }
 
 /// The array, of those that a bad index may have been used on, whose element at that index holds the address.

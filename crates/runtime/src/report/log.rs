@@ -230,6 +230,8 @@ pub fn surround(finding: &Finding) -> [String; 2] {
     let place = finding.place().cloned().unwrap_or_default();
     let what = match (sanitizer, &finding.overlap) {
         (Sanitizer::Undefined, _) => "undefined-behavior".to_owned(),
+        (Sanitizer::Thread, _) if finding.kind == Kind::DataRace => "data race".to_owned(),
+        (Sanitizer::Thread, _) if finding.kind == Kind::LockOrder => "lock-order-inversion".to_owned(),
         (_, Some(overlap)) => format!("{}-param-overlap", overlap.function.as_deref().unwrap_or_default()),
         _ => description(finding).to_owned(),
     };
@@ -245,6 +247,8 @@ pub fn surround(finding: &Finding) -> [String; 2] {
         list(&mut text, &heading(how, bytes, blocks), &finding.stack);
         leak.owned.iter().for_each(|it| list(&mut text, &heading("Indirect", it.bytes, it.blocks), &it.stack));
         summary = format!("SUMMARY: AddressSanitizer: {bytes} byte(s) leaked in {blocks} allocation(s).");
+    } else if sanitizer == Sanitizer::Thread {
+        list(&mut text, &format!("WARNING: ThreadSanitizer: {what} (pid={})\n", std::process::id()), &finding.stack);
     } else if sanitizer == Sanitizer::Undefined {
         let message = printable(finding.message.as_deref().unwrap_or(&finding.summary));
         list(&mut text, &format!("{}: runtime error: {message}\n", source_place(&place)), &finding.stack);

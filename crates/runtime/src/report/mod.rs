@@ -7,7 +7,7 @@ mod repeats;
 mod stop;
 mod suppressions;
 
-pub use access::{bad_access, bad_release, crash, locate};
+pub use access::{bad_access, bad_release, crash, locate, with_block};
 pub use log::{LATEST, Redirection, log_file, lose_output, redirect};
 pub use postponed::{Foreseen, Postponed, flush_postponed, line_at, postpone, take_postponed};
 pub use stop::{Origin, Stop, after_fork, lock_for_fork, open_now, visible, with_stop};
@@ -75,7 +75,7 @@ pub fn tell_hooks(sanitizer: Sanitizer) {
     match sanitizer {
         Sanitizer::Address => [(LINKED.on_address_error, 0), (ON_REPORT.load(Relaxed), text)],
         Sanitizer::Undefined => [(LINKED.on_undefined_behavior, 0), (0, 0)],
-        Sanitizer::Leak => [(0, 0); 2],
+        Sanitizer::Leak | Sanitizer::Thread => [(0, 0); 2],
     }
     .into_iter()
     .chain([(LINKED.on_summary, summary)])

@@ -20,6 +20,7 @@ fn kinds(sanitizer: Sanitizer) -> Vec<&'static str> {
     match sanitizer {
         Sanitizer::Address => ADDRESS_KINDS.split(' ').collect(),
         Sanitizer::Leak => vec!["leak"],
+        Sanitizer::Thread => vec!["race", "race_top", "mutex", "deadlock", "called_from_lib", "thread", "signal"],
         Sanitizer::Undefined => crate::undefined::CHECKS.split(' ').collect(),
     }
 }
@@ -33,7 +34,7 @@ fn read(path: &Path) -> std::io::Result<String> {
 impl Suppressions {
     pub fn load(flags: &Flags) -> Result<Self, String> {
         let mut all = Self { entries: Vec::new() };
-        for sanitizer in Sanitizer::ALL {
+        for sanitizer in Sanitizer::in_use() {
             if let Some(path) = &flags.suppressions[sanitizer as usize] {
                 let added = read(path).map_err(|error| error.to_string()).and_then(|text| all.add(sanitizer, &text));
                 added.map_err(|why| format!("cannot read suppressions from {}: {why}", path.display()))?;

@@ -26,7 +26,7 @@ impl Busy {
         DEPTH.get() != 0
     }
 
-    /// Has the thread pause for the leak search as soon as its work is done.
+    /// Has the thread pause for the leak search, or take the signals that it has held, as soon as its work is done.
     pub fn pause_afterwards() {
         OWES_PAUSE.set(true);
     }
@@ -40,7 +40,7 @@ impl Drop for Busy {
         fn pause_if_done() {
             if !Busy::is_now() {
                 OWES_PAUSE.set(false);
-                crate::leaks::pause_here();
+                crate::thread_checks::get().map_or_else(crate::leaks::pause_here, |checks| (checks.is_free_again)());
             }
         }
         compiler_fence(SeqCst);

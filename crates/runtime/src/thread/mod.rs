@@ -74,6 +74,11 @@ pub fn current_or_new() -> Option<&'static Thread> {
     current()
 }
 
+/// For a new thread or fiber.
+pub fn next_number() -> u32 {
+    COUNT.fetch_add(1, Relaxed) + 1
+}
+
 pub fn number() -> u32 {
     NUMBER.get()
 }
@@ -156,7 +161,7 @@ impl Thread {
     fn claim() -> Option<&'static Self> {
         let spare = lock(&RECORDS).value.spare.pop();
         let thread = spare.map(|spare| spare.0).or_else(Self::map)?;
-        thread.number.set(COUNT.fetch_add(1, Relaxed) + 1);
+        thread.number.set(next_number());
         Some(thread)
     }
 
@@ -264,19 +269,24 @@ fn names_stack(attributes: u64) -> bool {
         && (start as usize).wrapping_add(size) != 0
 }
 
+/// `launch` is given the new thread's number, and answers with its routine and that routine's argument.
+pub fn create(handle: u64, attributes: u64, launch: impl FnOnce(u32) -> [u64; 2]) -> i32 {
+    crate::globals::relax_order();
+    crate::intercept::rows::pthread_create.before(&[handle, attributes]);
+    let Some(thread) = Thread::claim() else { return libc::EAGAIN };
+    thread.launch.set(launch(thread.number.get()));
+    thread.has_library_stack.set(!names_stack(attributes));
+    let record = std::ptr::from_ref(thread) as u64;
+    let error = next!(pthread_create(handle, attributes, run as *const () as u64, record)) as i32;
+    if error != 0 {
+        thread.launch.take();
+        thread.retire();
+    }
+    error
+}
+
 export! {
     fn pthread_create(handle: u64, attributes: u64, routine: u64, argument: u64) -> i32 {
-        crate::globals::relax_order();
-        crate::intercept::rows::pthread_create.before(&[handle, attributes]);
-        let Some(thread) = Thread::claim() else { return libc::EAGAIN };
-        thread.launch.set([routine, argument]);
-        thread.has_library_stack.set(!names_stack(attributes));
-        let record = std::ptr::from_ref(thread) as u64;
-        let error = next!(pthread_create(handle, attributes, run as *const () as u64, record)) as i32;
-        if error != 0 {
-            thread.launch.take();
-            thread.retire();
-        }
-        error
+        create(handle, attributes, |_| [routine, argument])
     }
 }

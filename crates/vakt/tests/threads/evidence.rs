@@ -24,7 +24,7 @@ fn only_the_compiled_source_makes_a_lone_store_plain_and_updates_need_none() {
         let others = [("stores", has_source), ("publish", false), ("publish-each", false), ("take", false)];
         updates.into_iter().chain(others).find_map(|(name, is_race)| {
             let run = scene(&bench, "--tool=helgrind", &program, name);
-            let is_admitted = run.stderr.contains("may be atomic");
+            let is_admitted = run.unchecked.iter().any(|what| what == "races");
             let is_right = run.status == 0 && run.findings.is_empty() != is_race && (is_race || is_admitted);
             (!is_right).then(|| format!("{name} [{compiler}, source {has_source}]:\n{}", run.stderr))
         })

@@ -1,5 +1,6 @@
 //! Helgrind and DRD, beyond the programs of `tests/cases`.
 
+mod compiled;
 mod evidence;
 mod generated;
 
@@ -97,6 +98,11 @@ fn races_inside_the_libraries_calls_are_found() {
 fn each_channel_and_object_has_an_order_of_its_own() {
     let bench = bench!();
     let program = build(&bench, "g++ -g -O0 -std=c++20", "objects.cpp");
+    judge_objects(|name| scene(&bench!(), "--tool=helgrind", &program, name), 0);
+}
+
+/// `status` is that of a run with findings.
+fn judge_objects(run_scene: impl Fn(&str) -> Run + Sync, status: i32) {
     let links = ["link-pipe", "link-pair-poll", "link-event-epoll", "link-tcp"].map(str::to_owned);
     let mut scenes = Vec::from_iter(links.iter().map(|link| (format!("right-{link}"), 0, "")));
     scenes.extend(links.map(|link| (link, 1, "total")));
@@ -114,8 +120,8 @@ fn each_channel_and_object_has_an_order_of_its_own() {
     ];
     scenes.extend(others.map(|(name, count, text)| (name.to_owned(), count, text)));
     judge_all(&scenes, |(name, count, text)| {
-        let run = scene(&bench!(), "--tool=helgrind", &program, name);
-        let is_right = run.status == 0 && run.findings.len() == *count && run.stderr.contains(text);
+        let (run, status) = (run_scene(name), if *count == 0 { 0 } else { status });
+        let is_right = run.status == status && run.findings.len() == *count && run.stderr.contains(text);
         (!is_right).then(|| format!("{name}: wanted {count} with {text:?} in\n{}", run.stderr))
     });
 }

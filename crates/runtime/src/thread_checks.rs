@@ -1,0 +1,36 @@
+//! Where `crates/thread-runtime` joins in, in a program that was linked with `-fsanitize=thread`.
+
+use crate::linked::LINKED;
+use crate::stack::capture::Call;
+use std::any::Any;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+/// What it wants to hear of.
+pub struct ThreadChecks {
+    /// A block, and where a later one will probably start.
+    pub allocated: fn(Range<u64>, u64),
+    pub releasing: fn(Call, Range<u64>),
+    /// The thread is no longer busy, after a call of `Busy::pause_afterwards`.
+    pub is_free_again: fn(),
+    /// It takes its locks after that of reports, and before those of memory.
+    pub lock_for_fork: fn() -> Box<dyn Any>,
+    pub forked: fn(),
+}
+
+static CHECKS: OnceLock<ThreadChecks> = OnceLock::new();
+
+/// It is known before they have started.
+pub fn are_linked() -> bool {
+    LINKED.start_thread_checks != 0
+}
+
+pub fn add_thread_checks(checks: ThreadChecks) {
+    _ = CHECKS.set(checks);
+    crate::heap::watch();
+}
+
+#[inline(always)]
+pub fn get() -> Option<&'static ThreadChecks> {
+    CHECKS.get()
+}

@@ -1,0 +1,80 @@
+//! `vakt-cc -fsanitize=thread`.
+
+use crate::judge_objects;
+use std::path::{Path, PathBuf};
+use vakt_testkit::{Bench, Run, bench, judge_all, repository};
+
+fn build(bench: &Bench, compiler: &str, flags: &str, name: &str) -> PathBuf {
+    let mut command =
+        bench.command(bench.vakt.with_file_name(if compiler.ends_with("++") { "vakt-c++" } else { "vakt-cc" }));
+    command.env("VAKT_CC", compiler).env("VAKT_CXX", compiler).arg(repository("tests/threads").join(name));
+    let built = bench.run(command.args(["-g", "-w", "-fsanitize=thread", "-o", "program"]).args(flags.split(' ')));
+    assert_eq!(built.status, 0, "{}", built.stderr);
+    bench.path("program")
+}
+
+fn scene(bench: &Bench, program: &Path, name: &str, options: &str) -> Run {
+    bench.run(bench.command(program).arg(name).env("VAKT_OPTIONS", bench.json_option()).env("TSAN_OPTIONS", options))
+}
+
+#[test]
+fn orders_fibers_and_annotations_are_known() {
+    let right =
+        "benign fences annotated own-lock cancelled signals fork fiber c11".split(' ').map(|it| format!("right-{it}"));
+    let scenes = Vec::from_iter(right.chain(["race", "one-fence", "jump", "fiber"].map(str::to_owned)));
+    judge_all(&[("gcc", "-O1 -fsanitize=undefined"), ("clang", "-O0")], |&(compiler, flags)| {
+        let bench = bench!();
+        let program = build(&bench, compiler, flags, "interface.c");
+        scenes.iter().find_map(|name| {
+            let run = scene(&bench, &program, name, "");
+            let wanted = if name.starts_with("right") { (0, vec![]) } else { (66, vec!["data-race"]) };
+            let has_stale_frame = run.findings.iter().any(|it| it.to_string().matches("add_after_jump\"").count() > 1);
+            ((run.status, run.kinds()) != wanted || has_stale_frame)
+                .then(|| format!("{name} [{compiler}]: {}\n{}", run.status, run.stderr))
+        })
+    });
+}
+
+#[test]
+fn each_channel_and_object_has_an_order_of_its_own() {
+    let bench = bench!();
+    let program = build(&bench, "g++", "-std=c++20", "objects.cpp");
+    judge_objects(|name| scene(&bench!(), &program, name, ""), 66);
+}
+
+#[test]
+fn correct_programs_are_quiet() {
+    judge_all(
+        &[("gcc", "correct.c"), ("clang", "kernel.c"), ("clang++", "lifetimes.cpp"), ("gcc", "many.c")],
+        |&(compiler, name)| {
+            let bench = bench!();
+            let run = scene(&bench, &build(&bench, compiler, "-O1", name), "1000", "");
+            (run.status != 0 || !run.findings.is_empty()).then(|| format!("{name}: {}\n{}", run.status, run.stderr))
+        },
+    );
+}
+
+#[test]
+fn thread_sanitizers_options_and_suppressions_hold() {
+    let bench = bench!();
+    let program = build(&bench, "gcc", "-O0", "interface.c");
+    for (name, text) in
+        [("function", "race:^add$"), ("variable", "\u{feff}# data\r\nrace:data\r\n"), ("other", "mutex:add")]
+    {
+        bench.write(name, text);
+    }
+    let cases = [
+        ("exitcode=3", 3, 1),
+        ("exitcode=0", 0, 1),
+        ("halt_on_error=1", 66, 1),
+        ("report_bugs=0", 0, 0),
+        ("suppressions=function", 0, 0),
+        ("suppressions=variable", 0, 0),
+        ("suppressions=other history_size=7", 66, 1),
+    ];
+    for (options, status, findings) in cases {
+        let run = scene(&bench, &program, "race", options);
+        assert_eq!((run.status, run.findings.len()), (status, findings), "{options}\n{}", run.stderr);
+    }
+    assert!(scene(&bench, &program, "right-fences", "report_thread_leaks=1").stderr.contains("is not supported"));
+}
