@@ -62,14 +62,16 @@ const DEPARTURE_BITS: u64 = 16;
 /// Spreads frame pointers over them.
 const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
 
+/// By start: the end, and the function if its variables can be followed.
+type Functions = BTreeMap<u64, (u64, Option<Arc<Function>>)>;
+
 /// The part that all threads share.
 pub struct Losses {
     process: &'static Process,
     heap_range: Range<u64>,
     notes: Notes,
     watched: Hooks<Watch>,
-    /// By start: the end, and the function if its variables can be followed.
-    functions: Mutex<BTreeMap<u64, (u64, Option<Arc<Function>>)>>,
+    functions: Mutex<Functions>,
     /// By a hash of the frame pointer: the statement by which that frame is leaving its function or a block, or 0.
     departures: Box<[AtomicU64]>,
     helper: HelperId,
