@@ -82,7 +82,7 @@ impl Guards<'_> {
     #[inline]
     pub fn instruction(&self, code: &mut Code, index: usize, has_tags: bool) {
         let (before, [instruction, after @ ..]) = self.block.instructions.split_at(index) else { return };
-        if let Some((place, is_defined)) = self.to_mark(before, instruction, after)
+        if let Some((place, is_defined)) = self.word_to_mark(before, instruction, after)
             && self.is_guarded(instruction.pc)
         {
             match is_defined {
@@ -96,13 +96,14 @@ impl Guards<'_> {
         {
             Self::replace(code, place, Value::ZERO, self.marked_word());
         }
-        if let Some(place) = self.to_unmark(before, instruction, after).filter(|_| self.is_guarded(instruction.pc)) {
+        if let Some(place) = self.word_to_unmark(before, instruction, after).filter(|_| self.is_guarded(instruction.pc))
+        {
             Self::replace(code, place, self.marked_word(), Value::ZERO);
         }
     }
 
     /// The word to mark once a frame is being made, and whether it is sure to be defined.
-    fn to_mark(
+    fn word_to_mark(
         &self,
         before: &[Instruction],
         instruction: &Instruction,
@@ -152,7 +153,12 @@ impl Guards<'_> {
     }
 
     /// The word that the function is about to read back. Where the fast version misses one, the full version lifts it.
-    fn to_unmark(&self, before: &[Instruction], instruction: &Instruction, after: &[Instruction]) -> Option<Place> {
+    fn word_to_unmark(
+        &self,
+        before: &[Instruction],
+        instruction: &Instruction,
+        after: &[Instruction],
+    ) -> Option<Place> {
         let next_move = || after.iter().take(NEARBY).find(moves_stack);
         if let Some(word) = frame_word(instruction, AccessKind::Read).filter(|_| instruction.control == Control::Next) {
             let leaves = |it: &Instruction| matches!(it.stack, StackChange::ToFrame(_));
