@@ -151,9 +151,10 @@ fn a_clean_run_says_one_line_or_nothing() {
 fn leak_options_choose_what_is_shown_and_what_counts() {
     use LeakClass::{Definite, Indirect, Possible, Reachable};
     for (options, shown, errors) in [
-        ("", &[Definite, Possible][..], 2),
+        ("", &[Definite, Possible][..], 1),
+        ("--errors-for-leak-kinds=definite,possible", &[Definite, Possible], 2),
         ("--leak-check=summary", &[], 0),
-        ("--show-leak-kinds=all", &[Definite, Indirect, Possible, Reachable], 2),
+        ("--show-leak-kinds=all", &[Definite, Indirect, Possible, Reachable], 1),
         ("--show-leak-kinds=none --errors-for-leak-kinds=all", &[], 4),
         ("--errors-for-leak-kinds=none", &[Definite, Possible], 0),
     ] {

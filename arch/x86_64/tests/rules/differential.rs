@@ -129,7 +129,9 @@ fn try_scene(processor: &mut Processor, scene: &mut Scene, random: &mut Random) 
     }
     let before = Shadow::before(scene);
     let marked = before.clone().evaluated(scene);
-    let inline = before.propagated(scene, &mut vakt_ir::Code::default());
+    let mut code = vakt_ir::Code::default();
+    code.is_hot = random.one_in(16);
+    let inline = before.propagated(scene, &mut code);
     if inline != marked {
         let slots: Vec<_> = differing(&inline.slots, &marked.slots).collect();
         let memory: Vec<_> = differing(&inline.memory.0, &marked.memory.0).collect();

@@ -79,7 +79,8 @@ impl Shadow {
         thread.shadow
     }
 
-    pub fn propagated(self, scene: &Scene, code: &mut Code) -> Self {
+    pub fn propagated(mut self, scene: &Scene, code: &mut Code) -> Self {
+        self.slots.resize(vakt_definedness::FREE_SLOTS.first().into(), 0);
         code.clear();
         code.begin(0);
         propagate(code, &MACHINE, &scene.summary, &scene.flow, &mut PlainShadow);
@@ -94,6 +95,8 @@ impl Shadow {
                 _ => thread.perform(op),
             }
         }
+        // What the rule kept for a while is no part of its result.
+        thread.shadow.slots.truncate(MASK + 8);
         thread.shadow
     }
 }

@@ -187,7 +187,7 @@ fn each_heuristic_explains_its_own_layout_only() {
         (Heuristic::MultipleInheritance, 32, 16, &[VTABLE, 1, VTABLE + 8]),
         (Heuristic::Header, 5 + 300 + 1, 5, &[300 << 16 | 12]),
         (Heuristic::Header, 1 + 20 + 1, 1, &[20 << 3]),
-        (Heuristic::Tag, 24, 1, &[1 << 20]),
+        (Heuristic::Tag, 24, 1, &[(1 << 20) + 1]),
     ];
     for (heuristic, size, offset, words) in layouts {
         let mut program = Program::default();
