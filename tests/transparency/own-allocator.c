@@ -1,4 +1,4 @@
-// A program that has a malloc of its own keeps it.
+// A program that has a malloc of its own still has it called, though the checkers give it other blocks.
 #include "t.h"
 
 static _Alignas(16) char arena[1 << 20];
@@ -10,6 +10,7 @@ void free(void *block) {}
 
 int main(void) {
     char *volatile copy = strdup("text");
-    SAY("%d", copy >= arena && copy < arena + used);
+    SAY("%s took %zu bytes", copy, used);
+    free(copy);
     return done();
 }

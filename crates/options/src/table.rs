@@ -179,7 +179,7 @@ options! {
         /// Megabytes of translated code to keep. A full cache is emptied and the program goes on.
         "code-cache-size" code_cache_size: u64 = "512", in 1..=2047;
         /// Translate a block again, with the code that usually follows it, once it has run this often. 0 is never.
-        "hot-after" hot_after: u64 = "3000", in 0..=1_000_000_000;
+        "hot-after" hot_after: u64 = "8000", in 0..=1_000_000_000;
         /// Name translated code for `perf` in `/tmp/perf-PID.map`, and keep its bytes in `/tmp/perf-PID.code`.
         "perf-map" perf_map: bool = "no";
         /// Print each system call and its result.

@@ -25,10 +25,16 @@ fn prepare(loses_every_file: bool) {
     });
 }
 
-fn before_limit(resource: u64, new: u64) {
+/// `set` is the C library's function, which changes the limit.
+fn with_limit(resource: u64, new: u64, set: impl FnOnce() -> u64) -> u64 {
     if resource as u32 == libc::RLIMIT_NOFILE && program::word(new).is_some_and(|soft| soft < FEW_DESCRIPTORS) {
         prepare(true);
     }
+    let result = set();
+    if resource as u32 == libc::RLIMIT_AS && process::is_ours() {
+        heap::limit_address_space(sys::limit(libc::RLIMIT_AS));
+    }
+    result
 }
 
 /// The parts of a range of descriptors that the program may close, unless that is all of it.
@@ -51,16 +57,10 @@ intercept! {
     setns(file, kind) => |call| { prepare(false); call() };
     setrlimit(resource, new), setrlimit64(resource, new) => |real| {
         crate::intercept::rows::setrlimit.before(&[resource, new]);
-        before_limit(resource, new);
-        real()
+        with_limit(resource, new, real)
     };
     prlimit(process, resource, new, old), prlimit64(process, resource, new, old) => |real| {
-        before_limit(resource, new);
-        let result = real();
-        if resource as u32 == libc::RLIMIT_AS && process::is_ours() {
-            heap::limit_address_space(sys::limit(libc::RLIMIT_AS));
-        }
-        result
+        with_limit(resource, new, real)
     };
 
     close_range(first, last, how) => |real| around_kept(first, last).map_or_else(real, |parts| {

@@ -26,6 +26,11 @@ fn length_of(type_name: &str) -> Option<u64> {
     type_name.rsplit(" (aka ").next()?.split_once('[')?.1.split_once(']')?.0.parse().ok()
 }
 
+/// As in `'int [*]'` or `'int[count]'`.
+pub fn has_variable_length(type_name: &str) -> bool {
+    type_name.contains('[') && !type_name.contains("[]") && length_of(type_name).is_none()
+}
+
 fn has_length(kind: &TypeKind, length: u64) -> bool {
     matches!(kind, TypeKind::Array { count, .. } if *count == Some(length))
 }

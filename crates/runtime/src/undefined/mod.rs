@@ -55,7 +55,14 @@ impl Fault {
     /// Makes a bad index the overflow of a variable, if it must be one. Returns the variables that it may be of.
     fn blame_array(&mut self, stop: &Stop) -> Vec<Object> {
         let suspects = self.index.and_then(|(array, index)| index::suspects(stop, &array.to_string(), index));
-        let Some(index::Suspects { arrays, is_certain }) = suspects else { return Vec::new() };
+        let Some(index::Suspects { arrays, is_certain }) = suspects else {
+            // A variable-length array is never a member, so its guard zones come next.
+            let has_guards = self.index.is_some_and(|(array, _)| index::has_variable_length(&array.to_string()));
+            if has_guards && process::HAS_ADDRESS_CHECKS.load(Relaxed) {
+                self.foreseen = Some(Foreseen::BadAccess);
+            }
+            return Vec::new();
+        };
         let storage = arrays[0].storage;
         if is_certain && arrays.iter().all(|array| array.storage == storage) {
             let is_global = storage == Some(Storage::Global);

@@ -74,7 +74,9 @@ pub(super) fn block_that_was_meant<'a>(finding: &Finding, evidence: &Evidence<'a
     // A small number may be anywhere by chance, but a block that close would have been the nearest.
     let mut leading =
         far.into_iter().filter(|pointer| held_index(pointer).is_some_and(|index| index.unsigned_abs() > 2));
-    leading.find_map(|pointer| evidence.definedness?.block_at(pointer.value))
+    // A block that holds the address is a pool, and the nearest is one of its pieces.
+    let is_left = |block: &Block| address.wrapping_sub(block.start) >= block.size;
+    leading.find_map(|pointer| evidence.definedness?.block_at(pointer.value).filter(is_left))
 }
 
 /// `int *p = malloc(sizeof *p)` makes an int, not an array of one.
