@@ -38,8 +38,9 @@ fn signals_and_faults_change_no_count() {
 #[test]
 fn counts_repeat_and_agree_with_valgrind() {
     let program = Program::built_with("gcc -O2 -static", "sorter.c");
-    // By the processor that it sees, the C library would choose when to copy with an instruction that counts each byte.
-    let same_copies = "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x100000";
+    // By the processor that it sees, the C library would choose other string functions, and other ways to copy.
+    let same_copies =
+        "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x100000:glibc.cpu.hwcaps=-RTM,-Prefer_No_VZEROUPPER";
     let run = |tool: &str, file: &str| {
         let options = format!("--tool=cachegrind --cachegrind-out-file={file} {SIMULATION}");
         program.other("env", &format!("{same_copies} {tool} {options} ./sorter"));
