@@ -20,7 +20,7 @@ fn exactly_the_marked_lines_are_reported_and_the_output_is_the_native_one() {
         ("pool.c", "gcc -fno-builtin"),
         ("pool.c", "clang -fno-builtin -static"),
         ("wrapper.c", "gcc -fno-builtin"),
-        ("mimalloc.cpp", "g++ -Wl,--no-as-needed -l:libmimalloc.so.2"),
+        ("mimalloc.cpp", "g++ -Wl,--no-as-needed -lmimalloc"),
         ("layouts.rs", "rustc -Awarnings"),
         ("layouts.rs", "rustc -Awarnings --cfg pool"),
         ("layouts.rs", "rustc -Awarnings --cfg system"),

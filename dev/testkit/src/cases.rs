@@ -22,12 +22,12 @@ struct Case {
     text: String,
 }
 
-/// Every case must pass in each of its builds, in each mode that it names. `VAKT_ONLY` picks those whose path has it,
-/// and `VAKT_WITHOUT` leaves out the modes that it names.
+/// Every case must pass in each of its builds, in each mode that it names. `VAKT_ONLY` picks those whose path has one
+/// of its words, and `VAKT_WITHOUT` leaves out the modes that it names.
 pub fn check(vakt: &Path) {
     let paths = files_in("tests/cases").into_iter().filter(|path| path.is_dir()).flat_map(files_in);
     let only = std::env::var("VAKT_ONLY").unwrap_or_default();
-    let paths = paths.filter(|path| path.to_string_lossy().contains(&only));
+    let paths = paths.filter(|path| only.split(' ').any(|word| path.to_string_lossy().contains(word)));
     let read = |path: PathBuf| Case { text: std::fs::read_to_string(&path).expect("a case is text"), path };
     judge_all(&Vec::from_iter(paths.map(read)), |case| {
         case.header("builds").split(", ").find_map(|build| {
