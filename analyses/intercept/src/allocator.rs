@@ -128,6 +128,9 @@ impl Allocator {
         }
         let result = match call.row.action {
             Action::Release => {
+                if call.alignment.is_some_and(|alignment| !alignment.is_power_of_two()) {
+                    Self::report_bad_alignment(thread, &call, tool);
+                }
                 if call.block != 0 {
                     let event = if O::KEEPS_RELEASE_STACKS { self.event(thread) } else { Event::default() };
                     self.release(thread, &call, event, tool);
@@ -251,14 +254,15 @@ impl Allocator {
         let (alignment, name, options) = (call.alignment.unwrap_or(8), call.row.names, &thread.process.options);
         let is_misaligned = !alignment.is_power_of_two() || call.destination.is_some() && alignment < 8;
         let overflows = call.size.zip(call.count).is_some_and(|(size, count)| size.checked_mul(count).is_none());
-        let is_strict = options.personality == Personality::Valgrind;
+        let is_valgrind = options.personality == Personality::Valgrind;
         let (problem, result) = match () {
-            _ if overflows => (Some(RequestProblem::Overflow), Err(ENOMEM)),
+            // To Valgrind, a product that is too large is an ordinary failure.
+            _ if overflows => (Some(RequestProblem::Overflow).filter(|_| !is_valgrind), Err(ENOMEM)),
             _ if size > i64::MAX as u64 => (Some(RequestProblem::TooLarge), Err(ENOMEM)),
             // The C library's `memalign` rounds up, and the others refuse.
             _ if is_misaligned && name == "memalign" => (Some(RequestProblem::BadAlignment), Ok(())),
             _ if is_misaligned => (Some(RequestProblem::BadAlignment), Err(EINVAL)),
-            _ if is_strict && name == "aligned_alloc" && !size.is_multiple_of(alignment) => {
+            _ if is_valgrind && name == "aligned_alloc" && !size.is_multiple_of(alignment) => {
                 (Some(RequestProblem::SizeNotMultipleOfAlignment), Ok(()))
             }
             _ => (None, Ok(())),
@@ -327,6 +331,14 @@ impl Allocator {
         tool.misused(thread, release_problem(kind, call), block);
     }
 
+    /// Of a release. For a block, Vakt's own rule is to report only that the alignment is not the block's.
+    #[cold]
+    fn report_bad_alignment(thread: &mut Thread, call: &Call, tool: &mut impl Observer) {
+        if thread.process.options.personality == Personality::Valgrind {
+            tool.misused(thread, request_problem(RequestProblem::BadAlignment, call), None);
+        }
+    }
+
     #[cold]
     pub(crate) fn report_mismatch(thread: &mut Thread, call: &Call, block: Block, tool: &mut impl Observer) {
         tool.misused(thread, release_problem(Kind::AllocDeallocMismatch, call), Some(Block { freed: None, ..block }));
@@ -364,10 +376,12 @@ fn release_problem(kind: Kind, call: &Call) -> Problem<'static> {
 
 fn request_problem(problem: RequestProblem, call: &Call) -> Problem<'static> {
     let Call { row, family, size, count, alignment, .. } = *call;
-    let function = match family {
-        Family::Malloc => row.name(),
-        Family::New => "operator new",
-        Family::NewArray => "operator new[]",
+    let function = match (family, row.action) {
+        (Family::Malloc, _) => row.name(),
+        (Family::New, Action::Release) => "operator delete",
+        (Family::NewArray, Action::Release) => "operator delete[]",
+        (Family::New, _) => "operator new",
+        (Family::NewArray, _) => "operator new[]",
     };
     Problem::Request { problem, function, size: size.unwrap_or(0), count, alignment }
 }

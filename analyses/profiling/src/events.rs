@@ -4,9 +4,14 @@
 /// that were mispredicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[rustfmt::skip]
-pub enum Event { Ir, I1mr, ILmr, Dr, D1mr, DLmr, Dw, D1mw, DLmw, Bc, Bcm, Bi, Bim, Ge, SysCount, SysTime, SysCpuTime }
+pub enum Event {
+    Ir, I1mr, ILmr, Dr, D1mr, DLmr, Dw, D1mw, DLmw, Bc, Bcm, Bi, Bim, Ge, SysCount, SysTime, SysCpuTime,
+    ILdmr, DLdmr, DLdmw, AcCost1, SpLoss1, AcCost2, SpLoss2,
+}
 
-pub const EVENTS: usize = Event::SysCpuTime as usize + 1;
+pub const EVENTS: usize = Event::SpLoss2 as usize + 1;
+/// The events before those that only [`Lines`](crate::Lines) counts.
+pub const USUAL_EVENTS: usize = Event::ILdmr as usize;
 pub type Tally = [u64; EVENTS];
 
 impl Event {

@@ -16,14 +16,14 @@ mod segments;
 mod simulation;
 mod switch;
 
-pub use events::{EVENTS, Event, Tally, add_tally};
+pub use events::{EVENTS, Event, Tally, USUAL_EVENTS, add_tally};
 pub use irregular::Irregular;
 pub use list::List;
 pub use output::{answer_with, check_writable, command, finish_with, write_file, write_on_request};
 pub use places::Places;
 pub use pool::Pool;
 pub use segments::{End, Probe, Segment, Segments};
-pub use simulation::{Core, Lister, MOST_SEGMENTS, Machine, Miss, SPARE};
+pub use simulation::{Core, Lines, Lister, MOST_SEGMENTS, Machine, Miss, Payer, SPARE};
 pub use switch::Switch;
 
 use vakt_engine::Needs;

@@ -40,8 +40,8 @@ pub(crate) struct Part {
 pub struct Probe {
     /// Of a fetch, from the start of the segment.
     pub(crate) offset: u16,
-    pub(crate) size: u8,
-    pub(crate) instruction: u8,
+    pub size: u8,
+    pub instruction: u8,
     pub event: Event,
 }
 
@@ -261,6 +261,8 @@ impl Segments {
         for (instruction, one) in (0..).zip(run) {
             let probe = |event: Event, size: u64| Probe { offset: 0, size: size as u8, instruction, event };
             if let Some([code_line, data_line]) = self.lines {
+                // The use of a line is made of all its instructions.
+                fetched.take_if(|_| self.process.options.cacheuse);
                 let line = (one.next_pc() - 1) / code_line * code_line;
                 let start = if fetched.is_some() { line.max(one.pc) } else { one.pc };
                 if fetched.replace(line) != Some(line) {

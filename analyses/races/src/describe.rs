@@ -162,6 +162,9 @@ impl Describer<'_> {
                 let checks = if noun == "barrier" { ["Misc", "BarrierErr"] } else { CONDITION };
                 (checks, format!("it {verb} a {noun} on which {who} waiting"), None)
             }
+            Misuse::BarrierSetUpTwice => {
+                (["Misc", "BarrierErr"], "it set up again a barrier that had not been destroyed".to_owned(), None)
+            }
             Misuse::TwoMutexes { own, other } => {
                 let (own, other) = (name(own), name(other));
                 (

@@ -68,6 +68,7 @@ pub enum Misuse {
         noun: &'static str,
         waiters: u64,
     },
+    BarrierSetUpTwice,
     TwoMutexes {
         own: u64,
         other: u64,
@@ -105,8 +106,9 @@ impl Misuse {
 #[derive(Default)]
 pub(crate) struct Problems {
     waiting: Vec<Problem>,
-    /// The pairs of sites that the thread has told of, and whether as unsure.
-    told: FxHashSet<(Site, Site, bool)>,
+    /// The pairs of sites that the thread has told of, and whether as unsure; perhaps with the granule.
+    told: FxHashSet<((Site, Site, bool), u64)>,
+    tells_each_granule: bool,
     /// The byte and the other side of the latest race, if it was a read's. The write of `count++` is the same mistake.
     racing_read: Option<(u64, Site)>,
 }
@@ -119,7 +121,11 @@ impl Problems {
             Problem::Unsure(race) => Some((race.own.site, race.other.site, true)),
             _ => None,
         };
-        if pair.is_some_and(|pair| !self.told.insert(pair)) {
+        let granule = match &problem {
+            Problem::Race(race) | Problem::Unsure(race) if self.tells_each_granule => race.granule,
+            _ => 0,
+        };
+        if pair.is_some_and(|pair| !self.told.insert((pair, granule))) {
             return;
         }
         if let Problem::Race(race) = &problem {
@@ -136,6 +142,11 @@ impl ThreadState {
     #[inline(always)]
     pub fn has_problems(&self) -> bool {
         !self.problems.waiting.is_empty()
+    }
+
+    /// Whether two sites that have raced already are told of again when they race elsewhere in memory.
+    pub fn tell_races_at_each_address(&mut self, is_wanted: bool) {
+        self.problems.tells_each_granule = is_wanted;
     }
 
     pub fn take_problems(&mut self) -> Vec<Problem> {

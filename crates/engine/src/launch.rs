@@ -82,7 +82,13 @@ impl Launch {
     /// Turns this process into the program. It must have one thread, and [`Arena`](crate::Arena) as its allocator.
     pub fn run(self) -> ! {
         ending::catch_panics();
+        let is_valgrind = self.options.personality == Personality::Valgrind;
         let Err(error) = self.prepare();
+        // Valgrind, like older shells, takes a script whose interpreter is missing for found and not runnable.
+        if is_valgrind && matches!(error, LaunchError::Program { error: Unrunnable::Interpreter { .. }, .. }) {
+            ending::complain(&error.to_string());
+            sys::exit_process(126);
+        }
         error.exit()
     }
 

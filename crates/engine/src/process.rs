@@ -19,10 +19,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use vakt_abi::instructions::{LONGEST_CALL, ends_with_call};
 use vakt_ir::Instruction;
 use vakt_ir::flow::Flow;
-use vakt_options::Options;
+use vakt_options::{Options, RequiredSymbol, wildcard_match};
 use vakt_report::finding::{Gap, Unchecked, is_systems_own};
 use vakt_report::{Ledger, Session};
-use vakt_symbols::Modules;
+use vakt_symbols::{Module, Modules};
 
 pub struct Process {
     pub options: Options,
@@ -155,11 +155,24 @@ impl Process {
         }
     }
 
+    fn insist_on_symbols(&self, module: &Module) {
+        let soname = module.soname().unwrap_or("NONE");
+        for RequiredSymbol { soname: pattern, function } in &self.options.require_text_symbol {
+            let has_it = || module.functions().any(|symbol| wildcard_match(function.as_bytes(), symbol.name()));
+            if wildcard_match(pattern.as_bytes(), soname.as_bytes()) && !has_it() {
+                let path = vakt_report::printable(&module.path().to_string_lossy()).into_owned();
+                crate::ending::complain(&format!("{path} lacks {function:?}, which --require-text-symbol asks for"));
+                crate::sys::exit_process(1);
+            }
+        }
+    }
+
     pub(crate) fn code_was_mapped(&self, range: Range<u64>, offset: u64, path: &Path, file: &File) {
         let registered = self.modules.register_open_mapping(range.start, range.end - range.start, offset, path, file);
         // A file of generated code is no module, and needs none.
         if let Ok((module, true)) = registered {
             self.admit_if_unchecked(path);
+            self.insist_on_symbols(&module);
             self.tool().module_loaded(&module);
             let wrapped = lock(&self.traps.wrappers).module_loaded(&module, || self.modules.loaded());
             self.traps.in_use.fetch_or(!wrapped.is_empty(), std::sync::atomic::Ordering::SeqCst);

@@ -36,6 +36,8 @@ choices! {
 
     ModifyFds { No = "no", Yes = "yes", High = "high" }
 
+    TrackDestroy { No = "no", Yes = "yes", All = "all" }
+
     MemoryTree { None = "none", Allocations = "allocs", Full = "full" }
 
     TimeUnit { Instructions = "i", Milliseconds = "ms", Bytes = "B" }

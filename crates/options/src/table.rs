@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use crate::choices::*;
 use crate::row::options;
 use crate::{
-    AddressRanges, CacheShape, Choice, Depth, Distances, ErrorMarkers, FilePattern, Moved, Patterns, Set,
-    SonameSynonyms,
+    AddressRanges, CacheShape, Choice, Depth, Distances, ErrorMarkers, FilePattern, Moved, Patterns, RequiredSymbol,
+    Set, SonameSynonyms,
 };
 
 const EVERY_TOOL: &[Tool] = Tool::ALL;
@@ -88,6 +88,8 @@ options! {
         "show-below-main" show_below_main: bool = "no";
         /// Show C++ and Rust names as the source spells them.
         "demangle" demangle: bool = "yes";
+        /// Give inlined functions frames of their own, in reports and for suppressions.
+        "read-inline-info" read_inline_info: bool = "yes";
         /// Also look for separate debug files under this folder.
         "extra-debuginfo-path" extra_debuginfo_path: Option<PathBuf> = "";
         /// The most frames that a stack holds.
@@ -152,6 +154,8 @@ options! {
         "trace-children-skip-by-arg" trace_children_skip_by_arg: Patterns = "";
         /// Print nothing from a child between `fork` and `exec`.
         "child-silent-after-fork" child_silent_after_fork: bool = "no";
+        /// End the run if a library of this name is loaded that lacks this function. May be repeated.
+        "require-text-symbol" require_text_symbol: Vec<RequiredSymbol> = "";
         /// The size of the main thread's stack in bytes, in place of `ulimit -s`.
         "main-stacksize" main_stacksize: Option<u64> = "", in 0..=0x100_0000_0000;
         /// Outside a thread's own stack, a move of the stack pointer by more bytes than this is a switch to another.
@@ -297,6 +301,12 @@ options! {
         "skip-plt" skip_plt: bool = "yes";
         /// Simulate a prefetcher that follows walks through memory into the last level. Implies `--cache-sim=yes`.
         "simulate-hwpref" simulate_hwpref: bool = "no", then |o| o.cache_sim |= o.simulate_hwpref;
+        /// Count the last level's misses that must first write a changed line back, as `ILdmr`, `DLdmr` and `DLdmw`.
+        /// Implies `--cache-sim=yes`.
+        "simulate-wb" simulate_wb: bool = "no", then |o| o.cache_sim |= o.simulate_wb;
+        /// Charge the code that loads a line for how seldom it is then accessed (`AcCost1`, `AcCost2`) and for its
+        /// unused bytes (`SpLoss1`, `SpLoss2`). Implies `--cache-sim=yes`.
+        "cacheuse" cacheuse: bool = "no", then |o| o.cache_sim |= o.cacheuse;
         /// Count a function as part of its callers.
         "fn-skip" fn_skip: Vec<String> = "";
     }
@@ -346,6 +356,10 @@ options! {
         "check-stack-refs" check_stack_refs: bool = "yes";
         /// Report a signal to a condition from a thread that does not hold the waiters' mutex.
         "check-cond-signal-mutex" check_cond_signal_mutex: bool = "no";
+        /// Warn of a lock that is set up again without being destroyed; with `all`, also of those that are left at exit.
+        "track-destroy" track_destroy: TrackDestroy = "no";
+        /// Count races with the same stack as different errors if their addresses differ.
+        "cmp-race-err-addrs" cmp_race_err_addrs: bool = "no";
     }
 
     "DRD" for DRD {
@@ -360,6 +374,18 @@ options! {
         "report-signal-unlocked" report_signal_unlocked: bool = "no";
         /// Show the earlier access of a race.
         "show-confl-seg" show_confl_seg: bool = "yes";
+        /// Show each call on a mutex or a spin lock as it returns: the thread, the function, the object and the result.
+        "trace-mutex" trace_mutex: bool = "no";
+        /// The same for read-write locks.
+        "trace-rwlock" trace_rwlock: bool = "no";
+        /// The same for conditions.
+        "trace-cond" trace_cond: bool = "no";
+        /// The same for barriers.
+        "trace-barrier" trace_barrier: bool = "no";
+        /// The same for semaphores.
+        "trace-semaphore" trace_semaphore: bool = "no";
+        /// The same for the calls that create, join and detach threads.
+        "trace-fork-join" trace_fork_join: bool = "no";
     }
 
     "Memory checks" for HEAP_CHECKERS {

@@ -153,7 +153,8 @@ impl<'a> Visit<'a> {
     }
 
     fn effect(&mut self, access: Access, part: &'static str, address: u64, len: u64) {
-        let range = address..at(address, len);
+        // A range cannot hold the last address, `(void *)-1`. The one before it is as far out of reach.
+        let range = address.min(u64::MAX - u64::from(len > 0))..at(address, len);
         if let Phase::Before(_, effect) = &mut self.phase
             && !range.is_empty()
         {

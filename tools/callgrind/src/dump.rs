@@ -57,6 +57,7 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
     /// Keeps a thread's costs apart from those of the next to use its recorder.
     pub(crate) fn set_aside(&self, recorder: &Mutex<Recorder<WIDTH>>) {
         let (mut dumps, mut profile) = (lock(&self.dumps), self.empty_profile());
+        lock(recorder).ledger.settle_lines();
         self.collect(&mut dumps, recorder, &mut profile);
         let thread = std::mem::take(&mut lock(recorder).thread);
         dumps.ended.extend((thread != 0).then_some((thread, profile)));
@@ -70,7 +71,10 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
     }
 
     pub(crate) fn zero(&self, asker: Asker<WIDTH>) {
-        self.concerned(asker).into_iter().for_each(|recorder| lock(recorder).zero());
+        for mut recorder in self.concerned(asker).into_iter().map(lock) {
+            recorder.ledger.settle_lines();
+            recorder.zero();
+        }
     }
 
     pub(crate) fn dump(&self, asker: Asker<WIDTH>, trigger: &str) -> Option<Written> {
@@ -135,6 +139,11 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
     }
 
     pub(crate) fn finish(&self) {
+        // What any thread has used of a line in the last level counts, whichever loaded it.
+        for mut recorder in self.recorders.all().into_iter().map(lock) {
+            recorder.ledger.core.lines.iter_mut().for_each(|lines| lines.settle_first_level());
+        }
+        self.recorders.all().into_iter().for_each(|recorder| lock(recorder).ledger.settle_lines());
         let path = self.dump(Asker::Exit, "Program termination").map(|written| written.path);
         Places::new(self.process, self.segments).warn_if_incomplete();
         let Some(all) = lock(&self.dumps).written.take() else { return };

@@ -1,5 +1,6 @@
 //! What each segment has cost one thread, in each context.
 
+use crate::lines::{self, LineCosts};
 use crate::misses::Misses;
 use crate::trace::Record;
 use rustc_hash::FxHashMap;
@@ -80,6 +81,7 @@ pub struct Ledger {
     packed: Vec<u64>,
     /// Rare costs, which belong to a segment's last instruction.
     extras: FxHashMap<Cell, Tally>,
+    line_costs: LineCosts,
 }
 
 impl Ledger {
@@ -99,6 +101,7 @@ impl Ledger {
             packed: Vec::new(),
             latest: Cell::default(),
             extras: FxHashMap::default(),
+            line_costs: LineCosts::default(),
         }
     }
 
@@ -129,6 +132,7 @@ impl Ledger {
 
     /// Brings the cells up to date, for [`runs`](Self::runs) and [`for_each`](Self::for_each).
     pub fn settle(&mut self) {
+        self.core.lines.iter_mut().for_each(|lines| self.line_costs.collect(lines));
         for (recent, cell) in self.recent.iter_mut().zip(self.recent_cells.iter()).filter(|entry| entry.0.runs > 0) {
             self.cells[cell.0 as usize + RUNS] += std::mem::take(&mut recent.runs);
         }
@@ -175,7 +179,7 @@ impl Ledger {
             (next, instructions, latest) = (next + 1, instructions + record.length(), place);
             if DETAILED {
                 packed += self.packed[record.number() as usize];
-                if record.first_miss() != 0 && self.collecting {
+                if record.first_miss() != 0 {
                     self.charge_misses(record, place);
                 }
             }
@@ -196,9 +200,14 @@ impl Ledger {
 
     #[inline(never)]
     fn charge_misses(&mut self, record: Record, place: usize) {
-        let cell = self.recent_cells[place % RECENT].0 as usize;
-        for miss in self.misses.of(record) {
-            let (words, events) = (cell + MISSES + 2 * usize::from(miss.probe), usize::from(miss.event) + 1);
+        let cell = self.recent_cells[place % RECENT];
+        if let Some(lines) = &mut self.core.lines {
+            let (segment, clock) =
+                (&self.segments.all()[record.number() as usize], self.collecting.then_some(&mut self.clock));
+            return self.line_costs.run(lines, (cell, segment), (record, &self.misses), clock);
+        }
+        for miss in self.misses.of(record).filter(|_| self.collecting) {
+            let (words, events) = (cell.0 as usize + MISSES + 2 * usize::from(miss.probe), usize::from(miss.event) + 1);
             for sums in [&mut self.cells[words..][..2], &mut self.clock[events..][..2]] {
                 sums[0] += 1;
                 sums[1] += u64::from(miss.again);
@@ -209,6 +218,9 @@ impl Ledger {
     pub fn run_irregular(&mut self, context: u32, number: u32, irregular: &Irregular) {
         self.latest = self.admit(context, number);
         if self.is_detailed {
+            if let Some(lines) = &mut self.core.lines {
+                lines.payer = self.collecting.then_some(lines::payer(self.latest, 0));
+            }
             let costs = self.core.run_irregular(&self.segments.all()[number as usize], irregular);
             self.add_extra(self.latest, &costs);
         } else if self.collecting {
@@ -233,8 +245,10 @@ impl Ledger {
             let words = &self.cells[start..][..size(segment)];
             start += words.len();
             let (runs, extra) = (words[RUNS], self.extras.get(&cell));
-            if runs > 0 || extra.is_some() {
+            let mut of_lines = self.line_costs.of(cell, segment.length).peekable();
+            if runs > 0 || extra.is_some() || of_lines.peek().is_some() {
                 segment.costs(runs, words[MISSES..].as_chunks().0, extra, &mut costs);
+                of_lines.for_each(|(instruction, more)| add_tally(&mut costs[instruction], more));
                 visit(cell, &costs);
             }
         }
@@ -250,6 +264,12 @@ impl Ledger {
             words[MISSES..].fill(0);
         }
         self.extras.clear();
+        self.line_costs.zero();
+    }
+
+    /// Charges the lines that are still in the caches, which would otherwise be charged when they are evicted.
+    pub fn settle_lines(&mut self) {
+        self.core.lines.iter_mut().for_each(|lines| lines.settle());
     }
 }
 

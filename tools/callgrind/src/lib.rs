@@ -7,6 +7,7 @@ mod dump;
 mod graph;
 mod harvest;
 mod ledger;
+mod lines;
 mod misses;
 mod monitor;
 mod recorder;
@@ -21,11 +22,11 @@ use vakt_engine::{Process, Thread, Tool, ToolThread};
 use vakt_ir::{Block, Code};
 use vakt_options::{Options, SystemTime};
 use vakt_profiling::Event::{self, *};
-use vakt_profiling::{EVENTS, Machine, Pool, Segments, Switch, check_writable};
+use vakt_profiling::{EVENTS, Machine, Pool, Segments, Switch, USUAL_EVENTS, check_writable};
 
 pub use vakt_profiling::NEEDS;
 
-/// It keeps the first `WIDTH` events of a [`Tally`](vakt_profiling::Tally): one, or all.
+/// It keeps the first `WIDTH` events of a [`Tally`](vakt_profiling::Tally): one, the usual ones, or all.
 struct Callgrind<const WIDTH: usize> {
     process: &'static Process,
     segments: &'static Segments,
@@ -38,10 +39,12 @@ struct Callgrind<const WIDTH: usize> {
 }
 
 fn events(options: &Options) -> Vec<Event> {
-    let groups: [(bool, &[Event]); 6] = [
+    let groups: [(bool, &[Event]); 8] = [
         (true, &[Ir]),
         (options.cache_sim, &[Dr, Dw, I1mr, D1mr, D1mw, ILmr, DLmr, DLmw]),
+        (options.cache_sim && options.simulate_wb, &[ILdmr, DLdmr, DLdmw]),
         (options.branch_sim, &[Bc, Bcm, Bi, Bim]),
+        (options.cache_sim && options.cacheuse, &[AcCost1, SpLoss1, AcCost2, SpLoss2]),
         (options.collect_bus, &[Ge]),
         (options.collect_systime != SystemTime::No, &[SysCount, SysTime]),
         (options.collect_systime == SystemTime::Nanoseconds, &[SysCpuTime]),
@@ -53,8 +56,9 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     check_writable(&process.options.callgrind_out_file)?;
     let segments = Box::leak(Box::new(Segments::new(process)?));
     segments.modifying_writes = true;
-    Ok(match events(&process.options)[..] {
-        [Ir] => Box::new(Callgrind::<1>::new(process, segments)),
+    Ok(match events(&process.options).into_iter().map(|event| event as usize).max() {
+        Some(0) => Box::new(Callgrind::<1>::new(process, segments)),
+        Some(..USUAL_EVENTS) => Box::new(Callgrind::<USUAL_EVENTS>::new(process, segments)),
         _ => Box::new(Callgrind::<EVENTS>::new(process, segments)),
     })
 }

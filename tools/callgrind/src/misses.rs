@@ -18,6 +18,8 @@ pub struct Miss {
     pub event: u8,
     /// It missed the last level too.
     pub again: bool,
+    /// Only with [`Core::lines`], where every access is taken for a miss until its record is run.
+    pub address: u64,
     /// The number of the record's next miss, or 0.
     next: u32,
 }
@@ -30,15 +32,22 @@ impl Misses {
     /// `records` has the whole batch.
     #[inline(never)]
     pub fn find(&mut self, core: &mut Core, records: &[AtomicU64]) {
-        core.run(|miss| {
-            let [probe, event, _, low, high, ..] = miss.label.to_le_bytes();
-            let offset = u16::from_le_bytes([low, high]).wrapping_sub(records.as_ptr().addr() as u16);
-            if let Some(word) = records.get(usize::from(offset) / 8) {
-                let record = Record::read(word);
-                self.0.push(Miss { probe, event, again: miss.again, next: record.first_miss() });
-                record.with_first_miss(self.0.len() as u32).write(word);
-            }
-        });
+        if core.lines.is_some() {
+            core.list(|label, address| self.hang(records, label, false, address));
+        } else {
+            core.run(|miss| self.hang(records, miss.label, miss.again, 0));
+        }
+    }
+
+    #[inline(always)]
+    fn hang(&mut self, records: &[AtomicU64], label: u64, again: bool, address: u64) {
+        let [probe, event, _, low, high, ..] = label.to_le_bytes();
+        let offset = u16::from_le_bytes([low, high]).wrapping_sub(records.as_ptr().addr() as u16);
+        if let Some(word) = records.get(usize::from(offset) / 8) {
+            let record = Record::read(word);
+            self.0.push(Miss { probe, event, again, address, next: record.first_miss() });
+            record.with_first_miss(self.0.len() as u32).write(word);
+        }
     }
 
     #[inline(always)]

@@ -19,6 +19,8 @@ enum Length {
     String,
     /// The same, but no more than the third.
     Bounded,
+    /// The wide string at the second, with its terminator.
+    Wide,
 }
 
 const FUNCTIONS: &[(&str, Length)] = &[
@@ -31,6 +33,7 @@ const FUNCTIONS: &[(&str, Length)] = &[
     ("strncpy", Length::Bounded),
     ("stpncpy", Length::Bounded),
     ("strncat", Length::Bounded),
+    ("wcscpy", Length::Wide),
 ];
 
 pub struct Copies {
@@ -93,6 +96,12 @@ impl Copies {
             Length::Given => given,
             Length::String => string(u64::MAX).unwrap_or(0),
             Length::Bounded => string(given).unwrap_or(0),
+            Length::Wide => {
+                let mut character = [0; 4];
+                let is_last =
+                    |at: &u64| thread.memory().read(source + at, &mut character).is_err() || character == [0; 4];
+                (0..).step_by(4).find(is_last).map_or(0, |last| last + 4)
+            }
         }
     }
 }

@@ -75,7 +75,9 @@ impl History {
         *self.by_stack.entry(stack).or_insert_with(|| {
             if !self.options.ignore_fn.is_empty() {
                 let frames = crate::profile::callers(self.options, &mut self.labels, stacks.frames(stack));
-                if frames.first().is_some_and(|first| self.options.ignore_fn.contains(&first.function)) {
+                // A stripped library's own helpers cannot be named, so they count as part of their caller.
+                let first = frames.iter().find(|frame| frame.function != "???");
+                if first.is_some_and(|first| self.options.ignore_fn.contains(&first.function)) {
                     return None;
                 }
             }

@@ -8,6 +8,7 @@ use crate::worker::Worker;
 use vakt_definedness::Stopped;
 use vakt_engine::{Described, MACHINE, Thread};
 use vakt_ir::{Access, AccessKind, Anchor, Cells, Piece, RegisterFile, Shape};
+use vakt_options::Personality;
 use vakt_report::Problem;
 use vakt_report::finding::{Kind, Op, Use};
 
@@ -84,13 +85,16 @@ impl Worker {
         }
     }
 
-    /// What an error loads counts as defined, so that one mistake makes one report.
+    /// What an error loads counts as defined, so that one mistake makes one report. To Valgrind, that goes only for the
+    /// bytes that are forbidden.
     fn load_bits(&self, thread: &mut Thread, address: u64, into: &mut [u8], verdict: Verdict) {
         let checker = self.checker;
+        let excuses_all = thread.process.options.personality == Personality::Vakt;
         checker.state.shadow.read(address, into);
         for (at, byte) in (address..).zip(into.iter_mut()) {
             *byte = match (*byte, verdict) {
-                (_, Verdict::Forbidden(_) | Verdict::Dangling) | (GUARD | DESTROYED, _) => DEFINED,
+                (_, Verdict::Forbidden(_)) if excuses_all => DEFINED,
+                (FORBIDDEN, Verdict::Forbidden(_)) | (_, Verdict::Dangling) | (GUARD | DESTROYED, _) => DEFINED,
                 (FORBIDDEN, _) => UNDEFINED,
                 (ESCAPED, _) => checker.state.escaped(at).0,
                 (bits, _) => bits,

@@ -7,6 +7,7 @@ use crate::worker::Worker;
 use vakt_engine::{MACHINE, Thread};
 use vakt_intercept::LibraryCall;
 use vakt_ir::ReturnAddress;
+use vakt_options::Personality;
 use vakt_races::{Awaited, Guess, Identity, Misuse, Nature, Round, Site};
 
 /// `pthread_once` calls the program's function from within this many bytes of stack.
@@ -154,7 +155,15 @@ impl Worker {
                     Function::Destroy => call.is_blamed = !self.state.destroy(first, site),
                     Function::Post => self.state.release(first, site),
                     Function::Barrier => call.kept = Kept::Round(self.state.arrive(first, site)),
-                    _ => self.state.initialize_barrier(first, u64::from(third as u32), site),
+                    _ => {
+                        // One on the stack may be that of an earlier frame.
+                        if thread.process.options.personality == Personality::Valgrind
+                            && !thread.stack().contains(&first)
+                        {
+                            self.state.check_not_set_up(first);
+                        }
+                        self.state.initialize_barrier(first, u64::from(third as u32), site);
+                    }
                 }
             }
             Function::Take => call.site = self.site_of_use(thread).unwrap_or_default(),
@@ -176,8 +185,14 @@ impl Worker {
                 call.kept = self.state.thread_of(first).map_or(Kept::Nothing, Kept::Joining);
                 call.is_blamed = self.state.has_problems();
             }
+            // A new thread may know its own handle before its creator has told us.
+            Function::Detach if first != thread.thread_pointer() => {
+                self.state.thread_of(first);
+                call.is_blamed = self.state.has_problems();
+            }
             Function::Name if first == thread.thread_pointer() => self.rename(thread, second),
             Function::Name
+            | Function::Detach
             | Function::Create
             | Function::EnterGuard
             | Function::LockStream
@@ -227,6 +242,9 @@ impl Worker {
                 handle.into_iter().for_each(|(handle, child)| self.state.bind_handle(handle, &child));
             }
             _ => {}
+        }
+        if let Some(diagnostics) = self.checker.diagnostics.as_ref().filter(|_| !hook.is_resolver()) {
+            diagnostics.see(thread, (name, function), first, error);
         }
         if error != 0 && !call.is_blamed && !hook.is_resolver() {
             failure(name, function, error).into_iter().for_each(|misuse| self.state.misused(misuse));

@@ -41,6 +41,7 @@ pub enum Function {
     Join {
         waits: bool,
     },
+    Detach,
     Name,
     /// A constructor of libstdc++'s `std::ctype<char>`.
     NewCharacterFacet,
@@ -84,6 +85,7 @@ const ROWS: &[(Function, &[&str])] = &[
     (Create, &["pthread_create"]),
     (Join { waits: true }, &["pthread_join", "thrd_join"]),
     (Join { waits: false }, &["pthread_tryjoin_np", "pthread_timedjoin_np", "pthread_clockjoin_np"]),
+    (Detach, &["pthread_detach"]),
     (Name, &["pthread_setname_np"]),
     (NewCharacterFacet, &["_ZNSt5ctypeIcEC2EPKtbm", "_ZNSt5ctypeIcEC2EP15__locale_structPKtbm"]),
 ];

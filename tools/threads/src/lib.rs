@@ -8,6 +8,7 @@ mod access;
 mod annotations;
 mod calls;
 mod deliberate;
+mod diagnostics;
 mod evidence;
 mod filter;
 mod functions;
@@ -49,6 +50,7 @@ pub struct ThreadChecker {
     evidence: Mutex<evidence::Known>,
     /// Counts the instructions that may make runs, so that neighbours get different slots.
     run_makers: AtomicUsize,
+    diagnostics: Option<diagnostics::Diagnostics>,
 }
 
 struct EnginePages;
@@ -94,6 +96,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         tags: Mutex::default(),
         evidence: Mutex::new(evidence::Known::new(&process.options)),
         run_makers: 0.into(),
+        diagnostics: diagnostics::Diagnostics::new(&process.options),
     }))
 }
 
@@ -156,6 +159,7 @@ impl Tool for ThreadChecker {
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {
         let _first = (lock(&self.evidence), lock(&self.births), self.detector.lock_for_fork());
         let _rest = (lock(&self.tags), self.heap.lock_for_fork());
+        let _locks = self.diagnostics.as_ref().map(|it| lock(&it.undestroyed));
         fork();
     }
 

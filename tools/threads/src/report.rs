@@ -59,6 +59,14 @@ impl ThreadChecker {
         if may_be_excused && lock(&self.evidence).excused.contains(&pcs) {
             return false;
         }
+        // A read cannot spoil a locked update, and neither of Valgrind's tools minds the pair.
+        let is_read_of_update =
+            |[read, update]: [usize; 2]| !sides[read].record.writes() && natures[update] == Nature::Atomic;
+        if self.process.options.personality == Personality::Valgrind
+            && [[0, 1], [1, 0]].into_iter().any(is_read_of_update)
+        {
+            return false;
+        }
         let is_on_stack = || self.process.snapshots().iter().any(|thread| thread.stack.contains(&address));
         if !self.checks_stacks() && is_on_stack() || self.is_within_runtime(sides, address) {
             return false;

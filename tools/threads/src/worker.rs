@@ -40,6 +40,7 @@ impl Worker {
     pub fn new(checker: &'static ThreadChecker, thread: &mut Thread, birth: Birth) -> Self {
         let (mut state, stack, pointer) =
             (ThreadState::new(&checker.detector, birth), thread.stack(), thread.thread_pointer());
+        state.tell_races_at_each_address(thread.process.options.cmp_race_err_addrs);
         if thread.number() == 1 {
             state.unwatched_stack = stack;
         } else {
@@ -174,6 +175,10 @@ impl ToolThread for Worker {
 
     fn forked(&mut self, _: &mut Thread) {
         self.state.forked();
+    }
+
+    fn finish(&mut self, thread: &mut Thread) {
+        self.checker.diagnostics.iter().for_each(|it| it.list_undestroyed(thread.process));
     }
 
     fn signal_entered(&mut self, thread: &mut Thread, frame: Range<u64>) {

@@ -26,6 +26,11 @@ impl Filter {
         Self { start, line: shape.line, mask: (((shape.sets() * shape.line).min(SPAN) - 1) & !(shape.line - 1)) as u32 }
     }
 
+    /// One that lets every access through.
+    pub fn open(self) -> Self {
+        Self { mask: 0, ..self }
+    }
+
     fn slot(self, code: &mut Code, address: Value) -> Place {
         code.entry(8 * self.start as u32, address, self.mask, 1)
     }

@@ -33,7 +33,8 @@ pub const INDIRECT: u64 = 64;
 
 /// For data and for code.
 fn filters(options: &Options) -> [Filter; 2] {
-    [Filter::new(FILTERS, options.d1), Filter::new(FILTERS + 1, options.i1)]
+    let filters = [Filter::new(FILTERS, options.d1), Filter::new(FILTERS + 1, options.i1)];
+    if super::follows_lines(options) { filters.map(Filter::open) } else { filters }
 }
 
 /// Writes a label, for a segment and the index of its probe. It must write the byte that it is given first.

@@ -5,35 +5,48 @@
 
 mod caches;
 mod filter;
+mod lines;
 mod lists;
 mod predictor;
 mod prefetcher;
 
+pub use lines::{Lines, Payer};
 pub use lists::{Lister, MOST_SEGMENTS, SPARE};
 
 use crate::{EVENTS, Event, Irregular, Probe, Segment, Tally};
 use caches::{Cache, FETCH, FirstLevel};
+use lines::SharedLines;
 use lists::{INDIRECT, Lists, label_of};
 use predictor::Predictor;
 use prefetcher::Prefetcher;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use vakt_engine::Thread;
 use vakt_options::{CacheShape, Options};
+
+fn follows_lines(options: &Options) -> bool {
+    options.cache_sim && (options.simulate_wb || options.cacheuse)
+}
 
 /// What is simulated, and the part of it that threads share.
 pub struct Machine {
     options: &'static Options,
     last_level: Arc<Cache>,
+    shared_lines: Option<Arc<Mutex<SharedLines>>>,
 }
 
 impl Machine {
     pub fn new(options: &'static Options) -> Self {
-        Self { options, last_level: Arc::new(Cache::new(Self::shape(options, options.ll))) }
+        let shared_lines = follows_lines(options).then(|| Arc::new(Mutex::new(SharedLines::new(options.ll))));
+        Self { options, last_level: Arc::new(Cache::new(Self::shape(options, options.ll))), shared_lines }
     }
 
     fn shape(options: &Options, shape: CacheShape) -> CacheShape {
-        if options.cache_sim { shape } else { CacheShape { size: shape.line, ways: 1, ..shape } }
+        if options.cache_sim && !follows_lines(options) {
+            shape
+        } else {
+            CacheShape { size: shape.line, ways: 1, ..shape }
+        }
     }
 
     pub fn core(&self) -> Core {
@@ -45,6 +58,7 @@ impl Machine {
             last_level: self.last_level.clone(),
             predictor: Predictor::new(),
             prefetcher: self.options.simulate_hwpref.then(|| Prefetcher::new(self.options.ll.line).into()),
+            lines: self.shared_lines.as_ref().map(|shared| Lines::new(self.options, shared).into()),
         }
     }
 
@@ -83,6 +97,8 @@ pub struct Core {
     last_level: Arc<Cache>,
     predictor: Box<Predictor>,
     prefetcher: Option<Box<Prefetcher>>,
+    /// If there are any, they are the caches. The tool then takes the accesses from [`list`](Self::list) to them.
+    pub lines: Option<Box<Lines>>,
 }
 
 impl Core {
@@ -101,6 +117,7 @@ impl Core {
         self.lists.clear_filters();
         self.first_level.clear();
         self.last_level.clear();
+        self.lines.iter_mut().for_each(|lines| lines.clear());
     }
 
     /// Follows the lists and empties them.
@@ -124,12 +141,25 @@ impl Core {
         self.predictor.follow(outcomes, |position| missed(Miss { label: label_of(&branches[position]), again: false }));
     }
 
+    /// In place of [`run`](Self::run): gives the label and the address of each access, and of each mispredicted branch.
+    pub fn list(&mut self, mut visit: impl FnMut(u64, u64)) {
+        let (accesses, branches) = self.lists.take();
+        for entry in accesses {
+            let [address, rest] = entry.each_ref().map(|word| word.load(Relaxed));
+            if rest & 0xff != INDIRECT || self.predictor.misses_target(rest >> 48, address) {
+                visit(label_of(&entry[1]), address);
+            }
+        }
+        let outcomes = branches.iter().map(|word| word.load(Relaxed) as u8);
+        self.predictor.follow(outcomes, |position| visit(label_of(&branches[position]), 0));
+    }
+
     /// If the first level misses, says whether the last does too.
     #[inline(always)]
     fn touch(&mut self, address: u64, size: u64) -> Option<bool> {
         self.first_level.misses(address, size).then(|| {
             if let Some(prefetcher) = &mut self.prefetcher {
-                prefetcher.see(address & !FETCH, &self.last_level);
+                prefetcher.see(address & !FETCH, |ahead| _ = self.last_level.misses(ahead, 1));
             }
             self.last_level.misses(address & !FETCH, size)
         })
@@ -144,7 +174,10 @@ impl Core {
         let mut touch = |probe: &Probe, address: u64, times: u64| {
             costs[probe.event as usize] += times;
             self.lists.forget(address, probe.size.into());
-            if let Some(again) = self.touch(address, probe.size.into()) {
+            if let Some(lines) = &mut self.lines {
+                let events = lines.access(probe.event, address, u64::from(probe.size) * times.max(1), times.max(1));
+                events.iter().for_each(|&event| costs[event as usize] += 1);
+            } else if let Some(again) = self.touch(address, probe.size.into()) {
                 probe.event.add_misses(&mut costs, [1, again.into()]);
             }
         };

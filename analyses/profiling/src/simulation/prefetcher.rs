@@ -2,8 +2,6 @@
 //!
 //! Time is not simulated, so each line is there before it is needed. That is the best that a real one could do.
 
-use super::caches::Cache;
-
 /// A walk is noticed within a region of this size, as real prefetchers stay within a small page.
 const REGION_BITS: u32 = 12;
 const STREAMS: usize = 8;
@@ -27,15 +25,15 @@ impl Prefetcher {
         Self { streams: [Stream::default(); STREAMS], line_bits: line_size.ilog2() }
     }
 
-    /// Call for each access that reaches the last level.
+    /// Call for each access that reaches the last level. `fetch` is to load the line at an address.
     #[inline(never)]
-    pub fn see(&mut self, address: u64, last_level: &Cache) {
+    pub fn see(&mut self, address: u64, mut fetch: impl FnMut(u64)) {
         let (stream, line) =
             (&mut self.streams[(address >> REGION_BITS) as usize % STREAMS], address >> self.line_bits);
         let step = line.wrapping_sub(stream.line) as i64;
         if step.abs() == 1 && step == stream.step {
             for ahead in 1..=DISTANCE {
-                last_level.misses(line.wrapping_add_signed(step * ahead) << self.line_bits, 1);
+                fetch(line.wrapping_add_signed(step * ahead) << self.line_bits);
             }
         }
         if step != 0 {
@@ -46,6 +44,7 @@ impl Prefetcher {
 
 #[cfg(test)]
 mod tests {
+    use super::super::caches::Cache;
     use super::*;
     use vakt_options::CacheShape;
 
@@ -55,7 +54,10 @@ mod tests {
             let cache = Cache::new(CacheShape { size: 1 << 20, ways: 8, line: 64 });
             let mut prefetcher = Prefetcher::new(64);
             let addresses = lines.map(|line| (1 << 20) + 64 * line);
-            addresses.inspect(|&at| prefetcher.see(at, &cache)).filter(|&at| cache.misses(at, 8)).count()
+            addresses
+                .inspect(|&at| prefetcher.see(at, |ahead| _ = cache.misses(ahead, 1)))
+                .filter(|&at| cache.misses(at, 8))
+                .count()
         };
         assert_eq!([misses(&mut (0..1000)), misses(&mut (0..1000).rev())], [3, 3]);
         assert_eq!(misses(&mut (0..1000).step_by(2)), 500);

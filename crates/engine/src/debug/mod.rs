@@ -104,6 +104,8 @@ pub(crate) struct Debugging {
     is_attached: AtomicBool,
     /// How many errors it takes to wait for a debugger.
     error_threshold: AtomicU64,
+    /// The answers to monitor commands go to the log, and not to the debugger.
+    answers_in_log: AtomicBool,
     /// Where the program's arguments and auxiliary vector lie.
     first_sp: AtomicU64,
 }
@@ -145,6 +147,7 @@ impl Debugging {
             knocked: false.into(),
             is_attached: false.into(),
             error_threshold: threshold.unwrap_or(u64::MAX).into(),
+            answers_in_log: false.into(),
             first_sp: 0.into(),
         }
     }

@@ -11,7 +11,7 @@ use vakt_symbols::Unwinder;
 const COMMANDS: &[&str] = &[
     "help",
     "v.info all_errors|last_error|n_errs_found [TEXT]|location ADDRESS|open_fds|scheduler",
-    "v.set vgdb-error N",
+    "v.set vgdb-error N|log_output|mixed_output",
     "v.clo OPTION...",
     "v.wait [MILLISECONDS]",
     "v.kill",
@@ -40,6 +40,15 @@ pub fn number(word: Option<&str>, what: &str) -> Result<u64, String> {
 impl Thread {
     /// Carries out a command while the other threads are stopped. Answers with its output, or with what is wrong.
     pub fn monitor(&mut self, command: &str) -> Result<String, String> {
+        let answer = self.answer(command)?;
+        if !self.process.debugging.answers_in_log.load(SeqCst) {
+            return Ok(answer);
+        }
+        self.process.session.print(&answer);
+        Ok(String::new())
+    }
+
+    fn answer(&mut self, command: &str) -> Result<String, String> {
         let (process, tool) = (self.process, self.process.tool());
         let usage = || COMMANDS.iter().chain(tool.monitor_commands());
         let names: Vec<_> = usage().filter_map(|line| line.split(' ').next()).collect();
@@ -53,7 +62,13 @@ impl Thread {
         match choose(word(0), &names)? {
             "help" => Ok(usage().map(|line| format!("  {line}\n")).collect()),
             "v.info" => self.inform(choose(word(1), TOPICS)?, &words[2..]),
-            "v.set" => choose(word(1), &["vgdb-error"]).and_then(|_| set_threshold(word(2))),
+            "v.set" => match choose(word(1), &["vgdb-error", "log_output", "mixed_output"])? {
+                "vgdb-error" => set_threshold(word(2)),
+                place => {
+                    process.debugging.answers_in_log.store(place == "log_output", SeqCst);
+                    Ok(String::new())
+                }
+            },
             "v.clo" => {
                 let change = |option: &&str| match option.strip_prefix("--vgdb-error=") {
                     Some(count) => set_threshold(Some(count)),

@@ -52,7 +52,8 @@ impl Suppressions {
     }
 
     fn add(&mut self, sanitizer: Sanitizer, text: &str) -> Result<(), String> {
-        let lines = (1..).zip(text.lines().map(str::trim));
+        let text = text.replace("\r\n", "\n");
+        let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             let parts = line.split_once(':').map(|(kind, pattern)| (kind.trim(), pattern.trim()));
             let (kind, pattern) =

@@ -26,6 +26,27 @@ fn counts_are_exact() {
 }
 
 #[test]
+fn a_line_is_charged_to_the_code_that_loaded_it() {
+    let program = Program::new("known.s");
+    let plain = program.costs("callgrind", SIMULATION);
+    let costs = program.costs("callgrind", &format!("{SIMULATION} --cacheuse=yes"));
+    plain.events.iter().for_each(|event| assert_eq!(total(&costs, event), total(&plain, event), "{event}"));
+    assert_eq!(costs.events[13..], ["AcCost1", "SpLoss1", "AcCost2", "SpLoss2"]);
+    // It reads 8 bytes of each line, once. The first 13 are filled later, when only the last level still has them.
+    let in_last_level = [987 * 1000 + 12 * (1000 / 9) + 1000 / 5, 987 * 56 + 32];
+    assert_eq!(function(&costs, "touch").own[13..], [[1000 * 1000, 1000 * 56], in_last_level].concat());
+}
+
+#[test]
+fn a_miss_that_evicts_a_changed_line_is_dirty() {
+    let program = Program::new("dirty.s");
+    let costs = program.costs("callgrind", "--simulate-wb=yes --D1=1024,2,64 --LL=8192,4,64");
+    assert_eq!(costs.events[7..], ["DLmr", "DLmw", "ILdmr", "DLdmr", "DLdmw"]);
+    // The last level holds 128 lines: the first writes find room, and the first reads evict what the last ones left.
+    assert_eq!(["DLmw", "DLdmw", "DLmr", "DLdmr"].map(|it| total(&costs, it)), [1024, 1024 - 128, 1024, 128]);
+}
+
+#[test]
 fn signals_and_faults_change_no_count() {
     let program = Program::new("interrupted.c");
     for (tool, options) in COUNTERS {

@@ -127,7 +127,7 @@ fn bad_options_are_refused_before_the_run() {
     let refusals = [
         ("--tool=massif --massif-out-file=nowhere/out", "nowhere/out: No such file or directory"),
         ("--tool=cachegrind --D1=1000,8,64", "is not a power of two"),
-        ("--tool=callgrind --cacheuse=yes", "is not supported"),
+        ("--tool=callgrind --skip-direct-rec=no", "is not supported"),
         ("--tool=massif --stacks=yes --pages-as-heap=yes", "drop --stacks=yes"),
     ];
     for (options, words) in refusals {

@@ -75,6 +75,61 @@ fn a_program_changes_options_as_it_runs() {
     assert!(run(&bench, "", "--num-callers=3").stderr.contains("--num-callers cannot change during a run"));
 }
 
+#[test]
+fn the_name_decides_what_counts_as_an_error() {
+    let bench = set_up();
+    let own = |options: &str, scene| {
+        bench.run(bench.command(&bench.vakt).args([&bench.json_option(), options, "./rarities", scene]))
+    };
+    let common = ["wild-access", "alloc-dealloc-mismatch", "heap-buffer-overflow"];
+    assert_eq!(own("-q", "requests").kinds(), [&["bad-allocation"], &common[..]].concat());
+    assert_eq!(run(&bench, "", "requests").kinds(), [&common[..], &["uninitialized-value"]].concat());
+    assert_eq!(own("--tool=helgrind", "peek").kinds(), ["data-race"]);
+    assert_eq!(run(&bench, "--tool=helgrind", "peek").findings.len(), 0);
+    assert_eq!(messages(&own("--tool=helgrind", "set_ups")), ["thread 2 has been joined already"]);
+    assert_eq!(
+        messages(&run(&bench, "--tool=drd", "set_ups"))[0],
+        "it set up again a barrier that had not been destroyed"
+    );
+}
+
+#[test]
+fn calls_on_locks_are_traced_and_tracked() {
+    let bench = set_up();
+    let traced = run(&bench, "--tool=drd --trace-barrier=yes --trace-fork-join=yes", "set_ups").stderr;
+    crate::assert_in_order(&traced, &["[1] pthread_barrier_init(0x", ") = 0", "pthread_create(", "pthread_join("]);
+    assert!(!traced.contains("pthread_mutex"), "{traced}");
+    for (level, left) in [("yes", 0), ("all", 1)] {
+        let log = run(&bench, &format!("--tool=helgrind --track-destroy={level}"), "set_ups").stderr;
+        let counts = ["with no call to destroy it", "was never destroyed"].map(|words| log.matches(words).count());
+        assert_eq!(counts, [1, left], "{log}");
+    }
+    let races = |more: &str| run(&bench, &format!("--tool=helgrind {more}"), "row").findings.len();
+    // Either thread may come second, with its read or with its write, at each of 16 elements.
+    assert!(races("--cmp-race-err-addrs=yes") > 4 && races("") <= 4);
+}
+
+#[test]
+fn frames_symbols_and_the_first_error() {
+    let bench = set_up();
+    bench.write("outer.supp", "{\nouter\nMemcheck:Leak\nfun:malloc\nfun:main\n}\n");
+    let leaks = |more: &str| run(&bench, &format!("--leak-check=full {more}"), "inlined").findings.len();
+    assert_eq!(leaks("--suppressions=outer.supp --read-inline-info=no"), 1);
+    assert_eq!([leaks(""), leaks("--exit-on-first-error=yes --error-exitcode=9")], [2, 1]);
+
+    assert_eq!(run(&bench, "--require-text-symbol=:libc.so*:strl?n", "inlined").status, 0);
+    let refused = run(&bench, "--require-text-symbol=,libc.so*,absent", "inlined");
+    assert!(refused.status == 1 && refused.stderr.contains("libc.so.6 lacks \"absent\""), "{refused:?}");
+}
+
+#[test]
+fn a_standard_stream_named_as_a_file_keeps_what_it_holds() {
+    let bench = set_up();
+    let script = "{ echo before; bin/valgrind --log-file=/dev/stdout ./rarities inlined; echo after; } >log; cat log";
+    let log = bench.run(bench.command("sh").args(["-c", script])).stdout;
+    crate::assert_in_order(&log, &["before\n", "ERROR SUMMARY", "after\n"]);
+}
+
 /// The frames are those that Valgrind 3.27.1 printed for this scene.
 #[test]
 fn suppressions_generated_in_threads_match() {

@@ -7,6 +7,7 @@ use crate::Problem;
 use crate::ledger::{Column, Count, Ledger};
 use rustc_hash::FxHashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
+use vakt_options::Options;
 
 pub(super) const KEY_FRAMES: usize = 4;
 
@@ -74,14 +75,16 @@ pub(super) struct Contexts {
     /// How many contexts have had each fate and fingerprint.
     namesakes: FxHashMap<u64, u64>,
     ledger: Option<Ledger>,
+    /// `--cmp-race-err-addrs`
+    compares_race_addresses: bool,
     pub errors: u64,
     pub distinct_errors: u64,
 }
 
 impl Contexts {
     /// Whatever is counted here is entered in the ledger too.
-    pub fn new(ledger: Option<Ledger>) -> Self {
-        Self { ledger, ..Self::default() }
+    pub fn new(ledger: Option<Ledger>, options: &Options) -> Self {
+        Self { ledger, compares_race_addresses: options.cmp_race_err_addrs, ..Self::default() }
     }
 
     /// Other code now lies at some of the addresses.
@@ -89,11 +92,21 @@ impl Contexts {
         self.by_addresses.clear();
     }
 
+    fn key(&self, problem: &Problem, stack: &[u64], depth: usize) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        problem.hash_identity(&mut hasher);
+        if let (true, Problem::Described(finding)) = (self.compares_race_addresses, problem) {
+            finding.access.as_ref().and_then(|access| Some(access.address?.0)).hash(&mut hasher);
+        }
+        (depth, &stack[..depth.min(stack.len())]).hash(&mut hasher);
+        hasher.finish()
+    }
+
     /// The context of an earlier error, or else the number of frames that were compared.
     pub fn find(&self, problem: &Problem, stack: &[u64]) -> Result<usize, usize> {
         let mut depth = KEY_FRAMES;
         loop {
-            match self.by_addresses.get(&key(problem, stack, depth)) {
+            match self.by_addresses.get(&self.key(problem, stack, depth)) {
                 Some(&Entry::Context(context)) => return Ok(context),
                 Some(&Entry::Deeper(deeper)) => depth = deeper,
                 None => return Err(depth),
@@ -104,9 +117,9 @@ impl Contexts {
     /// Files `context` under the stack's first `wanted` frames, after [`Self::find`] missed at `compared`.
     pub fn remember(&mut self, problem: &Problem, stack: &[u64], compared: usize, wanted: usize, context: usize) {
         if wanted > compared {
-            self.by_addresses.insert(key(problem, stack, compared), Entry::Deeper(wanted));
+            self.by_addresses.insert(self.key(problem, stack, compared), Entry::Deeper(wanted));
         }
-        self.by_addresses.insert(key(problem, stack, wanted.max(compared)), Entry::Context(context));
+        self.by_addresses.insert(self.key(problem, stack, wanted.max(compared)), Entry::Context(context));
     }
 
     pub fn add(&mut self, context: Context) -> usize {
@@ -140,11 +153,4 @@ impl Contexts {
 
 fn hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
-}
-
-fn key(problem: &Problem, stack: &[u64], depth: usize) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    problem.hash_identity(&mut hasher);
-    (depth, &stack[..depth.min(stack.len())]).hash(&mut hasher);
-    hasher.finish()
 }

@@ -13,6 +13,8 @@ use vakt_options::{Choice, Personality, ReportStyle, ShowErrorList};
 /// Past this many different errors, `--error-limit` keeps them out of the log and the XML.
 const ERROR_LIMIT: u64 = 1000;
 
+pub(super) const EXITS_ON_FIRST_ERROR: &str = "Exit program on first error (--exit-on-first-error=yes)";
+
 impl State {
     pub(super) fn count_repeat(&mut self, problem: &Problem, stack: &[u64], thread: u32) -> Result<usize, usize> {
         if self.names.take_replaced() {
@@ -46,7 +48,7 @@ impl State {
             return None;
         }
         if !self.has_finished {
-            self.printer.message("Exit program on first error (--exit-on-first-error=yes)");
+            self.printer.message(EXITS_ON_FIRST_ERROR);
         }
         self.finish();
         Some(self.options.error_exitcode)
@@ -160,7 +162,7 @@ impl State {
     }
 
     fn marks(&self, finding: &Finding) -> Marks {
-        let may_be_folded = finding.leak.is_none() && finding.signal.is_none();
+        let may_be_folded = finding.leak.is_none() && finding.signal.is_none() && !self.options.cmp_race_err_addrs;
         match may_be_folded && self.options.report_style == ReportStyle::Explained {
             true => Marks::of(finding, self.appearance(finding)),
             false => Marks::default(),

@@ -219,7 +219,7 @@ impl Session {
     /// Call in the child, with the guard dropped. The child starts with no errors, and with its own `%p` files.
     pub fn after_fork(&self) {
         let mut state = self.lock();
-        state.contexts = Contexts::new(state.membership.ledger);
+        state.contexts = Contexts::new(state.membership.ledger, &state.options);
         (state.membership.is_first, state.membership.has_children) = (false, true);
         state.latest.clear();
         state.misreleased.clear();

@@ -1,6 +1,7 @@
 //! The records of a leak search: merged, suppressed, counted and shown.
 
 use super::contexts::{Context, Fate};
+use super::errors::EXITS_ON_FIRST_ERROR;
 use super::history;
 use super::names::without_recursion;
 use super::state::State;
@@ -149,6 +150,9 @@ impl State {
                 true => self.add(&finding, fate, rank),
                 false => self.contexts.add(Context::new(fate)),
             };
+            if fate == Fate::Error && self.options.exit_on_first_error && self.leak_query.is_none() {
+                return self.printer.message(EXITS_ON_FIRST_ERROR);
+            }
         }
         self.leak_summary(totals);
     }

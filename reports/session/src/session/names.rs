@@ -151,6 +151,13 @@ impl Names {
         let is_replaced =
             by_symbol.frame.is_library() && module.function_at(address).is_some_and(|symbol| symbol.address == address);
         match detail {
+            Detail::Lines if !is_replaced && !self.options.read_inline_info => {
+                let mut calls = module.symbolize(address).into_iter().map(convert);
+                let innermost = calls.next().map(|call| call.frame).unwrap_or_default();
+                let Call { frame, aliases } = calls.next_back().unwrap_or(by_symbol);
+                let Frame { file, line, column, .. } = innermost;
+                vec![Call { frame: Frame { file, line, column, ..frame }, aliases }]
+            }
             Detail::Lines if !is_replaced => module.symbolize(address).into_iter().map(convert).collect(),
             _ => vec![by_symbol],
         }

@@ -58,7 +58,12 @@ impl Stream {
     }
 
     fn destination(self, options: &Options, pid: u32, truncate: bool) -> Option<Destination> {
-        let file = self.file(options).map(|file| Destination::File { path: file.expand(pid), truncate });
+        // Opened anew, a stream that leads to a file would be emptied, and then written at two positions.
+        let file = self.file(options).map(|file| match file.expand(pid) {
+            path if path.as_os_str() == "/dev/stdout" => Destination::Descriptor(1),
+            path if path.as_os_str() == "/dev/stderr" => Destination::Descriptor(2),
+            path => Destination::File { path, truncate },
+        });
         match self {
             Self::Log => {
                 let descriptor = Some(options.log_fd.unwrap_or(2)).filter(|&number| number >= 0);

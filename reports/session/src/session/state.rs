@@ -77,7 +77,7 @@ impl State {
             baseline,
             names: Names::new(setup.modules.clone(), options.clone()),
             printer: Printer::new(setup, &run, options.clone())?,
-            contexts: Contexts::new(run.ledger),
+            contexts: Contexts::new(run.ledger, &options),
             latest: FxHashMap::default(),
             dying: None,
             has_crashed: false,

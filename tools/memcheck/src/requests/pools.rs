@@ -165,7 +165,13 @@ impl Worker {
             }
             Err(Misuse::NoBlock(address)) => {
                 let freed = checker.records.edit().freed_at(address);
-                let kind = if freed.is_some() { Kind::DoubleFree } else { Kind::BadFree };
+                let is_mallocs =
+                    checker.heap.blocks.block_at(address).is_some_and(|it| it.start == address && it.is_live());
+                let kind = match freed {
+                    Some(_) => Kind::DoubleFree,
+                    None if is_mallocs && request == FREE => Kind::AllocDeallocMismatch,
+                    None => Kind::BadFree,
+                };
                 let problem =
                     Problem::Release { kind, address, family: finding::Family::Custom, size: None, alignment: None };
                 checker.report(thread, problem, freed.or(checker.block_blamed(address, address)), Origin::UNKNOWN);
