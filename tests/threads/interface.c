@@ -5,14 +5,23 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <threads.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 void AnnotateBenignRaceSized(const char *, int, const volatile void *, long, const char *);
+int __tsan_get_report_data(void *, const char **, int *, int *, int *, int *, int *, int *, int *, void **, long);
+int __tsan_get_report_mop(void *, long, int *, void **, int *, int *, int *, void **, long);
+void *__tsan_get_current_report(void);
+void __tsan_java_alloc(void *, long), __tsan_java_move(void *, void *, long);
+void __tsan_java_mutex_lock(void *), __tsan_java_mutex_unlock(void *);
+void AnnotateRWLockAcquired(const char *, int, void *, long), AnnotateRWLockReleased(const char *, int, void *, long);
 
 long data;
 static atomic_int flag, handled;
@@ -117,6 +126,66 @@ static void *fork_and_add(void *unused) {
     return wait(&status), status ? abort() : (void)0, unused;
 }
 
+// The same write is made twice, and only the first is ordered.
+static void *add_again(void *unused) {
+    data++, __tsan_release(&data), data++;
+    return atomic_store_explicit(&flag, 1, memory_order_relaxed), unused;
+}
+
+static long managed[3];
+
+static void *write_and_move(void *unused) {
+    __tsan_java_alloc(managed, 16), __tsan_java_mutex_lock(&managed[0]);
+    managed[1] = 1;
+    __tsan_java_move(&managed[0], &managed[1], 16), __tsan_java_mutex_unlock(&managed[1]);
+    return atomic_store_explicit(&flag, 1, memory_order_relaxed), unused;
+}
+
+static void *write_moved(void *unused) { return await_flag(), managed[2] = 2, unused; }
+
+static void *write_moved_locked(void *unused) {
+    await_flag(), __tsan_java_mutex_lock(&managed[1]), write_moved(unused), __tsan_java_mutex_unlock(&managed[1]);
+    return unused;
+}
+
+void __tsan_on_report(void *report) {
+    const char *kind;
+    void *address, *stack[4];
+    int unused, accesses, thread, size, writes;
+    __tsan_get_report_data(report, &kind, &unused, &unused, &accesses, &unused, &unused, &unused, &unused, stack, 4);
+    printf("%s %d", kind, report == __tsan_get_current_report());
+    for (int at = 0; __tsan_get_report_mop(report, at, &thread, &address, &size, &writes, &unused, stack, 4); at++)
+        printf(", %d/%d: thread %d size %d on data %d", at, accesses, thread, size, address == &data);
+}
+
+int __tsan_on_finalize(int has_failed) { return has_failed && !getenv("FORGIVE"); }
+
+static void *count_for_ever(void *unused) {
+    for (;;) atomic_fetch_add(&flag, 1);
+}
+
+// No handler of `pthread_atfork` runs, and the child may be copied while the other thread has the counter's cell locked.
+static void *fork_directly(void *unused) {
+    await_flag();
+    for (int status, round = 0; round < 5; round++, wait(&status))
+        if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) atomic_fetch_add(&flag, 1), syscall(SYS_exit_group, 0);
+    exit(0);
+}
+
+static void note(int signal) { handled = 1; }
+
+static void *await_signal(void *unused) {
+    while (!handled) sched_yield();
+    return add(unused);
+}
+
+static void leave_unjoined(int is_detached) {
+    pthread_create(&threads[0], NULL, send_annotated, NULL), await_flag();
+    if (is_detached) pthread_detach(threads[0]);
+    // The folder of the tasks has two links, and one for each thread.
+    for (struct stat tasks; !stat("/proc/self/task", &tasks) && tasks.st_nlink > 3;) sched_yield();
+}
+
 static void together(void *(*one)(void *), void *(*other)(void *)) {
     pthread_create(&threads[0], NULL, one, NULL), pthread_create(&threads[1], NULL, other, NULL);
     pthread_join(threads[1], NULL), pthread_join(threads[0], NULL);
@@ -130,10 +199,22 @@ int main(int count, char **words) {
     SCENE("right-fences") together(send_fenced, receive_fenced);
     SCENE("one-fence") together(send_fenced, receive_unfenced);
     SCENE("right-annotated") together(send_annotated, receive_annotated);
+    SCENE("after-release") together(add_again, receive_annotated);
+    SCENE("moved") together(write_and_move, write_moved);
+    SCENE("right-moved") together(write_and_move, write_moved_locked);
     SCENE("right-own-lock") together(add_under_own_lock, add_under_own_lock);
     SCENE("right-cancelled") together(wait_for_ever, cancel_other);
     SCENE("right-signals") signal(SIGUSR1, handle), together(keep_busy, interrupt_other);
     SCENE("right-fork") together(add, fork_and_add);
+    SCENE("right-direct-fork") together(count_for_ever, fork_directly);
+    SCENE("right-early-signal") {
+        signal(SIGUSR1, note), pthread_create(&threads[0], NULL, await_signal, NULL), pthread_kill(threads[0], SIGUSR1);
+        pthread_join(threads[0], NULL), add(NULL);
+    }
+    SCENE("right-detached") leave_unjoined(1);
+    SCENE("misuse-unjoined") leave_unjoined(0);
+    SCENE("misuse-mode") AnnotateRWLockAcquired("", 0, &own_lock, 1), AnnotateRWLockReleased("", 0, &own_lock, 0);
+    SCENE("misuse-claim") AnnotateRWLockAcquired("", 0, &own_lock, 1), AnnotateRWLockAcquired("", 0, &own_lock, 0);
     SCENE("jump") together(add_after_jump, add);
     SCENE("right-fiber") with_fiber(0);
     SCENE("fiber") with_fiber(__tsan_switch_to_fiber_no_sync);

@@ -1,6 +1,6 @@
 //! An access is compared with a granule's history, and then added to it.
 //!
-//! Nearly every access finds two or four records that it follows, and replaces one. That takes a few instructions, in
+//! Nearly every access finds a few records that it follows, and replaces one. That takes a few instructions, in
 //! line. All else goes the general way, which also reports.
 
 use crate::history::{Granule, Open};
@@ -12,13 +12,24 @@ use std::sync::atomic::Ordering::Relaxed;
 /// With this many places in use, accesses that differ only in their bytes and sites share one.
 const PLACES_BEFORE_SHARING: usize = 4;
 
+/// What became of an attempt to add an access the quick way.
+#[derive(PartialEq, Eq)]
+enum Attempt {
+    Added,
+    /// It conflicts with nothing, and the records have made way for it, but it needs another place.
+    Full,
+    /// Nothing has been changed.
+    Declined,
+}
+
 impl ThreadState {
     /// Whether the thread has made this plain access, within one granule, since it last released anything.
     #[inline(always)]
     pub fn has_recorded(&self, address: u64, size: u64, writes: bool) -> bool {
         let new = self.timeline.now.doing(writes, Nature::Plain).with_bytes(first_granule(address, size).1);
-        let granule = self.detector.history.existing(address);
-        granule.is_some_and(|it| it.record(0).covers(new) || it.record(1).covers(new) || it.is_covered_further(new))
+        let Some(granule) = self.detector.history.fetch(address) else { return false };
+        let is_in = |plane: usize| granule.record(2 * plane).covers(new) | granule.record(2 * plane + 1).covers(new);
+        is_in(0) || granule.in_planes() > 2 && is_in(1)
     }
 
     /// A plain access within one granule.
@@ -39,7 +50,7 @@ impl ThreadState {
             if needs_no_lock {
                 history.prepare(granule, start);
             }
-            if !(needs_no_lock && self.add_quickly::<2>(granule, Entry { record, site })) {
+            if !(needs_no_lock && self.add_quickly(granule, 2, true, Entry { record, site }) == Attempt::Added) {
                 self.access_granule(range.clone(), start, Entry { record, site });
             }
         }
@@ -47,78 +58,158 @@ impl ThreadState {
 
     #[inline(always)]
     fn access_granule(&mut self, range: Range<u64>, start: u64, new: Entry) {
+        if self.detector.settings.knows_atomics && self.add_without_lock(start, new) {
+            return;
+        }
         let Some(mut open) = self.detector.history.open(start) else { return };
-        if !self.add_if_routine(&open, new) {
+        if !self.add_if_routine(&mut open, new) {
             self.access_generally(&mut open, range, start, new);
             drop(open);
             self.forget_ended_locks();
         }
     }
 
-    /// For an access that is not atomic. It changes nothing if it fails.
+    /// For a granule that is the thread's alone, or where it only adds bytes to a record of its own. If another thread
+    /// comes within the same few nanoseconds, one record may be lost. That can hide a race, but cannot invent one.
     #[inline(always)]
-    pub(crate) fn add_if_routine(&mut self, open: &Open, new: Entry) -> bool {
+    fn add_without_lock(&mut self, start: u64, new: Entry) -> bool {
+        let history = &self.detector.history;
+        let Some(granule) = history.existing(start).filter(|it| it.is_free_and_routine(new.record)) else {
+            return false;
+        };
         self.last_access = new.record;
-        if open.is_routine(1, new.record) {
-            self.add_quickly::<2>(open.granule, new)
-        } else {
-            open.is_routine(2, new.record) && self.add_among_four(open.granule, new)
+        match granule.in_planes() {
+            2 if self.is_unshared(start) => {
+                history.prepare(granule, start);
+                self.add_quickly(granule, 2, true, new) == Attempt::Added
+            }
+            2 => self.add_quickly(granule, 2, false, new) == Attempt::Added,
+            count => self.add_among_many_without_lock(granule, count, new),
         }
+    }
+
+    /// Whether it lies in the block that the thread allocated last, and the thread has released nothing since.
+    #[inline(always)]
+    fn is_unshared(&self, address: u64) -> bool {
+        self.newest_block.1 == self.timeline.now && self.newest_block.0.contains(&address)
+    }
+
+    #[inline(never)]
+    fn add_among_many_without_lock(&self, granule: Granule, count: usize, new: Entry) -> bool {
+        let attempt = match count {
+            4 => self.add_quickly(granule, 4, false, new),
+            _ => self.add_quickly(granule, count, false, new),
+        };
+        attempt == Attempt::Added
+    }
+
+    /// For an access that is not atomic. If it fails, the general way is still right.
+    #[inline(always)]
+    pub(crate) fn add_if_routine(&mut self, open: &mut Open, new: Entry) -> bool {
+        self.last_access = new.record;
+        open.is_routine(new.record) && self.add_to_planes(open, new)
     }
 
     #[inline(always)]
     pub(crate) fn record_atomic(&mut self, open: &mut Open, range: Range<u64>, new: Entry) {
         self.last_access = new.record;
-        let is_added = if open.has_only_planes(1) {
-            self.add_quickly::<2>(open.granule, new)
-        } else {
-            open.has_only_planes(2) && self.add_among_four(open.granule, new)
-        };
-        if !is_added {
+        if !(open.has_only_planes() && self.add_to_planes(open, new)) {
             self.check(open, range.clone(), range.start & !7, new);
             self.add(open, new);
         }
     }
 
-    #[inline(never)]
-    fn add_among_four(&self, granule: Granule, new: Entry) -> bool {
-        self.add_quickly::<4>(granule, new)
+    #[inline(always)]
+    fn add_to_planes(&self, open: &mut Open, new: Entry) -> bool {
+        if open.in_planes() != 2 {
+            return self.add_among_many(open, new);
+        }
+        match self.add_quickly(open.granule, 2, true, new) {
+            Attempt::Full => self.grow(open, new),
+            attempt => attempt == Attempt::Added,
+        }
     }
 
-    /// Fails, having changed nothing, if there is anything to look into or no free place among the first `N`.
+    #[inline(never)]
+    fn add_among_many(&self, open: &mut Open, new: Entry) -> bool {
+        let (granule, count) = (open.granule, open.in_planes());
+        match self.add_quickly(granule, count, true, new) {
+            Attempt::Declined => return false,
+            Attempt::Added if granule.record(count - 1).bytes() | granule.record(count - 2).bytes() == 0 => {
+                open.truncate(count - 2)
+            }
+            Attempt::Added => {}
+            Attempt::Full => match (0..count).find(|&at| granule.record(at).is_like(new.record)) {
+                Some(at) => granule.set_record(at, granule.record(at).with_bytes_of(new.record)),
+                None => return self.grow(open, new),
+            },
+        }
+        true
+    }
+
+    #[inline]
+    fn grow(&self, open: &mut Open, new: Entry) -> bool {
+        let has_grown = open.grow(new);
+        if has_grown && open.in_planes() == 4 {
+            self.detector.history.note_growth(open.granule);
+        }
+        has_grown
+    }
+
+    /// Among the first `count` records. Unless the granule `is_locked`, other threads' records are left as they are.
     #[inline(always)]
-    fn add_quickly<const N: usize>(&self, granule: Granule, Entry { record: new, site }: Entry) -> bool {
-        let (mut superseded, mut place, mut record) = ([false; N], N, new);
-        for at in (0..N).rev() {
+    fn add_quickly(
+        &self,
+        granule: Granule,
+        count: usize,
+        is_locked: bool,
+        Entry { record: new, site }: Entry,
+    ) -> Attempt {
+        let (mut superseded, mut free, mut same_site) = (0_u32, count, count);
+        let (mut has_own, mut has_others) = (false, false);
+        for at in (0..count).rev() {
             let mut old = granule.record(at);
+            let is_own = old.lane() == new.lane();
+            if old.bytes() != 0 {
+                (has_own, has_others) = (has_own | is_own, has_others | !is_own);
+            }
             if old.overlaps(new) {
                 if old.covers(new) {
-                    return true;
+                    return Attempt::Added;
                 }
                 if self.timeline.follows(old) {
                     if old.frees() || self.may_be_awaited(new, old) {
-                        return false;
+                        return Attempt::Declined;
                     }
-                    superseded[at] = new.supersedes(old);
-                    old = if superseded[at] { old.without_bytes_of(new) } else { old };
+                    if new.supersedes(old) && (is_locked || is_own) {
+                        (old, superseded) = (old.without_bytes_of(new), superseded | 1 << at);
+                    }
                 } else if new.conflicts_with(old) {
-                    return false;
+                    return Attempt::Declined;
                 }
             }
             if old.is_like(new) && granule.site(at) == site {
-                (place, record) = (at, new.with_bytes(new.bytes() | old.bytes()));
-            } else if old.bytes() == 0 && record == new {
-                place = at;
+                same_site = at;
+            } else if old.bytes() == 0 {
+                free = at;
             }
         }
-        if place == N {
-            return false;
+        if !is_locked && same_site == count && (has_others || !has_own || free == count) {
+            return Attempt::Declined;
         }
-        for at in (0..N).filter(|&at| superseded[at] && at != place) {
+        while superseded != 0 {
+            let at = superseded.trailing_zeros() as usize;
             granule.set_record(at, granule.record(at).without_bytes_of(new));
+            superseded &= superseded - 1;
         }
-        granule.set(place, Entry { record, site });
-        true
+        if same_site != count {
+            granule.set_record(same_site, new.with_bytes_of(granule.record(same_site)));
+        } else if free != count {
+            granule.set(free, Entry { record: new, site });
+        } else {
+            return Attempt::Full;
+        }
+        Attempt::Added
     }
 
     #[inline(never)]
@@ -196,7 +287,7 @@ impl ThreadState {
     }
 
     fn add_place(&mut self, open: &mut Open, new: Entry) {
-        if open.grow(new) {
+        if self.grow(open, new) {
             return;
         }
         if self.detector.history.take_spill_room(open.spilled().len()) {

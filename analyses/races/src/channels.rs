@@ -19,6 +19,8 @@ pub enum Message {
     Control,
     Lock,
     Duplicate,
+    /// The duplicate takes the place of the second argument.
+    Replace,
     Watch,
     /// These wait for any of several descriptors.
     Poll,
@@ -55,7 +57,8 @@ impl Message {
             "accept" | "accept4" => Self::Accept,
             "fcntl" | "fcntl64" => Self::Control,
             "flock" | "lockf" => Self::Lock,
-            "dup" | "dup2" | "dup3" => Self::Duplicate,
+            "dup" => Self::Duplicate,
+            "dup2" | "dup3" => Self::Replace,
             "epoll_ctl" => Self::Watch,
             "poll" | "ppoll" => Self::Poll,
             "select" | "pselect" | "pselect6" => Self::Select,
@@ -81,7 +84,7 @@ impl Message {
 
     /// Whether the call races with closing its descriptor, or does close it.
     pub fn uses_descriptor(self) -> bool {
-        matches!(self, Self::Write | Self::Read | Self::Accept | Self::Close)
+        matches!(self, Self::Write | Self::Read | Self::Accept | Self::Close | Self::Replace)
     }
 
     pub fn may_wait(self) -> bool {
@@ -182,6 +185,7 @@ impl ThreadState {
         if message == Message::Write && (0..=2).contains(&descriptor) {
             return;
         }
+        let descriptor = if message == Message::Replace { call.descriptor(1) } else { descriptor };
         let ends = message.uses_descriptor().then(|| self.ends(descriptor)).flatten();
         if let Some((address, site)) = address_of(descriptor).zip(site).filter(|_| ends.is_some()) {
             if message != Message::Close {
@@ -233,6 +237,8 @@ impl ThreadState {
                 lock(descriptors).duplicated(descriptor, result as i32);
                 self.forget_uses(result as i32);
             }
+            // To replace a descriptor that others are using is safe, and is how a log is reopened.
+            Message::Replace => lock(descriptors).duplicated(descriptor, result as i32),
             Message::Splice(from, _) => self.receive_through(call.descriptor(from)),
             Message::Accept => self.receive(Ends::both(CONNECTIONS)),
             Message::Poll | Message::Select if result > 0 => {

@@ -1,8 +1,7 @@
 //! From a problem to a finding.
 
-use crate::objects::{CHANNELS, DESCRIPTORS};
 use crate::order::{Awaited, Edge, Wait};
-use crate::{Detector, Entry, Misuse, Problem, Race, Record, Site};
+use crate::{Detector, Entry, Misuse, Mode, Problem, Race, Record, Site};
 use vakt_report::finding::{self, Access, Address, Finding, Gap, Kind, Object, Op, Related, Unchecked};
 use vakt_report::{Block, Evidence, Session};
 use vakt_symbols::Modules;
@@ -111,8 +110,8 @@ impl Describer<'_> {
     fn race(&self, race: &Race) -> Report {
         let mut finding = Finding::new(Kind::DataRace);
         let size = race.range.end - race.range.start;
-        if (DESCRIPTORS..CHANNELS).contains(&race.granule) {
-            let name = Some(format!("descriptor {}", (race.granule - DESCRIPTORS) / 8));
+        if let Some(descriptor) = race.descriptor() {
+            let name = Some(format!("descriptor {descriptor}"));
             finding.object = Some(Object { name, ..Object::default() });
             finding.access = Some(Access { size: None, ..self.access(race) });
             finding.other_access = Some(Access { size: None, ..Access::new(operation(race.other), 0) });
@@ -154,7 +153,7 @@ impl Describer<'_> {
             Misuse::EndedHolding { lock, taken } => {
                 (MUTEX, format!("the thread ended while holding {}", name(lock)), Some(taken))
             }
-            Misuse::EndedWhileHeld { verb, lock, holder, taken } => {
+            Misuse::WhileHeld { verb, lock, holder, taken } => {
                 (MUTEX, format!("it {verb} {} while thread {holder} held it", name(lock)), taken)
             }
             Misuse::EndedWhileAwaited { verb, noun, waiters } => {
@@ -178,6 +177,20 @@ impl Describer<'_> {
             }
             Misuse::SignalWithoutMutex { mutex } => {
                 (["Dubious", "CondRaceErr"], format!("it signals a condition without holding {}", name(mutex)), None)
+            }
+            Misuse::WrongMode { lock, held, taken } => {
+                let [verb, purpose] = if held == Mode::Shared { ["write", "reading"] } else { ["read", "writing"] };
+                (MUTEX, format!("it {verb}-unlocked {}, which it held for {purpose}", name(lock)), Some(taken))
+            }
+            Misuse::NeverJoined { thread, .. } => (
+                ["Misc", "GenericErr"],
+                format!("it started thread {thread}, which ended and was never joined or detached"),
+                None,
+            ),
+            Misuse::EndedIgnoring => {
+                let text =
+                    "the thread ended between an annotation that begins to ignore accesses and the one that ends that";
+                (["Misc", "GenericErr"], text.to_owned(), None)
             }
             Misuse::SpentHandle { thread } => {
                 (["Misc", "GenericErr"], format!("thread {thread} has been joined already"), None)

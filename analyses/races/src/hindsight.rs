@@ -45,9 +45,14 @@ impl ThreadState {
     /// Brings the clock up to date. A front end that guesses calls it before each access; other calls begin with it.
     #[inline(always)]
     pub fn settle(&mut self) {
-        if self.pending.is_due || self.timeline.lane.has_debt.load(Relaxed) {
+        if !self.is_settled() {
             self.settle_now();
         }
+    }
+
+    #[inline(always)]
+    pub fn is_settled(&self) -> bool {
+        !self.pending.is_due && !self.timeline.lane.has_debt.load(Relaxed)
     }
 
     #[inline(never)]
@@ -99,7 +104,8 @@ impl ThreadState {
     #[inline(always)]
     pub fn guess_quickly(&mut self, guess: Guess) -> bool {
         let new = self.entry_of(guess);
-        self.detector.history.open(guess.address).is_none_or(|open| self.add_if_routine(&open, new))
+        let Some(mut open) = self.detector.history.open(guess.address) else { return true };
+        self.add_if_routine(&mut open, new)
     }
 
     #[inline(always)]

@@ -60,7 +60,19 @@ pub struct Tenant {
 #[derive(Clone)]
 pub struct Identity {
     pub number: u32,
-    pub(crate) final_clock: Arc<OnceLock<Clock>>,
+    pub(crate) life: Arc<Life>,
+}
+
+#[derive(Default)]
+pub struct Life {
+    pub has_handle: AtomicBool,
+    pub final_clock: OnceLock<Clock>,
+}
+
+impl Identity {
+    pub fn has_ended(&self) -> bool {
+        self.life.final_clock.get().is_some()
+    }
 }
 
 /// What a thread leaves for one that it starts.
@@ -73,7 +85,7 @@ pub struct Birth {
 impl Birth {
     /// For a thread that follows nothing.
     pub fn unparented(number: u32) -> Self {
-        let identity = Identity { number, final_clock: Arc::default() };
+        let identity = Identity { number, life: Arc::default() };
         Self { identity, clock: Clock::default(), created: Site::default() }
     }
 }
@@ -103,6 +115,11 @@ impl Roster {
     pub fn tenant_of(&mut self, record: Record) -> Option<&mut Tenant> {
         let tenants = self.tenants.get_mut(usize::from(record.lane()))?;
         tenants.iter_mut().rev().find(|tenant| tenant.since <= record.time())
+    }
+
+    pub fn is_running(&self, number: u32) -> bool {
+        let lane = self.tenants.iter().position(|tenants| tenants.back().is_some_and(|last| last.number == number));
+        lane.is_some_and(|lane| self.idle.iter().all(|idle| usize::from(idle.lane) != lane))
     }
 
     pub fn vacate(&mut self, lane: u16, last_access: u64) {

@@ -46,6 +46,8 @@ use vakt_heap::{Host, Stacks};
 
 #[derive(Clone, Copy)]
 pub struct Settings {
+    /// The front end says which accesses are atomic, so no order depends on a record of a plain one.
+    pub knows_atomics: bool,
     pub checks_lock_order: bool,
     pub checks_signal_holds_mutex: bool,
     pub checks_freed_locks: bool,
@@ -97,6 +99,22 @@ impl Detector {
     #[inline]
     pub fn has_threads(&self) -> bool {
         self.has_threads.load(Relaxed)
+    }
+
+    /// This address is about to be accessed, and its history may have left the processor's caches.
+    #[inline(always)]
+    pub fn expect_access(&self, address: u64) {
+        self.history.fetch(address);
+    }
+
+    /// Whether much of the memory around this address has been used.
+    pub fn is_dense(&self, address: u64) -> bool {
+        self.history.is_dense(address)
+    }
+
+    /// Whether the thread with this number has begun, and not ended.
+    pub fn is_running(&self, number: u32) -> bool {
+        self.lanes.roster().is_running(number)
     }
 
     /// Holds the locks. Take it before `fork`, drop it in both processes, and call [`ThreadState::forked`] in the child.

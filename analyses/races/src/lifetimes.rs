@@ -2,7 +2,7 @@
 
 use crate::history::{Granule, Open};
 use crate::objects::Object;
-use crate::{Entry, Misuse, Problem, Site, ThreadState, granules, lock};
+use crate::{Entry, Misuse, Problem, Record, Site, ThreadState, granules, lock};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,9 +15,16 @@ impl ThreadState {
             .sweep(range, false, |granule, _| if granule.is_simple() { granule.clear() } else { self.empty(granule) });
     }
 
+    /// The same for a heap block, which no other thread knows of yet.
+    #[inline]
+    pub fn allocate(&mut self, block: Range<u64>) {
+        self.newest_block = (block.clone(), self.timeline.now);
+        self.forget(block);
+    }
+
     #[inline(never)]
     fn empty(&mut self, granule: Granule) {
-        self.discard_contents(&mut granule.lock(&self.detector.history.was_forked), false);
+        self.discard_contents(&mut granule.lock(&self.detector.history.forks), false);
         self.forget_ended_locks();
     }
 
@@ -38,6 +45,18 @@ impl ThreadState {
                 self.free_granule(granule, &block, start, Some(entry));
             }
         });
+        let is_own = |record: Record| record.lane() == entry.record.lane() && record.bytes() != 0;
+        if self.detector.settings.knows_atomics
+            && let Some(granule) = history.existing(block.start).filter(|granule| granule.is_simple())
+            && is_own(granule.record(0))
+            && self.timeline.follows(granule.record(1))
+        {
+            // As in `add_without_lock`.
+            granule.set(0, entry);
+            granule.set_record(1, Record::default());
+            self.last_access = record;
+            return;
+        }
         let Some(mut open) = history.open(block.start) else { return };
         let (granule, timeline) = (open.granule, &self.timeline);
         let is_past = |at| timeline.follows(granule.record(at));
@@ -53,7 +72,7 @@ impl ThreadState {
 
     #[inline(never)]
     fn free_granule(&mut self, granule: Granule, block: &Range<u64>, start: u64, write: Option<Entry>) {
-        self.end_granule(&mut granule.lock(&self.detector.history.was_forked), block, start, write);
+        self.end_granule(&mut granule.lock(&self.detector.history.forks), block, start, write);
         self.forget_ended_locks();
     }
 
@@ -71,7 +90,7 @@ impl ThreadState {
         for object in &annex.objects {
             if let Some(holder) = object.lock.holder().filter(|_| minds_held_locks) {
                 let (lock, taken) = (object.address, object.lock.owner.map(|owner| owner.1));
-                self.problems.push(Problem::Misuse(Misuse::EndedWhileHeld { verb: "freed", lock, holder, taken }));
+                self.problems.push(Problem::Misuse(Misuse::WhileHeld { verb: "freed", lock, holder, taken }));
             }
             self.retire(object);
         }
@@ -108,6 +127,26 @@ impl ThreadState {
         }
     }
 
+    /// A collector has moved whole granules, while no other thread uses them. Their histories and locks go with them.
+    pub fn relocate(&mut self, from: u64, to: u64, size: u64) {
+        let (history, count) = (&self.detector.history, if from == to { 0 } else { size / 8 });
+        // The ranges may overlap.
+        for offset in (0..count).map(|at| 8 * if to < from { at } else { count - 1 - at }) {
+            let (from, to) = (from.wrapping_add(offset), to.wrapping_add(offset));
+            let used = history.existing(from).filter(|granule| granule.is_used());
+            let contents = used.map(|granule| granule.lock(&history.forks).take_contents());
+            self.forget(from..from.saturating_add(8));
+            self.forget(to..to.saturating_add(8));
+            let Some((mut contents, mut open)) = contents.and_then(|it| Some((it, history.open(to)?))) else {
+                continue;
+            };
+            for object in contents.annex.iter_mut().flat_map(|annex| &mut annex.objects) {
+                object.address = to + object.address % 8;
+            }
+            open.put_contents(contents);
+        }
+    }
+
     /// Turns the reports of races on these bytes off, or on again.
     pub fn ignore_memory(&mut self, range: Range<u64>, is_ignored: bool) {
         for (start, bytes) in granules(range) {
@@ -130,7 +169,7 @@ impl crate::Detector {
     /// Like [`ThreadState::forget`], where no thread is at hand.
     pub fn forget(&self, range: Range<u64>) {
         self.history.sweep(range, false, |granule, _| {
-            let Some(annex) = granule.lock(&self.history.was_forked).clear() else { return };
+            let Some(annex) = granule.lock(&self.history.forks).clear() else { return };
             let locks = annex.objects.iter().map(|object| &object.lock).filter(|lock| lock.id != 0);
             self.lost_locks.fetch_add(locks.clone().filter(|lock| lock.holder().is_some()).count() as u64, Relaxed);
             self.history.return_spill_room(annex.spilled.len(), 0);

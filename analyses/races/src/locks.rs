@@ -121,20 +121,25 @@ impl ThreadState {
     pub fn locked(&mut self, address: u64, mode: Mode, site: Site, uses_memory: bool) {
         self.settle();
         let (number, mut open) = (self.number(), self.open_object(address));
+        // The lock cannot itself order its setting up before its use.
+        self.use_object(&mut open, address, uses_memory.then_some(site));
         let object = open.make_object(address, &mut self.spares);
-        self.timeline.acquire(&object.clock);
+        if !self.takes_no_order {
+            self.timeline.acquire(&object.clock);
+            if mode == Mode::Exclusive {
+                self.timeline.acquire(&object.lock.read_clock);
+            }
+        }
         let lock = &mut object.lock;
         if mode == Mode::Shared {
             lock.readers.push(number);
         } else {
-            self.timeline.acquire(&lock.read_clock);
             if lock.owner.is_none_or(|owner| owner.0 != number) {
                 (lock.owner, lock.depth) = (Some((number, site)), 0);
             }
             lock.depth += 1;
         }
         let held = lock.describe(self.detector, address, mode, site, self.unwatched_stack.contains(&address));
-        self.use_object(&mut open, address, uses_memory.then_some(site));
         drop(open);
         self.held
             .push(Held { since: self.detector.settings.longest_holds[mode as usize].map(|_| Instant::now()), ..held });
@@ -149,7 +154,7 @@ impl ThreadState {
         self.use_object(&mut open, address, site);
         let object = open.make_object(address, &mut self.spares);
         let (lock, is_shared) = (&mut object.lock, held.is_some_and(|held| held.mode == Mode::Shared));
-        if !lock.is_transparent {
+        if !lock.is_transparent && !self.takes_no_order {
             self.timeline.release(if is_shared { &mut lock.read_clock } else { &mut object.clock });
         }
         if let Some(at) = lock.readers.iter().position(|&reader| reader == number) {
@@ -208,7 +213,7 @@ impl ThreadState {
     pub fn destroy(&mut self, address: u64, site: Option<Site>) -> bool {
         let misuse = self.look(address, |object| {
             let (verb, taken) = ("destroyed", object.lock.owner.map(|owner| owner.1));
-            let held = object.lock.holder().map(|holder| Misuse::EndedWhileHeld { verb, lock: address, holder, taken });
+            let held = object.lock.holder().map(|holder| Misuse::WhileHeld { verb, lock: address, holder, taken });
             held.or(object.waits.misuse_if_awaited(verb))
         });
         let is_free = misuse.as_ref().is_none_or(Option::is_none);
@@ -217,6 +222,40 @@ impl ThreadState {
             None => self.discard(address, site),
         }
         is_free
+    }
+
+    /// The program says that the thread has taken a lock of its own making, which must then have been free for that.
+    pub fn check_claim(&mut self, lock: u64, mode: Mode) {
+        let number = self.number();
+        let owner = self.look(lock, |object| object.lock.owner).flatten();
+        if let Some((holder, taken)) = owner.filter(|owner| mode == Mode::Shared || owner.0 != number) {
+            let verb = if mode == Mode::Shared { "read-locked" } else { "locked" };
+            self.misused(Misuse::WhileHeld { verb, lock, holder, taken: Some(taken) });
+        }
+    }
+
+    /// The program says that the thread is letting such a lock go, and how it held it.
+    pub fn check_release(&mut self, lock: u64, mode: Mode) {
+        if let Some(held) = self.held.position(lock).map(|at| self.held.list[at]).filter(|held| held.mode != mode) {
+            self.misused(Misuse::WrongMode { lock, held: held.mode, taken: held.site });
+        }
+    }
+
+    /// Whether the program has said that such a lock outlives its destructor, if it has said either.
+    pub fn is_static(&self, address: u64) -> Option<bool> {
+        self.look(address, |object| object.lock.is_static)?
+    }
+
+    pub fn set_static(&mut self, address: u64, is_static: bool) {
+        self.open_object(address).make_object(address, &mut self.spares).lock.is_static = Some(is_static);
+    }
+
+    /// The lock at this address may have been [moved](Self::relocate) here since the thread took it.
+    pub fn follow_moved_lock(&mut self, address: u64) {
+        let id = self.look(address, |object| object.lock.id);
+        while let Some(at) = self.held.list.iter().position(|held| Some(held.id) == id && held.address != address) {
+            self.held.remove(at).into_iter().for_each(|held| self.held.push(Held { address, ..held }));
+        }
     }
 
     /// The program has asked that a lock order nothing.

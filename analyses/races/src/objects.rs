@@ -61,6 +61,7 @@ pub struct LockState {
     pub was_initialized: bool,
     /// The program has asked that it order nothing.
     pub is_transparent: bool,
+    pub is_static: Option<bool>,
 }
 
 impl LockState {

@@ -1,7 +1,8 @@
 //! What the detector finds, before anything is looked up or put into words.
 
-use crate::order::{Edge, Wait};
-use crate::{Entry, Site, ThreadState};
+use crate::objects::{CHANNELS, DESCRIPTORS};
+use crate::order::{Awaited, Edge, Wait};
+use crate::{Detector, Entry, Mode, Site, ThreadState};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
@@ -28,7 +29,33 @@ pub struct Race {
     pub other: Entry,
 }
 
+impl Problem {
+    /// The addresses of the locks that it is about, or that were held in a race.
+    pub fn locks(&self, detector: &Detector) -> Vec<u64> {
+        let awaited = |wait: &Wait| if let Awaited::Lock(address, _) = wait.awaited { Some(address) } else { None };
+        match self {
+            Self::Race(race) => [race.own, race.other].iter().flat_map(|side| detector.locks_of(side.site)).collect(),
+            Self::LockOrder(edge, cycle) => cycle.iter().chain([&**edge]).map(|edge| edge.first.address).collect(),
+            Self::Deadlock(cycle) => cycle.iter().filter_map(awaited).collect(),
+            Self::Misuse(
+                Misuse::NotLocked { lock }
+                | Misuse::ForeignUnlock { lock, .. }
+                | Misuse::EndedHolding { lock, .. }
+                | Misuse::WrongMode { lock, .. }
+                | Misuse::WhileHeld { lock, .. }
+                | Misuse::WaitWithoutMutex { mutex: lock },
+            ) => vec![*lock],
+            _ => Vec::new(),
+        }
+    }
+}
+
 impl Race {
+    /// If the race is on a descriptor, and not on memory.
+    pub fn descriptor(&self) -> Option<u64> {
+        (DESCRIPTORS..CHANNELS).contains(&self.granule).then(|| (self.granule - DESCRIPTORS) / 8)
+    }
+
     /// The first byte that both accesses touch.
     pub fn first_byte(&self) -> u64 {
         self.granule + u64::from((self.own.record.bytes() & self.other.record.bytes()).trailing_zeros() % 8)
@@ -56,7 +83,7 @@ pub enum Misuse {
         taken: Site,
     },
     /// `verb` says what was done to it.
-    EndedWhileHeld {
+    WhileHeld {
         verb: &'static str,
         lock: u64,
         holder: u32,
@@ -79,6 +106,18 @@ pub enum Misuse {
     SignalWithoutMutex {
         mutex: u64,
     },
+    /// It was let go as if it had been held in the other mode.
+    WrongMode {
+        lock: u64,
+        held: Mode,
+        taken: Site,
+    },
+    /// The thread has ended, and the program is ending with no join or detach of it.
+    NeverJoined {
+        thread: u32,
+        created: Site,
+    },
+    EndedIgnoring,
     SpentHandle {
         thread: u32,
     },

@@ -70,6 +70,11 @@ impl Record {
     }
 
     #[inline(always)]
+    pub(crate) fn with_bytes_of(self, other: Self) -> Self {
+        Self(self.0 | other.0 & Self::BYTES)
+    }
+
+    #[inline(always)]
     pub(crate) fn without_bytes_of(self, other: Self) -> Self {
         Self(self.0 & !(other.0 & Self::BYTES))
     }

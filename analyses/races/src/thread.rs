@@ -16,8 +16,12 @@ pub struct ThreadState {
     pub(crate) timeline: Timeline,
     /// The thread and time of its latest recorded access.
     pub(crate) last_access: Record,
+    /// The heap block that it allocated last, and when.
+    pub(crate) newest_block: (Range<u64>, Record),
     /// How many times over the program has asked that its reads, and its writes, be left out.
-    ignoring: [u32; 2],
+    pub ignoring: [u32; 2],
+    /// The program has asked that its locks order nothing for now.
+    pub takes_no_order: bool,
     pub(crate) pending: Pending,
     pub(crate) held: HeldLocks,
     pub(crate) fences: Fences,
@@ -32,6 +36,7 @@ pub struct ThreadState {
 
 impl ThreadState {
     pub fn new(detector: &'static Detector, birth: Birth) -> Self {
+        detector.history.forks.note_thread();
         let (timeline, hides_races) = detector.lanes.occupy(&birth);
         let mut problems = Problems::default();
         if hides_races {
@@ -42,7 +47,9 @@ impl ThreadState {
             // Until it has made an access, the lane may still have records of the thread before.
             last_access: Record::at(timeline.now.lane(), timeline.now.time() - 1),
             timeline,
+            newest_block: Default::default(),
             ignoring: [0; 2],
+            takes_no_order: false,
             pending: Pending::default(),
             held: HeldLocks::default(),
             fences: Fences::default(),
@@ -89,6 +96,7 @@ impl ThreadState {
     /// The thread is about to start another, which will follow all that this one has done.
     pub fn spawn(&mut self, number: u32, created: Site) -> Birth {
         self.detector.has_threads.store(true, SeqCst);
+        self.detector.history.forks.note_thread();
         self.settle();
         let mut birth = Birth { created, ..Birth::unparented(number) };
         self.timeline.release(&mut birth.clock);
@@ -96,9 +104,10 @@ impl ThreadState {
     }
 
     /// Says which thread a `pthread_t` stands for. Both the thread and its parent do, since either may come first.
+    /// The second is not heard: by then the handle may have passed to another thread.
     pub fn bind_handle(&self, handle: u64, identity: &Identity) {
         let handles = &mut self.detector.lanes.roster().handles;
-        if handles.get(&handle).is_none_or(|known| known.identity.number < identity.number) {
+        if !identity.life.has_handle.swap(true, Relaxed) {
             handles.insert(handle, Handle { identity: identity.clone(), is_joined: false });
         }
     }
@@ -115,7 +124,7 @@ impl ThreadState {
 
     pub fn joined(&mut self, handle: u64, other: &Identity) {
         self.settle();
-        other.final_clock.get().into_iter().for_each(|clock| self.timeline.acquire(clock));
+        other.life.final_clock.get().into_iter().for_each(|clock| self.timeline.acquire(clock));
         let handles = &mut self.detector.lanes.roster().handles;
         if let Some(known) = handles.get_mut(&handle).filter(|known| known.identity.number == other.number) {
             known.is_joined = true;
@@ -136,7 +145,7 @@ impl ThreadState {
 
     /// The thread is the only one of a new process, so nothing that the others did can race with what is to come.
     pub fn forked(&mut self) {
-        self.detector.history.was_forked.store(true, Relaxed);
+        self.detector.history.forks.note_fork();
         self.follow_everything();
         lock(&self.detector.order).waits.clear();
     }
@@ -157,7 +166,7 @@ impl ThreadState {
         self.settle();
         let mut clock = Clock::default();
         self.timeline.release(&mut clock);
-        _ = self.identity.final_clock.set(clock);
+        _ = self.identity.life.final_clock.set(clock);
         self.set_in_kernel(true);
         self.detector.lanes.roster().vacate(self.now().lane(), self.last_access.time());
     }

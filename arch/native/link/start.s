@@ -33,6 +33,7 @@ __vakt_program:
     optional __asan_default_suppressions, __lsan_default_suppressions, __ubsan_default_suppressions, __tsan_default_suppressions
     optional __lsan_is_turned_off
     optional __asan_on_error, __ubsan_on_report, __sanitizer_report_error_summary
+    optional __tsan_on_report, __tsan_on_initialize, __tsan_on_finalize
     optional __sanitizer_malloc_hook, __sanitizer_free_hook, __sanitizer_ignore_free_hook
     optional __sanitizer_weak_hook_memcmp, __sanitizer_weak_hook_memmem
     optional __sanitizer_weak_hook_strcmp, __sanitizer_weak_hook_strncmp

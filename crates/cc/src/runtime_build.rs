@@ -154,6 +154,8 @@ fn idle_hooks(start: &str) -> String {
     let names =
         start.lines().filter_map(|line| line.trim().strip_prefix("optional ")).flat_map(|list| list.split(", "));
     let hooks = names.filter(|name| name.starts_with("__") && !name.starts_with("__vakt"));
+    // An answer of 0 from this one would clear the exit status.
+    let hooks = hooks.filter(|&name| name != "__tsan_on_finalize");
     let define = |name| format!(".weak {name}\n.type {name}, %function\n{name}: jump_to __vakt_idle_hook\n");
     hooks.map(define).collect::<String>() + NO_EXECUTABLE_STACK
 }

@@ -52,7 +52,10 @@ pub unsafe fn map(address: u64, length: u64, protection: i32, flags: i32, fd: i3
 
 /// Advice that changes no contents.
 pub fn hint(range: Range<u64>, advice: i32) {
-    assert!(matches!(advice, libc::MADV_HUGEPAGE | libc::MADV_DONTDUMP | libc::MADV_POPULATE_WRITE));
+    assert!(matches!(
+        advice,
+        libc::MADV_HUGEPAGE | libc::MADV_DONTDUMP | libc::MADV_POPULATE_WRITE | libc::MADV_COLLAPSE
+    ));
     // SAFETY: these kinds of advice leave memory as it is.
     unsafe { syscall(libc::SYS_madvise, [range.start, range.end - range.start, advice as u64]) };
 }

@@ -37,6 +37,7 @@ mod undefined;
 
 // These, and the public modules, are for `crates/thread-runtime`.
 pub use intercept::{Arguments, ProgramMemory};
+pub use interface::{copy_stack, locate_address};
 pub use process::{is_ours, start};
 pub use sandbox::close;
 pub use stack::capture::Call;

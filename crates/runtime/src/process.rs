@@ -80,6 +80,9 @@ fn set_up(lists: Option<[u64; 2]>) {
         __cxa_at_quick_exit(at_quick_exit, std::ptr::null_mut());
         libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child));
     }
+    if crate::thread_checks::are_linked() {
+        program::call_optional(linked::LINKED.on_thread_checks_start, []);
+    }
     sys::sleep(flags().sleep_after_init);
     sys::set_errno(0);
 }
@@ -100,9 +103,10 @@ fn variable(entry: &OsStr) -> Option<(OsString, OsString)> {
 }
 
 extern "C" fn at_exit() {
+    crate::thread_checks::get().inspect(|checks| (checks.exiting)());
     coverage::dump();
     let has_leaks = flags().leak_check_at_exit && leaks::search_at_end();
-    if let Some(status) = report::close(has_leaks) {
+    if let Some(status) = crate::thread_checks::final_status(report::close(has_leaks)) {
         // SAFETY: the C library lets an exit handler call `exit`, and then goes on to flush the streams.
         unsafe { libc::exit(status) }
     }

@@ -4,33 +4,51 @@ use crate::export::Caller;
 use crate::{fiber, process, threads};
 use vakt_runtime::program::{load, store};
 
-/// Nearly every access is in the history already, and takes no more than this.
+/// Nearly every access is among the recent ones, and takes no more than this.
+#[inline(always)]
+fn is_recent<const SIZE: u64, const WRITES: bool>(address: u64) -> bool {
+    let recent = fiber::recent();
+    recent.has(address, SIZE.min(8), WRITES) && (SIZE <= 8 || recent.has(address.wrapping_add(8), 8, WRITES))
+}
+
 #[inline(always)]
 fn check<const SIZE: u64, const WRITES: bool>(caller: Caller, address: u64) {
-    let is_within_granule = address % 8 + SIZE <= 8;
-    if !(is_within_granule && fiber::has_recorded(address, SIZE, WRITES)) && process::has_threads() {
-        record::<WRITES>(address, SIZE, caller.return_address);
+    if !is_recent::<SIZE, WRITES>(address) && process::has_threads() {
+        check_new::<SIZE, WRITES>(caller.return_address, address);
     }
 }
 
 #[inline(never)]
-fn record<const WRITES: bool>(address: u64, size: u64, return_address: u64) {
-    fiber::with(Caller { entry: 0, return_address }, |active| {
-        if address % 8 + size > 8 {
-            record_wide(active, address, size, WRITES);
-        } else if !active.state.ignores(WRITES) {
-            let site = active.site();
-            active.state.access_within(address, size, WRITES, site);
-        }
-    });
+fn check_new<const SIZE: u64, const WRITES: bool>(return_address: u64, address: u64) {
+    let Some(fiber) = fiber::current().or_else(threads::adopt) else { return };
+    let (caller, salt) = (Caller { entry: 0, return_address }, fiber.recent.salt());
+    let word = SIZE.min(8);
+    let is_recorded = |start: u64| {
+        let is_recorded = start % 8 + word <= 8 && fiber.has_recorded(start, word, WRITES);
+        is_recorded.then(|| fiber.recent.enter(salt, start, word, WRITES)).is_some()
+    };
+    if is_recorded(address) && (SIZE <= 8 || is_recorded(address.wrapping_add(8))) {
+        return;
+    }
+    if address % 8 + SIZE > 8 {
+        return check_wide(caller, address, SIZE, WRITES);
+    }
+    fiber::with(
+        caller,
+        #[inline(always)]
+        |active| {
+            if !active.state.ignores(WRITES) {
+                let site = active.site();
+                active.state.access_within(address, word, WRITES, site);
+                fiber.recent.enter(salt, address, word, WRITES);
+            }
+        },
+    );
 }
 
 #[inline(never)]
-fn record_wide(active: &mut fiber::Active, address: u64, size: u64, writes: bool) {
-    let is_recorded = |start| active.state.has_recorded(start, 8, writes);
-    if !(size == 16 && address.is_multiple_of(8) && is_recorded(address) && is_recorded(address + 8)) {
-        active.access(address, size, writes);
-    }
+fn check_wide(caller: Caller, address: u64, size: u64, writes: bool) {
+    fiber::access(caller, address, size, writes);
 }
 
 /// The same for the forms that are given the place in the program.
@@ -40,7 +58,9 @@ fn access_from(pc: u64, address: u64, size: u64, writes: bool) {
 
 macro_rules! checks {
     ($($size:literal)+) => {$(
-        checks!(@forms $size, "" "unaligned_" "volatile_" "unaligned_volatile_");
+        checks!(@usual $size, "read", false);
+        checks!(@usual $size, "write", true);
+        checks!(@forms $size, "unaligned_" "volatile_" "unaligned_volatile_");
         short! {
             ["__tsan_read_write", $size] => |caller, address, _, _| check::<$size, true>(caller, address);
             ["__tsan_unaligned_read_write", $size] => |caller, address, _, _| check::<$size, true>(caller, address);
@@ -48,6 +68,23 @@ macro_rules! checks {
             ["__tsan_write", $size, "_pc"] => |_, address, pc, _| access_from(pc, address, $size, true);
         }
     )+};
+    // It has no stub before it. Its last step is compiled as a jump, so the stub there finds the program's return address.
+    (@usual $size:literal, $verb:literal, $writes:literal) => {const _: () = {
+        short! {
+            ["__vakt_new_", $verb, $size] => |caller, address, _, _| check_new::<$size, $writes>(caller.return_address, address);
+        }
+        unsafe extern "C" {
+            #[link_name = symbol!(["__vakt_new_", $verb, $size])]
+            #[cold]
+            safe fn new_access(address: u64);
+        }
+        #[unsafe(export_name = symbol!(["__tsan_", $verb, $size]))]
+        extern "C" fn access(address: u64) {
+            if !is_recent::<$size, $writes>(address) && process::has_threads() {
+                new_access(address);
+            }
+        }
+    };};
     (@forms $size:literal, $($form:literal)+) => {$(
         short! {
             ["__tsan_", $form, "read", $size] => |caller, address, _, _| check::<$size, false>(caller, address);

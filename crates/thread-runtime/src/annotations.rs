@@ -15,6 +15,7 @@ const TRY_LOCK_FAILED: u64 = 1 << 5;
 const RECURSIVE_LOCK: u64 = 1 << 6;
 const RECURSIVE_UNLOCK: u64 = 1 << 7;
 const LINKER_INITIALIZED: u64 = 1;
+const NOT_STATIC: u64 = 1 << 8;
 const SWITCH_WITHOUT_ORDER: u64 = 1;
 
 fn mode(is_shared: bool) -> Mode {
@@ -22,8 +23,16 @@ fn mode(is_shared: bool) -> Mode {
 }
 
 impl Active<'_> {
-    fn ignore_order(&self, begins: bool) {
+    fn ignore_order(&mut self, begins: bool) {
         self.fiber.ignores_order.update(|depth| depth.saturating_add_signed(if begins { 1 } else { -1 }));
+        self.state.takes_no_order = self.fiber.ignores_order.get() != 0;
+    }
+
+    /// Takes and gives how many times over reads, writes and order are left out. A signal's handler begins with none.
+    pub fn replace_ignoring(&mut self, [reads, writes, order]: [u32; 3]) -> [u32; 3] {
+        let [reads, writes] = std::mem::replace(&mut self.state.ignoring, [reads, writes]);
+        self.state.takes_no_order = order != 0;
+        [reads, writes, self.fiber.ignores_order.replace(order)]
     }
 
     fn ignore_accesses(&mut self, begins: bool) {
@@ -36,9 +45,36 @@ impl Active<'_> {
         self.ignore_order(begins);
     }
 
-    fn locked(&mut self, address: u64, mode: Mode) {
+    pub fn locked(&mut self, address: u64, mode: Mode) {
         let site = self.site();
+        self.state.check_claim(address, mode);
         self.state.locked(address, mode, site, false);
+    }
+
+    /// A static lock may be in use before its constructor runs, and after its destructor.
+    fn create_lock(&mut self, address: u64, flags: u64) {
+        if flags & LINKER_INITIALIZED == 0 {
+            self.state.initialize(address, None);
+        }
+        if flags & (LINKER_INITIALIZED | NOT_STATIC) != 0 {
+            self.state.set_static(address, flags & LINKER_INITIALIZED != 0);
+        }
+    }
+
+    fn destroy_lock(&mut self, address: u64, flags: u64) {
+        // `NOT_STATIC` here asks whether the lock's creation said so too.
+        if flags & LINKER_INITIALIZED == 0 && !self.state.is_static(address).unwrap_or(flags & NOT_STATIC != 0) {
+            self.state.destroy(address, None);
+        }
+    }
+
+    /// Lets a lock go once, or as often as it is held. Says how often that was.
+    pub fn unlock_levels(&mut self, address: u64, is_wholly: bool) -> i32 {
+        let mut levels = i32::from(self.state.unlock(address, None, true));
+        while is_wholly && self.state.holds(address) {
+            levels += i32::from(self.state.unlock(address, None, true));
+        }
+        levels
     }
 }
 
@@ -100,10 +136,10 @@ fn name_fiber(caller: Caller, named: &'static Fiber, name: u64) {
     unsafe { named.idle_state() }.rename(program::text(name));
 }
 
-/// A barrier that orders nothing, with which a test makes a race happen. Its low byte is the size of a round, and the
+/// A barrier that orders nothing, with which a test makes a race happen. Its low bits are the size of a round, and the
 /// rest counts arrivals.
 fn wait_unseen(barrier: u64) {
-    const ARRIVAL: u32 = 1 << 8;
+    const ARRIVAL: u32 = 1 << 10;
     let round_of = |word: u32| word / ARRIVAL / (word % ARRIVAL).max(1);
     let own_round = round_of(word_at(barrier).fetch_add(ARRIVAL, SeqCst));
     futex(barrier, libc::FUTEX_WAKE, i32::MAX as u32);
@@ -120,8 +156,8 @@ macro_rules! steps {
 }
 
 steps! {
-    __tsan_mutex_create => |it, [address, ..]| it.state.initialize(address, None);
-    __tsan_mutex_destroy => |it, [address, flags, ..]| (flags & LINKER_INITIALIZED == 0).then(|| it.state.destroy(address, None));
+    __tsan_mutex_create => |it, [address, flags, ..]| it.create_lock(address, flags);
+    __tsan_mutex_destroy => |it, [address, flags, ..]| it.destroy_lock(address, flags);
     __tsan_mutex_post_lock => |it, [address, flags, depth, ..]| {
         it.ignore_all(false);
         let depth = if flags & RECURSIVE_LOCK != 0 { depth as u32 } else { u32::from(flags & TRY_LOCK_FAILED == 0) };
@@ -131,10 +167,14 @@ steps! {
     __tsan_mutex_post_unlock __tsan_mutex_post_signal __tsan_mutex_pre_divert __tsan_ignore_thread_end => |it, _| it.ignore_all(false);
 
     // The first two arguments of each of these are a file and a line.
-    AnnotateRWLockCreate AnnotateRWLockCreateStatic => |it, [_, _, address, ..]| it.state.initialize(address, None);
-    AnnotateRWLockDestroy => |it, [_, _, address, ..]| it.state.destroy(address, None);
+    AnnotateRWLockCreate => |it, [_, _, address, ..]| it.create_lock(address, 0);
+    AnnotateRWLockCreateStatic => |it, [_, _, address, ..]| it.create_lock(address, LINKER_INITIALIZED);
+    AnnotateRWLockDestroy => |it, [_, _, address, ..]| it.destroy_lock(address, 0);
     AnnotateRWLockAcquired => |it, [_, _, address, writes, ..]| it.locked(address, mode(writes == 0));
-    AnnotateRWLockReleased => |it, [_, _, address, ..]| it.state.unlock(address, None, true);
+    AnnotateRWLockReleased => |it, [_, _, address, writes, ..]| {
+        it.state.check_release(address, mode(writes == 0));
+        it.state.unlock(address, None, true)
+    };
     AnnotateMutexIsNotPHB => |it, [_, _, address, ..]| it.state.make_transparent(address);
     // As in ThreadSanitizer, either pair leaves out both reads and writes.
     AnnotateIgnoreReadsBegin AnnotateIgnoreWritesBegin => |it, _| it.ignore_accesses(true);
@@ -154,10 +194,8 @@ short! {
     };
     __tsan_mutex_pre_unlock => |caller, address, flags, _| {
         let levels = fiber::with(caller, |active| {
-            let mut levels = i32::from(active.state.unlock(address, None, true));
-            while flags & RECURSIVE_UNLOCK != 0 && active.state.holds(address) {
-                levels += i32::from(active.state.unlock(address, None, true));
-            }
+            active.state.check_release(address, mode(flags & READ_LOCK != 0));
+            let levels = active.unlock_levels(address, flags & RECURSIVE_UNLOCK != 0);
             active.ignore_all(true);
             levels
         });

@@ -28,6 +28,7 @@ pub fn operate<T>(caller: Caller, address: u64, size: u64, perform: impl Fn() ->
     if !process::has_threads() {
         return perform().0;
     }
+    process::detector().expect_access(address);
     // SAFETY: the program is about to use this byte. A bad address faults here, and not with its granule locked.
     unsafe { (address as *const u8).read_volatile() };
     let checked = fiber::with(caller.as_check(), |active| {

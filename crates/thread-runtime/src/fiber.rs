@@ -2,6 +2,7 @@
 
 use crate::export::Caller;
 use crate::process::{self, Pages};
+use crate::recent::{self, Recent};
 use crate::{report, threads};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::Mutex;
@@ -93,10 +94,11 @@ pub enum Unfinished {
 
 pub struct Fiber {
     pub calls: Calls,
+    pub recent: Box<Recent>,
     pub unfinished: Cell<Option<Unfinished>>,
     /// How many times over the program has asked that its atomics order nothing.
     pub ignores_order: Cell<u32>,
-    /// Reached only through [`with`], or read by [`has_recorded`].
+    /// Reached only through [`with`], or read by [`Fiber::has_recorded`].
     state: UnsafeCell<ThreadState>,
     /// The buffers of `setjmp`, each with the depth of the calls there.
     pub jump_targets: Cell<Vec<(u64, usize)>>,
@@ -104,6 +106,13 @@ pub struct Fiber {
 
 thread_local! {
     static CURRENT: Cell<Option<&'static Fiber>> = const { Cell::new(None) };
+    /// The current fiber's, at hand with no test.
+    static RECENT: Cell<&'static Recent> = const { Cell::new(&recent::NOTHING) };
+}
+
+#[inline(always)]
+pub fn recent() -> &'static Recent {
+    RECENT.get()
 }
 
 #[inline(always)]
@@ -112,6 +121,7 @@ pub fn current() -> Option<&'static Fiber> {
 }
 
 pub fn switch_to(fiber: Option<&'static Fiber>) {
+    RECENT.set(fiber.map_or(&recent::NOTHING, |fiber| &fiber.recent));
     CURRENT.set(fiber);
 }
 
@@ -120,7 +130,21 @@ impl Fiber {
     pub fn new(birth: Birth) -> &'static Self {
         let (_busy, state) = (Busy::enter(), ThreadState::new(process::detector(), birth).into());
         let (unfinished, ignores_order, jump_targets) = Default::default();
-        Box::leak(Box::new(Self { calls: Calls::new(), unfinished, ignores_order, state, jump_targets }))
+        Box::leak(Box::new(Self {
+            calls: Calls::new(),
+            recent: Recent::new(),
+            unfinished,
+            ignores_order,
+            state,
+            jump_targets,
+        }))
+    }
+
+    /// Whether a plain access within one granule is in the history already.
+    #[inline(always)]
+    pub fn has_recorded(&self, address: u64, size: u64, writes: bool) -> bool {
+        // SAFETY: only `with` changes the state, and it runs none of the program's code but a handler of a fault.
+        unsafe { &*self.state.get() }.has_recorded(address, size, writes)
     }
 
     /// # Safety
@@ -180,6 +204,13 @@ impl Active<'_> {
         }
     }
 
+    /// For a change to what the history holds of some memory.
+    #[inline(always)]
+    pub fn rewrite_history(&mut self, change: impl FnOnce(&mut ThreadState)) {
+        self.fiber.recent.clear();
+        change(self.state);
+    }
+
     /// The thread has been cancelled, and is running its handlers.
     #[cold]
     #[inline(never)]
@@ -192,13 +223,6 @@ impl Active<'_> {
             None => {}
         }
     }
-}
-
-/// Whether a plain access within one granule is in the history already.
-#[inline(always)]
-pub fn has_recorded(address: u64, size: u64, writes: bool) -> bool {
-    // SAFETY: only `with` changes the state, and it runs none of the program's code but a handler of a fault.
-    current().is_some_and(|fiber| unsafe { &*fiber.state.get() }.has_recorded(address, size, writes))
 }
 
 /// Runs `work` for the current fiber, and reports what it finds. `None` where nothing is checked: in the runtime's own
@@ -215,7 +239,11 @@ pub fn with<T>(caller: Caller, work: impl FnOnce(&mut Active) -> T) -> Option<T>
     if fiber.unfinished.get().is_some() {
         active.finish_cancelled_call();
     }
+    let before = active.state.now();
     let result = work(&mut active);
+    if active.state.now() != before {
+        fiber.recent.clear();
+    }
     if active.state.has_problems() {
         report::problems(&mut active, busy);
     }

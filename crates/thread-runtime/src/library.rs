@@ -61,7 +61,7 @@ fn read_directly(address: u64, into: &mut [u8]) -> bool {
 /// Makes a call that may carry a message.
 fn around_message(caller: Caller, message: Message, arguments: [u64; 6], real: impl FnOnce() -> u64) -> u64 {
     // The descriptors of a child of `vfork` are its own, though its memory is not.
-    if matches!(message, Message::Close | Message::Duplicate | Message::Control | Message::Open)
+    if matches!(message, Message::Close | Message::Duplicate | Message::Replace | Message::Control | Message::Open)
         && !vakt_runtime::is_ours()
     {
         return real();

@@ -3,16 +3,21 @@
 use crate::export::Caller;
 use crate::{fiber, process};
 use std::ops::Range;
+use vakt_races::ThreadState;
 use vakt_runtime::modules::{self, MODULES};
 use vakt_runtime::settings::settings;
 use vakt_runtime::thread::Busy;
 use vakt_runtime::{Call, sys};
 
 /// The memory's past is of no account.
-#[inline(always)]
 pub fn forget(range: Range<u64>) {
-    let caller = Caller::NOBODY;
-    if fiber::current().and_then(|_| fiber::with(caller, |active| active.state.forget(range.clone()))).is_none() {
+    begin_life(range, ThreadState::forget);
+}
+
+#[inline(always)]
+fn begin_life(range: Range<u64>, tell: impl FnOnce(&mut ThreadState, Range<u64>)) {
+    let work = |active: &mut fiber::Active| active.rewrite_history(|state| tell(state, range.clone()));
+    if fiber::current().and_then(|_| fiber::with(Caller::NOBODY, work)).is_none() {
         forget_without_thread(range);
     }
 }
@@ -27,7 +32,7 @@ fn forget_without_thread(range: Range<u64>) {
 
 pub fn allocated(block: Range<u64>, upcoming: u64) {
     process::detector().expect_block(upcoming);
-    forget(block);
+    begin_life(block, ThreadState::allocate);
 }
 
 pub fn releasing(call: Call, block: Range<u64>) {
@@ -36,7 +41,7 @@ pub fn releasing(call: Call, block: Range<u64>) {
     if fiber::current().is_some() {
         fiber::with(caller, |active| {
             let site = (is_write && !active.state.ignores(true)).then(|| active.site());
-            active.state.free(block, site);
+            active.rewrite_history(|state| state.free(block, site));
         });
     }
 }

@@ -1,7 +1,7 @@
 //! The detector of the process: its start, and its forks.
 
 use crate::export::Caller;
-use crate::{fiber, memory, signals, threads};
+use crate::{fiber, managed, memory, signals, threads, unjoined};
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
@@ -83,6 +83,7 @@ impl Caller {
 fn start() {
     let options = &settings().options;
     let wanted = Settings {
+        knows_atomics: true,
         checks_lock_order: options.track_lockorders && flags().detect_deadlocks,
         checks_signal_holds_mutex: options.check_cond_signal_mutex,
         checks_freed_locks: flags().report_destroy_locked,
@@ -97,8 +98,19 @@ fn start() {
         allocated: memory::allocated,
         releasing: memory::releasing,
         is_free_again: signals::let_held_signals_through,
-        lock_for_fork: || Box::new((detector().lock_for_fork(), fiber::lock_for_fork())),
-        forked: || _ = fiber::with(Caller::NOBODY, |active| active.state.forked()),
+        lock_for_fork: || {
+            Box::new((
+                detector().lock_for_fork(),
+                fiber::lock_for_fork(),
+                managed::lock_for_fork(),
+                unjoined::lock_for_fork(),
+            ))
+        },
+        forked: || {
+            unjoined::forked();
+            fiber::with(Caller::NOBODY, |active| active.state.forked());
+        },
+        exiting: threads::end_program,
     });
 }
 

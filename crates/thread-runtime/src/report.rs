@@ -1,16 +1,18 @@
 //! From the detector's problems to the session, past the suppressions of `TSAN_OPTIONS`.
 
 use crate::fiber::Active;
+use crate::inspection::Told;
 use crate::process::detector;
 use vakt_options::HistoryLevel;
 use vakt_races::{Describer, Misuse, Nature, Problem, Record, Report, Site};
 use vakt_report::Evidence;
+use vakt_runtime::arena;
 use vakt_runtime::flags::Sanitizer;
 use vakt_runtime::linked::own_code;
 use vakt_runtime::modules::{self, MODULES};
 use vakt_runtime::report::{self, Origin, Stop, with_stop};
 use vakt_runtime::settings::{flags, settings};
-use vakt_runtime::thread::Busy;
+use vakt_runtime::thread::{self, Busy};
 
 fn is_wanted(problem: &Problem) -> bool {
     let flags = flags();
@@ -19,7 +21,10 @@ fn is_wanted(problem: &Problem) -> bool {
             Problem::Race(race) => {
                 flags.report_atomic_races || [race.own, race.other].iter().all(|it| it.record.nature() == Nature::Plain)
             }
-            Problem::Misuse(Misuse::EndedWhileHeld { .. }) => flags.report_destroy_locked && flags.report_mutex_bugs,
+            Problem::Misuse(Misuse::NeverJoined { .. }) => flags.report_thread_leaks,
+            Problem::Misuse(Misuse::WhileHeld { verb: "destroyed" | "freed", .. }) => {
+                flags.report_destroy_locked && flags.report_mutex_bugs
+            }
             Problem::Misuse(_) => flags.report_mutex_bugs,
             Problem::Deadlock(_) => flags.detect_deadlocks,
             _ => true,
@@ -30,13 +35,19 @@ fn is_suppressed(problem: &Problem, report: &Report, stack: &[u64], describer: &
     let suppressions = &settings().suppressions;
     let kind = match problem {
         Problem::LockOrder(..) | Problem::Deadlock(_) => "deadlock",
+        Problem::Misuse(Misuse::NeverJoined { .. }) => "thread",
         Problem::Misuse(_) => "mutex",
         _ => "race",
+    };
+    let is_top = |&pc: &u64| {
+        let top = MODULES.symbolize(pc).swap_remove(0);
+        let module = top.module.map(|path| path.to_string_lossy().into_owned());
+        [top.function, top.file, module].iter().flatten().any(|name| suppressions.matches("race_top", name))
     };
     let matches = |stack: &[u64]| {
         let is_in_replaced_function = stack.len() > 1 && own_code().contains(&stack[0]);
         suppressions.matches_stack(kind, stack)
-            || kind == "race" && suppressions.matches_stack("race_top", &stack[..stack.len().min(1)])
+            || kind == "race" && suppressions.has("race_top") && stack.first().is_some_and(is_top)
             || is_in_replaced_function && suppressions.matches_stack("called_from_lib", &[stack[1] - 1])
     };
     let variable = report.address().filter(|_| suppressions.has("race")).and_then(|it| describer.variable_name(it));
@@ -45,27 +56,32 @@ fn is_suppressed(problem: &Problem, report: &Report, stack: &[u64], describer: &
         || whole.is_some_and(|name| suppressions.matches("race", name))
 }
 
-/// Says whether it counts as an error. `here` is where the thread is, and `now` its time.
-fn tell(stop: &Stop, problem: &Problem, here: Site, now: Record) -> bool {
+/// `None` unless it counts as an error. `here` is where the thread is, and `now` its time.
+fn tell(stop: &Stop, problem: &Problem, here: Site, now: Record) -> Option<Told> {
     modules::refresh();
     let describer =
         Describer { detector: detector(), modules: &MODULES, session: stop.session(), uses_drd_names: false };
-    let Some(mut report) = describer.describe(problem, now) else { return false };
-    let stack = detector().stack_of(here);
+    let mut report = describer.describe(problem, now)?;
+    let stack = detector().stack_of(match *problem {
+        Problem::Misuse(Misuse::NeverJoined { created, .. }) => created,
+        _ => here,
+    });
     if is_suppressed(problem, &report, &stack, &describer) {
-        return false;
+        return None;
     }
     if matches!(problem, Problem::Race(_)) && settings().options.history_level == HistoryLevel::None {
         report.other.clear();
     }
     report.tell_apart_by_other_side();
     let (address, thread) = (report.address(), report.finding.thread.as_ref().and_then(|thread| thread.id));
-    report::with_block(address, |block| {
+    let is_error = report::with_block(address, |block| {
         report.with_evidence(&stack, block, |evidence| {
             let (machine, thread) = (stop.evidence(evidence.problem).machine, thread.unwrap_or(1) as u32);
             stop.report(Sanitizer::Thread, Evidence { machine, thread, ..evidence })
         })
-    })
+    });
+    let completed = is_error.then(|| arena::lock(&report::LATEST).value.finding.clone())?;
+    Some(Told::new(problem, &report, completed.as_deref().unwrap_or(&report.finding), &stack))
 }
 
 /// The program's hooks run, and the program may end, once the thread is no longer `busy`.
@@ -75,7 +91,11 @@ pub fn problems(active: &mut Active, busy: Busy) {
     let (here, now) = (active.site(), active.state.now());
     let origin = Origin { entry: Some(active.caller.entry).filter(|&entry| entry != 0), ..Origin::here() };
     let wanted = active.state.take_problems().into_iter().filter(is_wanted);
-    let errors = wanted.filter(|problem| with_stop(origin, |stop| tell(stop, problem, here, now))).count();
+    let errors = Vec::from_iter(wanted.filter_map(|problem| with_stop(origin, |stop| tell(stop, &problem, here, now))));
     drop(busy);
-    (0..errors).for_each(|_| report::conclude(Sanitizer::Thread, true, true));
+    for told in errors {
+        // What the hook itself does is not checked.
+        thread::with_room(|| (Busy::enter(), told.show_to_hook()));
+        report::conclude(Sanitizer::Thread, true, true);
+    }
 }

@@ -4,7 +4,7 @@
 //! its handler runs a moment late, with a true context.
 
 use crate::export::Caller;
-use crate::fiber;
+use crate::{fiber, threads};
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -47,7 +47,7 @@ fn took(signal: c_int) {
 }
 
 extern "C" fn handle(signal: c_int, information: u64, context: &mut libc::ucontext_t) {
-    if Busy::is_now() && !FAULTS.contains(&signal) && signal != libc::SIGABRT {
+    if (Busy::is_now() || threads::may_be_starting()) && !FAULTS.contains(&signal) && signal != libc::SIGABRT {
         return hold(signal, information, context);
     }
     let handler = HANDLERS[signal as usize].load(SeqCst);
@@ -56,9 +56,11 @@ extern "C" fn handle(signal: c_int, information: u64, context: &mut libc::uconte
     }
     // A wait that the signal has interrupted is not one that was cancelled.
     let interrupted = fiber::current().map(|fiber| (fiber, fiber.unfinished.take()));
+    let ignoring = fiber::with(Caller::NOBODY, |active| active.replace_ignoring([0; 3]));
     took(signal);
     let arguments = [signal as u64, information, std::ptr::from_mut(context) as u64];
     program::call(handler & !(ONCE | WANTS_INFORMATION), arguments);
+    ignoring.and_then(|depths| fiber::with(Caller::NOBODY, |active| active.replace_ignoring(depths)));
     interrupted.into_iter().for_each(|(fiber, unfinished)| fiber.unfinished.set(unfinished));
 }
 

@@ -2,10 +2,11 @@
 
 use crate::export::Caller;
 use crate::fiber::{self, Fiber, Unfinished};
-use crate::process;
+use crate::{process, unjoined};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use vakt_races::{Awaited, Birth, Misuse};
 use vakt_runtime::thread::{self, Busy};
 use vakt_runtime::{program, sys};
@@ -17,6 +18,9 @@ const ROBUST: u64 = 16;
 const ROUNDS: usize = 4;
 
 static END_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+
+/// How many threads have been created, and have not begun.
+static LAUNCHING: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// It has been taken on, and may have ended since.
@@ -39,8 +43,8 @@ pub fn start() {
 }
 
 fn begin(birth: Birth, has_unseen_parent: bool) -> &'static Fiber {
-    IS_KNOWN.set(true);
     let (_busy, fiber) = (Busy::enter(), Fiber::new(birth));
+    IS_KNOWN.set(true);
     // SAFETY: it is not running yet.
     let state = unsafe { fiber.idle_state() };
     state.bind_handle(thread::handle(), state.identity());
@@ -57,6 +61,11 @@ fn begin(birth: Birth, has_unseen_parent: bool) -> &'static Fiber {
     fiber::switch_to(Some(fiber));
     end_in_round(1);
     fiber
+}
+
+/// Whether this may be a new thread that has yet to take up its birth. Checked code would have it adopted instead.
+pub fn may_be_starting() -> bool {
+    !IS_KNOWN.get() && LAUNCHING.load(SeqCst) != 0
 }
 
 /// Takes on a thread that the C library started by itself, as it does for timers.
@@ -79,6 +88,20 @@ fn end_in_round(round: usize) {
     END_KEY.get().map(|&key| unsafe { libc::pthread_setspecific(key, round as *const c_void) });
 }
 
+/// An annotation that was never ended has left the rest of the thread unchecked.
+fn check_ignoring(active: &mut fiber::Active) {
+    if active.state.ignores(false) || active.state.ignores(true) {
+        active.state.misused(Misuse::EndedIgnoring);
+    }
+}
+
+pub fn end_program() {
+    fiber::with(Caller { entry: next_address!(exit), return_address: 0 }, |active| {
+        unjoined::report(active);
+        check_ignoring(active);
+    });
+}
+
 /// It asks to be called again until the last round, so that the program's own destructors are checked.
 extern "C" fn end(round: *mut c_void) {
     if (round as usize) < ROUNDS {
@@ -86,7 +109,10 @@ extern "C" fn end(round: *mut c_void) {
     }
     let is_robust = |mutex: u64| program::word(mutex + MUTEX_KIND).is_some_and(|kind| kind & ROBUST != 0);
     let caller = Caller { entry: next_address!(pthread_exit), return_address: 0 };
-    fiber::with(caller, |active| active.state.check_locks_at_end(is_robust));
+    fiber::with(caller, |active| {
+        active.state.check_locks_at_end(is_robust);
+        check_ignoring(active);
+    });
     if let Some(fiber) = fiber::current() {
         fiber::switch_to(None);
         // SAFETY: this thread was the one to run it.
@@ -98,6 +124,7 @@ extern "C" fn run(launch: *mut Launch) -> u64 {
     // SAFETY: `create` gave up the box to this thread.
     let Launch { routine, argument, birth } = *unsafe { Box::from_raw(launch) };
     birth.into_iter().for_each(|birth| _ = begin(birth, false));
+    LAUNCHING.fetch_sub(1, SeqCst);
     program::call(routine, [argument])
 }
 
@@ -108,13 +135,18 @@ fn create(caller: Caller, handle: u64, attributes: u64, routine: u64, argument: 
         let birth = fiber::with(caller, |active| {
             active.access(handle, 8, true);
             let site = active.site();
-            active.state.spawn(number, site)
+            let birth = active.state.spawn(number, site);
+            unjoined::add(&birth.identity, attributes, site);
+            birth
         });
         identity = birth.as_ref().map(|birth| birth.identity.clone());
+        LAUNCHING.fetch_add(1, SeqCst);
         launch = Box::into_raw(Box::new(Launch { routine, argument, birth }));
         [run as *const () as u64, launch as u64]
     });
     if error != 0 && !launch.is_null() {
+        LAUNCHING.fetch_sub(1, SeqCst);
+        identity.iter().for_each(unjoined::remove);
         // SAFETY: no thread has started, so the box is still ours.
         drop(unsafe { Box::from_raw(launch) });
     }
@@ -139,7 +171,10 @@ fn join(caller: Caller, name: &'static str, handle: u64, waits: bool, real: impl
     });
     let (error, known) = (real() as i32, known.flatten());
     fiber::with(caller, |active| match known {
-        Some((other, _)) if error == 0 => active.state.joined(handle, &other),
+        Some((other, _)) if error == 0 => {
+            unjoined::remove(&other);
+            active.state.joined(handle, &other)
+        }
         Some((_, true)) => {}
         _ => Misuse::of_error(name, error).into_iter().for_each(|misuse| active.state.misused(misuse)),
     });

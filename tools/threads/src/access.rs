@@ -33,6 +33,23 @@ fn unwind_callers(thread: &mut Thread, into: &mut [u64], most: usize) -> usize {
     count
 }
 
+#[inline(always)]
+fn place(thread: &mut Thread, purpose: Purpose) -> Place {
+    Place { pc: thread.pc(), calls: mix(slots::calls(thread), thread.sp()), purpose: purpose as u64 }
+}
+
+/// Locked, wide or out of line.
+#[inline(always)]
+fn is_unusual(address: u64, size: u64, manner: Manner) -> bool {
+    size > 8 || address & (size - 1) != 0 || manner.has(Manner::LOCKED)
+}
+
+/// A store that may be atomic must be known before another thread can see its value.
+#[inline(always)]
+fn may_wait(nature: Nature, manner: Manner) -> bool {
+    nature == Nature::Plain || !manner.has(Manner::WRITES | Manner::UPDATE)
+}
+
 fn may_synchronize(checker: &ThreadChecker, address: u64) -> impl FnMut(Entry, Entry) -> bool {
     move |own, other| {
         checker.standard_stream_at(address).is_none() && checker.judge(address, [own, other]) != Answer::Race
@@ -61,8 +78,7 @@ impl Worker {
         purpose: Purpose,
         notes: impl FnOnce(&mut Thread) -> u32,
     ) -> (Site, u32) {
-        let place =
-            Place { pc: thread.pc(), calls: mix(thread.slot(slots::CALLS), thread.sp()), purpose: purpose as u64 };
+        let place = place(thread, purpose);
         self.state.known_site(place).unwrap_or_else(|| {
             let notes = notes(thread);
             (self.state.new_site(place, notes, |into| unwind_callers(thread, into, usize::MAX)), notes)
@@ -74,6 +90,45 @@ impl Worker {
         self.state.ignores(writes) || self.calls.hide_accesses()
     }
 
+    /// Records an aligned word, if its site is known and nothing about it needs judging. The runs are left to grow
+    /// unless the access could be what another thread waits for.
+    #[inline(always)]
+    pub fn access_quickly(&mut self, thread: &mut Thread, address: u64, size: u64, manner: Manner) -> bool {
+        let (reads, writes) = (manner.has(Manner::READS), manner.has(Manner::WRITES));
+        self.checker.detector.expect_access(address);
+        if is_unusual(address, size, manner) || !self.state.is_settled() || self.is_left_out(writes) {
+            return false;
+        }
+        let place = place(thread, if writes { Purpose::Store } else { Purpose::Load });
+        let Some((site, notes)) = self.state.known_site(place).filter(|known| known.1 & (IS_ATOMIC | SETS_CLASS) == 0)
+        else {
+            return false;
+        };
+        let guess = Guess { address, size, reads, writes, nature: Nature::from_bits(notes.into()), site };
+        let must_catch_up = match may_wait(guess.nature, manner) {
+            true => manner.has(Manner::MAY_RUN) && self.runs.has_moved(thread, manner.run_slot()),
+            false => self.runs.have_moved(thread),
+        };
+        if must_catch_up || !self.state.guess_quickly(guess) {
+            return false;
+        }
+        self.note_word(thread, guess, manner.has(Manner::MAY_RUN) && may_wait(guess.nature, manner), manner);
+        true
+    }
+
+    /// Tells translated code of a word that has been recorded.
+    #[inline(always)]
+    fn note_word(&mut self, thread: &mut Thread, guess: Guess, opens_run: bool, manner: Manner) {
+        let Guess { address, size, writes, .. } = guess;
+        let bytes = ((1_u32 << size) - 1) << (address % 8);
+        if !self.filter.mark(thread, address & !7, bytes as u8, writes) && !writes {
+            self.filter.note_shared_read(thread, address, size);
+        }
+        if opens_run {
+            self.runs.open(thread, manner.run_slot(), guess, writes);
+        }
+    }
+
     /// By one instruction.
     #[inline(always)]
     pub fn access(&mut self, thread: &mut Thread, address: u64, size: u64, manner: Manner) {
@@ -82,7 +137,7 @@ impl Worker {
             return;
         }
         self.wipe_if_time_moved(thread);
-        if size > 8 || address & (size - 1) != 0 || manner.has(Manner::LOCKED) {
+        if is_unusual(address, size, manner) {
             return self.access_unusual(thread, address, size, manner);
         }
         let purpose = if writes { Purpose::Store } else { Purpose::Load };
@@ -95,18 +150,9 @@ impl Worker {
         if notes & SETS_CLASS != 0 {
             guess.writes = !stores_same_word(thread, address);
         }
-        if !self.state.guess_quickly(guess) && self.access_word_slowly(thread, guess) {
-            return;
-        }
-        let bytes = ((1_u32 << size) - 1) << (address % 8);
-        if !self.filter.mark(thread, address & !7, bytes as u8, guess.writes) && !guess.writes {
-            self.filter.note_shared_read(thread, address, size);
-        }
-        // A store that may be atomic must be known before another thread can see its value.
-        let may_wait =
-            guess.nature == Nature::Plain && notes & SETS_CLASS == 0 || !manner.has(Manner::WRITES | Manner::UPDATE);
-        if manner.has(Manner::MAY_RUN) && may_wait {
-            self.runs.open(thread, manner.run_slot(), guess, writes);
+        if self.state.guess_quickly(guess) || !self.access_word_slowly(thread, guess) {
+            let opens_run = manner.has(Manner::MAY_RUN) && notes & SETS_CLASS == 0 && may_wait(guess.nature, manner);
+            self.note_word(thread, guess, opens_run, manner);
         }
     }
 
@@ -124,7 +170,6 @@ impl Worker {
         is_atomic
     }
 
-    /// One that is locked, wide or out of line.
     #[inline(never)]
     fn access_unusual(&mut self, thread: &mut Thread, address: u64, size: u64, manner: Manner) {
         let (reads, writes, site) = (manner.has(Manner::READS), manner.has(Manner::WRITES), self.site(thread));
@@ -138,7 +183,7 @@ impl Worker {
             return;
         }
         self.state.access(range.clone(), writes, site);
-        if !self.mark_range(thread, range, writes) && !writes && size.is_power_of_two() {
+        if !self.filter.mark_range(thread, range, writes) && !writes && size.is_power_of_two() {
             self.filter.note_shared_read(thread, address, size);
         }
         if manner.has(Manner::MAY_RUN) && size > 8 {
@@ -151,29 +196,29 @@ impl Worker {
         }
     }
 
-    #[inline]
-    fn mark_range(&mut self, thread: &mut Thread, range: Range<u64>, writes: bool) -> bool {
-        granules(range).fold(true, |all, (start, bytes)| self.filter.mark(thread, start, bytes, writes) & all)
-    }
-
     /// Checks what the runs have gathered. Loads that may acquire go first, since the order among the runs is lost.
     #[inline(never)]
     pub fn catch_up(&mut self, thread: &mut Thread) {
-        let (mut plain, mut unsettled) = ([const { None }; RUNS], Vec::new());
+        let (mut plain, mut unsettled) = (0_u32, Vec::new());
         self.state.is_catching_up = true;
-        for (slot, plain) in plain.iter_mut().enumerate() {
-            match self.runs.take(thread, slot) {
-                Some((first, range)) if first.nature != Nature::Plain => {
-                    self.catch_up_loads(thread, first, range, &mut unsettled)
-                }
-                other => *plain = other,
+        for slot in 0..RUNS {
+            if !self.runs.has_moved(thread, slot) {
+                continue;
+            }
+            if self.runs.is_plain(slot) {
+                plain |= 1 << slot;
+            } else if let Some((first, range)) = self.runs.take(thread, slot) {
+                self.catch_up_loads(thread, first, range, &mut unsettled);
             }
         }
         unsettled.retain(|&load| !self.state.guess_only_atomic(load, may_synchronize(self.checker, load.address)));
         unsettled.into_iter().for_each(|load| _ = self.access_word_slowly(thread, load));
-        for (first, range) in plain.into_iter().flatten() {
+        while let Some((first, range)) =
+            (plain != 0).then(|| self.runs.take(thread, plain.trailing_zeros() as usize)).flatten()
+        {
+            plain &= plain - 1;
             self.state.access(range.clone(), first.writes, first.site);
-            self.mark_range(thread, range, first.writes);
+            self.filter.mark_range(thread, range, first.writes);
         }
         self.state.is_catching_up = false;
     }
@@ -203,11 +248,13 @@ impl Worker {
     }
 
     /// The call that the thread is in reads or writes this range. It also serves block instructions and the kernel.
+    #[inline]
     pub fn access_range(&mut self, thread: &mut Thread, range: Range<u64>, writes: bool) {
         self.access_range_at(thread, range, writes, None);
     }
 
     /// The same at a [`site`](Self::site) that was taken earlier, such as the entry of a function that now returns.
+    #[inline]
     pub fn access_range_at(&mut self, thread: &mut Thread, mut range: Range<u64>, writes: bool, site: Option<Site>) {
         const PLAUSIBLE_LENGTH: u64 = 1 << 20;
         if range.is_empty() || self.is_left_out(writes) {
@@ -218,8 +265,22 @@ impl Worker {
             let end = block.or_else(|| Some(thread.process.mapping_at(range.start)?.range.end));
             range.end = range.end.min(end.unwrap_or(0).max(range.start.saturating_add(PLAUSIBLE_LENGTH)));
         }
+        self.wipe_if_time_moved(thread);
+        if !self.filter.has(thread, range.clone(), writes) {
+            self.record_range(thread, range, writes, site);
+        }
+    }
+
+    #[inline(never)]
+    fn record_range(&mut self, thread: &mut Thread, range: Range<u64>, writes: bool, site: Option<Site>) {
+        /// What a function has read of a longer range, the program seldom reads again.
+        const LONGEST_MARKED_READ: u64 = 256;
+        self.checker.detector.expect_access(range.start);
         let site = site.unwrap_or_else(|| self.site(thread));
-        self.state.access(range, writes, site);
+        self.state.access(range.clone(), writes, site);
+        if self.checker.detector.has_threads() && (writes || range.end - range.start <= LONGEST_MARKED_READ) {
+            self.filter.mark_range(thread, range, writes);
+        }
     }
 
     #[inline]

@@ -84,7 +84,21 @@ impl Worker {
         }
     }
 
+    #[inline]
     pub fn enter(&mut self, thread: &mut Thread, hook: Hook) {
+        let functions = &self.checker.functions;
+        match functions.get(hook).1 {
+            // The commonest of calls, and one whose return does not matter.
+            Function::Text(operation)
+                if self.calls.0.is_empty() && !hook.is_resolver() && functions.is_system(thread.pc()) =>
+            {
+                self.touch_text(thread, operation)
+            }
+            _ => self.enter_any(thread, hook),
+        }
+    }
+
+    fn enter_any(&mut self, thread: &mut Thread, hook: Hook) {
         self.drop_abandoned(thread, thread.sp());
         if hook.is_resolver() || !self.calls.hide_accesses() {
             let (sp, caller) = (thread.sp(), thread.return_address().unwrap_or(0));
@@ -117,9 +131,7 @@ impl Worker {
                 (call.site, call.kept, call.hides_accesses) = (self.site(thread), Kept::Library(pending), false);
             }
             Function::Text(operation) => {
-                // What the library writes for itself is under locks that we leave out. So it is never recorded, and
-                // the library's reads can conflict only with the program's writes.
-                self.touch_text(thread, operation, !functions.is_system(call.caller));
+                self.touch_text(thread, operation);
                 return !functions.is_system(thread.pc());
             }
             Function::NewCharacterFacet => {

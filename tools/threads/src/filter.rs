@@ -4,11 +4,11 @@
 //! its tags when its time moves on. A byte has room for one tag, so reads of what another thread has tagged go into a
 //! table of the reader's own instead.
 
-use crate::slots;
+use crate::{ThreadChecker, slots};
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{Shadow, Thread, lock};
+use vakt_races::granules;
 
 const NO_TAG: u8 = 0;
 const WRITTEN: u8 = 1;
@@ -19,6 +19,8 @@ const ABSENT: u8 = 0xfe;
 const SCARCE: usize = 32;
 const LINE: u64 = 64;
 const MOST_LINES: usize = 1 << 21;
+/// A thread that tags this many lines at one time works on more memory than small pages serve well.
+const LINES_BETWEEN_SAMPLES: usize = 4096;
 
 /// In words of the thread's table.
 pub const SHARED_READS: usize = 1 << 16;
@@ -36,7 +38,7 @@ impl Default for Tags {
 }
 
 pub struct Filter {
-    tags: &'static Mutex<Tags>,
+    checker: &'static ThreadChecker,
     tag: u8,
     /// The lines of the shadow that may hold the tag.
     lines: Vec<u64>,
@@ -46,8 +48,8 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn new(tags: &'static Mutex<Tags>, thread: &mut Thread) -> Self {
-        let mut filter = Self { tags, tag: ABSENT, lines: Vec::new(), has_shared_reads: false, patience: 0 };
+    pub fn new(checker: &'static ThreadChecker, thread: &mut Thread) -> Self {
+        let mut filter = Self { checker, tag: ABSENT, lines: Vec::new(), has_shared_reads: false, patience: 0 };
         filter.set_tag(thread, ABSENT);
         thread.set_slot(slots::SALT, SALT_STEP);
         filter
@@ -63,11 +65,37 @@ impl Filter {
     #[cold]
     fn take_tag(&mut self, thread: &mut Thread) -> bool {
         self.patience = self.patience.checked_sub(1).unwrap_or_else(|| {
-            let free = lock(self.tags).0.pop();
+            let free = lock(&self.checker.tags).0.pop();
             self.set_tag(thread, free.unwrap_or(ABSENT));
             if free.is_some() { 0 } else { 256 }
         });
         self.tag != ABSENT
+    }
+
+    /// Whether the thread has tagged all of the range, and as written if it `writes`.
+    #[inline]
+    pub fn has(&self, thread: &Thread, range: Range<u64>, writes: bool) -> bool {
+        let (shadow, own) = (thread.process.shadow(), u64::from(self.tag | WRITTEN) * EACH_BYTE);
+        let either_tag = if writes { 0 } else { EACH_BYTE };
+        let mut start = range.start;
+        loop {
+            let (differences, left) = ((shadow.word(start) | either_tag) ^ own, range.end - start);
+            if left <= 8 || differences != 0 {
+                return u64::from(differences.trailing_zeros() / 8) >= left;
+            }
+            start += 8;
+        }
+    }
+
+    #[inline(never)]
+    fn add_line(&mut self, thread: &mut Thread, line: u64) {
+        if self.lines.len() == MOST_LINES {
+            self.wipe(thread);
+        }
+        self.lines.push(line);
+        if self.lines.len().is_multiple_of(LINES_BETWEEN_SAMPLES) && self.checker.detector.is_dense(line) {
+            thread.process.shadow().use_huge_page(line);
+        }
     }
 
     /// Tags some bytes of a granule. Fails for a read of bytes that another thread has tagged.
@@ -84,10 +112,7 @@ impl Filter {
         }
         let line = granule & !(LINE - 1);
         if self.lines.last() != Some(&line) && spread_nonzero((old ^ own) & !EACH_BYTE) == u64::MAX {
-            if self.lines.len() == MOST_LINES {
-                self.wipe(thread);
-            }
-            self.lines.push(line);
+            self.add_line(thread, line);
         }
         let new = if writes { own | EACH_BYTE } else { own | old & EACH_BYTE };
         // Other threads' bytes are left alone: to write one back would undo its owner's wipe.
@@ -100,6 +125,26 @@ impl Filter {
             _ => (0..count).for_each(|at| shadow.store(start + u64::from(at), [(new >> (8 * at)) as u8])),
         }
         true
+    }
+
+    /// Says whether all of it is tagged now.
+    #[inline(never)]
+    pub fn mark_range(&mut self, thread: &mut Thread, range: Range<u64>, writes: bool) -> bool {
+        let mut lines = range.start.saturating_add(LINE - 1) & !(LINE - 1)..range.end & !(LINE - 1);
+        if !writes || self.tag == ABSENT || lines.is_empty() {
+            lines = range.end..range.end;
+        }
+        for line in lines.clone().step_by(LINE as usize) {
+            self.add_line(thread, line);
+            thread.process.shadow().store(line, [self.tag | WRITTEN; LINE as usize]);
+        }
+        let mut is_all_tagged = true;
+        for edge in [range.start..lines.start, lines.end..range.end] {
+            for (start, bytes) in granules(edge) {
+                is_all_tagged &= self.mark(thread, start, bytes, writes);
+            }
+        }
+        is_all_tagged
     }
 
     #[inline]
@@ -124,9 +169,9 @@ impl Filter {
     }
 
     pub fn give_back_tag(&mut self, thread: &mut Thread, only_if_scarce: bool) {
-        if self.tag != ABSENT && !(only_if_scarce && lock(self.tags).0.len() >= SCARCE) {
+        if self.tag != ABSENT && !(only_if_scarce && lock(&self.checker.tags).0.len() >= SCARCE) {
             self.wipe(thread);
-            lock(self.tags).0.push(self.tag);
+            lock(&self.checker.tags).0.push(self.tag);
             self.set_tag(thread, ABSENT);
         }
     }

@@ -1,13 +1,14 @@
 //! The code that is added to the program's.
 
 use crate::filter::{EACH_BYTE, SHARED_READS, SIZE_SHIFT};
-use crate::functions::Function;
+use crate::functions::{Function, Hook};
+use crate::library::{SHORT_BUFFER, sized_buffers};
 use crate::manner::Manner;
 use crate::{ThreadChecker, runs, slots, updates};
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::MACHINE;
 use vakt_intercept::{AllocatorFunction, call_stand_in};
-use vakt_ir::BinaryOp::{Add, Mul, Or, ShiftRight, Sub, Xor};
+use vakt_ir::BinaryOp::{Add, And, Compare, Mul, Or, ShiftLeft, ShiftRight, Sub, Xor};
 use vakt_ir::{
     Access, AccessKind, Anchor, Block, Code, Comparison, Control, Instruction, Op, Place, Pointer, Shape, StackChange,
     Test, Value, Version,
@@ -39,9 +40,7 @@ pub fn block(checker: &ThreadChecker, block: &Block, code: &mut Code) {
                 checker.heap.functions.must_keep_vectors(function),
             );
         } else if let Some(hook) = checker.functions.at(instruction.pc, index == 0, is_threaded) {
-            // The function runs afterwards, and those like `sprintf` have arguments in vector registers.
-            let may_take_floats = matches!(checker.functions.get(hook).1, Function::Uses(_));
-            code.call_as_function(slots::ENTER, [hook.0.into(), Value::ZERO, Value::ZERO], may_take_floats);
+            enter_function(checker, code, instruction.pc, hook);
         }
         for (number, access) in instruction.accesses().iter().enumerate().filter(|_| checks) {
             let is_linkage = matches!(instruction.control, Control::Jump(_) | Control::Call(_));
@@ -60,13 +59,58 @@ pub fn block(checker: &ThreadChecker, block: &Block, code: &mut Code) {
         match instruction.control {
             Control::Call(_) if follows_calls => {
                 let square = instruction.next_pc().wrapping_mul(instruction.next_pc());
-                code.update(Place::Slot(slots::CALLS_SUM), 4, Add, i64::from(square as i32) as u64);
+                code.update(Place::Slot(slots::CALLS), 4, Add, i64::from(square as i32) as u64);
             }
             Control::Return => leave_function(code, follows_calls),
             _ => {}
         }
         code.execute();
     }
+}
+
+fn enter_function(checker: &ThreadChecker, code: &mut Code, pc: u64, hook: Hook) {
+    let function = checker.functions.get(hook).1;
+    // The function runs afterwards, and those like `sprintf` have arguments in vector registers.
+    let may_take_floats = matches!(function, Function::Uses(_));
+    let enter = |code: &mut Code| {
+        code.call_as_function(slots::ENTER, [hook.0.into(), Value::ZERO, Value::ZERO], may_take_floats);
+    };
+    match function {
+        Function::Text(operation) if !hook.is_resolver() && checker.functions.is_system(pc) => {
+            let Some(buffers) = sized_buffers(operation) else { return enter(code) };
+            let untagged = untagged_in_buffers(code, buffers);
+            code.when(Test::Compare(Comparison::NotEqual, untagged, Value::ZERO), enter);
+        }
+        _ => enter(code),
+    }
+}
+
+/// 0 only if a call's buffers are short and the filter has all of them. `buffers` says whether each is written.
+fn untagged_in_buffers(code: &mut Code, buffers: &[bool]) -> Value {
+    /// Keeps a wild pointer's shadow within reach. The function will fault on it, unless its length is 0.
+    const ADDRESS_BITS: u64 = (1 << 46) - 1;
+    let length = code.register(MACHINE.arguments[2], 8);
+    // Two words cover a buffer. They are the same word if it has eight bytes or fewer, and the shift drops the rest.
+    let (is_over_a_word, past_a_word) =
+        (code.binary(Compare(Comparison::Below), 8, length), code.binary(Sub, length, 8));
+    let last_word = code.binary(Mul, past_a_word, is_over_a_word);
+    let (own, mut differences) = (code.load(Place::Slot(slots::tag(8)), 8), Value::ZERO);
+    for (&argument, &writes) in MACHINE.arguments.iter().zip(buffers) {
+        let start = code.register(argument, 8);
+        for offset in [Value::ZERO, last_word] {
+            let address = code.binary(Add, start, offset);
+            let address = code.binary(And, address, ADDRESS_BITS);
+            let tags = code.load(Place::Shadow(Pointer::Value(address), 0), 8);
+            let tags = code.binary(Or, tags, if writes { 0 } else { EACH_BYTE });
+            let difference = code.binary(Xor, tags, own);
+            differences = code.binary(Or, differences, difference);
+        }
+    }
+    let spare_bytes = code.binary(Sub, last_word, past_a_word);
+    let spare_bits = code.binary(ShiftLeft, spare_bytes, 3);
+    let differences = code.binary(ShiftLeft, differences, spare_bits);
+    let is_long = code.binary(Compare(Comparison::Below), SHORT_BUFFER, length);
+    code.binary(Or, differences, is_long)
 }
 
 fn is_fence(instruction: &Instruction, access: &Access) -> bool {
@@ -81,9 +125,9 @@ fn leave_function(code: &mut Code, follows_calls: bool) {
     if follows_calls {
         let target = MACHINE.load_return_address(code);
         let square = code.binary(Mul, target, target);
-        let sum = code.load(Place::Slot(slots::CALLS_SUM), 4);
+        let sum = code.load(Place::Slot(slots::CALLS), 4);
         let sum = code.binary(Sub, sum, square);
-        code.store(Place::Slot(slots::CALLS_SUM), 4, sum);
+        code.store(Place::Slot(slots::CALLS), 4, sum);
     }
 }
 
@@ -155,7 +199,8 @@ fn break_if_shared_read(code: &mut Code, address: Value, size: u16) {
 }
 
 fn break_if_in_run(code: &mut Code, address: Value, size: u16, instruction_key: u64, slot: usize) {
-    let (calls, end) = (code.load(Place::Slot(slots::CALLS), 8), Place::Slot(slots::run_end(slot)));
+    let (calls, end) = (code.load(Place::Slot(slots::CALLS), 4), Place::Slot(slots::run_end(slot)));
+    let calls = code.binary(ShiftLeft, calls, 32);
     let key = code.binary(Add, calls, address);
     let key = code.binary(Add, key, instruction_key);
     code.when(Test::CompareWith(Comparison::Equal, key, end), |code| {

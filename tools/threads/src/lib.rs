@@ -69,6 +69,7 @@ unsafe impl vakt_heap::Host for EnginePages {
 fn settings(options: &Options, is_drd: bool) -> Settings {
     let limits = [options.exclusive_threshold, options.shared_threshold];
     Settings {
+        knows_atomics: false,
         checks_lock_order: !is_drd && options.track_lockorders,
         checks_signal_holds_mutex: if is_drd {
             options.report_signal_unlocked

@@ -4,7 +4,7 @@ use crate::kernel::checks_buffer_of;
 use crate::worker::Worker;
 use vakt_engine::{MACHINE, Thread};
 use vakt_intercept::{LibraryCall, text_effects};
-use vakt_libc::text::Operation;
+use vakt_libc::text::{Job, Operation, WIDE};
 use vakt_libc::{Access, Effect, Function, Wrapped};
 use vakt_races::Site;
 
@@ -13,6 +13,21 @@ pub fn is_watched(function: &Function) -> bool {
     const WITHOUT_ADDRESS: usize = 4;
     let has_only_buffer = |call: Wrapped| checks_buffer_of(call.system_call) && call.argument_count <= WITHOUT_ADDRESS;
     !function.synchronises && !function.wrapped().is_some_and(has_only_buffer)
+}
+
+/// Translated code itself looks up buffers of up to this many bytes in the filter.
+pub const SHORT_BUFFER: u64 = 16;
+
+/// For a function whose first arguments are buffers, with their size in bytes as its third: whether it writes each.
+#[inline]
+pub fn sized_buffers(operation: Operation) -> Option<&'static [bool]> {
+    match operation.job {
+        _ if operation.has(WIDE) => None,
+        Job::CompareBytes => Some(&[false, false]),
+        Job::Copy => Some(&[true, false]),
+        Job::Fill => Some(&[true]),
+        _ => None,
+    }
 }
 
 fn is_seen_in_kernel(function: &Function, effect: &Effect) -> bool {
@@ -28,14 +43,25 @@ impl Worker {
         }
     }
 
-    /// At the entry of a string function.
-    pub fn touch_text(&mut self, thread: &mut Thread, operation: Operation, records_writes: bool) {
-        let (arguments, mut entry) = ([thread.argument(0), thread.argument(1), thread.argument(2)], None);
-        text_effects(thread.memory(), operation, arguments, |effect| {
-            if records_writes || effect.access == Access::Read {
-                let site = *entry.get_or_insert_with(|| self.site(thread));
-                self.access_effect(thread, *effect, site);
+    /// At the entry of a string function. What the library writes for itself is under locks that we leave out. So it is
+    /// never recorded, and the library's reads can conflict only with the program's writes.
+    #[inline]
+    pub fn touch_text(&mut self, thread: &mut Thread, operation: Operation) {
+        let (functions, arguments) =
+            (&self.checker.functions, [thread.argument(0), thread.argument(1), thread.argument(2)]);
+        if operation.job == Job::CompareBytes && !operation.has(WIDE) && arguments[2] <= SHORT_BUFFER {
+            // `memcmp` may read past a difference. With all of both recorded, the next such call need not come here.
+            for start in [arguments[0], arguments[1]] {
+                self.access_range(thread, start..start.saturating_add(arguments[2]), false);
             }
+            return;
+        }
+        text_effects(thread.memory(), operation, arguments, |effect| match effect.access {
+            Access::Read => self.access_range(thread, effect.range(), false),
+            Access::Write if !functions.is_system(thread.return_address().unwrap_or(0)) => {
+                self.access_range(thread, effect.range(), true)
+            }
+            _ => {}
         });
     }
 

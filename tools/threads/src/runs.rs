@@ -2,13 +2,13 @@
 //!
 //! A call to Rust costs more than the check that it makes, and a loop over an array would make one for each element. So
 //! each call leaves, in a slot, a key for the address that would come next from the same instruction and callers.
-//! Translated code that finds its own key there only moves it on. The accesses are checked together when the thread next
-//! comes to Rust, before anything can change its clock.
+//! Translated code that finds its own key there only moves it on. The accesses are checked together, before
+//! anything can change the thread's clock or tell another thread that they have been made.
 
 use crate::slots::{self, RUNS};
 use std::ops::Range;
 use vakt_engine::Thread;
-use vakt_races::{Guess, mix};
+use vakt_races::{Guess, Nature, mix};
 
 /// A key is the sum of this, the hash of the calls, and the address.
 #[inline(always)]
@@ -29,7 +29,7 @@ impl Runs {
     #[inline(always)]
     pub fn open(&mut self, thread: &mut Thread, slot: usize, made: Guess, writes: bool) {
         let (slot, address) = (slot % RUNS, made.address + made.size);
-        let key = instruction_key(thread.pc(), writes).wrapping_add(thread.slot(slots::CALLS)).wrapping_add(address);
+        let key = instruction_key(thread.pc(), writes).wrapping_add(slots::calls(thread)).wrapping_add(address);
         (self.keys[slot], self.next[slot]) = (key, Some(Guess { address, ..made }));
         thread.set_slot(slots::run_end(slot), key);
     }
@@ -44,6 +44,16 @@ impl Runs {
     #[inline(always)]
     pub fn have_moved(&self, thread: &Thread) -> bool {
         (0..RUNS).fold(0, |moved, slot| moved | (thread.slot(slots::run_end(slot)) ^ self.keys[slot])) != 0
+    }
+
+    #[inline(always)]
+    pub fn has_moved(&self, thread: &Thread, slot: usize) -> bool {
+        thread.slot(slots::run_end(slot % RUNS)) != self.keys[slot % RUNS]
+    }
+
+    #[inline]
+    pub fn is_plain(&self, slot: usize) -> bool {
+        self.next[slot].is_some_and(|next| next.nature == Nature::Plain)
     }
 
     /// The first of the accesses that a run has gathered, and the bytes of them all.

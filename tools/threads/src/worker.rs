@@ -52,7 +52,7 @@ impl Worker {
             checker,
             filtered_at: state.now(),
             state,
-            filter: Filter::new(&checker.tags, thread),
+            filter: Filter::new(checker, thread),
             runs: Runs::default(),
             calls: Calls::default(),
             child: None,
@@ -62,11 +62,22 @@ impl Worker {
     }
 
     #[inline(always)]
-    fn hook<T>(&mut self, thread: &mut Thread, work: impl FnOnce(&mut Self, &mut Thread) -> T) -> T {
+    fn bring_up_to_date(&mut self, thread: &mut Thread) {
         if self.runs.have_moved(thread) {
             self.catch_up(thread);
         }
         self.state.settle();
+    }
+
+    #[inline(always)]
+    fn hook<T>(&mut self, thread: &mut Thread, work: impl FnOnce(&mut Self, &mut Thread) -> T) -> T {
+        self.bring_up_to_date(thread);
+        self.hook_leaving_runs(thread, work)
+    }
+
+    /// For work that neither the runs nor the clock bear on.
+    #[inline(always)]
+    fn hook_leaving_runs<T>(&mut self, thread: &mut Thread, work: impl FnOnce(&mut Self, &mut Thread) -> T) -> T {
         let result = work(self, thread);
         self.wipe_if_time_moved(thread);
         if self.state.has_problems() {
@@ -93,20 +104,22 @@ impl Worker {
     }
 
     #[inline(never)]
-    fn call_other(&mut self, thread: &mut Thread, helper: HelperId, [first, _, third]: [u64; 3]) -> u64 {
-        self.hook(thread, |worker, thread| {
-            match helper {
-                slots::PIECES => worker.access_pieces(thread, first as usize, Manner(third)),
-                slots::ENTER => worker.enter(thread, Hook(first)),
-                slots::LEAVE => worker.leave(thread),
-                _ => {
-                    let mut allocator = worker.allocator.take().expect("the allocator does not call itself");
-                    let outcome = allocator.perform(thread, AllocatorFunction(first as _), worker);
-                    worker.allocator = Some(allocator);
-                    return outcome as u64;
-                }
-            }
-            0
+    fn call_other(&mut self, thread: &mut Thread, helper: HelperId, [first, second, third]: [u64; 3]) {
+        self.hook(thread, |worker, thread| match helper {
+            slots::ACCESS => worker.access(thread, first, second, Manner(third)),
+            slots::PIECES => worker.access_pieces(thread, first as usize, Manner(third)),
+            slots::ENTER => worker.enter(thread, Hook(first)),
+            _ => worker.leave(thread),
+        })
+    }
+
+    #[inline(never)]
+    fn call_allocator(&mut self, thread: &mut Thread, function: AllocatorFunction) -> u64 {
+        self.hook_leaving_runs(thread, |worker, thread| {
+            let mut allocator = worker.allocator.take().expect("the allocator does not call itself");
+            let outcome = allocator.perform(thread, function, worker);
+            worker.allocator = Some(allocator);
+            outcome as u64
         })
     }
 }
@@ -125,17 +138,19 @@ impl Observer for Worker {
 
     #[inline]
     fn released(&mut self, thread: &mut Thread, block: &Block) {
+        self.bring_up_to_date(thread);
         self.free(thread, block.range());
     }
 }
 
 impl ToolThread for Worker {
     fn call(&mut self, thread: &mut Thread, helper: HelperId, arguments: [u64; 3]) -> u64 {
-        if helper != slots::ACCESS {
-            return self.call_other(thread, helper, arguments);
-        }
         let [address, size, manner] = arguments;
-        self.hook(thread, |worker, thread| worker.access(thread, address, size, Manner(manner)));
+        match helper {
+            slots::ALLOCATOR => return self.call_allocator(thread, AllocatorFunction(arguments[0] as _)),
+            slots::ACCESS if self.access_quickly(thread, address, size, Manner(manner)) => {}
+            _ => self.call_other(thread, helper, arguments),
+        }
         0
     }
 

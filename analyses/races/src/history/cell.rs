@@ -1,11 +1,11 @@
 //! One granule's cell: its records, its lock, and the annex that the lock guards.
 
-use super::{Chunk, GRANULES, ZONE_GRANULES, ZONES};
+use super::{Chunk, Forks, GRANULES, ZONE_GRANULES, ZONES};
 use crate::Site;
 use crate::objects::{Annex, Spares};
 use crate::record::{Entry, Record};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 pub const PLANES: usize = 4;
@@ -23,6 +23,17 @@ const HAS_OBJECTS: u64 = 1 << 4;
 /// A bit for each byte that belongs to an atomic.
 const ATOMIC_SHIFT: u32 = 8;
 const ANNEX_SHIFT: u32 = 16;
+
+#[inline(always)]
+fn records_in_planes(head: u64) -> usize {
+    2 + 2 * ((head & FURTHER_PLANES) >> PLANES_SHIFT) as usize
+}
+
+/// The bits of a head which say that a plain access concerns more than the records in the planes.
+#[inline(always)]
+fn beyond_records(access: Record) -> u64 {
+    HAS_EXTRAS | (u64::from(access.writes()) * HAS_OBJECTS) | u64::from(access.bytes()) << ATOMIC_SHIFT
+}
 
 #[repr(C, align(32))]
 pub struct Cell {
@@ -71,15 +82,26 @@ impl Granule {
         self.head() == 0
     }
 
+    #[inline]
+    pub fn is_used(self) -> bool {
+        self.record(0) != Record::default()
+    }
+
     #[inline(always)]
     pub fn has_annex(self) -> bool {
         self.head() >> ANNEX_SHIFT != 0
     }
 
-    /// Whether a record beyond the first two makes this one needless.
+    /// How many records its planes have.
     #[inline(always)]
-    pub fn is_covered_further(self, new: Record) -> bool {
-        self.head() & FURTHER_PLANES != 0 && (self.record(2).covers(new) || self.record(3).covers(new))
+    pub fn in_planes(self) -> usize {
+        records_in_planes(self.head())
+    }
+
+    /// Whether no thread is changing it, and a plain access concerns only the records in its planes.
+    #[inline(always)]
+    pub fn is_free_and_routine(self, access: Record) -> bool {
+        self.head() & (LOCKED | beyond_records(access)) == 0
     }
 
     #[inline(always)]
@@ -104,8 +126,13 @@ impl Granule {
     }
 
     #[inline(always)]
+    pub fn prefetch_plane(self, plane: usize) {
+        vakt_abi::bytes::prefetch(std::ptr::from_ref(self.cell(2 * plane)) as u64);
+    }
+
+    #[inline(always)]
     pub fn prefetch(self) {
-        vakt_abi::bytes::prefetch(std::ptr::from_ref(self.cell(0)) as u64);
+        self.prefetch_plane(0);
         vakt_abi::bytes::prefetch(std::ptr::from_ref(self.mark()) as u64);
     }
 
@@ -117,15 +144,15 @@ impl Granule {
     }
 
     #[inline(always)]
-    pub fn lock(self, was_forked: &AtomicBool) -> Open {
+    pub fn lock(self, forks: &Forks) -> Open {
         if self.cell(0).head.fetch_or(LOCKED, SeqCst) & LOCKED != 0 {
-            self.wait_for_lock(was_forked);
+            self.wait_for_lock(forks);
         }
         Open { granule: self, head: self.head() & !LOCKED }
     }
 
     #[cold]
-    fn wait_for_lock(self, was_forked: &AtomicBool) {
+    fn wait_for_lock(self, forks: &Forks) {
         const SPINS: u32 = 200;
         const YIELDS: u32 = SPINS + 50;
         const NAP: Duration = Duration::from_micros(100);
@@ -138,9 +165,9 @@ impl Granule {
             }
             match attempt {
                 ..SPINS => std::hint::spin_loop(),
+                // It may have been halfway through changing the annex.
+                _ if forks.has_lost_holder(attempt >= ABANDONED) => return head.store(LOCKED, SeqCst),
                 SPINS..YIELDS => std::thread::yield_now(),
-                // Its holder was left behind by the `fork`, perhaps halfway through changing the annex.
-                ABANDONED.. if was_forked.load(Relaxed) => return head.store(LOCKED, SeqCst),
                 _ => std::thread::sleep(NAP),
             }
         }
@@ -153,6 +180,14 @@ pub struct Open {
     head: u64,
 }
 
+/// All that a granule had, on its way to another.
+pub struct Contents {
+    /// Without the annex.
+    head: u64,
+    entries: Vec<Entry>,
+    pub annex: Option<Box<Annex>>,
+}
+
 impl Drop for Open {
     #[inline(always)]
     fn drop(&mut self) {
@@ -161,12 +196,10 @@ impl Drop for Open {
 }
 
 impl Open {
-    /// Whether the granule has exactly this many planes, and a plain access to it concerns only their records.
+    /// Whether a plain access concerns only the records in its planes.
     #[inline(always)]
-    pub fn is_routine(&self, planes: u64, access: Record) -> bool {
-        let objects = if access.writes() { HAS_OBJECTS } else { 0 };
-        let telling = FURTHER_PLANES | HAS_EXTRAS | objects | u64::from(access.bytes()) << ATOMIC_SHIFT;
-        self.head & telling == (planes - 1) << PLANES_SHIFT
+    pub fn is_routine(&self, access: Record) -> bool {
+        self.head & beyond_records(access) == 0
     }
 
     /// Whether it has its first two records and nothing else.
@@ -175,10 +208,10 @@ impl Open {
         self.head == 0
     }
 
-    /// Whether all that it knows of accesses lies in exactly this many planes.
+    /// Whether all that it knows of accesses lies in its planes.
     #[inline(always)]
-    pub fn has_only_planes(&self, planes: u64) -> bool {
-        self.head & (FURTHER_PLANES | HAS_EXTRAS) == (planes - 1) << PLANES_SHIFT
+    pub fn has_only_planes(&self) -> bool {
+        self.head & HAS_EXTRAS == 0
     }
 
     #[inline(always)]
@@ -247,9 +280,22 @@ impl Open {
         (!annex.is_null()).then(|| unsafe { Box::from_raw(annex) })
     }
 
-    #[inline]
-    fn in_planes(&self) -> usize {
-        2 + 2 * ((self.head & FURTHER_PLANES) >> PLANES_SHIFT) as usize
+    /// Makes the granule unused.
+    pub fn take_contents(&mut self) -> Contents {
+        let (head, entries) =
+            (self.head % (1 << ANNEX_SHIFT), (0..self.in_planes()).map(|at| self.entry(at)).collect());
+        Contents { head, entries, annex: self.clear() }
+    }
+
+    /// For a granule that has no annex.
+    pub fn put_contents(&mut self, Contents { head, entries, annex }: Contents) {
+        entries.into_iter().enumerate().for_each(|(at, entry)| self.granule.set(at, entry));
+        self.head = head | annex.map_or(0, |annex| (Box::into_raw(annex).expose_provenance() as u64) << ANNEX_SHIFT);
+    }
+
+    #[inline(always)]
+    pub fn in_planes(&self) -> usize {
+        records_in_planes(self.head)
     }
 
     #[inline]
@@ -286,6 +332,7 @@ impl Open {
     }
 
     /// Adds a plane, unless all are in use.
+    #[inline]
     pub fn grow(&mut self, entry: Entry) -> bool {
         let at = self.in_planes();
         if at < IN_PLANES {
@@ -302,6 +349,7 @@ impl Open {
     }
 
     /// Gives up the places from `count` on, as far as whole planes allow.
+    #[inline]
     pub fn truncate(&mut self, count: usize) {
         let further = (count.clamp(1, IN_PLANES) as u64 - 1) / 2;
         self.head = self.head & !FURTHER_PLANES | further << PLANES_SHIFT;

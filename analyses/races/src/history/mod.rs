@@ -5,15 +5,18 @@
 //! there is anything to find, so that allocating and freeing a block need not touch the cells of its unused parts.
 
 mod cell;
+mod density;
+mod forks;
 mod sweep;
 
 pub use cell::{Granule, Open};
 
 use crate::record::{Entry, Record};
 use cell::{Cell, PLANES};
+use forks::Forks;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 use vakt_heap::Host;
 
 /// The program's addresses are below this. Descriptors, pipes and the like have made-up ones above it.
@@ -26,8 +29,8 @@ const ZONE_GRANULES: usize = 512;
 const ZONES: usize = GRANULES / ZONE_GRANULES;
 /// Cells are aligned to this, so that huge pages can hold them.
 const ALIGNMENT: usize = 2 << 20;
-/// Each use of huge pages splits a mapping, and the kernel limits their number.
-const MOST_DENSE_CHUNKS: u32 = 4096;
+/// A bit in the pointer to a chunk, many of whose granules have more than two records.
+const HAS_SECOND_PLANE: usize = 1;
 /// How many accesses may be kept beyond those that the planes have room for.
 const SPILL_ROOM: isize = 1 << 23;
 /// What a granule's first such access costs besides, in accesses: it needs an annex.
@@ -42,7 +45,11 @@ const FREED: u8 = 2;
 #[repr(C)]
 struct Chunk {
     planes: [[Cell; GRANULES]; PLANES],
+    /// Its index among the chunks.
+    number: AtomicUsize,
     used_zones: AtomicU32,
+    /// How often a granule has begun to use the second plane.
+    growth: AtomicU32,
     /// The marks of a zone's granules are all `UNUSED` unless its own is `USED`.
     zones: [AtomicU8; ZONES],
     marks: [AtomicU8; GRANULES],
@@ -51,12 +58,11 @@ struct Chunk {
 pub struct History {
     chunks: &'static [AtomicPtr<Chunk>; CHUNKS],
     reserve: fn(usize) -> Option<NonNull<u8>>,
-    dense_chunks: AtomicU32,
+    dense_planes: AtomicU32,
     spill_room: AtomicIsize,
     /// That room has run out, and an access has been forgotten.
     pub has_dropped: AtomicBool,
-    /// This process came from a `fork`, so a cell may be locked by a thread that it does not have.
-    pub was_forked: AtomicBool,
+    pub forks: Forks,
 }
 
 impl History {
@@ -67,38 +73,52 @@ impl History {
         Some(Self {
             chunks,
             reserve: H::reserve,
-            dense_chunks: 0.into(),
+            dense_planes: 0.into(),
             spill_room,
             has_dropped: false.into(),
-            was_forked: false.into(),
+            forks: Forks::new::<H>()?,
         })
+    }
+
+    /// With whether it has [`HAS_SECOND_PLANE`].
+    #[inline(always)]
+    fn noted_chunk(&self, address: u64) -> Option<(&'static Chunk, bool)> {
+        let pointer = self.chunks.get((address >> CHUNK_BITS) as usize)?.load(Acquire);
+        // SAFETY: a pointer here is null or from `add_chunk`: to zeroed pages that stay for ever. A chunk is all atomics.
+        let chunk = unsafe { pointer.map_addr(|start| start & !HAS_SECOND_PLANE).as_ref() }?;
+        Some((chunk, pointer.addr() & HAS_SECOND_PLANE != 0))
     }
 
     #[inline(always)]
     fn chunk(&self, address: u64) -> Option<&'static Chunk> {
-        // SAFETY: a pointer here is null or from `add_chunk`: to zeroed pages that stay for ever. A chunk is all atomics.
-        unsafe { self.chunks.get((address >> CHUNK_BITS) as usize)?.load(Acquire).as_ref() }
+        Some(self.noted_chunk(address)?.0)
     }
 
     #[cold]
     fn add_chunk(&self, address: u64) -> Option<&'static Chunk> {
-        let place = self.chunks.get((address >> CHUNK_BITS) as usize)?;
+        let number = (address >> CHUNK_BITS) as usize;
+        let place = self.chunks.get(number)?;
         let pages = (self.reserve)(size_of::<Chunk>() + ALIGNMENT).expect("the history of accesses has no room left");
-        let fresh = pages.as_ptr().map_addr(|start| start.next_multiple_of(ALIGNMENT));
-        // Memory beside what is densely used will be so too, and faults are most of what its first use costs.
-        let is_dense = |near| self.chunk(near).is_some_and(|it| it.used_zones.load(Relaxed) as usize > ZONES / 2);
-        let has_dense_neighbour =
-            is_dense(address.wrapping_sub(1 << CHUNK_BITS)) || is_dense(address + (1 << CHUNK_BITS));
-        if has_dense_neighbour && self.dense_chunks.fetch_add(1, Relaxed) < MOST_DENSE_CHUNKS {
-            // SAFETY: the advice changes no contents, and `errno` is this thread's own.
-            unsafe {
-                let error = *libc::__errno_location();
-                libc::madvise(fresh.cast(), size_of::<[Cell; GRANULES]>(), libc::MADV_HUGEPAGE);
-                *libc::__errno_location() = error;
-            }
-        }
-        _ = place.compare_exchange(std::ptr::null_mut(), fresh.cast(), AcqRel, Acquire);
+        let fresh = pages.as_ptr().map_addr(|start| start.next_multiple_of(ALIGNMENT)).cast::<Chunk>();
+        // SAFETY: as in `noted_chunk`.
+        let chunk = unsafe { &*fresh };
+        chunk.number.store(number, Relaxed);
+        self.note_new_chunk(chunk, address);
+        _ = place.compare_exchange(std::ptr::null_mut(), fresh, AcqRel, Acquire);
         self.chunk(address)
+    }
+
+    /// Like [`existing`](Self::existing), and starts to fetch the granule and the cells that it is likely to have.
+    #[inline(always)]
+    pub fn fetch(&self, address: u64) -> Option<Granule> {
+        let (chunk, has_second_plane) = self.noted_chunk(address)?;
+        let granule = Granule::new(chunk, address);
+        vakt_abi::bytes::prefetch(address);
+        granule.prefetch_plane(0);
+        if has_second_plane {
+            granule.prefetch_plane(1);
+        }
+        Some(granule)
     }
 
     /// `None` if nothing near the address has been used.
@@ -117,7 +137,7 @@ impl History {
     #[inline(always)]
     pub fn open(&self, address: u64) -> Option<Open> {
         let granule = self.granule(address)?;
-        let open = granule.lock(&self.was_forked);
+        let open = granule.lock(&self.forks);
         self.prepare(granule, address);
         Some(open)
     }
@@ -125,7 +145,7 @@ impl History {
     /// Opens a granule only if it has the clock of an atomic, a lock or the like.
     #[inline]
     pub fn open_annexed(&self, address: u64) -> Option<Open> {
-        Some(self.existing(address).filter(|granule| granule.has_annex())?.lock(&self.was_forked))
+        Some(self.existing(address).filter(|granule| granule.has_annex())?.lock(&self.forks))
     }
 
     /// Says whether a granule that has spilled this many accesses may spill another.
@@ -147,7 +167,7 @@ impl History {
             return;
         }
         if granule.zone().load(Relaxed) != USED {
-            begin_zone(granule);
+            self.begin_zone(granule);
         }
         granule.set_record(0, Record::BLANK);
         if granule.mark().load(Relaxed) == FREED {
@@ -172,16 +192,16 @@ impl History {
             }
         }
     }
-}
 
-#[cold]
-fn begin_zone(granule: Granule) {
-    match granule.zone().swap(USED, Relaxed) {
-        FREED => {
-            let first = granule.index / ZONE_GRANULES * ZONE_GRANULES;
-            granule.chunk.marks[first..][..ZONE_GRANULES].iter().for_each(|mark| mark.store(FREED, Relaxed));
+    #[cold]
+    fn begin_zone(&self, granule: Granule) {
+        match granule.zone().swap(USED, Relaxed) {
+            FREED => {
+                let first = granule.index / ZONE_GRANULES * ZONE_GRANULES;
+                granule.chunk.marks[first..][..ZONE_GRANULES].iter().for_each(|mark| mark.store(FREED, Relaxed));
+            }
+            UNUSED => self.note_new_zone(granule.chunk),
+            _ => {}
         }
-        UNUSED => _ = granule.chunk.used_zones.fetch_add(1, Relaxed),
-        _ => {}
     }
 }

@@ -1,6 +1,6 @@
 //! Goes over a block that is allocated or freed, and touches only the cells that are in use.
 
-use super::{CHUNK_BITS, END, FREED, Granule, History, UNUSED, USED, ZONE_GRANULES, begin_zone};
+use super::{CHUNK_BITS, END, FREED, Granule, History, UNUSED, USED, ZONE_GRANULES};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -33,7 +33,7 @@ impl History {
             if is_whole {
                 first.zone().store(new_mark, Relaxed);
             } else if zone_mark != USED {
-                begin_zone(first);
+                self.begin_zone(first);
             }
             if is_whole && zone_mark != USED {
                 continue;

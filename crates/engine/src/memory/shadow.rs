@@ -160,6 +160,13 @@ impl Shadow {
         sys::hint(page_floor(range.start + SHADOW_OFFSET)..page_floor(range.end + SHADOW_OFFSET), libc::MADV_HUGEPAGE);
     }
 
+    /// Moves the shadow around this address onto a huge page now, if the kernel can.
+    pub fn use_huge_page(self, address: u64) {
+        const HUGE_PAGE: u64 = 2 << 20;
+        let start = (address.min(self.end) + SHADOW_OFFSET) & !(HUGE_PAGE - 1);
+        sys::hint(start..start + HUGE_PAGE, libc::MADV_COLLAPSE);
+    }
+
     #[inline]
     pub fn prefetch(self, address: u64) {
         prefetch(address.wrapping_add(SHADOW_OFFSET));

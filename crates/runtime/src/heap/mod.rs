@@ -38,6 +38,12 @@ pub fn heap() -> &'static Heap<Pages> {
     HEAP.get().unwrap_or_else(|| sys::give_up("the runtime was called before it had started"))
 }
 
+/// The thread checks keep a history of their own, and no code of theirs reads the shadow.
+#[inline(always)]
+fn is_shadowed() -> bool {
+    !crate::thread_checks::are_linked()
+}
+
 pub fn lock_for_fork() -> impl Sized {
     (lock(&SHARED_CACHE), heap().lock_for_fork())
 }
@@ -216,14 +222,18 @@ fn allocate(call: Call, order: Order, is_cleared: bool) -> u64 {
         order.refuse(call, RequestProblem::TooLarge, None);
         return 0;
     };
-    shadow::allow_block(start, size, upcoming);
+    if is_shadowed() {
+        shadow::allow_block(start, size, upcoming);
+    } else if let Some(checks) = crate::thread_checks::get() {
+        (checks.allocated)(start..start + size, upcoming);
+    }
     if !is_cleared {
         fill_new(start, size);
     } else if !zeroed {
         program::fill(start, size, 0);
     }
     if observers::is_watched() {
-        observers::allocated(start, size, upcoming);
+        observers::allocated(start, size);
     }
     start
 }
@@ -234,7 +244,10 @@ fn fill_new(start: u64, size: u64) {
     const SHORT: u64 = 64;
     let (limit, byte) = (flags().max_malloc_fill_size, flags().malloc_fill_byte as u8);
     if size > SHORT || limit < SHORT {
-        return program::fill(start, size.min(limit), byte);
+        if limit != 0 {
+            program::fill(start, size.min(limit), byte);
+        }
+        return;
     }
     // The stores may overlap, and the last may run on into the block's own guard zone.
     let last = size.saturating_sub(1) & !15;
@@ -268,13 +281,16 @@ fn release(call: Call, address: u64, claim: Claim) {
         return;
     }
     if observers::is_watched() {
-        return observers::releasing(call, address, move || release_unwatched(call, address, claim));
+        return observers::releasing(address, move || release_unwatched(call, address, claim));
     }
     release_unwatched(call, address, claim);
 }
 
 #[inline(always)]
 fn release_unwatched(call: Call, address: u64, claim: Claim) {
+    if !is_shadowed() {
+        tell_thread_checks(call, address);
+    }
     let failure = enter(
         call,
         #[inline(always)]
@@ -285,7 +301,9 @@ fn release_unwatched(call: Call, address: u64, claim: Claim) {
                 event,
                 #[inline(always)]
                 |block| {
-                    shadow::fill(address..address + block.size.next_multiple_of(16), shadow::FREED);
+                    if is_shadowed() {
+                        shadow::fill(address..address + block.size.next_multiple_of(16), shadow::FREED);
+                    }
                 },
             );
             match freed.inspect(|block| add(in_use, block.size.wrapping_neg())) {
@@ -296,6 +314,15 @@ fn release_unwatched(call: Call, address: u64, claim: Claim) {
     );
     if let Some(outcome) = failure.flatten() {
         misreleased(call, address, claim, *outcome);
+    }
+}
+
+#[inline(never)]
+fn tell_thread_checks(call: Call, address: u64) {
+    if let Some(checks) = crate::thread_checks::get()
+        && let Some(block) = live_block(address)
+    {
+        (checks.releasing)(call, block.range());
     }
 }
 

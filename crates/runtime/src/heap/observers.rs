@@ -45,9 +45,8 @@ pub fn is_watched() -> bool {
 
 #[cold]
 #[inline(never)]
-pub fn allocated(start: u64, size: u64, upcoming: u64) {
+pub fn allocated(start: u64, size: u64) {
     report::flush_postponed();
-    crate::thread_checks::get().inspect(|checks| (checks.allocated)(start..start + size, upcoming));
     if !flags().poison_heap {
         shadow::fill(start..start + size / 16 * 16 + 16, 0);
     } else if !flags().poison_partial {
@@ -66,7 +65,7 @@ pub fn allocated(start: u64, size: u64, upcoming: u64) {
 /// Calls `release`, unless the program's hook keeps the block.
 #[cold]
 #[inline(never)]
-pub fn releasing(call: crate::Call, start: u64, release: impl FnOnce()) {
+pub fn releasing(start: u64, release: impl FnOnce()) {
     let size = super::live_block(start).map(|block| block.size);
     if let Some(size) = size {
         if call_optional(LINKED.ignores_free, [start]).is_some_and(|answer| answer as i32 != 0) {
@@ -74,7 +73,6 @@ pub fn releasing(call: crate::Call, start: u64, release: impl FnOnce()) {
         }
         call_optional(LINKED.on_free, [start]);
         HOOKS.iter().for_each(|[_, hook]| _ = call_optional(hook.load(Relaxed), [start]));
-        crate::thread_checks::get().inspect(|checks| (checks.releasing)(call, start..start + size));
         program::fill(start, size.min(flags().max_free_fill_size), flags().free_fill_byte as u8);
     }
     release();

@@ -66,7 +66,7 @@ impl Memory for Pages {
             open_end.store(fresh.end, Relaxed);
             sys::open(fresh);
         }
-        if crate::settings::flags().poison_heap {
+        if crate::settings::flags().poison_heap && super::is_shadowed() {
             shadow::fill(range, shadow::HEAP_GUARD);
         }
     }

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use vakt_heap::{Block, Event};
 
-fn copy_stack(address: u64, event: impl Fn(Block) -> Option<Event>, to: u64, room: u64, thread: u64) -> u64 {
+/// Gives the stack and the thread of a block's allocation or release, and says how many frames it has stored.
+pub fn copy_stack(address: u64, event: impl Fn(Block) -> Option<Event>, to: u64, room: u64, thread: u64) -> u64 {
     let Some(event) = heap::block_at(address).and_then(event) else { return 0 };
     store_optional(thread, event.thread as i32 - 1);
     (0..room).zip(stacks().frames(event.stack)).map(|(at, &frame)| store(to + 8 * at, frame)).count() as u64

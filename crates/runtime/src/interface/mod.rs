@@ -6,6 +6,9 @@ mod reports;
 mod symbols;
 mod system_calls;
 
+pub use blocks::copy_stack;
+pub use symbols::locate_address;
+
 use crate::report::{Origin, with_stop};
 
 fn print(text: &str) {

@@ -20,11 +20,33 @@ fn locate(address: u64) -> (&'static std::ffi::CStr, String, u64, u64) {
             let kind = if object.storage == Some(Storage::Stack) { c"stack" } else { c"global" };
             (kind, object.name.unwrap_or_default(), object.address.map_or(0, |start| start.0), object.size.unwrap_or(0))
         }
+        _ if crate::thread_checks::are_linked() => locate_unmarked(address),
         _ if shadow::GAP.contains(&address) => (c"shadow gap", String::new(), 0, 0),
         _ if (shadow::RANGE.start..shadow::GAP.start).contains(&address) => (c"low shadow", String::new(), 0, 0),
         _ if shadow::RANGE.contains(&address) => (c"high shadow", String::new(), 0, 0),
         _ => (c"heap-invalid", String::new(), 0, 0),
     }
+}
+
+/// Code that has only the thread checks tells of no variables.
+fn locate_unmarked(address: u64) -> (&'static std::ffi::CStr, String, u64, u64) {
+    if crate::thread::all().iter().any(|thread| thread.stack().contains(&address)) {
+        return (c"stack", String::new(), 0, 0);
+    }
+    let global = MODULES.find(address).and_then(|module| {
+        let symbol = module.data_at(address)?;
+        Some((c"global", demangle(&String::from_utf8_lossy(symbol.name())).into_owned(), symbol.address, symbol.size))
+    });
+    global.unwrap_or((c"unknown", String::new(), 0, 0))
+}
+
+/// What [`locate`] finds, into the program's variables.
+pub fn locate_address(address: u64, name_buffer: u64, room: u64, start_at: u64, size_at: u64) -> u64 {
+    let (kind, name, start, size) = locate(address);
+    store_text(name_buffer, if name_buffer == 0 { 0 } else { room }, &name);
+    store_optional(start_at, start);
+    store_optional(size_at, size);
+    kind.as_ptr() as u64
 }
 
 /// Fills in the sanitizers' directives for a frame.
@@ -76,11 +98,7 @@ export! {
     }
 
     fn __asan_locate_address(address: u64, name_buffer: u64, room: u64, start_at: u64, size_at: u64) -> u64 {
-        let (kind, name, start, size) = locate(address);
-        store_text(name_buffer, if name_buffer == 0 { 0 } else { room }, &name);
-        store_optional(start_at, start);
-        store_optional(size_at, size);
-        kind.as_ptr() as u64
+        locate_address(address, name_buffer, room, start_at, size_at)
     }
 
     fn __asan_describe_address(address: u64) {

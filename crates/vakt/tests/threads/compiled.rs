@@ -20,14 +20,35 @@ fn scene(bench: &Bench, program: &Path, name: &str, options: &str) -> Run {
 #[test]
 fn orders_fibers_and_annotations_are_known() {
     let right =
-        "benign fences annotated own-lock cancelled signals fork fiber c11".split(' ').map(|it| format!("right-{it}"));
-    let scenes = Vec::from_iter(right.chain(["race", "one-fence", "jump", "fiber"].map(str::to_owned)));
+        "benign fences annotated own-lock cancelled signals fork fiber c11 moved direct-fork early-signal detached"
+            .split(' ')
+            .map(|it| format!("right-{it}"));
+    let scenes = Vec::from_iter(
+        right.chain(
+            [
+                "race",
+                "one-fence",
+                "jump",
+                "fiber",
+                "after-release",
+                "moved",
+                "misuse-unjoined",
+                "misuse-mode",
+                "misuse-claim",
+            ]
+            .map(str::to_owned),
+        ),
+    );
     judge_all(&[("gcc", "-O1 -fsanitize=undefined"), ("clang", "-O0")], |&(compiler, flags)| {
         let bench = bench!();
         let program = build(&bench, compiler, flags, "interface.c");
         scenes.iter().find_map(|name| {
             let run = scene(&bench, &program, name, "");
-            let wanted = if name.starts_with("right") { (0, vec![]) } else { (66, vec!["data-race"]) };
+            let wanted = match name.split('-').next() {
+                Some("right") => (0, vec![]),
+                Some("misuse") => (66, vec!["thread-api-misuse"]),
+                _ => (66, vec!["data-race"]),
+            };
             let has_stale_frame = run.findings.iter().any(|it| it.to_string().matches("add_after_jump\"").count() > 1);
             ((run.status, run.kinds()) != wanted || has_stale_frame)
                 .then(|| format!("{name} [{compiler}]: {}\n{}", run.status, run.stderr))
@@ -55,7 +76,7 @@ fn correct_programs_are_quiet() {
 }
 
 #[test]
-fn thread_sanitizers_options_and_suppressions_hold() {
+fn thread_sanitizers_options_suppressions_and_hooks_hold() {
     let bench = bench!();
     let program = build(&bench, "gcc", "-O0", "interface.c");
     for (name, text) in
@@ -76,5 +97,9 @@ fn thread_sanitizers_options_and_suppressions_hold() {
         let run = scene(&bench, &program, "race", options);
         assert_eq!((run.status, run.findings.len()), (status, findings), "{options}\n{}", run.stderr);
     }
-    assert!(scene(&bench, &program, "right-fences", "report_thread_leaks=1").stderr.contains("is not supported"));
+    assert!(scene(&bench, &program, "right-fences", "report_signal_unsafe=1").stderr.contains("is not supported"));
+
+    let forgiven = bench.run(bench.command(&program).arg("one-fence").env("FORGIVE", "1"));
+    let told = "data-race 1, 0/2: thread 2 size 8 on data 1, 1/2: thread 1 size 8 on data 1";
+    assert_eq!((forgiven.status, forgiven.stdout.as_str()), (0, told), "{}", forgiven.stderr);
 }
