@@ -131,7 +131,11 @@ fn the_sanitizers_options_apply() {
 #[test]
 fn separate_steps_and_shared_libraries() {
     let opener = "#include <dlfcn.h>\nint main(void) { return ((int (*)(void))dlsym(dlopen(\"./libpoke.so\", 2), \"poke\"))(); }";
-    for (family, linker) in [("gcc", "gold"), ("clang", "lld")] {
+    let has_gold = bench!().native("ld.gold").status != 127;
+    if !has_gold {
+        vakt_testkit::say_skipped("linking with gold: binutils has left it out since 2.44");
+    }
+    for (family, linker) in [("gcc", if has_gold { "gold" } else { "bfd" }), ("clang", "lld")] {
         let bench = bench!();
         for (name, text) in
             [("poke.c", OVERFLOW), ("main.c", MAIN), ("opener.c", opener), ("words", "'main.o'\r\npoke.o -o a\\ b")]
