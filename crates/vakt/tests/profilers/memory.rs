@@ -79,7 +79,9 @@ fn every_byte_of_use_is_counted() {
 #[test]
 fn copies_and_the_programs_own_events_are_counted() {
     let program = Program::new("heap.c");
-    let (sites, _) = program.sites("--mode=copy");
+    let (mut sites, _) = program.sites("--mode=copy");
+    // Some versions of the C library copy for themselves too.
+    sites.sites.retain(|site| site.frames.iter().any(|&frame| Frame::of(&sites.frames[frame]).function == "copies"));
     assert_eq!(
         ["memcpy", "strcpy"].map(|name| (site(&sites, name).bytes, site(&sites, name).blocks)),
         [(4000, 10), (13, 1)]
