@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use once_cell::race::OnceBox;
 
+use crate::calls::Linkage;
 use crate::debug_file::{self, DebugFile};
 use crate::dwarf::{self, DebugInfo, LoadedDebugInfo};
 use crate::elf::{Layout, Symbol};
@@ -28,6 +29,7 @@ pub struct Module {
     debug_file: OnceBox<Option<DebugFile>>,
     functions: OnceBox<SymbolIndex>,
     data: OnceBox<SymbolIndex>,
+    pub(crate) linkage: OnceBox<Linkage>,
     pub(crate) frame_indexes: FrameIndexes,
     /// Locked only under `dwarf::lock`.
     debug_info: Mutex<Option<LoadedDebugInfo>>,
@@ -51,6 +53,7 @@ impl Module {
             debug_file: OnceBox::new(),
             functions: OnceBox::new(),
             data: OnceBox::new(),
+            linkage: OnceBox::new(),
             frame_indexes: FrameIndexes::default(),
             debug_info: Mutex::new(None),
         }

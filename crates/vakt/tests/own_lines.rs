@@ -63,6 +63,78 @@ fn unoptimised_cpp_is_told_at_its_own_lines() {
     assert!(counted.findings[0]["freed"].as_array().unwrap().iter().all(|frame| frame["function"] != "main"));
 }
 
+const TAIL_CALLS: &str = r#"#include <stdlib.h>
+#include <string.h>
+#define APART __attribute__((noinline))
+volatile size_t seen;
+APART size_t width(const char *text) { return strlen(text); }
+APART void release(char *text) { seen++; free(text); }
+APART void finish(char *text) { seen += 2; release(text); }
+int main(void) {
+    char *text = strdup("visitor");
+    finish(text);
+    seen = width(text);
+    return 0;
+}
+"#;
+
+#[test]
+fn a_function_that_ended_with_a_jump_is_still_named() {
+    for compiler in ["gcc -g -O2", "clang -g -O2 -fno-plt"] {
+        let bench = bench!();
+        let program = bench.build(compiler, "tail.c", TAIL_CALLS);
+        let run = bench.vakt("-q", &program);
+        assert!(run.stderr.contains("strlen, called by width,"), "{compiler}: {}", run.stderr);
+        let freed = run.findings[0]["freed"].as_array().unwrap();
+        let calls = Vec::from_iter(freed[1..].iter().map(|frame| (frame["line"].as_u64(), frame["tail_call"] == true)));
+        assert_eq!(calls, [(Some(6), true), (Some(7), true), (Some(10), false)], "{compiler}");
+        // Suppressions are written from the classic style, and match only what is on the stack.
+        let classic = bench.vakt("-q --report-style=classic", &program).stderr;
+        assert!(!classic.contains(": release (") && classic.contains(": main ("), "{classic}");
+    }
+}
+
+const EVERYDAY: &str = r#"#include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
+struct Order { int id; bool express; Order() : id(1) {} };
+struct Config {
+    std::string path = "/etc/shop/settings-for-the-shop.conf";
+};
+Order *find(int) { return nullptr; }
+int main() {
+    int sum = 0;
+    auto order = std::make_unique<Order>();
+    if (order->express) sum++;
+    const char *path = Config().path.c_str();
+    sum += path[0];
+    std::vector<int> totals, ids{1, 2};
+    totals.reserve(4);
+    if (totals[2] > 0) sum++;
+    auto found = std::find(ids.begin(), ids.end(), 3);
+    sum += *found;
+    return sum + find(3)->id;
+}
+"#;
+
+#[test]
+fn everyday_cpp_mistakes_get_true_causes() {
+    let bench = bench!();
+    let run = bench.vakt("-q", bench.build("g++ -std=c++17 -g", "everyday.cpp", EVERYDAY));
+    let text = Vec::from_iter(run.stderr.split_whitespace()).join(" ");
+    for words in [
+        "depends on order->express",
+        "the Config is a temporary",
+        "neither [] nor reserve adds an element",
+        "found is at the end of ids",
+        "`find(3)` gave null",
+    ] {
+        assert!(text.contains(words), "no {words:?} in {text}");
+    }
+    assert_eq!(run.findings.len(), 5, "{text}");
+}
+
 #[test]
 fn one_mistake_is_one_report_and_one_entry_of_a_baseline() {
     let bench = bench!();

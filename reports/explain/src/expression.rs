@@ -96,6 +96,14 @@ impl<'a> Line<'a> {
         self.is_name(first).then(|| self.between(first, end.map_or(chain.last, |end| end - 1)))
     }
 
+    /// What the line's only `->` is applied to: `find(key)` of `find(key)->price`.
+    pub fn before_only_arrow(&self) -> Option<&'a str> {
+        let mut arrows = (0..self.tokens.len()).filter(|&at| self.at(at) == "->");
+        let arrow = arrows.next().filter(|_| arrows.next().is_none())?;
+        let chain = self.chains().into_iter().rfind(|chain| chain.first < arrow && chain.contains(arrow))?;
+        Some(self.between(chain.first, arrow - 1))
+    }
+
     /// What stands in the last `[]` of an access.
     pub fn subscript(&self, target: &Target) -> Option<&'a str> {
         let chain = self.access(target)?;

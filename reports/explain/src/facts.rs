@@ -95,6 +95,8 @@ fn object(s: &Subject, has_picture: bool) -> Option<String> {
     let pool = || s.object.pool.as_ref().map(|pool| format!("The block belongs to {pool}."));
     let extent = match (s.object.size, s.object.offset, s.access.op) {
         (_, Some(0), _) if s.position() == Position::Inside => None,
+        // The size is that of the elements, and the container may have room for more.
+        _ if s.object.container_address.is_some() => None,
         (Some(size), Some(offset), Some(op)) if !has_picture && s.finding.kind != Kind::DataRace => {
             let access = if op == Op::Write { "write" } else { "read" };
             let it = if identity.is_some() { "It" } else { "The object" };
@@ -112,6 +114,8 @@ fn object(s: &Subject, has_picture: bool) -> Option<String> {
 fn numbers(s: &Subject) -> Option<String> {
     let target = match s.finding.kind {
         _ if s.finding.syscall.is_some() => return None,
+        // Its argument is the value that is stored, and has no part in the address.
+        _ if s.site.callee().as_deref() == Some("ptr::write") => return None,
         Kind::HeapBufferOverflow | Kind::StackBufferOverflow | Kind::GlobalBufferOverflow | Kind::WildAccess => {
             s.target()
         }
@@ -146,8 +150,11 @@ fn leak(s: &Subject) -> Vec<String> {
     let Some(leak) = &s.finding.leak else { return Vec::new() };
     let it = if leak.blocks.is_some_and(|blocks| blocks > 1) { "them" } else { "it" };
     let mut facts = vec![match leak.class {
-        LeakClass::Definite => crate::loss::cycle(leak)
-            .unwrap_or_else(|| format!("No pointer to {it} is left, so nothing can free {it} now.")),
+        LeakClass::Definite => crate::loss::cycle(leak).unwrap_or_else(|| match leak.indirect_bytes {
+            // What leaked with it may point back.
+            Some(1..) => format!("No variable leads to {it} any more, so nothing can free {it} now."),
+            _ => format!("No pointer to {it} is left, so nothing can free {it} now."),
+        }),
         LeakClass::Indirect => format!("The only pointers to {it} are in other blocks that leaked."),
         LeakClass::Possible => {
             format!("The program can still reach {it}, but only by way of a pointer into the middle of a block.")
@@ -209,6 +216,10 @@ pub(super) fn missing(s: &Subject, from_log: bool) -> Vec<String> {
         (None, None, _) => {
             Some(format!("{calls} have no names. Compile with -g, and do not strip the program, to get them."))
         }
+        (_, Some(_), None) if frame.tail_call => Some(format!(
+            "{} ended with this call, on one of several lines. Compile with -fno-optimize-sibling-calls to see which.",
+            s.who()
+        )),
         (_, _, None) if s.is_in_kernel() => {
             Some(format!("{calls} have no line numbers. Give the kernel or its module with --binary=PATH to get them."))
         }

@@ -78,7 +78,9 @@ fn leak(s: &Subject) -> Option<String> {
     let may_be_in_cycle =
         is_lost_by_itself && s.site.passes_through(&["make_shared", "allocate_shared", "Rc::", "Arc::"]);
     if leak.class == LeakClass::Definite && !may_be_in_cycle {
-        if s.site.is_rust() {
+        if s.site.callee().is_some_and(|callee| callee.starts_with("alloc::")) {
+            return Some("a dealloc is missing. A type that allocates by hand needs a Drop that calls it.".into());
+        } else if s.site.is_rust() && !s.site.calls_allocator() {
             return Some("its owner was never dropped, as after mem::forget, Box::leak or into_raw.".into());
         } else if s.site.passes_through(&["make_unique"]) {
             return Some("the unique_ptr gave it up with release(), or was itself never destroyed.".into());

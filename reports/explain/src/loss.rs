@@ -16,6 +16,7 @@ pub(crate) fn label(finding: &Finding) -> Option<(String, String)> {
     let tail = match loss.how? {
         Losing::Overwritten => ", when the last pointer was overwritten".to_owned(),
         Losing::OwnerFreed => ", when the memory that held the last pointer was freed".to_owned(),
+        Losing::Removed => ", when a container let go of the last pointer".to_owned(),
         Losing::NotKept => ": this statement keeps no pointer".to_owned(),
         _ if !site.library.is_empty() => ": this call keeps no pointer".to_owned(),
         Losing::Return => format!(", when the function returned and left {variable} behind"),
@@ -43,6 +44,9 @@ pub(crate) fn advice(leak: &Leak, release: &str) -> Option<String> {
     Some(match leak.loss.as_ref()?.how? {
         Losing::Overwritten => format!("a {release} of the old block is missing before the pointer is replaced."),
         Losing::OwnerFreed => "what the owner points to must be freed before the owner is.".to_owned(),
+        Losing::Removed => {
+            format!("a container does not {release} what its elements point to. Let it hold std::unique_ptrs.")
+        }
         Losing::Exception => {
             format!("the exception skips the {release}. Let a std::unique_ptr or a container own the memory.")
         }

@@ -92,6 +92,6 @@ fn in_rust_library(name: &str) -> String {
         Some(at) => at,
         None => parts.len().saturating_sub(2),
     };
-    let name = parts[start..].join("::");
+    let name = parts[start..].join("::").replace("mut_ptr::", "ptr::").replace("const_ptr::", "ptr::");
     RUST_MACROS.iter().find(|(function, _)| *function == name).map_or(name, |(_, public)| (*public).to_owned())
 }

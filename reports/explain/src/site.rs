@@ -3,7 +3,7 @@
 use crate::expression::Line;
 use crate::public_names::is_rust;
 pub(super) use crate::public_names::name;
-use vakt_finding::Frame;
+use vakt_finding::{Frame, is_allocator};
 
 /// Compilers and the C library call these in place of the functions that follow.
 const SUBSTITUTES: &[&str] =
@@ -17,21 +17,6 @@ const THREAD_ROOTS: &[&str] = &["start_thread", "clone", "clone3", "start_main",
 /// Each keeps its result or its position in one place for all threads, and has a form with `_r` that does not.
 const NOT_REENTRANT: &[&str] = &["localtime", "gmtime", "ctime", "asctime", "strtok"];
 
-const ALLOCATOR: &[&str] = &[
-    "malloc",
-    "calloc",
-    "realloc",
-    "reallocarray",
-    "free",
-    "memalign",
-    "aligned_alloc",
-    "posix_memalign",
-    "operator new",
-    "operator new[]",
-    "operator delete",
-    "operator delete[]",
-];
-
 #[derive(Clone, Copy)]
 pub(super) struct Site<'a> {
     /// The frames that are folded away, innermost first.
@@ -44,12 +29,26 @@ impl<'a> Site<'a> {
     pub fn of(stack: &'a [Frame]) -> Self {
         let is_telling = |name: String| !is_allocator(&name) && !THREAD_ROOTS.contains(&name.as_str());
         // In a static program, only the lack of lines tells the C library from the program.
-        let at = (stack.iter().position(|frame| frame.is_own() && frame.line.is_some()))
+        let has_source = |frame: &Frame| frame.line.is_some() || frame.tail_call && frame.file.is_some();
+        let at = (stack.iter().position(|frame| frame.is_own() && has_source(frame)))
             .or_else(|| stack.iter().position(Frame::is_own))
             .or_else(|| stack.iter().position(|frame| name(frame).is_some_and(is_telling)))
             .or_else(|| stack.iter().position(|frame| name(frame).is_none()))
             .unwrap_or(0);
-        Self { library: &stack[..at], frame: stack.get(at), callers: stack.get(at + 1..).unwrap_or(&[]) }
+        // A wrapper of the allocator, and a function that the compiler has made, say less than their caller.
+        let is_in_allocator = || stack[..at].iter().filter_map(name).any(|name| is_allocator(&name));
+        let says_little = |frame: &Frame| frame.wraps_allocator && is_in_allocator() || is_implicit(frame);
+        let says_more = |&outer: &usize| stack[outer].is_own() && !says_little(&stack[outer]);
+        let at = match stack.get(at) {
+            Some(frame) if says_little(frame) => (at..stack.len()).find(says_more).unwrap_or(at),
+            _ => at,
+        };
+        let library = match &stack[..at] {
+            // GCC counts the reading of a number that is printed as part of the inlined operator.
+            [only] if only.inlined && name(only).as_deref() == Some("std::ostream::operator<<") => &[],
+            library => library,
+        };
+        Self { library, frame: stack.get(at), callers: stack.get(at + 1..).unwrap_or(&[]) }
     }
 
     /// The same for a stack that gives memory back. The `delete` of an object with a virtual destructor is done by a
@@ -81,6 +80,11 @@ impl<'a> Site<'a> {
     /// The library function that the program called.
     pub fn callee(&self) -> Option<String> {
         let called = self.library.iter().rev().find_map(name)?;
+        // Rust's macros that end the line call the same functions as those that do not.
+        let with_break = called.strip_suffix('!').map(|name| format!("{name}ln"));
+        if let Some(name) = with_break.filter(|name| self.has_word(name)) {
+            return Some(name + "!");
+        }
         let line = self.frame.filter(|_| SUBSTITUTES.contains(&called.as_str())).and_then(Line::of);
         let words = line.map(|line| line.words()).filter(|words| !words.contains(&called.as_str()));
         Some(
@@ -90,9 +94,13 @@ impl<'a> Site<'a> {
         )
     }
 
+    pub fn has_word(&self, word: &str) -> bool {
+        self.frame.and_then(Line::of).is_some_and(|line| line.words().contains(&word))
+    }
+
     /// The class of [`Self::callee`]: `std::vector`.
     pub fn class(&self) -> Option<String> {
-        let callee = self.callee()?;
+        let callee = self.callee().filter(|_| !self.calls_allocator())?;
         let (class, _) = callee.rsplit_once("::")?;
         let is_class = if self.is_rust() { class.starts_with(char::is_uppercase) } else { class != "std" };
         // A string that `+` or `to_string` makes has no method on the caller's side.
@@ -107,6 +115,10 @@ impl<'a> Site<'a> {
 
     pub fn is_rust(&self) -> bool {
         self.frame.into_iter().chain(self.library.last()).any(is_rust)
+    }
+
+    pub fn is_in_cpp(&self) -> bool {
+        !self.is_rust() && self.frame.and_then(Frame::file_name).is_some_and(|file| !file.ends_with(".c"))
     }
 
     pub fn is_in_destructor(&self) -> bool {
@@ -140,7 +152,7 @@ impl<'a> Site<'a> {
     /// Whether the program's own line called the allocator.
     pub fn calls_allocator(&self) -> bool {
         self.callee().is_none_or(|callee| is_allocator(&callee))
-            || self.library.last().is_some_and(Frame::is_kernel_allocator)
+            || self.library.last().is_some_and(|frame| frame.wraps_allocator || frame.is_kernel_allocator())
     }
 
     /// Whether the innermost function gives a heap block back.
@@ -158,12 +170,16 @@ impl<'a> Site<'a> {
     }
 }
 
-pub(super) fn is_smart_pointer(class: &str) -> bool {
-    matches!(class, "std::unique_ptr" | "std::shared_ptr")
+/// A constructor, destructor or assignment that the compiler has made has the line at which its class begins.
+fn is_implicit(frame: &Frame) -> bool {
+    let words = Line::of(frame).map(|line| line.words()).unwrap_or_default();
+    let ["struct" | "class", class, ..] = words[..] else { return false };
+    let ends = [format!("{class}::{class}"), format!("{class}::~{class}"), format!("{class}::operator=")];
+    !words.contains(&"(") && frame.short_function().is_some_and(|name| ends.iter().any(|end| name.ends_with(end)))
 }
 
-fn is_allocator(name: &str) -> bool {
-    ALLOCATOR.contains(&name)
+pub(super) fn is_smart_pointer(class: &str) -> bool {
+    matches!(class, "std::unique_ptr" | "std::shared_ptr")
 }
 
 pub(super) fn is_same_call(a: &Frame, b: &Frame) -> bool {

@@ -206,7 +206,8 @@ fn released<'a>(s: &Subject<'a>) -> Step<'a> {
 
 fn because(ending: &Ending, site: &Site) -> String {
     let folded = |class| format!("({} in {class} folded)", count(site.library.len() as u64, "frame"));
-    let short = |class: &'_ str| class.rsplit("::").next().unwrap_or(class).to_owned();
+    // "The function" would be taken for the caller.
+    let short = |class: &'_ str| class.rsplit("::").next().filter(|&it| it != "function").unwrap_or(class).to_owned();
     match ending {
         Ending::Reallocated => ", when realloc moved it".to_owned(),
         Ending::Grew(class) => format!(", when the {} grew {}", short(class), folded(class)),

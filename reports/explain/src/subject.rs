@@ -267,7 +267,9 @@ impl<'a> Subject<'a> {
         if self.object.literal.is_some() {
             return None;
         }
-        let pointer = || self.object.pointer.clone().or_else(|| self.pointer_from_allocation());
+        // A slice's own pointer is no member that Rust lets a program name.
+        let known = self.object.pointer.as_deref().map(|name| name.trim_end_matches(".data_ptr").to_owned());
+        let pointer = || known.or_else(|| self.pointer_from_allocation());
         self.object
             .name
             .clone()
@@ -298,8 +300,9 @@ impl<'a> Subject<'a> {
         self.finding.variables.iter().find(points_inside).map(|variable| variable.name.as_str())
     }
 
+    /// `None` for a type that has no name, such as a lambda's.
     pub fn type_name(&self) -> Option<String> {
-        self.object.type_name.as_deref().map(|name| clip(name, 40))
+        self.object.type_name.as_deref().filter(|name| !name.ends_with("{...}")).map(|name| clip(name, 40))
     }
 
     /// The object without an article or a name: `Account`, `28-byte heap block`.
@@ -376,6 +379,7 @@ impl<'a> Subject<'a> {
     pub fn releaser(&self) -> &'static str {
         match self.families().1 {
             Some(Family::Malloc) | None if self.site.passes_through(&["realloc"]) => "realloc",
+            _ if self.site.is_rust() && !self.site.calls_allocator() => "dealloc",
             family => releaser(family.unwrap_or(Family::Malloc)),
         }
     }

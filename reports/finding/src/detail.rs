@@ -97,6 +97,8 @@ pub enum Losing {
     Overwritten,
     /// It lay in a block that was freed.
     OwnerFreed,
+    /// It was an element that its container let go of.
+    Removed,
     Return,
     /// A statement left the block of its variable.
     ScopeExit,

@@ -96,8 +96,11 @@ pub(crate) fn spell(key: u64) -> String {
 }
 
 fn describe(stack: &[Frame], limit: usize, place: Place) -> String {
-    let has_own = stack.iter().any(Frame::is_own);
-    let chosen = stack.iter().filter(|frame| !has_own || frame.is_own());
+    // Whether a tail call can be traced may change from one build to the next.
+    let on_stack = || stack.iter().filter(|frame| !frame.tail_call);
+    let has_own = on_stack().any(Frame::is_own);
+    let sees_through = place != Place::Text && on_stack().any(|frame| frame.is_own() && !frame.wraps_allocator);
+    let chosen = on_stack().filter(|frame| (!has_own || frame.is_own()) && !(sees_through && frame.wraps_allocator));
     let mut frames: Vec<String> = chosen.map(|frame| identity(frame, place)).collect();
     frames.dedup();
     frames.truncate(limit);
@@ -123,7 +126,8 @@ fn identity(frame: &Frame, place: Place) -> String {
 
 /// The functions that appear more than once, or else the innermost.
 fn recursion(stack: &[Frame]) -> String {
-    let names: Vec<String> = stack.iter().filter(|frame| frame.is_own()).filter_map(Frame::short_function).collect();
+    let names: Vec<String> =
+        stack.iter().filter(|frame| frame.is_own() && !frame.tail_call).filter_map(Frame::short_function).collect();
     let mut seen = BTreeSet::new();
     let repeated: BTreeSet<&str> = names.iter().map(String::as_str).filter(|name| !seen.insert(*name)).collect();
     if repeated.is_empty() { names.first().cloned().unwrap_or_default() } else { Vec::from_iter(repeated).join("\n") }

@@ -17,6 +17,10 @@ record! {
         pub linkage_name: Option<String>,
         /// This call was inlined into the next frame.
         pub inlined: bool,
+        /// The function had ended with a jump to the previous frame's, and so was no longer on the stack.
+        pub tail_call: bool,
+        /// The function is one of the program's own that only stand for the allocator's, as `xmalloc` does.
+        pub wraps_allocator: bool,
         pub address: Option<Address>,
         /// The address as the module's own file counts it.
         pub module_offset: Option<Address>,

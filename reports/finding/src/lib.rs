@@ -29,7 +29,7 @@ pub use frame::Frame;
 pub use json::{JsonError, VERSION};
 pub use kind::Kind;
 pub use object::{Element, Member, Object, Storage};
-pub use ownership::own_frame;
+pub use ownership::{is_allocator, own_frame, telling_frames};
 pub use record::{Address, Extra};
 pub use short_name::shorten;
 pub use system::is_systems_own;
@@ -97,9 +97,11 @@ impl Finding {
         Self { kind, ..Self::default() }
     }
 
-    /// The innermost frame in the program's own code, or else the innermost frame.
+    /// The innermost frame in the program's own code, or else the innermost frame. For a leak, it is no wrapper of the
+    /// allocator.
     pub fn place(&self) -> Option<&Frame> {
-        own_frame(&self.stack).or(self.stack.first())
+        let own = if self.kind == Kind::Leak { telling_frames(&self.stack).next() } else { own_frame(&self.stack) };
+        own.or(self.stack.first())
     }
 
     /// Every stack, for passes that fill in or rewrite frames.

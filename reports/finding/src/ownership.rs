@@ -99,8 +99,8 @@ const LIBRARY_PREFIXES: &[&str] = &[
     "__printf_",
 ];
 
-/// Functions that checkers replace, and so may show inside the program's own module.
-const REPLACED: &[&str] = &[
+/// The functions that hand out and take back heap blocks.
+const ALLOCATORS: &[&str] = &[
     "malloc",
     "calloc",
     "realloc",
@@ -110,6 +110,14 @@ const REPLACED: &[&str] = &[
     "aligned_alloc",
     "posix_memalign",
     "valloc",
+    "operator new",
+    "operator new[]",
+    "operator delete",
+    "operator delete[]",
+];
+
+/// Other functions that checkers replace, and so may show inside the program's own module.
+const REPLACED: &[&str] = &[
     "strdup",
     "strndup",
     "memcpy",
@@ -192,7 +200,7 @@ impl Frame {
             || self.module.as_deref().is_some_and(is_system_library)
             || LIBRARY_PREFIXES.iter().any(|start| path.starts_with(start))
             || START_UP.contains(&name.as_str())
-            || (self.line.is_none() && REPLACED.contains(&name.as_str()))
+            || (self.line.is_none() && (is_allocator(&name) || REPLACED.contains(&name.as_str())))
             || self.function.as_deref().is_some_and(|function| function.contains("@GLIBC"))
             || self.file.as_deref().is_some_and(|file| !file.contains(['/', '\\']) && is_library_file(file, &name))
             || self.is_kernel_allocator()
@@ -208,6 +216,18 @@ impl Frame {
     pub fn is_own(&self) -> bool {
         (self.function.is_some() || self.file.is_some() || self.module.is_some()) && !self.is_library()
     }
+}
+
+/// Whether this is the short name of one of the C or C++ library's functions for heap blocks.
+pub fn is_allocator(name: &str) -> bool {
+    ALLOCATORS.contains(&name)
+}
+
+/// The program's own frames, but for those of its wrappers around the allocator, unless there are no others.
+pub fn telling_frames(stack: &[Frame]) -> impl Iterator<Item = &Frame> {
+    let own = stack.iter().filter(|frame| frame.is_own());
+    let wrappers = own.clone().position(|frame| !frame.wraps_allocator).unwrap_or(0);
+    own.skip(wrappers)
 }
 
 /// The innermost frame that is in the program's own code.

@@ -286,7 +286,8 @@ pub(crate) fn stack_lines(stack: &[Frame], options: &Options) -> Vec<String> {
         let (word, address) = (if depth == 0 { "at" } else { "by" }, frame.address.unwrap_or_default().0);
         format!("   {word} 0x{address:X}: {}{place}", function(frame, options).unwrap_or("???"))
     };
-    stack.iter().enumerate().map(line).collect()
+    // Suppressions are written from these lines, and match only what is on the stack.
+    stack.iter().filter(|frame| !frame.tail_call).enumerate().map(line).collect()
 }
 
 /// What the kernel's code for a fault means.

@@ -43,7 +43,8 @@ impl Writer {
     fn stack(&mut self, stack: &[Frame], options: &Options) {
         let unknown = [Frame::default()];
         let stack = if stack.is_empty() { &unknown } else { stack };
-        self.group("stack", |xml| stack.iter().for_each(|frame| xml.group("frame", |xml| xml.frame(frame, options))));
+        let on_stack = stack.iter().filter(|frame| !frame.tail_call);
+        self.group("stack", |xml| on_stack.for_each(|frame| xml.group("frame", |xml| xml.frame(frame, options))));
     }
 
     fn frame(&mut self, frame: &Frame, options: &Options) {

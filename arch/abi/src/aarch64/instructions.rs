@@ -31,6 +31,15 @@ pub fn direct_calls(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)>
     calls.map(|(word, at)| (at, at.wrapping_add_signed(((word << 6) as i32 >> 4).into())))
 }
 
+pub fn direct_jumps(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
+    let jumps = words(code).zip((start..).step_by(4)).filter(|&(word, _)| word >> 26 == 0b00_0101);
+    jumps.map(|(word, at)| (at, at.wrapping_add_signed(((word << 6) as i32 >> 4).into())))
+}
+
+pub fn starts_with_call(code: &[u8]) -> bool {
+    words(code).next().is_some_and(is_direct_call)
+}
+
 pub fn slot_branches(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
     // A linkage stub's `adrp x16, PAGE` and `ldr x17, [x16, OFFSET]`.
     let pairs = words(code).zip(words(code).skip(1)).zip((start..).step_by(4));

@@ -34,6 +34,24 @@ pub fn direct_calls(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)>
     })
 }
 
+/// The same for direct jumps, with or without a condition.
+pub fn direct_jumps(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
+    (0..code.len()).zip(start..).filter_map(|(offset, at)| {
+        let (length, distance) = match code[offset..] {
+            [0xeb | 0x70..=0x7f, distance, ..] => (2, i32::from(distance as i8)),
+            [0xe9, a, b, c, d, ..] => (5, i32::from_le_bytes([a, b, c, d])),
+            [0x0f, 0x80..=0x8f, a, b, c, d, ..] => (6, i32::from_le_bytes([a, b, c, d])),
+            _ => return None,
+        };
+        Some((at, at.wrapping_add(length).wrapping_add_signed(distance.into())))
+    })
+}
+
+/// Whether `code` begins with a call that is direct, or through a word at a fixed address.
+pub fn starts_with_call(code: &[u8]) -> bool {
+    matches!(code, [0xe8, ..] | [0xff, 0x15, ..])
+}
+
 /// Each place in `code` that could call or jump through a word at a fixed address: its own address and the word's.
 pub fn slot_branches(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
     code.windows(6).zip(start..).filter_map(|(bytes, at)| {

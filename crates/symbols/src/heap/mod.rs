@@ -2,6 +2,7 @@
 
 mod site;
 mod statement;
+mod wrappers;
 
 use std::sync::Arc;
 

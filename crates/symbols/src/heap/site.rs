@@ -16,6 +16,12 @@ const CONSTRUCTOR_REACH: u64 = 96;
 /// Parts of the names of functions that return the block which they allocate.
 const ALLOCATORS: &[&str] = &["alloc", "dup", "memalign", "operator new"];
 
+/// Beginnings of the names of those of Rust's, whatever type they give it.
+const RUST_ALLOCATORS: &[&str] =
+    &["__rust", "__rdl_", "std::sys::alloc::", "alloc::alloc::", "<alloc::alloc::", "alloc::boxed::box_new_uninit"];
+/// The types that keep counts beside the program's object, and the member that holds it.
+const RUST_COUNTED: &[(&str, &str)] = &[("RcInner<", "value"), ("ArcInner<", "data")];
+
 type Source<'a> = &'a mut dyn FnMut(&Frame) -> Option<String>;
 
 pub(super) fn type_by_site(modules: &Modules, block: &Block, source: Source) -> Option<BlockType> {
@@ -34,6 +40,9 @@ pub(super) fn type_by_site(modules: &Modules, block: &Block, source: Source) -> 
             return None;
         }
         for (frame, function) in module.symbolize(address).iter().zip(&functions) {
+            if function.name.as_ref().is_some_and(|name| RUST_ALLOCATORS.iter().any(|it| name.starts_with(it))) {
+                continue;
+            }
             let site = Site { module: &module, address, frame, function, block };
             let statement = source(frame).map(|line| Statement::parse(&line, frame.column));
             if let Some(found) = site.block_type(statement.as_ref()) {
@@ -63,6 +72,9 @@ impl Site<'_> {
             let element = self.returned()?;
             return self.contents_of_node(&element).or_else(|| self.block.holding(&element, true));
         }
+        if name.starts_with("alloc::boxed::Box<") || name.starts_with("<alloc::boxed::Box<") {
+            return self.contents_of_box();
+        }
         let assigned = match statement {
             Some(statement) => self.assigned(statement),
             None => self.declared_here(),
@@ -86,6 +98,14 @@ impl Site<'_> {
         let storage = record.members.iter().find(|member| ["_M_storage", "_M_impl"].contains(&member.name.as_str()))?;
         let ty = self.module.resolve(record.argument?).filter(|ty| ty.size == Some(storage.size))?;
         Some(BlockType { ty, start: storage.offset, assigned_to: None })
+    }
+
+    fn contents_of_box(&self) -> Option<BlockType> {
+        let boxed = self.returned().filter(|ty| ty.size == Some(self.block.size))?;
+        let counted = RUST_COUNTED.iter().find(|(name, _)| boxed.name.starts_with(name));
+        let inner = counted.and_then(|(_, name)| boxed.record()?.members.iter().find(|member| member.name == *name));
+        let (ty, start) = inner.map_or((boxed.clone(), 0), |member| (member.ty.clone(), member.offset));
+        Some(BlockType { ty, start, assigned_to: None })
     }
 
     fn passes_block_on(&self) -> bool {

@@ -110,7 +110,18 @@ fn has_size_name(word: &str) -> bool {
 }
 
 fn bad_index(s: &Subject, array: Array, name: &str, context: &Lines) -> String {
+    let is_at_end = s.object.container.is_some() && u64::try_from(array.index) == Ok(array.length);
+    if let Some(iterator) = s.line().and_then(|line| line.pointer(&s.target()))
+        && is_at_end
+        && !s.site.has_word("[")
+        && !s.site.is_rust()
+    {
+        return format!("{iterator} is at the end of {name}, where there is no element. Test for end() first.");
+    }
     let Some(last) = array.length.checked_sub(1) else {
+        if s.object.container_address.is_some() {
+            return format!("neither [] nor reserve adds an element. Use push_back, or give {name} a size first.");
+        }
         return format!("{name} was given no room for even one element.");
     };
     let valid = format!("valid indexes are 0 to {last}.");

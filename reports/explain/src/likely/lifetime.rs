@@ -18,6 +18,11 @@ pub(super) fn use_after_free(s: &Subject, context: &Context) -> String {
         Ending::Owner(class) if is_smart_pointer(&class) && is_destroyed_by(s, &class) => {
             format!("the object has two owners, as when two {class}s are made from one raw pointer. Both destroy it.")
         }
+        Ending::Owner(class) if class == "std::function" && s.site.is_in_lambda() => {
+            "the std::function was replaced or destroyed while its lambda ran, and the captures went with it. Call a \
+             copy of it."
+                .into()
+        }
         Ending::Grew(class) if is_range_loop => format!(
             "the loop adds to the {class} that it goes through, and growing moves the elements. Loop by index, or \
              collect the new elements elsewhere."
@@ -41,7 +46,10 @@ pub(super) fn use_after_free(s: &Subject, context: &Context) -> String {
              offset, and add it to that.",
             s.alias().unwrap_or("a pointer")
         ),
-        Ending::Owner(class) => format!("a pointer, reference or iterator outlived the memory that the {class} owned."),
+        Ending::Owner(class) => {
+            let alias = s.alias().filter(|&name| name != "this").unwrap_or("a pointer, reference or iterator");
+            format!("{alias} outlived the memory that the {class} owned.")
+        }
         Ending::Dropped if s.allocated.is_same_line(&s.freed) => {
             "the value is a temporary, which is dropped at the end of its own statement. Keep it in a variable.".into()
         }
@@ -64,7 +72,8 @@ pub(super) fn use_after_free(s: &Subject, context: &Context) -> String {
 
 /// Whether the access is part of a destructor that such a smart pointer called.
 fn is_destroyed_by(s: &Subject, class: &str) -> bool {
-    s.site.is_in_destructor() && Site::of(s.site.callers).class().as_deref() == Some(class)
+    let destroyer = if s.site.is_in_destructor() { Site::of(s.site.callers) } else { s.site };
+    destroyer.class().as_deref() == Some(class) && (s.site.is_in_destructor() || s.site.passes_through(&["::~"]))
 }
 
 pub(super) fn local_is_gone(s: &Subject, context: &Context) -> String {

@@ -4,6 +4,7 @@ use super::context::{Context, Lines};
 use crate::expression::{Line, Target};
 use crate::signal;
 use crate::subject::Subject;
+use crate::text::clip;
 use vakt_finding::{Kind, Op, Use};
 
 /// Slips with `scanf` and `printf`, whose arguments the compiler does not hold to their types.
@@ -80,7 +81,17 @@ pub(super) fn null(s: &Subject, context: &Context) -> String {
         Some(name) => (name.clone(), name),
         None => match s.line().and_then(|line| source_of_null(&line.words())) {
             Some(cause) => return format!("{cause}."),
-            None => ("the pointer".to_owned(), "it".to_owned()),
+            None => match s.line().and_then(|line| line.before_only_arrow()) {
+                Some(call) if call.ends_with(')') && !call.starts_with('(') => {
+                    return format!("`{}` gave null. Test its result before following it.", clip(call, 40));
+                }
+                Some(element) if element.ends_with(']') => {
+                    let hint =
+                        if s.site.is_in_cpp() { " A map's [] makes a null entry for a key that it lacks." } else { "" };
+                    return format!("`{}` is null.{hint}", clip(element, 40));
+                }
+                _ => ("the pointer".to_owned(), "it".to_owned()),
+            },
         },
     };
     format!(

@@ -22,6 +22,9 @@ pub(super) fn double_free(s: &Subject) -> String {
         (Ending::Dropped, _) | (_, Ending::Dropped) => {
             "two values were made to own one allocation, as by from_raw or ptr::read.".into()
         }
+        _ if s.site.is_same_line(&s.freed) && is_called_from_two_lines(s) => {
+            format!("{} was given the same block twice. One of the two calls to it should go.", s.who())
+        }
         _ if s.site.is_same_line(&s.freed) => {
             "this line ran twice for one block, so two pointers to it are each treated as its owner.".into()
         }
@@ -33,12 +36,20 @@ pub(super) fn double_free(s: &Subject) -> String {
     }
 }
 
+fn is_called_from_two_lines(s: &Subject) -> bool {
+    let callers = s.site.callers.first().zip(s.freed.callers.first());
+    callers.is_some_and(|(a, b)| a.is_own() && a.function == b.function && a.line != b.line)
+}
+
 pub(super) fn bad_free(s: &Subject) -> Option<String> {
     let releaser = s.releaser();
     if let (Some(Storage::Stack | Storage::Global), Some(class)) = (s.storage(), s.site.smart_pointer()) {
         return Some(format!("the {class} was given the address of a variable. It may own only what came from new."));
     }
     Some(match (s.storage(), s.families()) {
+        _ if releaser == "dealloc" => {
+            "from_raw, from_raw_parts or dealloc was given another pointer than the one that was allocated.".into()
+        }
         (Some(Storage::Heap), (Some(Family::NewArray), Some(Family::New | Family::Malloc))) => {
             "the array came from new[], which keeps a count before the elements. Release it with delete[].".into()
         }

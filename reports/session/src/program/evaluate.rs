@@ -6,6 +6,9 @@ use super::scene::Scene;
 use std::sync::Arc;
 use vakt_symbols::{Module, Place, Scalar, Type, TypeKind, Variable};
 
+/// Classes whose first word points to what they hold, and is null while they hold nothing.
+const HOLDERS: &[&str] = &["std::vector<", "std::unique_ptr<", "std::shared_ptr<"];
+
 #[derive(Clone)]
 pub(super) struct Value {
     /// With each index worked out: `rows[3]->cells`.
@@ -51,6 +54,10 @@ impl Value {
         self.module.resolve(self.ty.target()?)
     }
 
+    pub fn is_holder(&self) -> bool {
+        self.ty.record().is_some() && HOLDERS.iter().any(|holder| self.ty.name.starts_with(holder))
+    }
+
     fn is_number(&self) -> bool {
         matches!(self.ty.kind, TypeKind::Scalar(_) | TypeKind::Enumeration(_))
     }
@@ -73,10 +80,14 @@ impl Value {
         Some(Self { text, ty: member.ty.clone(), offset, size, is_bit_field: member.is_bit_field, ..self.clone() })
     }
 
-    /// An element of an array, or of what a pointer points to.
+    /// An element of an array, or of what a pointer, a smart pointer or a vector points to.
     fn element(&self, scene: &Scene, index: i64, text: String) -> Option<Self> {
         let (ty, place, start) = match self.ty.element() {
             Some(element) => (element.clone(), self.place.clone(), self.offset),
+            None if self.is_holder() && !self.ty.name.starts_with("std::vector<bool") => {
+                let held = self.module.resolve(self.ty.pointer_slot(0, false)?.target?)?;
+                (held, Place::Memory(scene.word(self.address()?).filter(|&start| start != 0)?), 0)
+            }
             None => (self.target()?, Place::Memory(scene.pointer(self)?), 0),
         };
         let offset = start.wrapping_add(ty.size?.wrapping_mul(index as u64));
@@ -142,8 +153,8 @@ fn path(scene: &Scene, mut before: &[&str], words: &[&str]) -> Option<Path> {
         let last = path.values.last()?;
         let (next, after) = match (rest, before) {
             ([join @ ("." | "->"), name, after @ ..], _) => {
-                let owner =
-                    if last.ty.record().is_some() { Some(last.clone()) } else { last.element(scene, 0, String::new()) };
+                let is_owner = last.ty.record().is_some() && !(*join == "->" && last.is_holder());
+                let owner = if is_owner { Some(last.clone()) } else { last.element(scene, 0, String::new()) };
                 (owner.and_then(|owner| owner.member(name, format!("{}{join}{name}", last.text))), after)
             }
             (["[", inside @ ..], _) => {

@@ -5,9 +5,6 @@ use super::layout;
 use super::scene::Scene;
 use vakt_finding::{Finding, Object, Op};
 
-/// Classes whose first word is null while they hold nothing.
-const HOLDERS: &[&str] = &["std::vector<", "std::unique_ptr<", "std::shared_ptr<"];
-
 pub(super) fn describe(finding: &mut Finding, scene: &Scene, paths: &[Path], is_in_call: bool) {
     let access = finding.access.clone().unwrap_or_default();
     let is_passed = is_in_call || access.op == Some(Op::Execute);
@@ -29,7 +26,5 @@ pub(super) fn describe(finding: &mut Finding, scene: &Scene, paths: &[Path], is_
 }
 
 fn is_empty_holder(scene: &Scene, value: &Value) -> bool {
-    value.ty.record().is_some()
-        && HOLDERS.iter().any(|holder| value.ty.name.starts_with(holder))
-        && value.address().and_then(|address| scene.word(address)) == Some(0)
+    value.is_holder() && value.address().and_then(|address| scene.word(address)) == Some(0)
 }

@@ -193,7 +193,7 @@ impl State {
     /// five times. The classic style keeps these apart, because its readers count them as Valgrind does.
     pub(super) fn appearance(&self, finding: &Finding) -> Option<String> {
         let lines = |stack: &[Frame], depth| {
-            let mut lines: Vec<_> = stack.iter().filter(|frame| frame.is_own()).map(|frame| frame.line).collect();
+            let mut lines: Vec<_> = vakt_finding::telling_frames(stack).map(|frame| frame.line).collect();
             lines.dedup();
             lines.truncate(depth);
             lines

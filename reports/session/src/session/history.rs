@@ -3,14 +3,14 @@
 use super::names::Names;
 use crate::text::count;
 use crate::{LeakHistory, LossSite};
-use vakt_finding::{Finding, Frame, Loss, Related, own_frame};
+use vakt_finding::{Finding, Frame, Loss, Related, telling_frames};
 
 /// The blocks of one allocation may be lost at several places. So many are shown.
 const MOST_PLACES: usize = 4;
 
 /// What tells one place from another for a reader.
 pub(super) fn place_of(stack: &[Frame]) -> Option<(String, u32)> {
-    let frame = own_frame(stack)?;
+    let frame = telling_frames(stack).next()?;
     frame.file.clone().zip(frame.line)
 }
 

@@ -26,6 +26,8 @@ pub(super) struct Names {
     pub stand_ins: FxHashMap<u64, String>,
     pub runtime_code: Range<u64>,
     known: FxHashMap<(u64, Detail), Arc<[Call]>>,
+    /// By two neighbours in a stack.
+    known_tail_calls: FxHashMap<(u64, u64), Arc<[Frame]>>,
     sites: Sites,
     /// The modules in which an address has been looked up, by their start.
     used: FxHashMap<u64, Arc<Module>>,
@@ -59,6 +61,7 @@ impl Names {
             stand_ins: FxHashMap::default(),
             runtime_code: 0..0,
             known: FxHashMap::default(),
+            known_tail_calls: FxHashMap::default(),
             sites: Sites::default(),
             used: FxHashMap::default(),
             generation: 0,
@@ -74,6 +77,7 @@ impl Names {
             return;
         }
         self.known.clear();
+        self.known_tail_calls.clear();
         let is_there =
             |(&start, old): (&u64, &Arc<Module>)| self.modules.find(start).is_some_and(|it| Arc::ptr_eq(&it, old));
         if !self.used.iter().all(is_there) {
@@ -120,7 +124,36 @@ impl Names {
             let depth = self.name(stack, Detail::Lines).depth_of_own_code();
             named = depth.map_or(named, |depth| self.name(&stack[..depth], Detail::Lines));
         }
-        named.calls().into_iter().map(|call| call.frame.clone()).collect()
+        let mut frames = Vec::new();
+        for (depth, calls) in named.0.iter().enumerate() {
+            // A stack with its recursion merged has neighbours that never called each other.
+            if depth > 0 && self.options.merge_recursive_frames == 0 {
+                frames.extend_from_slice(&self.tail_calls(&stack[depth - 1..=depth], &named.0[depth - 1]));
+            }
+            frames.extend(calls.iter().map(|call| call.frame.clone()));
+        }
+        frames
+    }
+
+    /// The frames that are missing between two neighbours in a stack, of which the inner has these calls.
+    fn tail_calls(&mut self, neighbours: &[u64], inner: &[Call]) -> Arc<[Frame]> {
+        let key = (neighbours[0], neighbours[1]);
+        if let Some(known) = self.known_tail_calls.get(&key) {
+            return known.clone();
+        }
+        let mut frames = Vec::new();
+        for call in self.modules.tail_calls(key.1, inner.last().map_or(&[], |callee| &callee.aliases)) {
+            let mut ways = call.jumps.iter().map(|&jump| self.look_up(jump, Detail::Lines));
+            let first = ways.next().unwrap_or_default();
+            let lines = |calls: &[Call]| Vec::from_iter(calls.iter().map(|call| call.frame.line));
+            let is_one_line = ways.all(|other| lines(&other) == lines(&first));
+            let mut found = first.into_iter().map(|call| Frame { tail_call: true, ..call.frame });
+            match is_one_line {
+                true => frames.extend(found),
+                false => frames.extend(found.next_back().map(|frame| Frame { line: None, column: None, ..frame })),
+            }
+        }
+        self.known_tail_calls.entry(key).or_insert(frames.into()).clone()
     }
 
     fn look_up(&mut self, address: u64, detail: Detail) -> Vec<Call> {
@@ -158,7 +191,14 @@ impl Names {
                 let Frame { file, line, column, .. } = innermost;
                 vec![Call { frame: Frame { file, line, column, ..frame }, aliases }]
             }
-            Detail::Lines if !is_replaced => module.symbolize(address).into_iter().map(convert).collect(),
+            Detail::Lines if !is_replaced => {
+                let mut calls = Vec::from_iter(module.symbolize(address).into_iter().map(convert));
+                for (depth, Call { frame, .. }) in calls.iter_mut().enumerate() {
+                    let name = frame.short_function().filter(|_| frame.line.is_some() && frame.is_own());
+                    frame.wraps_allocator = name.is_some_and(|name| module.wraps_allocator(&name, address, depth));
+                }
+                calls
+            }
             _ => vec![by_symbol],
         }
     }

@@ -34,6 +34,13 @@ impl Marks {
         } else {
             marks.left.extend(passes_through(PRINTING).then(|| PRINTED_UNDEFINED.to_owned()));
         }
+        // A container's spare room holds no values, so the line that reads there goes on to use undefined ones.
+        let spare_room = || format!("spare room {:?}", places(&finding.stack, CALLS));
+        match &finding.object {
+            _ if finding.kind == Kind::UninitializedValue => marks.sought.push(spare_room()),
+            Some(object) if object.container_address.is_some() => marks.left.push(spare_room()),
+            _ => {}
+        }
         marks
     }
 }

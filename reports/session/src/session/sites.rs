@@ -37,7 +37,7 @@ impl Sites {
         let Finding { stack, other, allocated, .. } = finding;
         for (stack, wanted) in [(stack, FINGERPRINT_FRAMES), (other, FINGERPRINT_FRAMES), (allocated, 1)] {
             let mut places = Vec::new();
-            for frame in stack.iter_mut().filter(|frame| frame.is_own()) {
+            for frame in stack.iter_mut().filter(|frame| frame.is_own() && !frame.tail_call && !frame.wraps_allocator) {
                 // The frames of a recursion count as one.
                 places.push((frame.function.clone(), frame.line.ok_or(frame.address), frame.column));
                 places.dedup();
