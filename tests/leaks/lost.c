@@ -1,5 +1,5 @@
 // Each leak has a size of its own. `LOST` marks the lines that may be named for blocks of these sizes; with `!`, a line
-// must be named in optimised code too.
+// must be named in optimised code too, and with `?`, none need be.
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdio.h>
@@ -219,6 +219,53 @@ APART int returns_from_inner_block(void) {
     return 0;
 }
 
+APART int consume(char *block) {
+    use(block);
+    return yes; // LOST 124
+}
+
+APART void hands_over(void) {
+    consume(make(124)); // LOST 124
+    use("");
+}
+
+// The variable still holds the pointer when the next round sets it, long after its block has ended.
+APART void looks_and_then_drops(void) {
+    for (int round = 0; round < 3; round++) {
+        {
+            char *block = table[2];
+            use(block);
+        }
+        if (round == 1)
+            table[2] = 0; // LOST 125
+    }
+}
+
+APART void walk(int steps) {
+    for (int step = 0; step < steps; step++)
+        table[3] += step % 2 ? -1 : 1;
+}
+
+APART void busy_and_then_dropped(void) {
+    table[3] = make(126);
+    walk(2000 * yes);
+    table[3] = 0; // LOST 126
+    use("");
+}
+
+APART void replace(char **place, char *block) {
+    *place = block; // LOST 127 ?
+}
+
+// It is lost at an instruction that no longer makes notes for it, so an earlier note must not be shown.
+APART void lost_where_it_is_busy(void) {
+    table[4] = make(127);
+    for (int round = 0; round < 2000; round++)
+        replace(&table[4], table[4]);
+    table[5] = table[4], table[5] = 0;
+    replace(&table[4], 0);
+}
+
 int main(void) {
     // Hot code is translated a second time.
     for (int round = 0; round < 3000; round++)
@@ -232,7 +279,8 @@ int main(void) {
     if (!setjmp(back))
         jumped_over();
     link_ring(), drop_ring(), shrinks(), unmaps(), reads_over(), overwritten_by_callee(), moves_along();
-    returns_from_inner_block();
+    returns_from_inner_block(), hands_over(), busy_and_then_dropped(), lost_where_it_is_busy();
+    table[2] = make(125), looks_and_then_drops();
     pthread_t thread;
     kept.more = make(121);
     pthread_create(&thread, 0, in_thread, &kept);

@@ -1,6 +1,7 @@
 // Marked as lost.c is.
 #include <map>
 #include <memory>
+#include <queue>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -75,6 +76,17 @@ APART void holders() {
     seen = nullptr;
 }
 
+struct Forgetful {
+    char *block = make(115);
+    APART ~Forgetful() { seen = nullptr; }
+};
+
+APART void destructor_forgets() {
+    Forgetful *object = new Forgetful;
+    delete object; // LOST 115
+    seen = nullptr;
+}
+
 APART void vector_of_pointers() {
     auto *blocks = new std::vector<char *>;
     for (int round = 0; round < 5; round++)
@@ -87,6 +99,29 @@ APART void erased_from_map() {
     std::map<int, char *> blocks;
     blocks[1] = make(109);
     blocks.erase(1); // LOST 109
+    seen = nullptr;
+}
+
+APART void taken_from_queue() {
+    std::queue<char *> waiting;
+    for (int round = 0; round < 3; round++)
+        waiting.push(make(113));
+    while (!waiting.empty()) {
+        char *block = waiting.front();
+        waiting.pop(); // LOST 113
+        if (yes && block)
+            break; // LOST 113
+        delete[] block;
+    }
+    for (; !waiting.empty(); waiting.pop())
+        delete[] waiting.front();
+}
+
+APART void cleared() {
+    std::vector<char *> blocks;
+    blocks.push_back(make(114));
+    blocks.clear(); // LOST 114
+    blocks.push_back(nullptr);
     seen = nullptr;
 }
 
@@ -135,5 +170,8 @@ int main() {
     for (auto throws : {thrown_over, thrown_over_with_destructors, throws_itself})
         try { throws(); } catch (...) {}
     caught_in_the_same_function(), returns_past_destructors(), holders(), vector_of_pointers(), erased_from_map();
-    released(), temporary(), shares_its_place_with_a_later_object(), cycle();
+    destructor_forgets(), released(), temporary(), shares_its_place_with_a_later_object(), cycle();
+#ifndef __OPTIMIZE__ // Otherwise nothing shows that an element has been removed.
+    taken_from_queue(), cleared();
+#endif
 }

@@ -36,7 +36,9 @@ fn a_leak_is_lost_at_the_right_line_or_at_none() {
                 complaints.push(format!("{size} is said to be lost at line {line}, or at several"));
             }
         }
-        let due = (1..200).map(|size| (size, marked(&source, size)));
+        let due = (1..200)
+            .filter(|size| !source.contains(&format!("// LOST {size} ?")))
+            .map(|size| (size, marked(&source, size)));
         for (size, _) in due.filter(|(_, (lines, always))| !lines.is_empty() && (level == "-O0" || *always)) {
             complaints.extend((!named.contains(&size)).then(|| format!("{size} has no line")));
         }
@@ -54,6 +56,26 @@ fn a_plain_report_names_the_cycle_and_offers_the_option() {
     assert_eq!(run.stderr.matches("--track-leaks=yes").count(), 1, "{}", run.stderr);
     assert!(run.findings.iter().all(|finding| finding.get("lost").is_none()));
     assert!(bench.vakt("--track-leaks=yes --tool=addrcheck", "true").stderr.contains("use Memcheck"));
+}
+
+#[test]
+fn leaks_are_told_apart_behind_wrappers_of_the_allocator() {
+    let source = "#include <stdlib.h>\nstruct box { char *text; };\n\
+        void *try_malloc(size_t size) { return malloc(size); }\n\
+        void *checked_malloc(size_t size) { return try_malloc(size); }\n\
+        void *xmalloc(size_t size) { return checked_malloc(size); }\n\
+        void xfree(void *block) { free(block); }\n\
+        void box_free(struct box *box) { xfree(box); }\n\
+        void test_malloc(void) {\n    struct box *box = xmalloc(sizeof *box);\n    box->text = xmalloc(10);\n\
+        box_free(box);\n}\n\
+        void other(void) {\n    struct box *box = xmalloc(sizeof *box);\n    box->text = xmalloc(20);\n\
+        xfree(box);\n}\nint main(void) { test_malloc(), other(); }\n";
+    let bench = bench!();
+    let run = bench.vakt("-q --track-leaks=yes", bench.build("gcc -g", "wrapped.c", source));
+    let text = Vec::from_iter(run.stderr.split_whitespace()).join(" ");
+    assert_has(&text, &["test_malloc allocated 10 bytes", "other allocated 20 bytes"]);
+    assert_has(&text, &["lost here, in box_free, when", "16 | xfree(box); | ---------- lost here"]);
+    assert_ne!(run.findings[0]["fingerprint"], run.findings[1]["fingerprint"]);
 }
 
 /// `tests/leaks/server.cpp`, running under Vakt where only this test can see it.
@@ -172,7 +194,9 @@ fn callgrind_is_controlled_while_it_runs() {
     assert_has(&server.run("callgrind_control", "--dump=first server").stdout, &["profile.1"]);
     assert_has(&server.read("profile.1"), &["Trigger: dump first", "remember", "calls=7 "]);
     server.add_entries(7);
-    assert_has(&server.ask("zero -c status -c status internal"), &["thread 1: ", "fgets\n", "events: Ir"]);
+    // The server may still be in the call that has answered.
+    let status = (0..100).map(|_| server.ask("zero -c status -c status internal")).find(|it| it.contains("fgets\n"));
+    assert_has(&status.expect("the server never waits for input"), &["thread 1: ", "events: Ir"]);
     server.ask("instrumentation off");
     server.add_entries(7);
     server.ask("dump");

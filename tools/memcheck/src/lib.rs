@@ -72,7 +72,9 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     };
     Ok(Box::new(Memcheck {
         bounds: checks_variables.then(|| Bounds::new(process, options.tool == vakt_options::Tool::Sgcheck)),
-        losses: options.track_leaks.then(|| Losses::new(process, worker::helper::LOSS, registers::LOSSES)),
+        losses: options
+            .track_leaks
+            .then(|| Losses::new(process, worker::helper::LOSS, registers::LOSSES, state::DESTROYED)),
         owners: Owners::default(),
         process,
         tracks_values,

@@ -17,7 +17,7 @@ vakt_ir::slots! {
     /// The stack pointer before an instruction that sets it.
     pub OLD_SP: 8;
     /// For `--track-leaks`.
-    pub LOSSES: 8;
+    pub LOSSES: 16;
 }
 
 pub fn origin_slot(cell: usize) -> u16 {

@@ -3,14 +3,13 @@
 use super::Losses;
 use super::events::{Event, Release};
 use super::function::Function;
-use super::notes::{Cause, Note};
+use super::notes::{Cause, Note, Written};
 use super::registers::Liveness;
 use super::unwinding::Unwinding;
 use crate::WORD;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{MACHINE, Thread};
 use vakt_heap::{Block, StackId};
 use vakt_intercept::ProgramHeap;
@@ -25,12 +24,12 @@ static KNOWN_STACKS: KnownStacks = KnownStacks::new();
 /// What a thread remembers between calls.
 #[derive(Default)]
 pub struct ThreadLosses {
-    liveness: Liveness,
+    pub(super) liveness: Liveness,
     functions: FxHashMap<u64, Option<Arc<Function>>>,
     /// Of the modules, when those two were begun.
     generation: u64,
     /// The pointers that variables held when their blocks ended, by address. They are still there, but have died.
-    spent: FxHashMap<u64, u64>,
+    pub(super) spent: FxHashMap<u64, u64>,
     /// Those that the instruction `latest` is wiping out. They are kept until it is past, since it may call again.
     wiped: Vec<u64>,
     latest: (u64, u64),
@@ -70,7 +69,7 @@ pub(super) struct Visit<'a> {
     pub losses: &'a Losses,
     pub heap: &'a ProgramHeap,
     pub thread: &'a mut Thread,
-    own: &'a mut ThreadLosses,
+    pub own: &'a mut ThreadLosses,
     /// The stack for notes. It is the thread's, found when first needed, unless one is put here.
     pub stack: Option<StackId>,
 }
@@ -82,26 +81,36 @@ impl ThreadLosses {
             (self.liveness, self.functions) = Default::default();
         }
         if std::mem::replace(&mut self.latest, (thread.pc(), thread.sp())) != self.latest {
-            self.wiped.drain(..).for_each(|address| _ = self.spent.remove(&address));
+            for address in self.wiped.drain(..) {
+                if self.spent.remove(&address).is_none() {
+                    losses.removed.forget(address);
+                }
+            }
         }
         Visit { losses, heap, thread, own: self, stack: None }
     }
 
     /// For the helper that was given to [`Losses::new`].
     pub fn call(&mut self, shared: (&Losses, &ProgramHeap), thread: &mut Thread, [event, first, second]: [u64; 3]) {
+        let (event, losses) = (Event::ALL[event as usize], shared.0);
+        if event.is_in_unoptimised_code() {
+            losses.ages.catch_up(thread, losses.notes.now());
+        }
         let mut visit = self.visit(shared, thread);
-        match Event::ALL[event as usize] {
+        match event {
             Event::StoreToVariable => visit.variable_overwritten(first, second, Site::new(Cause::Overwritten)),
             Event::PlainStore => visit.overwritten(first, second, Site::new(Cause::Overwritten)),
             Event::StoreToOptimisedFrame => visit.erase(second),
-            event @ (Event::OptimisedStore | Event::OptimisedExchange) => {
+            Event::OptimisedStore | Event::OptimisedExchange => {
                 let (registers, is_exchange) = (MACHINE.general, event == Event::OptimisedExchange);
                 visit.overwritten(first, second, Site { registers, is_exchange, ..Site::new(Cause::Overwritten) });
             }
             Event::RepeatedStore => visit.repeated_store(first as usize),
             Event::LibraryWrite => visit.wiped(first..first.saturating_add(second), Site::call(Cause::Overwritten)),
             Event::Free => visit.freed(first),
+            Event::Removal => visit.removed(first..second),
             Event::EndOfBlock => visit.end_of_block(),
+            Event::EndOfVariable => visit.end_of_variable(first as usize, second),
             Event::Epilogue => visit.epilogue(),
             Event::Release => visit.released(first, Release(second)),
             Event::Throw => visit.begin_unwinding(Cause::Thrown, false),
@@ -129,16 +138,20 @@ impl Visit<'_> {
         &mut self.own.unwinding
     }
 
+    #[inline]
     pub fn function_at(&mut self, pc: u64) -> Option<Arc<Function>> {
-        self.own.functions.entry(pc).or_insert_with(|| self.losses.function_at(pc)).clone()
+        if let Some(known) = self.own.functions.get(&pc) {
+            return known.clone();
+        }
+        self.own.functions.entry(pc).or_insert(self.losses.function_at(pc)).clone()
     }
 
     #[inline]
-    fn live_block(&self, pointer: u64) -> Option<Block> {
+    pub fn live_block(&self, pointer: u64) -> Option<Block> {
         self.heap.blocks.block_at(pointer).filter(Block::is_live)
     }
 
-    fn stack(&mut self) -> StackId {
+    pub fn stack(&mut self) -> StackId {
         *self.stack.get_or_insert_with(|| {
             let fresh =
                 || (Box::new(StackShapes::within_functions()), vec![0; self.losses.process.session.stack_depth()]);
@@ -152,14 +165,30 @@ impl Visit<'_> {
 
     pub fn erase(&mut self, pointer: u64) {
         if let Some(block) = self.live_block(pointer) {
-            self.losses.notes.write(block.start, None);
+            self.write_note(&block, pointer, None);
         }
+    }
+
+    pub fn write_note(&mut self, block: &Block, pointer: u64, note: Option<Note>) -> Written {
+        let Losses { notes, ages, busy, .. } = self.losses;
+        let written = notes.write(block.start, note);
+        ages.ticked(self.thread, (written.now - 1, written.now));
+        if written.is_busy() {
+            busy.add(self.thread.pc(), pointer, block.range(), notes);
+        }
+        written
     }
 
     /// Visits the defined words that point into the heap's range, with their addresses.
     pub fn for_each_pointer(&mut self, range: Range<u64>, mut visit: impl FnMut(&mut Self, u64, u64)) {
         const CHUNK: usize = 32;
         let (process, heap) = (self.losses.process, &self.losses.heap_range);
+        let defined = [0, self.losses.destroyed];
+        let is_pointer = |address, value| heap.contains(&value) && defined.contains(&process.shadow().word(address));
+        if range.end.wrapping_sub(range.start) == WORD && range.start.is_multiple_of(WORD) {
+            let pointer = process.memory().word(range.start).filter(|&value| is_pointer(range.start, value));
+            return pointer.into_iter().for_each(|pointer| visit(self, range.start, pointer));
+        }
         let mut found = std::mem::take(&mut self.own.found);
         let mut search = |part: Range<u64>| {
             let mut address = part.start.next_multiple_of(WORD);
@@ -170,7 +199,7 @@ impl Visit<'_> {
                     return;
                 }
                 for value in words[..count].iter().map(|&bytes| u64::from_ne_bytes(bytes)) {
-                    if heap.contains(&value) && process.shadow().word(address) == 0 {
+                    if is_pointer(address, value) {
                         found.push((address, value));
                     }
                     address += WORD;
@@ -190,17 +219,20 @@ impl Visit<'_> {
     }
 
     /// Makes the note, or erases it if the pointer lives on in a register.
-    pub fn died(&mut self, pointer: u64, site: Site) {
-        let Some(block) = self.live_block(pointer) else { return };
+    pub fn died(&mut self, pointer: u64, site: Site) -> Option<Written> {
+        // The entry of a function such as `free` serves all its callers, and so is never taken for busy.
+        if !site.is_call && self.losses.busy.erase(self.thread.pc(), pointer, &self.losses.notes) {
+            return None;
+        }
+        let block = self.live_block(pointer)?;
         let stack = self.stack();
         let first = site.place.map(|place| (place, self.heap.stacks.frames(stack).first().copied().unwrap_or(0)));
         let distance = first.map_or(Ok(0), |(place, first)| i32::try_from(place.wrapping_sub(first) as i64));
         let local = site.local.and_then(|local| u8::try_from(local).ok());
         let note = distance.ok().map(|distance| Note { stack, cause: site.cause, distance, local });
         let note = note.filter(|_| !self.lives_on(&block, site, stack));
-        self.losses.notes.write(block.start, note);
-        let slot = self.losses.older_frames_slot;
-        self.thread.set_slot(slot, self.thread.slot(slot).min(self.thread.sp()));
+        self.losses.ages.age_all(self.thread);
+        Some(self.write_note(&block, pointer, note))
     }
 
     fn lives_on(&mut self, block: &Block, site: Site, stack: StackId) -> bool {
@@ -238,7 +270,7 @@ impl Visit<'_> {
 
     fn overwritten(&mut self, address: u64, pointer: u64, site: Site) {
         if !self.thread.stack().contains(&address) {
-            return self.died(pointer, site);
+            return self.died_unless_removed(address, pointer, site);
         }
         let frame = self.thread.frame_holding(address);
         let Some((function, (pc, cfa))) = frame.and_then(|(pc, _)| self.function_at(pc)).zip(frame) else {
@@ -249,6 +281,21 @@ impl Visit<'_> {
         if function.has_variable_at(pc, offset..offset + 1) {
             self.variable_overwritten(address, pointer, site);
         }
+    }
+
+    /// The word is about to be overwritten or freed.
+    fn died_unless_removed(&mut self, address: u64, pointer: u64, site: Site) {
+        match self.losses.removed.has(address, pointer) {
+            true => self.own.wiped.push(address),
+            false => _ = self.died(pointer, site),
+        }
+    }
+
+    fn removed(&mut self, elements: Range<u64>) {
+        self.for_each_pointer(elements, |visit, address, pointer| {
+            visit.losses.removed.add(address, pointer);
+            visit.died(pointer, Site::call(Cause::Removed));
+        });
     }
 
     fn wiped(&mut self, range: Range<u64>, site: Site) {
@@ -267,108 +314,11 @@ impl Visit<'_> {
     /// What `realloc` copies lives on, and gets a later note.
     fn freed(&mut self, start: u64) {
         let Some(block) = self.live_block(start).filter(|block| block.start == start) else { return };
-        self.for_each_pointer(block.range(), |visit, _, pointer| visit.died(pointer, Site::call(Cause::Freed)));
-        self.losses.notes.write(start, None);
-    }
-
-    /// The statement by which the current frame is leaving.
-    fn departure(&self, function: &Function, frame_pointer: u64) -> Option<u64> {
-        Some(self.losses.departure(frame_pointer).load(Relaxed)).filter(|pc| function.code.contains(pc))
-    }
-
-    /// The variable goes out of scope, and its frame stays.
-    pub fn spend(&mut self, variable: Range<u64>, site: Site) {
-        self.for_each_pointer(variable, |visit, address, pointer| {
-            if visit.own.spent.insert(address, pointer) != Some(pointer) {
-                visit.died(pointer, site);
-            }
+        self.for_each_pointer(block.range(), |visit, address, pointer| {
+            visit.died_unless_removed(address, pointer, Site::call(Cause::Freed))
         });
-    }
-
-    fn end_of_block(&mut self) {
-        let (pc, frame_pointer) = (self.thread.pc(), self.thread.register(MACHINE.frame_pointer));
-        let Some(function) = self.function_at(pc) else { return };
-        let thrown_at = self.own.unwinding.thrown_at(frame_pointer);
-        for &number in function.actions.get(&pc).iter().flat_map(|actions| &actions.ended) {
-            let local = &function.locals[number];
-            // Variables of different blocks may share their bytes.
-            if !function.has_variable_at(pc, local.offsets.clone()) {
-                let place = thrown_at.or_else(|| self.departure(&function, frame_pointer)).or(local.declared);
-                let cause = if thrown_at.is_some() { Cause::Thrown } else { Cause::ScopeEnded };
-                self.spend(local.memory(frame_pointer), Site { place, local: Some(number), ..Site::new(cause) });
-            }
+        if self.losses.notes.clear(start) {
+            self.losses.busy.forget(block.range());
         }
-    }
-
-    /// The frame ends, and was at `pc`.
-    pub fn leave_frame(&mut self, function: &Function, (pc, frame_pointer): (u64, u64), site: Site) {
-        for (number, local) in function.locals.iter().enumerate() {
-            self.for_each_pointer(local.memory(frame_pointer), |visit, address, pointer| {
-                if visit.wipe_spent(address, pointer) {
-                    // Its block has ended before.
-                } else if local.is_this() && site.cause == Cause::Returned {
-                    visit.died(pointer, Site { cause: Cause::HandedBack, place: None, ..site });
-                } else if local.is_in_scope(pc) {
-                    visit.died(pointer, Site { local: Some(number), ..site });
-                } else if !function.has_variable_at(pc, local.offsets.clone()) {
-                    visit.erase(pointer);
-                }
-            });
-        }
-    }
-
-    fn epilogue(&mut self) {
-        let (pc, frame_pointer) = (self.thread.pc(), self.thread.register(MACHINE.frame_pointer));
-        let Some(function) = self.function_at(pc) else { return };
-        let place = self.departure(&function, frame_pointer);
-        self.leave_frame(&function, (pc, frame_pointer), Site { place, ..Site::new(Cause::Returned) });
-
-        let handed_back = Site::new(Cause::HandedBack);
-        let mut objects = [None; 2];
-        if let Some(size) = function.result_size {
-            let result = self.thread.register(MACHINE.result);
-            self.died(result, handed_back);
-            objects[0] = function.returns_object.then_some((result, size));
-            if size == 2 * WORD {
-                self.died(self.thread.register(MACHINE.second_result), handed_back);
-            }
-        }
-        if let Some((size, this)) = function.constructed_size.zip(function.locals.iter().find(|it| it.is_this())) {
-            objects[1] = self.thread.memory().word(this.memory(frame_pointer).start).zip(Some(size));
-        }
-        // An object in the caller's frame may be a temporary, whose end is not seen.
-        for (start, size) in objects.into_iter().flatten() {
-            if (frame_pointer..self.thread.stack().end).contains(&start) {
-                self.for_each_pointer(start..start + size, |visit, address, pointer| {
-                    // What the constructor has not set may be left from a variable of an earlier block.
-                    if visit.own.spent.get(&address) != Some(&pointer) {
-                        visit.died(pointer, handed_back);
-                    }
-                });
-            }
-        }
-    }
-
-    fn released(&mut self, end: u64, release: Release) {
-        let next = Some(self.thread.pc() + release.length());
-        self.for_each_pointer(self.thread.sp()..end, |visit, address, pointer| {
-            let Some(block) = visit.live_block(pointer) else { return };
-            if visit.losses.notes.read(block.start).1.is_none() {
-                return;
-            }
-            let outlives_note = release.cell((end - address) / WORD - 1).is_none_or(|cell| {
-                // Any other register is popped only to move the stack pointer.
-                if (MACHINE.preserved & Cells::one(cell)).is_empty() {
-                    return false;
-                }
-                let stack = visit.stack();
-                let callers = visit.heap.stacks.frames(stack).get(1..).unwrap_or_default();
-                visit.own.liveness.is_live(visit.thread, cell, next, callers)
-            });
-            if outlives_note {
-                visit.losses.notes.write(block.start, None);
-            }
-        });
-        self.thread.set_slot(self.losses.older_frames_slot, end);
     }
 }

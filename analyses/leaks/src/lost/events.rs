@@ -19,7 +19,12 @@ pub(super) enum Event {
     LibraryWrite,
     /// At the entry of an allocator's function, with its first argument.
     Free,
+    /// A container ends its elements from one address up to another.
+    Removal,
+    /// For the variables that have no flag.
     EndOfBlock,
+    /// With the number of a flagged variable, and the pointer in it.
+    EndOfVariable,
     Epilogue,
     /// Optimised code gives up its stack as far as an address. With a [`Release`].
     Release,
@@ -32,7 +37,12 @@ pub(super) enum Event {
 }
 
 impl Event {
-    pub const ALL: [Self; 16] = {
+    pub fn is_in_unoptimised_code(self) -> bool {
+        use Event::*;
+        matches!(self, StoreToVariable | PlainStore | EndOfBlock | EndOfVariable | Epilogue)
+    }
+
+    pub const ALL: [Self; 18] = {
         use Event::*;
         [
             StoreToVariable,
@@ -43,7 +53,9 @@ impl Event {
             RepeatedStore,
             LibraryWrite,
             Free,
+            Removal,
             EndOfBlock,
+            EndOfVariable,
             Epilogue,
             Release,
             Throw,

@@ -4,13 +4,14 @@
 //! may be on its way out notes itself as the frame's *departure*, and any other statement takes that back. Closing code
 //! (the epilogue, and the destructors at the end of a block) does neither.
 
+use super::MOST_FLAGGED;
 use super::listing::{Listing, does_nothing, successors};
 use crate::WORD;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::{MACHINE, Process};
-use vakt_ir::{Control, StackChange};
+use vakt_ir::{Control, Instruction, StackChange};
 use vakt_symbols::{Build, CallFrame, Language, Module, Scalar, Type, TypeKind};
 
 /// A variable that is large enough for a pointer.
@@ -22,6 +23,9 @@ pub(super) struct Local {
     scope: Vec<Range<u64>>,
     /// An instruction of the line that declares it.
     pub declared: Option<u64>,
+    /// It is one word in an inner block that only the function's own stores change. Translated code then keeps a flag
+    /// that says whether it lives, and need not call Rust at the end of its block.
+    pub is_flagged: bool,
 }
 
 impl Local {
@@ -33,6 +37,7 @@ impl Local {
         frame_pointer.wrapping_add_signed(self.offsets.start)..frame_pointer.wrapping_add_signed(self.offsets.end)
     }
 
+    #[inline]
     pub fn is_this(&self) -> bool {
         self.name == "this"
     }
@@ -41,13 +46,19 @@ impl Local {
 /// What is to be done before an instruction, in this order.
 #[derive(Default)]
 pub(super) struct Actions {
+    /// The flagged local that the previous instruction has set.
+    pub begun: Option<usize>,
     /// The instruction is the frame's departure.
     pub departs: bool,
     /// The locals whose block the program may just have left.
     pub ended: Vec<usize>,
+    /// Those of them that are flagged are here instead.
+    pub ended_with_flags: Vec<usize>,
     /// The frame has no departure.
     pub stays: bool,
     pub begins_epilogue: bool,
+    /// The flagged local that the instruction sets, if other ways lead to the next.
+    pub begins: Option<usize>,
 }
 
 pub(super) struct Function {
@@ -101,6 +112,7 @@ impl Function {
                         .within(&local.scope)
                         .find(|&(_, line)| Some(line) == local.line)
                         .map(|(it, _)| it.pc),
+                    is_flagged: false,
                 }
             });
         let mut function = Self {
@@ -114,6 +126,7 @@ impl Function {
         listing.epilogues.iter().for_each(|&at| function.before(listing.instructions[at].pc).begins_epilogue = true);
         if !function.locals.is_empty() {
             function.plan_departures(&listing, &closing, result.is_some());
+            function.plan_flags(&listing);
             function.plan_ends_of_blocks(&listing);
         }
         Some(function)
@@ -126,8 +139,7 @@ impl Function {
     fn plan_departures(&mut self, listing: &Listing, closing: &FxHashSet<u32>, has_result: bool) {
         let instructions = &listing.instructions;
         let is_closing = |at: usize| listing.lines.get(at).is_some_and(|line| closing.contains(line));
-        let jumps = instructions.iter().filter(|it| matches!(it.control, Control::Jump(_) | Control::Branch(_)));
-        let targets: FxHashSet<u64> = jumps.flat_map(successors).collect();
+        let targets = listing.targets();
         let frame_pointer = MACHINE.cell_of(MACHINE.frame_pointer);
         let Some(set_up) = instructions.iter().position(|it| !(it.writes & frame_pointer).is_empty()) else { return };
         let on_last_line = |at: &usize| listing.epilogues.iter().any(|&it| listing.lines[it] == listing.lines[*at]);
@@ -156,11 +168,39 @@ impl Function {
     }
 
     fn plan_ends_of_blocks(&mut self, listing: &Listing) {
-        for (number, local) in self.locals.iter().enumerate() {
+        for number in 0..self.locals.len() {
+            let local = &self.locals[number];
             let next = listing.within(&local.scope).flat_map(|(it, _)| successors(it));
-            for outside in next.filter(|&pc| self.code.contains(&pc) && !local.is_in_scope(pc)) {
-                let ended = &mut self.actions.entry(outside).or_default().ended;
+            // Variables of different blocks may share their bytes.
+            let is_outside = |&pc: &u64| !local.is_in_scope(pc) && !self.has_variable_at(pc, local.offsets.clone());
+            let is_flagged = local.is_flagged;
+            for outside in Vec::from_iter(next.filter(|pc| self.code.contains(pc)).filter(is_outside)) {
+                let actions = self.before(outside);
+                let ended = if is_flagged { &mut actions.ended_with_flags } else { &mut actions.ended };
                 ended.extend((ended.last() != Some(&number)).then_some(number));
+            }
+        }
+    }
+
+    fn plan_flags(&mut self, listing: &Listing) {
+        let (targets, stores) = (listing.targets(), listing.stores_to_private_words());
+        for number in 0..self.locals.len().min(MOST_FLAGGED) {
+            let local = &self.locals[number];
+            let is_word = local.offsets.end - local.offsets.start == WORD as i64 && !local.scope.is_empty();
+            let Some(stores) = stores.get(&local.offsets.start).filter(|_| is_word) else { continue };
+            // A flag is set after the store, since code before it may run twice. Where other ways lead to what
+            // follows, it is set before, which is right once the variable has had its first value.
+            let is_alone = |store: &&Instruction| !targets.contains(&store.next_pc());
+            let line = |pc| listing.within(&local.scope).find(|(it, _)| it.pc == pc).map(|(_, line)| line);
+            let is_initialised = is_alone(&stores[0]) && local.declared.and_then(line) == line(stores[0].pc);
+            if stores.iter().all(|store| local.is_in_scope(store.pc) && (is_initialised || is_alone(store))) {
+                self.locals[number].is_flagged = true;
+                for store in stores {
+                    match is_alone(store) {
+                        true => self.before(store.next_pc()).begun = Some(number),
+                        false => self.before(store.pc).begins = Some(number),
+                    }
+                }
             }
         }
     }
@@ -172,7 +212,12 @@ impl Function {
 
     /// Whether a variable that is in scope at `pc` has any of these bytes of the frame.
     pub fn has_variable_at(&self, pc: u64, offsets: Range<i64>) -> bool {
-        let overlaps = |local: &&Local| local.offsets.start < offsets.end && offsets.start < local.offsets.end;
-        self.locals.iter().filter(overlaps).any(|local| local.is_in_scope(pc))
+        self.variable_at(pc, offsets).is_some()
+    }
+
+    /// The number of that variable.
+    pub fn variable_at(&self, pc: u64, offsets: Range<i64>) -> Option<usize> {
+        let overlaps = |local: &Local| local.offsets.start < offsets.end && offsets.start < local.offsets.end;
+        self.locals.iter().position(|local| overlaps(local) && local.is_in_scope(pc))
     }
 }

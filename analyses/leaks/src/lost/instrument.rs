@@ -2,7 +2,7 @@
 
 use super::events::{Event, Release};
 use super::function::Function;
-use super::{DEPARTURE_BITS, Losses, SCRAMBLE, Watch};
+use super::{DEPARTURE_BITS, FLAG_BITS, Losses, SCRAMBLE, Watch};
 use crate::WORD;
 use vakt_engine::MACHINE;
 use vakt_intercept::ProgramHeap;
@@ -34,11 +34,21 @@ impl Losses {
                     let start = code.register(MACHINE.arguments[0], 8);
                     self.call(code, Event::LibraryWrite, start, WORD.into());
                 }
+                Some(Watch::RemovesElement) => {
+                    let start = code.register(MACHINE.arguments[1], 8);
+                    let end = code.binary(Add, start, WORD);
+                    self.call(code, Event::Removal, start, end);
+                }
+                Some(Watch::RemovesElements) => {
+                    let [start, end] = [0, 1].map(|at| code.register(MACHINE.arguments[at], 8));
+                    self.call(code, Event::Removal, start, end);
+                }
                 Some(Watch::Throws) => self.tell(code, Event::Throw),
                 Some(Watch::Resumes) => self.tell(code, Event::Resume),
                 Some(Watch::Catches) => self.tell(code, Event::Catch),
                 Some(Watch::Jumps) => self.tell(code, Event::LongJump),
                 None if index == 0 && is_allocator => {
+                    self.ages.emit_age_next_call(code);
                     let block = code.register(MACHINE.arguments[0], 8);
                     self.when_in_heap(code, block, |code| self.call(code, Event::Free, block, Value::ZERO));
                 }
@@ -52,7 +62,12 @@ impl Losses {
                 }
                 None => {}
             }
+            if instruction.stack == StackChange::Replaced {
+                self.ages.emit_age_everything(code);
+            }
             self.watch_stores(code, function, instruction);
+            let begins = function.and_then(|function| function.actions.get(&instruction.pc)?.begins);
+            begins.into_iter().for_each(|number| self.set_flag(code, number));
         });
     }
 
@@ -79,11 +94,8 @@ impl Losses {
     }
 
     fn follow_variables(&self, code: &mut Code, function: &Function, instruction: &Instruction) {
-        if instruction.control == Control::Return {
-            let sp = code.register(MACHINE.stack_pointer, 8);
-            code.store(Place::Slot(self.older_frames_slot), 8, sp);
-        }
         let Some(actions) = function.actions.get(&instruction.pc) else { return };
+        actions.begun.into_iter().for_each(|number| self.set_flag(code, number));
         // A jump that follows the end of a block is the next statement, and not the way out of that block.
         let departs_first = actions.departs && instruction.control == Control::Next && instruction.writes.is_empty();
         if departs_first {
@@ -92,12 +104,59 @@ impl Losses {
         if !actions.ended.is_empty() {
             self.tell(code, Event::EndOfBlock);
         }
+        for &number in &actions.ended_with_flags {
+            self.when_flag_is_set(code, number, |code| {
+                let flag = self.flag_of(code, number);
+                code.store(flag, 1, 0);
+                let word = (Pointer::Register(MACHINE.frame_pointer), function.locals[number].offsets.start as i32);
+                self.unless_young(code, None, |code| {
+                    self.when_pointer_dies(code, instruction.pc, word, |code, old| {
+                        self.call(code, Event::EndOfVariable, (number as u64).into(), old);
+                    });
+                });
+            });
+        }
         if actions.stays || actions.departs && !departs_first {
             self.set_departure(code, if actions.stays { 0 } else { instruction.pc });
         }
         if actions.begins_epilogue && function.holds_pointers() {
-            self.tell(code, Event::Epilogue);
+            self.unless_young(code, None, |code| self.tell(code, Event::Epilogue));
         }
+    }
+
+    fn flag_of(&self, code: &mut Code, local: usize) -> Place {
+        let frame_pointer = code.register(MACHINE.frame_pointer, 8);
+        let scrambled = code.binary(Mul, frame_pointer, SCRAMBLE);
+        let index = code.binary(ShiftRight, scrambled, 64 - FLAG_BITS);
+        Place::Memory(Pointer::Value(code.binary(Add, index, self.flags.as_ptr() as u64)), local as i32)
+    }
+
+    fn set_flag(&self, code: &mut Code, local: usize) {
+        let flag = self.flag_of(code, local);
+        code.store(flag, 1, 1);
+    }
+
+    fn when_flag_is_set(&self, code: &mut Code, local: usize, body: impl FnOnce(&mut Code)) {
+        let place = self.flag_of(code, local);
+        code.when(Test::Differs { place, size: 1, byte: 0 }, body);
+    }
+
+    fn unless_young(&self, code: &mut Code, word: Option<Pointer>, body: impl FnOnce(&mut Code)) {
+        self.ages.unless_young(code, self.notes.address_of_clock(), word, body);
+    }
+
+    /// Runs `body` with the word's value, if that is a pointer whose death Rust must hear of.
+    fn when_pointer_dies(&self, code: &mut Code, pc: u64, word: (Pointer, i32), body: impl FnOnce(&mut Code, Value)) {
+        let old = code.load(Place::Memory(word.0, word.1), 8).into();
+        self.when_in_heap(code, old, |code| {
+            let shadow = code.load(Place::Shadow(word.0, word.1), 8);
+            let undefined = code.variable(shadow.into());
+            let is_destroyed = Test::Compare(Comparison::Equal, undefined.into(), self.destroyed.into());
+            code.when(is_destroyed, |code| code.assign(undefined, Value::ZERO));
+            code.when(Test::Compare(Comparison::Equal, undefined.into(), Value::ZERO), |code| {
+                self.busy.erase_or(code, pc, old, |code| body(code, old));
+            });
+        });
     }
 
     /// For optimised code. Gives the number of instructions that it has dealt with.
@@ -120,10 +179,7 @@ impl Losses {
             }
             _ => return 1,
         };
-        let older_frames = code.load(Place::Slot(self.older_frames_slot), 8);
-        code.when(Test::Compare(Comparison::Below, older_frames.into(), end), |code| {
-            self.call(code, Event::Release, end, release.0.into());
-        });
+        self.ages.when_older_below(code, end, |code| self.call(code, Event::Release, end, release.0.into()));
         count
     }
 
@@ -133,6 +189,7 @@ impl Losses {
             return;
         }
         for (number, access) in (0..).zip(instruction.accesses()).filter(|(_, it)| it.kind != AccessKind::Read) {
+            let mut flag = None;
             let event = match (function, access.anchor) {
                 _ if access.shape == Shape::Repeated => {
                     self.call(code, Event::RepeatedStore, u64::from(number).into(), Value::ZERO);
@@ -141,9 +198,8 @@ impl Losses {
                 _ if access.shape != Shape::Plain || access.size > LARGEST_STORE => continue,
                 (Some(function), Anchor::Frame(offset)) => {
                     let offsets = offset.into()..i64::from(offset) + i64::from(access.size);
-                    if !function.has_variable_at(instruction.pc, offsets) {
-                        continue;
-                    }
+                    let Some(local) = function.variable_at(instruction.pc, offsets) else { continue };
+                    flag = function.locals[local].is_flagged.then_some(local);
                     Event::StoreToVariable
                 }
                 (Some(_), Anchor::Stack(_)) => continue,
@@ -152,28 +208,35 @@ impl Losses {
                 (None, _) if instruction.atomic => Event::OptimisedExchange,
                 (None, _) => Event::OptimisedStore,
             };
-            let is_whole = u64::from(access.size) >= WORD;
-            if !is_whole {
-                // If there is to be a fault, it must be at the program's own address.
-                code.load(Place::Memory(Pointer::Access(number), 0), 1);
+            let watch = |code: &mut Code| self.watch_words(code, instruction.pc, event, (number, access.size));
+            match (event, flag) {
+                (_, Some(local)) => self.unless_young(code, None, |code| self.when_flag_is_set(code, local, watch)),
+                (Event::StoreToVariable, _) => self.unless_young(code, None, watch),
+                (Event::PlainStore, _) => self.unless_young(code, Some(Pointer::Access(number)), watch),
+                _ => watch(code),
             }
-            for offset in (0..i32::from(access.size / 8).max(1)).map(|word| 8 * word) {
-                let (word, offset) = match is_whole {
-                    true => (Pointer::Access(number), offset),
-                    false => {
-                        let address = code.address(Pointer::Access(number), 0);
-                        (Pointer::Value(code.binary(And, address, !(WORD - 1))), 0)
-                    }
-                };
-                let old = code.load(Place::Memory(word, offset), 8);
-                self.when_in_heap(code, old.into(), |code| {
-                    let undefined = code.load(Place::Shadow(word, offset), 8);
-                    code.when(Test::Compare(Comparison::Equal, undefined.into(), Value::ZERO), |code| {
-                        let (address, old) = (code.address(word, offset), old.into());
-                        self.call(code, event, address, old);
-                    });
-                });
-            }
+        }
+    }
+
+    /// Watches each word that the instruction's access with this number and size overwrites.
+    fn watch_words(&self, code: &mut Code, pc: u64, event: Event, (number, size): (u8, u16)) {
+        let is_whole = u64::from(size) >= WORD;
+        if !is_whole {
+            // If there is to be a fault, it must be at the program's own address.
+            code.load(Place::Memory(Pointer::Access(number), 0), 1);
+        }
+        for offset in (0..i32::from(size / 8).max(1)).map(|word| 8 * word) {
+            let word = match is_whole {
+                true => (Pointer::Access(number), offset),
+                false => {
+                    let address = code.address(Pointer::Access(number), 0);
+                    (Pointer::Value(code.binary(And, address, !(WORD - 1))), 0)
+                }
+            };
+            self.when_pointer_dies(code, pc, word, |code, old| {
+                let address = code.address(word.0, word.1);
+                self.call(code, event, address, old);
+            });
         }
     }
 }

@@ -1,5 +1,6 @@
 //! An unoptimised function's instructions with their lines, and the shapes in which compilers write its closing code.
 
+use crate::WORD;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use vakt_engine::{MACHINE, Process};
@@ -65,8 +66,39 @@ impl Listing {
     }
 
     pub fn within<'a>(&'a self, scope: &'a [Range<u64>]) -> impl Iterator<Item = (&'a Instruction, u32)> + Clone {
-        let all = self.instructions.iter().zip(self.lines.iter().copied());
-        all.filter(|(it, _)| scope.iter().any(|code| code.contains(&it.pc)))
+        let index = |pc: u64| self.instructions.partition_point(|it| it.pc < pc);
+        let indexes = scope.iter().flat_map(move |code| index(code.start)..index(code.end));
+        indexes.map(|at| (&self.instructions[at], self.lines[at]))
+    }
+
+    /// The instructions that a jump or a branch leads to, either way.
+    pub fn targets(&self) -> FxHashSet<u64> {
+        let jumps = self.instructions.iter().filter(|it| matches!(it.control, Control::Jump(_) | Control::Branch(_)));
+        jumps.flat_map(successors).collect()
+    }
+
+    /// The stores to each word of the frame that is only ever stored whole, is in one variable alone, and does not have
+    /// its address taken. By its offset.
+    pub fn stores_to_private_words(&self) -> FxHashMap<i64, Vec<&Instruction>> {
+        const SIZE: i64 = WORD as i64;
+        let mut stores = FxHashMap::<_, Vec<_>>::default();
+        // The constant may be added to the frame pointer or taken from it.
+        let mut spoilt: FxHashSet<_> =
+            self.addresses_taken.values().flat_map(|&offset| [offset, offset.wrapping_neg()]).collect();
+        for it in &self.instructions {
+            for access in it.accesses().iter().filter(|access| access.kind != AccessKind::Read) {
+                let Anchor::Frame(offset) = access.anchor else { continue };
+                match (i64::from(offset), i64::from(access.size)) {
+                    (offset, SIZE) if offset % SIZE == 0 => stores.entry(offset).or_default().push(it),
+                    (offset, size) => spoilt.extend(offset..offset + size),
+                }
+            }
+        }
+        stores.retain(|&offset, _| {
+            let sharers = self.variables.iter().filter(|it| it.start < offset + SIZE && offset < it.end);
+            sharers.count() == 1 && !(offset..offset + SIZE).any(|byte| spoilt.contains(&byte))
+        });
+        stores
     }
 
     /// The line at the end of an object's block that only calls something with the object's address. One compiler counts

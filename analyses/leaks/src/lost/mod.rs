@@ -8,22 +8,28 @@
 //! A wrong line is worse than none. So the note is erased whenever a pointer may outlive it where its death cannot be
 //! seen or told: in a register that will be read again, or in the frame of optimised code.
 
+mod busy;
 mod deaths;
 mod events;
+mod frames;
 mod function;
 mod instrument;
 mod listing;
 mod notes;
 mod registers;
+mod removed;
 mod unwinding;
+mod young;
 
 pub use deaths::ThreadLosses;
 
+use busy::Busy;
 use function::Function;
 use notes::{Cause, Note, Notes};
+use removed::Removed;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex};
 use vakt_engine::{Process, lock};
 use vakt_heap::Stacks;
@@ -32,6 +38,7 @@ use vakt_ir::HelperId;
 use vakt_report::LossSite;
 use vakt_report::finding::Losing;
 use vakt_symbols::{Module, NameSet};
+use young::Ages;
 
 /// What is done at the entry of a function of the C or C++ library.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +47,10 @@ enum Watch {
     Overwrites,
     /// It overwrites the pointer at its first argument.
     StoresPointer,
+    /// It ends the element of a container that its second argument points to.
+    RemovesElement,
+    /// It ends those from its first argument up to its second.
+    RemovesElements,
     Throws,
     /// It goes on with an exception after a frame's destructors have run.
     Resumes,
@@ -57,9 +68,18 @@ const WATCHED: &[(Watch, &[&str])] = &[
     (Watch::Jumps, &["longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"]),
 ];
 
+/// The templates by which containers end elements that are pointers: how their names begin, and a later part.
+const WATCHED_TEMPLATES: &[(Watch, &str, &str)] = &[
+    (Watch::RemovesElement, "_ZNSt16allocator_traitsISaIP", "E7destroyI"),
+    (Watch::RemovesElements, "_ZSt8_DestroyIPP", "EvT_S"),
+];
+
 /// There are two to this power of [`Losses::departures`].
 const DEPARTURE_BITS: u64 = 16;
-/// Spreads frame pointers over them.
+/// The same for the starts of frames in [`Losses::flags`], and how many variables of a function can have one.
+const FLAG_BITS: u64 = 20;
+const MOST_FLAGGED: usize = 1 << 12;
+/// Spreads frame pointers over those tables.
 const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// By start: the end, and the function if its variables can be followed.
@@ -69,29 +89,39 @@ type Functions = BTreeMap<u64, (u64, Option<Arc<Function>>)>;
 pub struct Losses {
     process: &'static Process,
     heap_range: Range<u64>,
+    /// The shadow of a word that a destructor has left. A pointer that it forgot to free is still there.
+    destroyed: u64,
     notes: Notes,
+    removed: Removed,
     watched: Hooks<Watch>,
     functions: Mutex<Functions>,
     /// By a hash of the frame pointer: the statement by which that frame is leaving its function or a block, or 0.
     departures: Box<[AtomicU64]>,
     helper: HelperId,
-    /// Holds the address from which the thread's frames are older than its latest note. Only those can outlive it.
-    older_frames_slot: u16,
+    /// From a hash of the frame pointer on, for each [flagged](function::Local::is_flagged) variable: 1 while it lives.
+    flags: Box<[AtomicU8]>,
+    ages: Ages,
+    busy: Busy,
 }
 
 impl Losses {
-    /// Translated code calls `helper`, which is to call [`ThreadLosses::call`], and uses eight bytes at `slot`.
-    pub fn new(process: &'static Process, helper: HelperId, slot: u16) -> Self {
+    /// Translated code calls `helper`, which is to call [`ThreadLosses::call`], and uses 16 bytes at `slot`.
+    /// `destroyed` is the shadow of a defined byte whose object's destructor has run.
+    pub fn new(process: &'static Process, helper: HelperId, slot: u16, destroyed: u8) -> Self {
         let heap_range = process.tool_heap().unwrap_or_default();
         Self {
             process,
+            destroyed: u64::from_ne_bytes([destroyed; _]),
             notes: Notes::new(&heap_range),
+            removed: Removed::default(),
             heap_range,
             watched: Hooks::default(),
             functions: Mutex::default(),
             departures: (0..1 << DEPARTURE_BITS).map(|_| AtomicU64::new(0)).collect(),
             helper,
-            older_frames_slot: slot,
+            flags: (0..(1 << FLAG_BITS) + MOST_FLAGGED).map(|_| AtomicU8::new(0)).collect(),
+            ages: Ages::at(slot),
+            busy: Busy::new(),
         }
     }
 
@@ -101,6 +131,16 @@ impl Losses {
         for (index, symbol) in module.functions_named(&NameSet::new(names)) {
             // Memcheck has a resolver answer with the address of its own second byte.
             self.watched.add(symbol.address + u64::from(symbol.is_ifunc), watches[index]);
+        }
+        for &(watch, start, part) in WATCHED_TEMPLATES.iter().filter(|_| !module.is_system_library()) {
+            // A name with a dot is that of a copy whose arguments the optimiser has changed.
+            let is_meant = |name: &str| name.contains(part) && !name.contains('.');
+            for symbol in module.functions_starting_with(start.as_bytes()) {
+                if is_meant(&String::from_utf8_lossy(symbol.name())) {
+                    self.removed.prepare();
+                    self.watched.add(symbol.address, watch);
+                }
+            }
         }
     }
 
@@ -130,6 +170,10 @@ impl Losses {
         &self.departures[(frame_pointer.wrapping_mul(SCRAMBLE) >> (64 - DEPARTURE_BITS)) as usize]
     }
 
+    fn flag(&self, frame_pointer: u64, local: usize) -> &AtomicU8 {
+        &self.flags[(frame_pointer.wrapping_mul(SCRAMBLE) >> (64 - FLAG_BITS)) as usize + local]
+    }
+
     /// Of the blocks with these starts, the note that was made or erased last.
     pub(crate) fn latest_note(&self, starts: &[u64]) -> Option<Note> {
         starts.iter().map(|&start| self.notes.read(start)).max_by_key(|&(time, _)| time)?.1
@@ -144,6 +188,7 @@ impl Losses {
         let how = match note.cause {
             Cause::Overwritten => Losing::Overwritten,
             Cause::Freed => Losing::OwnerFreed,
+            Cause::Removed => Losing::Removed,
             Cause::Returned => Losing::Return,
             Cause::ScopeEnded if local.is_some_and(|local| local.declared == Some(stack[0])) => Losing::ScopeEnd,
             Cause::ScopeEnded => Losing::ScopeExit,

@@ -69,7 +69,7 @@ impl Visit<'_> {
         }
         let reached = frames.get(left).filter(|_| cause == Cause::Thrown);
         self.unwinding().reached = reached.and_then(|frame| Some((frame.registers.fp()?, frame.code_address())));
-        self.thread.set_slot(self.losses.older_frames_slot, new_sp + WORD);
+        self.losses.ages.released(self.thread, new_sp + WORD);
     }
 
     /// The first instruction from `pc` on that has another line than `earlier`, or else the first that jumps. The call
@@ -98,8 +98,8 @@ impl Visit<'_> {
         self.stack = Some(self.heap.stacks.intern(&stack));
         for (number, local) in function.locals.iter().enumerate() {
             if local.is_in_scope(thrown_at) && !function.has_variable_at(handler, local.offsets.clone()) {
-                let site = Site { local: Some(number), registers: Cells::NONE, ..Site::new(Cause::Thrown) };
-                self.spend(local.memory(frame_pointer), site);
+                let site = Site { registers: Cells::NONE, ..Site::new(Cause::Thrown) };
+                self.spend(&function, (number, frame_pointer), site);
             }
         }
     }
