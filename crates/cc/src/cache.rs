@@ -93,7 +93,8 @@ impl Cache {
     /// A file in the folder, whose name says what it holds.
     pub fn file(&self, name: &str, contents: &str) -> Result<PathBuf, Error> {
         let path = self.folder.join(name);
-        ensure_file(&path, contents.as_bytes())
+        fs::create_dir_all(path.parent().unwrap_or(&self.folder))
+            .and_then(|()| ensure_file(&path, contents.as_bytes()))
             .map_err(|error| Error::NoCache { folder: self.folder.clone(), error })?;
         Ok(path)
     }

@@ -13,13 +13,17 @@ const TAKES_VALUE: &str = "-o -x -I -L -D -U -A -B -F -T -u -e -z -MF -MT -MQ -M
     -isystem -isystem-after -iquote -idirafter -iprefix -iwithprefix -iwithprefixbefore -isysroot -imultilib \
     -ivfsoverlay -Xlinker -Xassembler -Xpreprocessor -Xclang -Xanalyzer -mllvm -target -arch -specs -wrapper \
     -aux-info -dumpbase -dumpbase-ext -dumpdir -resource-dir --param --sysroot --output --language \
-    --serialize-diagnostics";
+    --serialize-diagnostics -cxx-isystem -stdlib++-isystem";
 const STOPS_BEFORE_LINKING: &str = "-c -S -E -M -MM -fsyntax-only --compile --assemble --dependencies --user-dependencies --preprocess --precompile --analyze -emit-ast";
 /// With one of these, the linker makes a shared library or another object file.
 const LINKS_NO_PROGRAM: &str = "-r -i --relocatable -shared --shared -Bshareable";
 const FORBIDS_CLASS_CHECK: [&str; 4] =
     ["-fno-rtti", "-fsanitize-trap", "-fsanitize-undefined-trap-on-error", "-fsanitize-minimal-runtime"];
 const HEADER_SUFFIXES: [&str; 9] = ["h", "hh", "H", "hp", "hxx", "hpp", "HPP", "h++", "tcc"];
+const CXX_SUFFIXES: &str = "cc cp cxx cpp CPP c++ C hh H hp hxx hpp HPP h++ tcc";
+/// Options that begin so have a say in which C++ library the compiler takes.
+const CHOOSES_LIBRARY: &str = "-stdlib --stdlib -nostdinc -nostdlibinc --sysroot -isysroot --gcc- -target --target \
+    -cxx-isystem -B -specs --specs --config=";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Product {
@@ -39,6 +43,8 @@ pub(crate) struct CommandLine {
     pub checks: BTreeSet<String>,
     pub names_checks: bool,
     pub optimizes: bool,
+    /// It forbids the address checks to go on after a failure.
+    pub stops_at_address_errors: bool,
     /// Clang refuses the check of classes without type information, and where checks trap or have no runtime.
     pub allows_class_check: bool,
     pub is_static: bool,
@@ -46,6 +52,12 @@ pub(crate) struct CommandLine {
     pub is_32_bit: bool,
     /// What follows each `-l`.
     pub libraries: Vec<String>,
+    /// The words that have a say in which C++ library the compiler takes.
+    pub library_choices: Vec<String>,
+    has_c_source: bool,
+    has_cxx_source: bool,
+    /// Modules have the library's headers compiled already, and after `--` no option can be added.
+    has_fixed_headers: bool,
 }
 
 impl CommandLine {
@@ -64,7 +76,7 @@ impl CommandLine {
         let names_checks = options.iter().any(|(word, _)| word.starts_with("-fsanitize="));
         let mut checks = BTreeSet::from_iter(["address", "undefined"].into_iter().filter(|_| !names_checks));
         let (mut language, mut has_headers, mut has_code) = ("none", false, false);
-        let mut linker_words = Vec::new();
+        let (mut linker_words, mut has_c_source, mut has_cxx_source) = (Vec::new(), false, false);
         for &(word, value) in &options {
             if let Some(list) = word.strip_prefix("-fsanitize=") {
                 checks.extend(list.split(','));
@@ -79,6 +91,9 @@ impl CommandLine {
             } else if word == "-" || word.starts_with("-l") || !word.starts_with('-') {
                 let named_header = word.rsplit_once('.').is_some_and(|(_, suffix)| HEADER_SUFFIXES.contains(&suffix));
                 let is_header = if language == "none" { named_header } else { language.ends_with("-header") };
+                let suffix = word.rsplit_once('.').filter(|_| language == "none").map_or("", |(_, suffix)| suffix);
+                has_c_source |= is_one_of(suffix, "c h");
+                has_cxx_source |= is_one_of(suffix, CXX_SUFFIXES) || is_one_of(language, "c++ c++-header");
                 *(if is_header { &mut has_headers } else { &mut has_code }) = true;
             }
         }
@@ -101,10 +116,22 @@ impl CommandLine {
             checks: checks.into_iter().map(String::from).collect(),
             names_checks,
             optimizes: options.iter().rfind(|(word, _)| word.starts_with("-O")).is_some_and(|&(word, _)| word != "-O0"),
+            stops_at_address_errors: options.iter().any(|(word, _)| {
+                let list = word.strip_prefix("-fno-sanitize-recover=");
+                list.is_some_and(|list| list.split(',').any(|check| is_one_of(check, "address all")))
+            }),
             allows_class_check: options
                 .iter()
                 .all(|(word, _)| FORBIDS_CLASS_CHECK.iter().all(|it| !word.starts_with(it))),
             libraries: options.iter().filter_map(|(word, _)| word.strip_prefix("-l").map(String::from)).collect(),
+            library_choices: options
+                .iter()
+                .filter(|(word, _)| CHOOSES_LIBRARY.split(' ').any(|start| word.starts_with(start)))
+                .flat_map(|&(word, value)| [word, value].into_iter().filter(|it| !it.is_empty()).map(String::from))
+                .collect(),
+            has_c_source,
+            has_cxx_source,
+            has_fixed_headers: has_any("-- -fmodules -fmodules-ts -fcxx-modules"),
             is_static: has_any("-static --static -static-pie"),
             forbids_undefined: linker_has_any("--no-undefined -no-undefined defs -zdefs"),
             is_32_bit: options
@@ -112,6 +139,11 @@ impl CommandLine {
                 .rfind(|(word, _)| is_one_of(word, "-m16 -m32 -mx32 -m64"))
                 .is_some_and(|&(word, _)| word != "-m64"),
         })
+    }
+
+    /// A C++ compiler takes C's files for C++ too.
+    pub fn reads_cxx_headers(&self, is_cxx_compiler: bool) -> bool {
+        (self.has_cxx_source || self.has_c_source && is_cxx_compiler) && !self.has_fixed_headers
     }
 
     pub fn has_check(&self, name: &str) -> bool {

@@ -83,6 +83,15 @@ impl Compiler {
         layouts.iter().map(|path| folder.join(path)).find(|path| path.exists())
     }
 
+    /// Where the compiler looks for C++'s headers with these options, in order.
+    pub fn cxx_header_folders(&self, options: &[String]) -> Vec<PathBuf> {
+        let mut command = self.command();
+        let output = command.args(options).args(["-E", "-v", "-xc++", "/dev/null"]).stdin(Stdio::null()).output();
+        let log = output.map(|output| output.stderr).unwrap_or_default();
+        let indented = log.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b" "));
+        indented.map(|line| PathBuf::from(OsStr::from_bytes(line))).filter(|path| path.is_dir()).collect()
+    }
+
     /// A compiler that cannot answer will say why when it is given the real work.
     fn ask(&self, question: &[&str]) -> String {
         let output = self.command().args(question).stdin(Stdio::null()).output();

@@ -7,6 +7,7 @@
 mod cache;
 mod command_line;
 mod compiler;
+mod containers;
 mod optional;
 mod runtime;
 #[cfg(not(embedded))]
@@ -81,7 +82,7 @@ fn link_other_name() {
 fn run(is_cxx: bool, arguments: Vec<OsString>) -> Result<Infallible, Error> {
     let compiler = Compiler::find(is_cxx)?;
     let line = CommandLine::read(&arguments)?;
-    let Additions { before, after } = Additions::choose(&compiler, &line)?;
+    let Additions { before, after } = Additions::choose(&compiler, &line, is_cxx)?;
     let error = compiler.command().args(before).args(arguments).args(after).exec();
     Err(compiler.failure(error))
 }
@@ -94,7 +95,7 @@ struct Additions {
 }
 
 impl Additions {
-    fn choose(compiler: &Compiler, line: &CommandLine) -> Result<Self, Error> {
+    fn choose(compiler: &Compiler, line: &CommandLine, is_cxx: bool) -> Result<Self, Error> {
         let mut words = Self::default();
         let foreign = FOREIGN_CHECKS.iter().find(|check| line.has_check(check));
         if let Some(check) = foreign.filter(|check| line.product == Product::Program && !check.starts_with("kernel-")) {
@@ -116,6 +117,15 @@ impl Additions {
             // Clang takes a constant index one past the end of a global for safe. Checking those too costs some speed.
             if flavor == Flavor::Clang && !line.optimizes {
                 words.before.extend(["-mllvm".into(), "-asan-opt-globals=0".into()]);
+            }
+        }
+        // An access to a watched element may be innocent, so the program must be able to go on from it.
+        let can_watch = !line.names_checks && line.has_check("address") && !line.stops_at_address_errors;
+        if can_watch && line.reads_cxx_headers(is_cxx) {
+            let folders = compiler.cxx_header_folders(&line.library_choices);
+            if let Some(copies) = containers::headers(&Cache::open(Runtime::Common)?, &folders)? {
+                // After the user's own folders, which keep their precedence.
+                words.after.extend(["-isystem".into(), copies.into()]);
             }
         }
         // GCC warns that its own runtime does not know fences. This one does.

@@ -21,6 +21,7 @@ mod intercept;
 mod interface;
 mod leaks;
 pub mod linked;
+mod missing_elements;
 pub mod modules;
 mod process;
 pub mod program;

@@ -141,7 +141,7 @@ extern "C" fn before_fork() {
     let others = Box::new((
         report::lock_for_fork(),
         crate::thread_checks::get().map(|checks| (checks.lock_for_fork)()),
-        globals::lock_for_fork(),
+        (globals::lock_for_fork(), crate::missing_elements::lock_for_fork()),
         thread::lock_for_fork(),
         leaks::lock_for_fork(),
         heap::lock_for_fork(),

@@ -31,6 +31,8 @@ pub const BEFORE_ALLOCA: u8 = 0xca;
 pub const AFTER_ALLOCA: u8 = 0xcb;
 pub const ARRAY_COOKIE: u8 = 0xac;
 pub const BETWEEN_MEMBERS: u8 = 0xbb;
+/// This is added to 0 to 7 where a container lacks an element that it was asked for.
+pub const WATCHED: u8 = 0xd0;
 
 static IS_GAP_OPEN: AtomicBool = AtomicBool::new(false);
 

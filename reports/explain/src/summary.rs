@@ -74,10 +74,14 @@ fn overflow(s: &Subject) -> String {
     let verb = s.by_op(["read", "wrote", "jumped", "reached"]);
     let array = s.array().filter(|array| !array.is_in_bounds() && s.object.literal.is_none());
     // A library function is given a buffer, not an index.
-    if let Some(array) = array.filter(|_| s.site.library.is_empty()) {
+    let is_past_size = s.object.container_address.is_some();
+    if let Some(array) = array.filter(|_| s.site.library.is_empty() || is_past_size) {
         let (touched, has) = (touched(s), count(array.length, "element"));
         return match (s.path().zip(s.name()), array.index < 0) {
-            (Some((path, name)), _) if s.object.container_address.is_some() => match array.length {
+            (None, _) if is_past_size => {
+                format!("{actor} {touched} element {} of a container whose size() is {}", array.index, array.length)
+            }
+            (Some((path, name)), _) if is_past_size => match array.length {
                 0 => format!("{actor} {touched} an element of {name}, but {name} is empty"),
                 size => format!("{actor} {touched} {path}, but {name}.size() is {size}"),
             },

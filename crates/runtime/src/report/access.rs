@@ -6,6 +6,7 @@ use super::stop::{Origin, Stop, visible, with_stop};
 use super::{conclude, log};
 use crate::flags::Sanitizer;
 use crate::heap::{Claim, heap};
+use crate::missing_elements::{self, Verdict};
 use crate::settings::{flags, settings};
 use crate::stack::capture::{Call, stacks};
 use crate::stack::variables;
@@ -56,8 +57,7 @@ pub fn locate(address: u64, access_size: u64) -> Target {
         _ if heap().owns(address) => return Target { block: heap().nearest(address), object: None },
         GLOBAL_GUARD => likeliest(globals::around(address), address, access_size),
         _ => {
-            let is_local = crate::stack::fake::frame_at(address).is_some()
-                || thread::current().is_some_and(|thread| thread.stack().contains(&address));
+            let is_local = crate::stack::is_local(address);
             let found = if is_local { in_frame() } else { likeliest(globals::around(address), address, 0) };
             found.filter(|object| {
                 object.address.zip(object.size).is_some_and(|(at, size)| address.wrapping_sub(at.0) < size)
@@ -109,7 +109,9 @@ fn with_evidence<T>(stop: &Stop, problem: Problem, target: Target, report: impl 
     let Target { block, mut object } = target;
     if let Some((object, address)) = object.as_mut().zip(problem.address()) {
         object.offset = object.address.map(|start| address.wrapping_sub(start.0) as i64);
-        object.index = object.literal.as_ref().and(object.offset);
+        if object.container_address.is_none() {
+            object.index = object.literal.as_ref().and(object.offset);
+        }
     }
     describe_block(block, |block| report(Evidence { block, object: object.as_ref(), ..stop.evidence(problem) }))
 }
@@ -175,6 +177,11 @@ fn once(key: Option<Key>, entry: Option<u64>, may_go_on: bool, report: impl FnOn
 #[cold]
 #[inline(never)]
 pub fn bad_access(op: Op, address: u64, size: u64, may_go_on: bool) {
+    let missing = match missing_elements::judge(op, address, size, may_go_on) {
+        Verdict::Innocent => return,
+        Verdict::Missing(kind, elements) => Some((kind, elements)),
+        Verdict::Unrelated => None,
+    };
     let is_negative = (size as i64) < 0;
     let bad = if is_negative { address } else { shadow::first_forbidden(address, size).unwrap_or(address) };
     let reason = shadow::covers(bad).then(|| shadow::reason(bad));
@@ -185,13 +192,14 @@ pub fn bad_access(op: Op, address: u64, size: u64, may_go_on: bool) {
             if is_exempt(stop, op) {
                 return (false, None);
             }
-            let (kind, target) = match indexed_array(&foreseen, address) {
-                Some((kind, array)) => (Ok(kind), Target { block: None, object: Some(array) }),
-                None => {
-                    let target = locate(bad, size.min(64));
-                    (if is_negative { Err("negative-size-param") } else { classify(bad, &target) }, target)
-                }
-            };
+            let (kind, target) =
+                match missing.map(|(kind, it)| (kind, *it)).or_else(|| indexed_array(&foreseen, address)) {
+                    Some((kind, array)) => (Ok(kind), Target { block: None, object: Some(array) }),
+                    None => {
+                        let target = locate(bad, size.min(64));
+                        (if is_negative { Err("negative-size-param") } else { classify(bad, &target) }, target)
+                    }
+                };
             let problem = match kind {
                 Ok(kind) => Problem::access(kind, op, address, size),
                 Err(check) => unnamed(check, op, address, size),

@@ -45,3 +45,8 @@ export! {
         }
     }
 }
+
+/// Whether the address is in this thread's stack, or in a frame that stands for a part of one.
+pub fn is_local(address: u64) -> bool {
+    fake::frame_at(address).is_some() || crate::thread::current().is_some_and(|it| it.stack().contains(&address))
+}

@@ -216,7 +216,10 @@ handlers! {
     }.into()));
     nonnull_arg({_declared_at: Location, number: u32}) => Some(null_argument("nonnull-attribute", number));
     nullability_arg({_declared_at: Location, number: u32}) => Some(null_argument("nullability-arg", number));
-    pointer_overflow({}, base, result) => Some(pointer_overflow(base, result));
+    pointer_overflow({}, base, result) => {
+        // An accessor's step to before its container is reported with the access.
+        (!crate::missing_elements::is_watched(result)).then(|| pointer_overflow(base, result))
+    };
     function_type_mismatch({ty: Type}, function) => Some(wrong_function(ty, function));
     function_type_mismatch_v1({ty: Type}, function, actual, expected) => {
         (!classes::is_same_type(actual, expected)).then(|| wrong_function(ty, function))

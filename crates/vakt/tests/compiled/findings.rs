@@ -58,3 +58,24 @@ fn the_program_goes_on_from_an_error_in_the_baseline() {
     let script = "vakt-cc -O2 known.c; VAKT_OPTIONS=--json-file=known.json ./a.out || VAKT_OPTIONS=--baseline=known.json ./a.out";
     assert_eq!(succeed(&bench, "clang", script).stdout, "done\n");
 }
+
+#[test]
+fn an_element_that_a_container_lacks_may_be_named_but_not_touched() {
+    let source = std::fs::read_to_string(vakt_testkit::repository("tests/compiled/containers.cpp")).unwrap();
+    let bugs = source
+        .lines()
+        .filter_map(|line| Some((line.trim().strip_prefix("BUG(")?.split_once(')')?.0, line.rsplit_once("// ")?.1)));
+    let bugs = Vec::from_iter(bugs);
+    vakt_testkit::judge_all(&[("gcc", ""), ("clang", "-stdlib=libc++")], |&(family, flags)| {
+        let bench = bench!();
+        let run = succeed(&bench, family, &format!("vakt-c++ -std=c++20 {flags} $TESTS/containers.cpp; ./a.out"));
+        assert_eq!((run.stdout.as_str(), run.stderr.as_str()), ("7 6 1 9 0 1\n", ""));
+        // With the old ABI, one header includes its neighbour by a quoted name.
+        succeed(&bench, family, "echo '#include <string>' | vakt-c++ -D_GLIBCXX_USE_CXX11_ABI=0 -E -xc++ - >/dev/null");
+        bugs.iter().find_map(|(name, words)| {
+            let run = shell(&bench, family, &format!("./a.out {name}"));
+            let is_told = run.findings.len() == 1 && run.findings[0]["summary"].as_str().unwrap().contains(words);
+            (!is_told).then(|| format!("{family} {name}\n{}", run.stderr))
+        })
+    });
+}
