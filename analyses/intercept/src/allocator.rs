@@ -3,6 +3,7 @@
 use crate::call::{AllocatorFunction, Call};
 use crate::heap::{Observer, ProgramHeap, reported_family};
 use crate::own::OwnCall;
+use crate::stale::StalePointers;
 use crate::{Outcome, RESUME};
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{BadAccess, MACHINE, Thread};
@@ -37,6 +38,7 @@ pub struct Allocator {
     has_admitted_gap: bool,
     error: u64,
     until_limit_check: u64,
+    stale_pointers: StalePointers,
 }
 
 impl Allocator {
@@ -54,6 +56,7 @@ impl Allocator {
             has_admitted_gap: false,
             error: 0,
             until_limit_check: 0,
+            stale_pointers: StalePointers::default(),
         }
     }
 
@@ -217,6 +220,7 @@ impl Allocator {
             if !thread.process.has_room_for(bytes_allocated.saturating_sub(bytes_freed) + size) {
                 return Err(ENOMEM);
             }
+            self.stale_pointers.search_if_due(thread, self.heap, bytes_freed);
             self.until_limit_check = BETWEEN_LIMIT_CHECKS + size;
         }
         self.until_limit_check -= size;

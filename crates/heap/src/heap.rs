@@ -198,6 +198,19 @@ impl<M: Memory> Heap<M> {
         }
     }
 
+    /// If the address is in a small block that was freed, has that wait in the quarantine for another round.
+    pub fn keep_in_quarantine(&self, address: u64) {
+        if let Some(place) = self.small.locate(address)
+            && let Some(block) = place.record.block(place.start).filter(|block| !block.is_live())
+        {
+            self.shared.lock().quarantine.hold(Entry::small(place.span, place.slot, block.size));
+        }
+    }
+
+    pub fn quarantine_bytes(&self) -> u64 {
+        self.quarantine_bytes
+    }
+
     fn recycle(&self, entries: &[Entry]) {
         if entries.is_empty() {
             return;

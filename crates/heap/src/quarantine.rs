@@ -54,16 +54,30 @@ pub(crate) struct Quarantine {
     len: usize,
     bytes: u64,
     pub limit: u64,
+    /// Entries that are to go round once more, each in the place that its hash gives.
+    held: [Entry; Self::MOST_HELD],
 }
 
 impl Quarantine {
     const FIRST_CAPACITY: usize = 512;
+    const MOST_HELD: usize = 128;
     /// Room for batches that are in before the oldest entries are out.
     const SLACK: u64 = 1 << 24;
 
     pub fn new<H: Host>(limit: u64) -> Option<Self> {
         let most = usize::try_from((limit / MIN_ALIGN + Self::SLACK).next_power_of_two()).ok()?;
-        Some(Self { ring: table::<H, _>(most)?, capacity: Self::FIRST_CAPACITY, head: 0, len: 0, bytes: 0, limit })
+        let (ring, held) = (table::<H, _>(most)?, [Entry::NONE; Self::MOST_HELD]);
+        Some(Self { ring, capacity: Self::FIRST_CAPACITY, head: 0, len: 0, bytes: 0, limit, held })
+    }
+
+    #[inline(always)]
+    fn place_among_held(&mut self, entry: Entry) -> &mut Entry {
+        &mut self.held[(entry.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - Self::MOST_HELD.ilog2())) as usize]
+    }
+
+    /// Sends the entry to the back when its turn comes, unless another has taken its place among the held.
+    pub fn hold(&mut self, entry: Entry) {
+        *self.place_among_held(entry) = entry;
     }
 
     pub fn push(&mut self, entries: &[Entry], bytes: u64) {
@@ -88,10 +102,15 @@ impl Quarantine {
             if bytes - entry.bytes() < self.limit {
                 break;
             }
-            bytes -= entry.bytes();
-            out[count] = entry;
+            if self.place_among_held(entry).0 == entry.0 {
+                *self.place_among_held(entry) = Entry::NONE;
+                self.ring[(head + self.len - count) & (self.capacity - 1)] = entry;
+            } else {
+                bytes -= entry.bytes();
+                out[count] = entry;
+                count += 1;
+            }
             head = (head + 1) & (self.capacity - 1);
-            count += 1;
         }
         (self.head, self.bytes) = (head, bytes);
         self.len -= count;

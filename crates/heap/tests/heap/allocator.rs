@@ -170,3 +170,22 @@ fn of_racing_frees_one_succeeds() {
     let freed = std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(free_all)).map(|t| t.join().unwrap()));
     assert_eq!(freed.iter().sum::<usize>(), blocks.len());
 }
+
+#[test]
+fn a_block_that_is_kept_in_the_quarantine_is_reused_only_once_it_is_let_go() {
+    let (heap, cache) = (heap(100_000), &mut Cache::default());
+    let stale = malloc(&heap, cache, 200);
+    free(&heap, cache, stale).unwrap();
+    let mut is_reused_within = |rounds| {
+        (0..rounds).any(|_| {
+            let block = malloc(&heap, cache, 200);
+            free(&heap, cache, block).unwrap();
+            block == stale
+        })
+    };
+    for _ in 0..40 {
+        heap.keep_in_quarantine(stale + 8);
+        assert!(!is_reused_within(200));
+    }
+    assert!(is_reused_within(5000));
+}
