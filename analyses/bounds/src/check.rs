@@ -8,6 +8,7 @@ use crate::tags::{
     WATCHED_CALL_ENDS, call_sum, cell_of, make_tag, point_reached, slot, tags_of_arguments,
 };
 use std::ops::Range;
+use std::sync::Arc;
 use vakt_engine::{MACHINE, Thread, lock};
 use vakt_report::finding::{self, Address, Frame, Kind, Storage};
 use vakt_symbols::{ABOVE_FRAME_POINTER, Local};
@@ -88,6 +89,12 @@ impl ThreadTags {
             return (!holds(&extent, &touched) && is_near(&extent, address)).then_some(violation);
         }
         let (own_tag, object, touched) = self.resolve(&mut lock(&self.bounds.knowledge), tag, touched)?;
+        // A variable-length array is announced when it is made, and again under its name. Only the latest has an extent.
+        if let (Object::Dynamic(locals, _), Some(other)) = (&object, self.tables.namesake(tag)) {
+            let named = lock(&self.bounds.knowledge).objects.get(other >> START_BITS).cloned();
+            matches!(named, Some(Object::Dynamic(same, _)) if Arc::ptr_eq(&same, locals)).then_some(())?;
+            return self.check(thread, other, touched, block_size);
+        }
         let (start, address) = (own_tag & START, touched.start);
         let cached = cached.or_else(|| self.tables.extent(own_tag));
         let (size, overflow) = match &object {

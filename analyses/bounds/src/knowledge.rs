@@ -27,7 +27,7 @@ const STORE_NO_POINTERS: [&str; 14] = [
 const LONGEST_STUB: u64 = 16;
 
 const OPTIMISED: &str = "built with optimisation, of which --tool=sgcheck checks more";
-const PASSED_ONLY: &str = "built with optimisation, so only those that are passed on were checked";
+const PARTLY_CHECKED: &str = "built with optimisation, so they were checked only in part";
 const OTHER_LANGUAGE: &str = "not C or C++ from GCC or Clang";
 
 #[derive(Clone)]
@@ -190,7 +190,7 @@ impl Knowledge {
         }
         let described = module.function_frame(code.start, false);
         if let Some(why) = shortcoming(module, &described).filter(|_| !is_glue(name)) {
-            admit(process, module, if covers_optimised && why == OPTIMISED { PASSED_ONLY } else { why });
+            admit(process, module, if covers_optimised && why == OPTIMISED { PARTLY_CHECKED } else { why });
             candidate.is_given_up |= [OPTIMISED, OTHER_LANGUAGE].contains(&why);
         }
         let described = described.ok()?;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use vakt_symbols::{Module, Symbol};
 
 /// Global arrays are aligned to at most this.
-const LARGEST_PADDING: u64 = 32;
+pub const LARGEST_PADDING: u64 = 32;
 /// No more of a string literal is looked at.
 const LONGEST_LITERAL: usize = 4096;
 

@@ -5,7 +5,7 @@
 //! The third has a byte for each doubt, which is set once the doubt is settled for its likeliest variable.
 //! The fourth has the tags that optimised functions were given.
 
-use crate::tags::{MOST_OBJECTS, START_BITS};
+use crate::tags::{MOST_OBJECTS, START, START_BITS};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::Thread;
@@ -115,6 +115,11 @@ impl Tables {
     pub fn extent(&self, tag: u64) -> Option<Range<u64>> {
         let entry = self.object(tag);
         (entry[0].load(Relaxed) == tag).then(|| entry[1].load(Relaxed)..entry[2].load(Relaxed))
+    }
+
+    /// The tag that has the entry in the stead of this one, if it has the same start.
+    pub fn namesake(&self, tag: u64) -> Option<u64> {
+        Some(self.object(tag)[0].load(Relaxed)).filter(|&other| other != tag && (other ^ tag) & START == 0)
     }
 
     pub fn cache(&self, tag: u64, extent: Range<u64>) {

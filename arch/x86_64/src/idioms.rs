@@ -1,7 +1,7 @@
 //! Recognises the instruction sequences with which GCC and Clang keep a frame, and make room on the stack.
 
 use crate::registers::{MACHINE, RDX, general};
-use vakt_ir::flow::{Binary, Flow, Operation};
+use vakt_ir::flow::{Binary, Flow, Node, Operation};
 use vakt_ir::idiom::{FrameIdioms, RoomSize, RoomStep};
 use vakt_ir::{AccessKind, Anchor, Cells, Control, Instruction, StackChange};
 
@@ -135,8 +135,16 @@ fn room_by_clang(code: &[Described], at: usize) -> Option<Vec<(u64, RoomStep)>> 
         return Some(vec![(ready.pc, RoomStep::Start { cell, size: RoomSize::Bytes(added.wrapping_neg()) })]);
     }
     let size = only(lower.reads & !Cells::one(cell))?;
-    let (rounding, mask) = &code[find_before(code, at, |it| only(code[it].0.writes) == Some(size))?];
-    (constant_of(mask, Binary::And) == Some(ALIGNMENT.wrapping_neg())).then(|| {
+    let rounded_at = find_before(code, at, |it| only(code[it].0.writes) == Some(size))?;
+    let (rounding, mask) = &code[rounded_at];
+    // A mask that leaves out high bits which are known to be 0 is too long for the instruction, and is loaded first.
+    let is_long_mask = |node: &Node| match node.operation {
+        Operation::Constant(bits) => bits >> u32::BITS != 0 && bits.wrapping_add(ALIGNMENT).is_power_of_two(),
+        _ => false,
+    };
+    let is_masked = mask.nodes().iter().any(|node| matches!(node.operation, Operation::Binary { op: Binary::And, .. }));
+    let has_long_mask = is_masked && code[rounded_at.checked_sub(1)?].1.nodes().iter().any(is_long_mask);
+    (has_long_mask || constant_of(mask, Binary::And) == Some(ALIGNMENT.wrapping_neg())).then(|| {
         let noted = RoomStep::Size { cell: size, padding: ALIGNMENT - 1 };
         vec![(rounding.pc, noted), (ready.pc, RoomStep::Start { cell, size: RoomSize::Noted })]
     })

@@ -48,59 +48,67 @@ enum Family {
     Containers,
 }
 
-fn program(family: Family, seed: u64, is_wrong: bool) -> String {
+/// A program that takes its index from `WANTED`, with a correct index and a wrong one.
+fn program(family: Family, seed: u64) -> (String, [i64; 2]) {
     let mut random = Random(seed);
     let mut below = |limit| random.below(limit);
     let (ty, kind, access) = (TYPES[below(5)], below(6), below(8));
-    let (array, access, headers) = match family {
-        Family::Containers => (CONTAINERS[kind], READS[access % 3], "array deque memory span vector"),
-        _ => (ARRAYS[kind], ACCESSES[access], ""),
+    let (array, access) = match family {
+        Family::Containers => (CONTAINERS[kind], READS[access % 3]),
+        _ => (ARRAYS[kind], ACCESSES[access]),
     };
     let length = 3 + below(30) as i64;
     // A first access just before an array, where another ends, is also what a correct program makes from that end.
     let may_follow_other = ["global", "static", "c[3]"].iter().any(|word| array.contains(word));
     let is_high = below(3) != 0 || may_follow_other || family == Family::Containers;
-    let off = i64::from(is_wrong) * (1 + below(2) as i64);
-    let index = if is_high { length - 1 + off } else { -off };
-    let headers = String::from_iter(headers.split_whitespace().map(|name| format!("#include <{name}>\n")));
-    format!(
-        "{headers}#include <string.h>\n#include <unistd.h>\nstruct cell {{ int x, y, z; }};\ntypedef {ty} T;
+    let indexes = [0, 1 + below(2) as i64].map(|off| if is_high { length - 1 + off } else { -off });
+    let used = ["array", "deque", "span", "vector", "make_shared"].into_iter().find(|name| array.contains(name));
+    let header = used.map_or("stddef.h", |name| if name == "make_shared" { "memory" } else { name });
+    let source = format!(
+        "#include <{header}>\n#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\nstruct cell {{ int x, y, z; }};\ntypedef {ty} T;
         #define N {length}\n#define CALLED __attribute__((noinline))
-        T value, global[N];\nstruct holder {{ int number; T *pointer; }} holder;\nvolatile long wanted = {index}, sum;
+        T value, global[N];\nstruct holder {{ int number; T *pointer; }} holder;\nvolatile long sum;
         #ifdef __cplusplus\nstruct Box {{ T all[N] = {{}}; ~Box() {{}} }};\n#endif
         CALLED void put(T *to, long at) {{ to[at] = value; }}
         CALLED void put_through(struct holder *in, long at) {{ put(in->pointer, at); }}
         CALLED T *same(T *pointer) {{ return pointer; }}
-        int main(int argc, char **argv) {{\nlong i = wanted;\n{array}\n{access}\nholder.pointer = &a[0];\n_exit(0);\n}}\n"
-    )
+        int main(int argc, char **argv) {{\nlong i = atol(getenv(\"WANTED\"));\n{array}\n{access}\nholder.pointer = &a[0];\n_exit(0);\n}}\n"
+    );
+    (source, indexes)
 }
 
 /// Answers with how many pairs there were, and in how many of them Vakt and AddressSanitizer found the bug.
 fn judge_pairs(family: Family, usual_count: u64) -> [u64; 3] {
     let count = std::env::var("VAKT_GENERATED").map_or(usual_count, |count| count.parse().unwrap());
-    let programs: Vec<_> = (0..count).flat_map(|seed| [(seed, false), (seed, true)]).collect();
     let [own, peer] = [0, 0].map(AtomicU64::new);
-    judge_all(&programs, |&(seed, is_wrong)| {
-        let (bench, source) = (bench!(), program(family, seed, is_wrong));
+    judge_all(&Vec::from_iter(0..count), |&seed| {
+        let (bench, (source, [right, wrong])) = (bench!(), program(family, seed));
         let (compilers, flags, file) = match family {
             Family::Plain => (["gcc", "clang"], "", "pair.c"),
             Family::Optimised => (["gcc", "clang"], "-O2", "pair.c"),
             Family::Containers => (["g++", "clang++"], "-std=c++20", "pair.cpp"),
         };
-        if is_wrong && std::env::var_os("VAKT_GENERATED").is_some() {
+        if std::env::var_os("VAKT_GENERATED").is_some() {
             let checked = bench.build(&format!("{} -w {flags} -fsanitize=address", compilers[0]), file, &source);
-            let status = bench.run(bench.command(checked).env("ASAN_OPTIONS", "symbolize=0")).status;
+            let settings = [("ASAN_OPTIONS", "symbolize=0"), ("WANTED", &wrong.to_string())];
+            let status = bench.run(bench.command(checked).envs(settings)).status;
             peer.fetch_add((status != 0).into(), Relaxed);
         }
         let compiler = format!("{} -w -g {flags}", compilers[seed as usize % 2]);
         // An overrun may change the loop that makes it, so the program is stopped there.
         let options = "--tool=sgcheck --leak-check=no --exit-on-first-error=yes --error-exitcode=1";
-        let run = bench.vakt(options, bench.build(&compiler, file, &source));
-        let is_found = !run.findings.is_empty();
+        let built = bench.build(&compiler, file, &source);
+        let [correct, flawed] = [right, wrong].map(|index| {
+            let mut command = bench.command(&bench.vakt);
+            command.args(options.split(' ')).arg(bench.json_option()).arg(&built);
+            bench.run(command.env("WANTED", index.to_string()))
+        });
+        let is_found = !flawed.findings.is_empty();
         own.fetch_add(is_found.into(), Relaxed);
         // Optimised code is checked only in part.
-        let is_right = is_found == is_wrong || is_wrong && family == Family::Optimised;
-        (!is_right).then(|| format!("{compiler}: {:?}\n{source}", run.kinds()))
+        let is_right = correct.status == 0 && (is_found || family == Family::Optimised);
+        (!is_right)
+            .then(|| format!("{compiler}: {:?} at {right}, {:?} at {wrong}\n{source}", correct.kinds(), flawed.kinds()))
     });
     let [own, peer] = [own, peer].map(AtomicU64::into_inner);
     println!("{family:?}: of {count} bugs Vakt finds {own}, and AddressSanitizer, if asked, {peer}");
@@ -115,7 +123,7 @@ fn every_overrun_of_unoptimised_code_is_found() {
 #[test]
 fn some_overruns_of_optimised_code_are_found() {
     let [count, found, _] = judge_pairs(Family::Optimised, 12);
-    assert!(found * 6 >= count, "{found} of {count}");
+    assert!(found * 4 >= count, "{found} of {count}");
 }
 
 #[test]

@@ -3,8 +3,9 @@
 //! At its entry, the function moves the tags of its arguments to a record in the thread's table, along with its stack
 //! pointer. A function that was given no tag, which is the usual case, then pays one comparison for each access.
 
+use super::margins::Margins;
 use super::origins::Origin;
-use super::{Optimised, Step, in_frame};
+use super::{Optimised, Step, Stray, in_frame};
 use crate::instrument::{Helpers, call_check, either, end_watched_call_if_due, handover, tag_for};
 use crate::knowledge::Knowledge;
 use crate::sites::{Form, Meaning, Site};
@@ -27,12 +28,13 @@ enum Passed {
     Nothing,
     /// The tag of whichever of the function's own arguments has one.
     Arguments(u8),
-    /// `from_sp` is where a local's anchor lies. If the pointer `is_moved`, it must be seen to lie within the variable.
+    /// `from_sp` is where a local's anchor lies.
     Variable {
         meaning: Meaning,
         from_sp: Option<i32>,
-        is_moved: bool,
     },
+    /// The variable in which the pointer began, if it is seen to lie there or in the margins.
+    Moved(Margins),
 }
 
 fn is_set(place: Place) -> Test {
@@ -62,6 +64,19 @@ impl OptimisedTracker<'_> {
                 end_watched_call_if_due(code, self.helpers);
                 forget_handover(code);
             });
+        }
+        if let Some(&(depth, strays)) = function.strays.get(&instruction.pc) {
+            for ((number, access), stray) in (0..).zip(instruction.accesses()).zip(strays) {
+                let Some(Stray { origin, is_subscript }) = stray else { continue };
+                let Some(mut margins) = self.knowledge.margins(&function, instruction.pc, depth, origin) else {
+                    continue;
+                };
+                if is_subscript && origin == Origin::Moved(margins.variable.start.cast_unsigned()) {
+                    let scalars = self.knowledge.scalars_after(margins.variable, access.size.into());
+                    margins.after = margins.after.max(scalars.unwrap_or(0));
+                }
+                self.check_margins(code, margins, number, access);
+            }
         }
         match function.steps.get(&instruction.pc) {
             Some(&Step::Check { depth, arguments }) => {
@@ -128,24 +143,41 @@ impl OptimisedTracker<'_> {
         });
     }
 
-    fn passed(&mut self, site: Site, depth: i32, origin: Origin) -> Passed {
-        let (locals, exactly) = (&self.function.locals, Site { form: Form::Exact, ..site });
-        let (meaning, is_local, is_moved) = match origin {
-            Origin::Constant(address) => (self.knowledge.global(site, address), false, false),
-            Origin::Moved(address) => (self.knowledge.global(exactly, address), false, true),
-            Origin::Frame { offset, is_moved: false } => {
-                (self.knowledge.folded_local(locals, site, in_frame(offset)), true, false)
+    fn check_margins(&self, code: &mut Code, margins: Margins, number: u8, access: &Access) {
+        let Margins { variable, from_sp, before, after } = margins;
+        // Only a load's first byte counts, since a compiler may widen it.
+        let access = Access { size: if access.kind == AccessKind::Read { 1 } else { access.size }, ..*access };
+        let reach = u64::from(access.size) - 1;
+        for (offset, length) in [(before.wrapping_neg(), before), (variable.size, after)] {
+            if length == 0 {
+                continue;
             }
+            let (address, start) = (code.address(Pointer::Access(number), 0), anchor_of(code, variable.start, from_sp));
+            let from_start = code.binary(Sub, address, start);
+            let from_margin = code.binary(Sub, from_start, offset.wrapping_sub(reach));
+            code.when(Test::Compare(Comparison::Below, from_margin, (length + reach).into()), |code| {
+                let tag = tag_for(code, variable.into(), start, from_sp.is_some());
+                call_check(code, self.helpers.check, tag, number, &access);
+            });
+        }
+    }
+
+    fn passed(&mut self, site: Site, depth: i32, origin: Origin) -> Passed {
+        let (meaning, is_local) = match origin {
+            _ if origin.is_moved() => {
+                let margins = self.knowledge.margins(&self.function, site.pc, Some(depth), origin);
+                return margins.map_or(Passed::Nothing, Passed::Moved);
+            }
+            Origin::Constant(address) => (self.knowledge.global(site, address), false),
             Origin::Frame { offset, .. } => {
-                let index = locals.at(in_frame(offset), site.pc);
-                (index.and_then(|index| self.knowledge.objects.local(locals, index)).map(Meaning::from), true, true)
+                (self.knowledge.folded_local(&self.function.locals, site, in_frame(offset)), true)
             }
             _ if origin.arguments() != 0 => return Passed::Arguments(origin.arguments()),
             _ => return Passed::Nothing,
         };
-        meaning.filter(|meaning| !is_moved || meaning.doubt.is_none()).map_or(Passed::Nothing, |meaning| {
+        meaning.map_or(Passed::Nothing, |meaning| {
             let from_sp = is_local.then(|| (meaning.anchor - in_frame(depth.into())) as i32);
-            Passed::Variable { meaning, from_sp, is_moved }
+            Passed::Variable { meaning, from_sp }
         })
     }
 
@@ -158,13 +190,15 @@ impl OptimisedTracker<'_> {
             let sum = handover(code, &MACHINE.arguments, -i32::from(pushed));
             code.store(Place::Slot(HANDOVER), 8, sum);
         };
-        let has_variable = passed.iter().any(|it| matches!(it, Passed::Variable { .. }));
+        let has_variable = passed.iter().any(|it| matches!(it, Passed::Variable { .. } | Passed::Moved(_)));
         let set_all = |code: &mut Code| {
             for ((passed, place), &register) in passed.iter().zip(argument_slots()).zip(&MACHINE.arguments) {
                 let tag = match *passed {
-                    Passed::Variable { meaning, from_sp, is_moved } => {
-                        tag_of_variable(code, meaning, from_sp, is_moved, register)
+                    Passed::Variable { meaning, from_sp } => {
+                        let anchor = anchor_of(code, meaning.anchor, from_sp);
+                        tag_for(code, meaning, anchor, from_sp.is_some())
                     }
+                    Passed::Moved(margins) => tag_if_near(code, margins, register),
                     _ => Value::ZERO,
                 };
                 code.store(place, 8, tag);
@@ -190,15 +224,18 @@ impl OptimisedTracker<'_> {
     }
 }
 
-fn tag_of_variable(code: &mut Code, meaning: Meaning, from_sp: Option<i32>, is_moved: bool, register: u16) -> Value {
+fn anchor_of(code: &mut Code, place: i64, from_sp: Option<i32>) -> Value {
     let in_frame = from_sp.map(|offset| code.address(Pointer::Register(MACHINE.stack_pointer), offset));
-    let anchor = in_frame.unwrap_or(Value::Const(meaning.anchor as u64));
-    let tag = tag_for(code, meaning, anchor, from_sp.is_some());
-    let Some(variable) = meaning.variable.filter(|_| is_moved) else { return tag };
-    // Its very start could be another's end.
+    in_frame.unwrap_or(Value::Const(place as u64))
+}
+
+fn tag_if_near(code: &mut Code, Margins { variable, from_sp, before, after }: Margins, register: u16) -> Value {
+    let start = anchor_of(code, variable.start, from_sp);
+    let tag = tag_for(code, variable.into(), start, from_sp.is_some());
+    // Either end of the margins could be another's.
     let pointer = code.register(register, 8);
-    let offset = code.binary(Sub, pointer, anchor);
-    let past_start = code.binary(Sub, offset, 1);
-    let is_inside = code.binary(Compare(Comparison::Below), past_start, variable.size - 1);
-    code.select(is_inside, tag, Value::ZERO)
+    let offset = code.binary(Sub, pointer, start);
+    let past_floor = code.binary(Sub, offset, 1u64.wrapping_sub(before));
+    let is_near = code.binary(Compare(Comparison::Below), past_floor, before + variable.size + after - 1);
+    code.select(is_near, tag, Value::ZERO)
 }

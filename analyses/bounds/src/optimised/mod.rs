@@ -2,9 +2,11 @@
 //!
 //! Within a function an optimiser folds offsets freely, so an address proves nothing. But a pointer that is passed as an
 //! argument lies in its object or just past it. So the caller tags its arguments, and the callee checks those accesses
-//! that are sure to come from one. Both are planned for the whole function before it runs.
+//! that are sure to come from one. Both are planned for the whole function before it runs. The owner's own accesses are
+//! only kept out of the variable's `margins`.
 
 mod instrument;
+mod margins;
 mod origins;
 mod slots;
 
@@ -19,7 +21,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::{MACHINE, Process};
 use vakt_ir::flow::Flow;
-use vakt_ir::{AccessKind, Control, Instruction, Shape, StackChange};
+use vakt_ir::{Access, AccessKind, Control, Instruction, Shape, StackChange};
 use vakt_symbols::{ABOVE_FRAME_POINTER, Module};
 
 /// No table of a `switch` is followed further.
@@ -33,10 +35,20 @@ enum Step {
     Pass { depth: i32, origins: Vec<Origin> },
 }
 
+/// An access whose address began in a variable, and has moved since.
+#[derive(Clone, Copy, PartialEq)]
+struct Stray {
+    origin: Origin,
+    /// The instruction adds the index itself, to a constant.
+    is_subscript: bool,
+}
+
 pub struct Optimised {
     entry: u64,
     locals: Arc<Locals>,
     steps: FxHashMap<u64, Step>,
+    /// With the depth, if that is known.
+    strays: FxHashMap<u64, (Option<i32>, [Option<Stray>; 2])>,
     /// Where the calls among the steps return.
     returns: Vec<u64>,
 }
@@ -102,31 +114,43 @@ fn step_at(instruction: &Instruction, registers: &Registers, leaves: impl Fn(u64
         let origins: Vec<_> = MACHINE.arguments.iter().map(|&register| registers.get(register)).collect();
         return Some(Step::Pass { depth, origins });
     }
-    let arguments = [0, 1].map(|number| match instruction.accesses().get(number) {
-        // A vector load may begin past the end, if it stays within the page.
-        Some(access) if access.kind == AccessKind::Read && access.size > 8 => 0,
-        Some(access) if access.shape == Shape::Plain => registers.address(access).arguments(),
-        _ => 0,
-    });
+    let arguments = exact_accesses(instruction).map(|it| it.map_or(0, |access| registers.address(access).arguments()));
     (arguments != [0; 2]).then_some(Step::Check { depth, arguments })
+}
+
+/// A vector load may begin past the end, if it stays within the page.
+fn exact_accesses(instruction: &Instruction) -> [Option<&Access>; 2] {
+    let is_exact = |it: &&Access| it.shape == Shape::Plain && (it.kind != AccessKind::Read || it.size <= 8);
+    [0, 1].map(|number| instruction.accesses().get(number).filter(is_exact))
+}
+
+fn stray(access: &Access, registers: &Registers) -> Option<Stray> {
+    // Collectors walk over whole frames and sections, a word at a time.
+    let may_be_scan = access.kind == AccessKind::Read && access.size == 8 && access.scaled_cells.is_empty();
+    let origin = Some(registers.address(access)).filter(|origin| origin.is_moved() && !may_be_scan)?;
+    Some(Stray { origin, is_subscript: registers.is_subscript(access) })
 }
 
 type Traced<'a> = (&'a Instruction, &'a Registers);
 
 /// Where the prologue leaves the stack pointer, which Clang counts its locals from.
 fn depth_of_body(code: &[Traced]) -> Option<i64> {
+    let calls = code.iter().filter(|(it, _)| matches!(it.control, Control::Call(_)));
+    if calls.clone().next().is_none() {
+        return code.iter().map(|(_, registers)| registers.depth()).min()?;
+    }
     let lowers = |(it, _): &&Traced| matches!(it.stack, StackChange::By(..0)) && it.accesses().is_empty();
     let (instruction, registers) = code.iter().find(lowers)?;
     let StackChange::By(bytes) = instruction.stack else { return None };
     let depth = registers.depth()? + i64::from(bytes);
-    let calls = code.iter().filter(|(it, _)| matches!(it.control, Control::Call(_)));
     (calls.filter_map(|(_, registers)| registers.depth()).max()? == depth).then_some(depth)
 }
 
-fn locals_of(module: &Arc<Module>, range: Range<u64>, code: &[Traced], call: Option<u64>) -> Locals {
+/// `user` is an instruction that needs them, if there is one.
+fn locals_of(module: &Arc<Module>, range: Range<u64>, code: &[Traced], user: Option<u64>) -> Locals {
     let offset_of = |origin| if let Origin::Frame { offset, .. } = origin { Some(in_frame(offset)) } else { None };
     let (mut addressed, mut used, mut canary) = (Vec::new(), Vec::new(), None);
-    for (&(last, _), &(instruction, registers)) in code.iter().zip(&code[1..]).filter(|_| call.is_some()) {
+    for (&(last, _), &(instruction, registers)) in code.iter().zip(&code[1..]).filter(|_| user.is_some()) {
         let written = (last.writes & MACHINE.general).indexes().map(|cell| registers.get(MACHINE.cells[cell].start));
         addressed.extend(written.filter_map(offset_of));
         for access in instruction.accesses() {
@@ -136,13 +160,13 @@ fn locals_of(module: &Arc<Module>, range: Range<u64>, code: &[Traced], call: Opt
         }
     }
     addressed.sort_unstable();
-    let list = call.and_then(|call| {
+    let list = user.and_then(|user| {
         let mut frame = module.function_frame(range.start, true).ok()?;
         if let Some(depth) = depth_of_body(code).filter(|_| frame.is_clang) {
             frame.above_stack_pointer.iter_mut().for_each(|local| local.offset += in_frame(depth));
             frame.locals.append(&mut frame.above_stack_pointer);
         }
-        let saved = ABOVE_FRAME_POINTER as i64 - module.saved_area_at(call)?.size as i64;
+        let saved = ABOVE_FRAME_POINTER as i64 - module.saved_area_at(user)?.size as i64;
         // A pointer just past an array says nothing about what lies there.
         used.extend(addressed.iter().map(|&offset| offset..offset));
         Some(slots::of(frame.locals, canary.unwrap_or(saved).min(saved), &used))
@@ -159,8 +183,17 @@ impl Optimised {
         let traced = code.iter().zip(&before).filter(|(it, _)| range.contains(&it.0.pc));
         let traced: Vec<Traced> = traced.filter_map(|(it, registers)| Some((&it.0, registers.as_ref()?))).collect();
         let leaves = |target| code.binary_search_by_key(&target, |it| it.0.pc).is_err();
-        let (mut steps, mut returns, mut lends_local) = (FxHashMap::default(), Vec::new(), None);
+        let (mut steps, mut strays) = (FxHashMap::default(), FxHashMap::default());
+        let (mut returns, mut lends_local, mut indexes_local) = (Vec::new(), None, None);
         for &(instruction, registers) in &traced {
+            let origins = exact_accesses(instruction).map(|access| stray(access?, registers));
+            if origins != [None; 2] {
+                let depth = registers.depth().and_then(|depth| depth.try_into().ok());
+                let has_local =
+                    depth.is_some() && origins.iter().flatten().any(|it| matches!(it.origin, Origin::Frame { .. }));
+                indexes_local = indexes_local.or(has_local.then_some(instruction.pc));
+                strays.insert(instruction.pc, (depth, origins));
+            }
             let Some(step) = step_at(instruction, registers, leaves) else { continue };
             if let (Step::Pass { origins, .. }, Control::Call(_)) = (&step, instruction.control) {
                 returns.push(instruction.next_pc());
@@ -169,6 +202,7 @@ impl Optimised {
             }
             steps.insert(instruction.pc, step);
         }
-        Self { entry: range.start, locals: Arc::new(locals_of(module, range, &traced, lends_local)), steps, returns }
+        let locals = Arc::new(locals_of(module, range.clone(), &traced, lends_local.or(indexes_local)));
+        Self { entry: range.start, locals, steps, strays, returns }
     }
 }

@@ -47,6 +47,10 @@ impl Origin {
         if let Sum { whole, mixed, .. } = self { whole & !mixed } else { 0 }
     }
 
+    pub fn is_moved(self) -> bool {
+        matches!(self, Frame { is_moved: true, .. } | Moved(_))
+    }
+
     /// Forgets a constant's value.
     fn roughly(self) -> Self {
         match self {
@@ -107,8 +111,10 @@ impl Origin {
             (Sum { whole: a, mixed: b, is_number: c }, Sum { whole, mixed, is_number }) => {
                 Sum { whole: a & whole, mixed: b | mixed | a ^ whole, is_number: c && is_number }
             }
-            (Frame { offset, .. }, Frame { .. }) => Frame { offset, is_moved: true },
-            (Moved(address), Moved(_)) => Moved(address),
+            // Where a moved pointer began is only a hint, and any is better than none.
+            (Frame { offset, .. }, Frame { .. } | Moved(_) | Sum { .. })
+            | (Moved(_) | Sum { .. }, Frame { offset, .. }) => Frame { offset, is_moved: true },
+            (Moved(address), Moved(_) | Sum { .. }) | (Sum { .. }, Moved(address)) => Moved(address),
             _ => Unknown,
         }
     }
@@ -159,6 +165,14 @@ impl Registers {
             false => self.0[cell].reworked(true),
         };
         access.address_cells.indexes().map(term).fold(base.plus(Constant(access.displacement as u64)), Origin::plus)
+    }
+
+    /// Whether the access itself adds an index to a constant address.
+    pub fn is_subscript(&self, access: &Access) -> bool {
+        let Moved(address) = self.address(access) else { return false };
+        let is_moved = |cell: usize| self.0[cell].is_moved();
+        (access.displacement.cast_unsigned() == address || access.displacement == 0)
+            && !access.address_cells.indexes().any(is_moved)
     }
 
     fn value(&self, step: &Step, id: Id) -> Origin {

@@ -10,6 +10,8 @@ use vakt_symbols::Local;
 
 /// Alignment explains a gap that is smaller than this.
 const LARGEST_PADDING: i64 = 16;
+/// GCC rounds a frame's locals up to 16 bytes, and then the frame.
+const LARGEST_PADDING_AT_TOP: i64 = 24;
 /// A scalar may share a slot, and be described nowhere.
 const LARGEST_SCALAR: u64 = 8;
 
@@ -33,7 +35,8 @@ pub fn of(mut locals: Vec<Local>, top: i64, used: &[Range<i64>]) -> Vec<Local> {
     let mut next = top;
     for slot in slots.iter_mut().rev() {
         let gap = extent(slot).end..next;
-        let is_padding = gap.end - gap.start < LARGEST_PADDING && !used.iter().any(|bytes| overlap(bytes, &gap));
+        let largest = if next == top { LARGEST_PADDING_AT_TOP } else { LARGEST_PADDING };
+        let is_padding = gap.end - gap.start < largest && !used.iter().any(|bytes| overlap(bytes, &gap));
         if !is_padding || slot.ty.element().is_none() || slot.size < LARGEST_SCALAR || gap.is_empty() {
             (slot.size, slot.scope) = ((next - slot.offset) as u64, Vec::new());
         }
