@@ -16,6 +16,7 @@ mod segments;
 mod simulation;
 mod switch;
 
+pub use append_only::AppendOnly;
 pub use events::{EVENTS, Event, Tally, USUAL_EVENTS, add_tally};
 pub use irregular::Irregular;
 pub use list::List;

@@ -2,6 +2,7 @@
 
 use crate::lines::{self, LineCosts};
 use crate::misses::Misses;
+use crate::paths::Paths;
 use crate::trace::Record;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::AtomicU64;
@@ -33,7 +34,7 @@ fn packed_counts(segment: &Segment) -> u64 {
     PACKED.iter().map(|&(event, low, _)| count(event) << low).sum()
 }
 
-/// A cell that has been used lately, with the runs that it has not been told of.
+/// A segment or a path that has run lately, with the runs that its cells have not been told of.
 #[derive(Clone, Copy)]
 struct Recent {
     key: u64,
@@ -70,12 +71,14 @@ pub struct Ledger {
     /// Otherwise the simulation goes on, but nothing is counted.
     pub collecting: bool,
     segments: &'static Segments,
+    paths: &'static Paths,
     is_detailed: bool,
     pub core: Core,
     pub misses: Misses,
     cells: Vec<u64>,
     by_key: FxHashMap<u64, Cell>,
     recent: Box<[Recent; RECENT]>,
+    /// For a path, that of its last segment.
     recent_cells: Box<[Cell; RECENT]>,
     /// The [`packed_counts`] of the segments, as far as any has a cell.
     packed: Vec<u64>,
@@ -86,11 +89,12 @@ pub struct Ledger {
 
 impl Ledger {
     /// Unless `is_detailed` it counts only instructions. The methods' `DETAILED` must be the same.
-    pub fn new(segments: &'static Segments, machine: &Machine, is_detailed: bool) -> Self {
+    pub fn new(segments: &'static Segments, paths: &'static Paths, machine: &Machine, is_detailed: bool) -> Self {
         Self {
             clock: [0; EVENTS],
             collecting: true,
             segments,
+            paths,
             is_detailed,
             core: machine.core(),
             misses: Misses::default(),
@@ -105,37 +109,51 @@ impl Ledger {
         }
     }
 
-    /// Makes a segment known in a context, until the next is admitted at least.
+    /// Makes a segment or a path known in a context, until the next is admitted at least.
     #[inline(always)]
     pub fn admit(&mut self, context: u32, number: u32) -> Cell {
         let (key, place) = key_and_place(context, number);
         if self.recent[place].key != key {
-            self.replace(place, key);
+            self.replace(place, context, number);
         }
         self.recent_cells[place]
     }
 
     #[inline(never)]
-    fn replace(&mut self, place: usize, key: u64) {
-        self.cells[self.recent_cells[place].0 as usize + RUNS] += self.recent[place].runs;
-        self.recent[place] = Recent { key, runs: 0 };
-        self.recent_cells[place] = *self.by_key.entry(key).or_insert_with(|| {
-            let (start, segments) = (self.cells.len(), &self.segments.all()[..=key as u32 as usize]);
+    fn replace(&mut self, place: usize, context: u32, number: u32) {
+        self.tell_cells(place);
+        self.recent[place].key = key_and_place(context, number).0;
+        self.recent_cells[place] = self.cell(context, self.paths.get(number).map_or(number, |path| path.last));
+    }
+
+    fn cell(&mut self, context: u32, segment: u32) -> Cell {
+        let key = key_and_place(context, segment).0;
+        *self.by_key.entry(key).or_insert_with(|| {
+            let (start, segments) = (self.cells.len(), &self.segments.all()[..=segment as usize]);
             if self.is_detailed {
                 self.packed.extend(segments.iter().skip(self.packed.len()).map(packed_counts));
             }
-            self.cells.resize(start + size(&segments[key as u32 as usize]), 0);
+            self.cells.resize(start + size(&segments[segment as usize]), 0);
             self.cells[start + KEY] = key;
             Cell(start as u32)
-        });
+        })
+    }
+
+    fn tell_cells(&mut self, place: usize) {
+        let (key, runs) = (self.recent[place].key, std::mem::take(&mut self.recent[place].runs));
+        if runs > 0 {
+            self.cells[self.recent_cells[place].0 as usize + RUNS] += runs;
+            for segment in self.paths.earlier_segments(key as u32) {
+                let cell = self.cell((key >> 32) as u32, segment);
+                self.cells[cell.0 as usize + RUNS] += runs;
+            }
+        }
     }
 
     /// Brings the cells up to date, for [`runs`](Self::runs) and [`for_each`](Self::for_each).
     pub fn settle(&mut self) {
         self.core.lines.iter_mut().for_each(|lines| self.line_costs.collect(lines));
-        for (recent, cell) in self.recent.iter_mut().zip(self.recent_cells.iter()).filter(|entry| entry.0.runs > 0) {
-            self.cells[cell.0 as usize + RUNS] += std::mem::take(&mut recent.runs);
-        }
+        (0..RECENT).for_each(|place| self.tell_cells(place));
     }
 
     /// The cell's context and the number of its segment.

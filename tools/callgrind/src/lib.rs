@@ -10,16 +10,18 @@ mod ledger;
 mod lines;
 mod misses;
 mod monitor;
+mod paths;
 mod recorder;
 mod rules;
 mod trace;
 mod worker;
 
+use paths::Paths;
 use recorder::Recorder;
 use std::sync::Mutex;
 use trace::Trace;
 use vakt_engine::{Process, Thread, Tool, ToolThread};
-use vakt_ir::{Block, Code};
+use vakt_ir::{Block, Code, Leg};
 use vakt_options::{Options, SystemTime};
 use vakt_profiling::Event::{self, *};
 use vakt_profiling::{EVENTS, Machine, Pool, Segments, Switch, USUAL_EVENTS, check_writable};
@@ -30,6 +32,7 @@ pub use vakt_profiling::NEEDS;
 struct Callgrind<const WIDTH: usize> {
     process: &'static Process,
     segments: &'static Segments,
+    paths: &'static Paths,
     machine: Machine,
     switch: Switch,
     events: Vec<Event>,
@@ -56,19 +59,21 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     check_writable(&process.options.callgrind_out_file)?;
     let segments = Box::leak(Box::new(Segments::new(process)?));
     segments.modifying_writes = true;
+    let paths = Box::leak(Box::new(Paths::new()?));
     Ok(match events(&process.options).into_iter().map(|event| event as usize).max() {
-        Some(0) => Box::new(Callgrind::<1>::new(process, segments)),
-        Some(..USUAL_EVENTS) => Box::new(Callgrind::<USUAL_EVENTS>::new(process, segments)),
-        _ => Box::new(Callgrind::<EVENTS>::new(process, segments)),
+        Some(0) => Box::new(Callgrind::<1>::new(process, segments, paths)),
+        Some(..USUAL_EVENTS) => Box::new(Callgrind::<USUAL_EVENTS>::new(process, segments, paths)),
+        _ => Box::new(Callgrind::<EVENTS>::new(process, segments, paths)),
     })
 }
 
 impl<const WIDTH: usize> Callgrind<WIDTH> {
-    fn new(process: &'static Process, segments: &'static Segments) -> Self {
+    fn new(process: &'static Process, segments: &'static Segments, paths: &'static Paths) -> Self {
         let options = &process.options;
         Self {
             process,
             segments,
+            paths,
             machine: Machine::new(options),
             switch: Switch::new(options.instr_atstart),
             events: events(options),
@@ -88,6 +93,12 @@ impl<const WIDTH: usize> Tool for Callgrind<WIDTH> {
             Trace::instrument(&self.process.options, self.segments, block, code)
         } else {
             code.copy(block)
+        }
+    }
+
+    fn improve_trace(&self, legs: &mut [Leg]) {
+        if WIDTH == 1 && self.switch.is_on() && !recorder::is_watchful(&self.process.options) {
+            self.paths.join(self.segments, legs);
         }
     }
 

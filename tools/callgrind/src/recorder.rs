@@ -2,11 +2,13 @@
 
 use crate::graph::{Context, Graph, SKIPPED};
 use crate::ledger::{Cell, Ledger, Stop};
+use crate::paths::Paths;
 use crate::rules::Rules;
 use crate::trace::{Leaving, Record, Trace};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::{Process, Thread};
+use vakt_options::Options;
 use vakt_profiling::{End, Irregular, Machine, Segment, Segments, Tally};
 
 /// The height of a frame that no move of the stack pointer ends.
@@ -40,6 +42,11 @@ pub enum Action {
     Zero,
 }
 
+/// Whether every segment needs a look.
+pub fn is_watchful(options: &Options) -> bool {
+    options.collect_jumps || options.dump_every_bb != 0
+}
+
 pub struct Recorder<const WIDTH: usize> {
     pub thread: u32,
     pub trace: Trace,
@@ -48,6 +55,7 @@ pub struct Recorder<const WIDTH: usize> {
     pub actions: Vec<Action>,
     process: &'static Process,
     segments: &'static Segments,
+    paths: &'static Paths,
     /// For each function, its rules above the number of its active calls.
     functions: &'static [AtomicU64],
     stack: Range<u64>,
@@ -61,21 +69,21 @@ pub struct Recorder<const WIDTH: usize> {
     call: Option<u64>,
     /// The next segment may be in another function. Otherwise one that has run in this context before is not.
     must_look: bool,
-    /// Every segment needs a look.
     is_watchful: bool,
     blocks: u64,
 }
 
 impl<const WIDTH: usize> Recorder<WIDTH> {
-    pub fn new(process: &'static Process, segments: &'static Segments, machine: &Machine) -> Self {
+    pub fn new(process: &'static Process, segments: &'static Segments, paths: &'static Paths, machine: &Machine) -> Self {
         Self {
             thread: 0,
             trace: Trace::default(),
-            ledger: Ledger::new(segments, machine, WIDTH > 1),
+            ledger: Ledger::new(segments, paths, machine, WIDTH > 1),
             graph: Graph::new(),
             actions: Vec::new(),
             process,
             segments,
+            paths,
             functions: &[],
             stack: 0..0,
             frames: Vec::new(),
@@ -84,7 +92,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             context: 0,
             call: None,
             must_look: true,
-            is_watchful: process.options.collect_jumps || process.options.dump_every_bb != 0,
+            is_watchful: is_watchful(&process.options),
             blocks: 0,
         }
     }
@@ -115,6 +123,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     /// Corrects the last record by what [`Segments::stopped`] says.
     pub fn cut_short(&mut self, (whole, beginning): (u32, Option<u32>)) {
         let segments = self.segments.all();
+        self.trace.split_off(self.paths, whole, &segments[whole as usize]);
         // The block may have been translated before instrumentation was turned on.
         let Some(word) = self.trace.last(whole, &segments[whole as usize]) else { return };
         self.ledger.core.cut_short(&segments[whole as usize]);
@@ -134,7 +143,8 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             if self.must_look {
                 let Some(word) = records.get(at) else { break };
                 let number = Record::read(word).number();
-                self.arrive(number, &segments[number as usize]);
+                let first = self.paths.get(number).map_or(number, |path| path.first);
+                self.arrive(number, &segments[first as usize]);
                 if !self.actions.is_empty() {
                     break;
                 }

@@ -4,6 +4,7 @@
 //! less than a call to Rust for each.
 
 use crate::misses;
+use crate::paths::Paths;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::{MACHINE, Thread};
 use vakt_ir::{Block, Code, Pointer, StackChange, Value};
@@ -31,6 +32,8 @@ pub enum Leaving {
 
 impl Record {
     pub const LEAVING: u64 = 3;
+    /// In instructions.
+    pub const LONGEST: u64 = 64;
 
     pub fn new(number: u32, segment: &Segment) -> Self {
         let leaving = match segment.end {
@@ -38,8 +41,18 @@ impl Record {
             End::IndirectCall | End::Call => Leaving::Call,
             _ => Leaving::No,
         };
-        assert!(segment.length <= 64);
+        assert!(u64::from(segment.length) <= Self::LONGEST);
         Self(u64::from(number) << 8 | u64::from(segment.length - 1) << 2 | leaving as u64)
+    }
+
+    /// The same, with the instructions of a record before it.
+    pub fn after(self, before: Self) -> Self {
+        Self(self.0 + (before.length() << 2))
+    }
+
+    /// With the stack pointer, if it has one.
+    pub fn words(self) -> usize {
+        1 + usize::from(self.leaving() != Leaving::No)
     }
 
     #[inline(always)]
@@ -103,13 +116,7 @@ impl Trace {
                 let instruction = &block.instructions[index];
                 code.begin(index);
                 if index == indexes.start {
-                    let end = if std::mem::replace(&mut has_room, true) {
-                        RECORDS.end(code)
-                    } else {
-                        RECORDS.make_room(code)
-                    };
-                    let end = RECORDS.grow(code, end, words(segment));
-                    code.store(List::before(end, words(segment)), 8, Record::new(number, segment).0);
+                    add_record(code, Record::new(number, segment), !std::mem::replace(&mut has_room, true));
                 }
                 if segment.end >= End::IndirectJump && index == indexes.end - 1 {
                     let popped = if let StackChange::By(bytes @ 1..) = instruction.stack { bytes } else { 0 };
@@ -150,6 +157,20 @@ impl Trace {
         RECORDS.truncate(self.table, 0);
     }
 
+    /// If the last record is that of a path which ends with this segment, gives the segment a record of its own.
+    pub fn split_off(&mut self, paths: &Paths, number: u32, segment: &Segment) {
+        let (unread, own) = (self.unread(), Record::new(number, segment));
+        let Some(word) = unread.len().checked_sub(own.words()).map(|at| &unread[at]) else { return };
+        let record = Record::read(word);
+        // After another segment, that word may be a stack pointer.
+        let is_record = record.first_miss() == 0 && record.leaving() == own.leaving();
+        if let Some(path) = is_record.then(|| paths.get(record.number())).flatten().filter(|path| path.last == number) {
+            path.before.write(word);
+            RECORDS.truncate(self.table, self.batch().len() + 1);
+            own.write(&self.batch()[self.batch().len() - own.words()]);
+        }
+    }
+
     /// The last record, if it is this segment's.
     pub fn last(&self, number: u32, segment: &Segment) -> Option<&'static AtomicU64> {
         let unread = self.unread();
@@ -160,6 +181,19 @@ impl Trace {
     pub fn shorten(&mut self, segment: &Segment, kept: usize) {
         RECORDS.truncate(self.table, self.batch().len() - words(segment) + kept);
     }
+}
+
+pub fn add_record(code: &mut Code, record: Record, makes_room: bool) {
+    let end = if makes_room { RECORDS.make_room(code) } else { RECORDS.end(code) };
+    let end = RECORDS.grow(code, end, record.words());
+    code.store(List::before(end, record.words()), 8, record.0);
+}
+
+/// The last record must have no stack pointer.
+pub fn replace_record(code: &mut Code, record: Record) {
+    let end = RECORDS.end(code);
+    let end = if record.words() == 1 { end.into() } else { RECORDS.grow(code, end, 1) };
+    code.store(List::before(end, record.words()), 8, record.0);
 }
 
 /// The address of the record that a segment has written.

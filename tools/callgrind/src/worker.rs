@@ -80,7 +80,7 @@ impl<const WIDTH: usize> Callgrind<WIDTH> {
 
 impl<const WIDTH: usize> Worker<WIDTH> {
     pub fn new(tool: &'static Callgrind<WIDTH>, thread: &Thread) -> Self {
-        let recorder = tool.recorders.take(|| Recorder::new(tool.process, tool.segments, &tool.machine));
+        let recorder = tool.recorders.take(|| Recorder::new(tool.process, tool.segments, tool.paths, &tool.machine));
         lock(recorder).attach(thread);
         Self { tool, recorder, irregular: Irregular::default(), call_began: [0; 2] }
     }
