@@ -74,17 +74,15 @@ impl Guards<'_> {
     }
 
     /// The system's libraries have no locals of the program's, and generated code has no unwind tables.
-    fn is_guarded(&self, pc: u64) -> bool {
-        self.process.modules.find(pc).is_some_and(|module| !module.is_system_library())
+    pub fn are_needed(&self) -> bool {
+        self.process.modules.find(self.block.instructions[0].pc).is_some_and(|module| !module.is_system_library())
     }
 
     /// Adds code that must run before any test of the instruction's accesses. `has_tags` says that its function is covered.
     #[inline]
     pub fn instruction(&self, code: &mut Code, index: usize, has_tags: bool) {
         let (before, [instruction, after @ ..]) = self.block.instructions.split_at(index) else { return };
-        if let Some((place, is_defined)) = self.word_to_mark(before, instruction, after)
-            && self.is_guarded(instruction.pc)
-        {
+        if let Some((place, is_defined)) = self.word_to_mark(before, instruction, after) {
             match is_defined {
                 true => code.store(place, 8, self.marked_word()),
                 false => Self::replace(code, place, Value::ZERO, self.marked_word()),
@@ -96,8 +94,7 @@ impl Guards<'_> {
         {
             Self::replace(code, place, Value::ZERO, self.marked_word());
         }
-        if let Some(place) = self.word_to_unmark(before, instruction, after).filter(|_| self.is_guarded(instruction.pc))
-        {
+        if let Some(place) = self.word_to_unmark(before, instruction, after) {
             Self::replace(code, place, self.marked_word(), Value::ZERO);
         }
     }
@@ -144,7 +141,7 @@ impl Guards<'_> {
     fn saved_area(&self, instruction: &Instruction) -> Option<Place> {
         let pc = instruction.pc;
         self.block.instructions.iter().all(|it| !matches!(it.control, Control::Call(_))).then_some(())?;
-        let module = self.process.modules.find(pc).filter(|module| !module.is_system_library())?;
+        let module = self.process.modules.find(pc)?;
         let SavedArea { is_from_frame_pointer, start, .. } = module.saved_area_at(pc)?;
         // Without a frame pointer, that register is like any other.
         (is_from_frame_pointer || (instruction.reads & linear::frame_cell()).is_empty()).then_some(())?;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{BadAccess, MACHINE, Thread};
 use vakt_heap::{Block, Cache, Event, Family, FreeError, Request, StackId, Totals};
 use vakt_ir::AccessKind;
-use vakt_libc::allocators::{Action, Parameter, Provider, ROWS};
+use vakt_libc::allocators::{Action, Parameter, Provider, ROWS, Row};
 use vakt_options::Personality;
 use vakt_report::Problem;
 use vakt_report::finding::{Kind, RequestProblem};
@@ -22,6 +22,13 @@ const BETWEEN_LIMIT_CHECKS: u64 = 256 << 10;
 
 /// A process has one heap, whose stacks all keep the same number of frames.
 static KNOWN_STACKS: KnownStacks = KnownStacks::new();
+
+/// Apart from its caller, which would otherwise make room on its stack for all of them at each call.
+#[cold]
+#[inline(never)]
+fn new_shapes() -> Box<StackShapes> {
+    Box::default()
+}
 
 /// One thread's way into the heap.
 pub struct Allocator {
@@ -73,12 +80,12 @@ impl Allocator {
     }
 
     /// Where the thread is now.
-    #[inline]
+    #[inline(always)]
     pub fn event(&mut self, thread: &mut Thread) -> Event {
         if !self.own_calls.is_empty() {
             return self.event_within_own_call(thread);
         }
-        let memory = (&mut **self.shapes.get_or_insert_default(), &KNOWN_STACKS);
+        let memory = (&mut **self.shapes.get_or_insert_with(new_shapes), &KNOWN_STACKS);
         let id = thread.stack_id(memory, &mut self.frames, |frames| self.heap.stacks.intern(frames).0);
         Event { stack: StackId(id), thread: thread.number() }
     }
@@ -87,9 +94,40 @@ impl Allocator {
     #[inline]
     pub fn perform<O: Observer>(&mut self, thread: &mut Thread, function: AllocatorFunction, tool: &mut O) -> Outcome {
         match ROWS.get(usize::from(function.0)).filter(|_| usize::from(function.0) < self.plain_functions) {
-            Some(row) => self.replace(thread, Call::new(row, thread), tool),
+            Some(row) if self.perform_common(thread, row, tool) => Outcome::Return,
+            Some(row) => self.perform_any(thread, row, tool),
             None => self.perform_unusual(thread, function, tool),
         }
+    }
+
+    /// Carries out a `malloc`, `new`, `free` or `delete` with nothing unusual about it, and says whether it was one.
+    /// Each arm tells the compiler which arguments there are, and so gets code with no test for the others.
+    #[inline(always)]
+    fn perform_common<O: Observer>(&mut self, thread: &mut Thread, row: &'static Row, tool: &mut O) -> bool {
+        if self.heap.functions.has_branded_allocator() || self.retrying.is_some() || !self.own_calls.is_empty() {
+            return false;
+        }
+        let first = thread.argument(0);
+        match (row.action, row.parameters) {
+            (Action::Allocate, [Parameter::Size]) if first < self.until_limit_check.min(BETWEEN_LIMIT_CHECKS) => {
+                let (call, event) = (Call { size: Some(first), ..Call::bare(row) }, self.event(thread));
+                let Some(start) = self.place(thread, &call, event, tool) else { return false };
+                self.until_limit_check -= first;
+                thread.set_register(MACHINE.result, start);
+            }
+            (Action::Release, [Parameter::Block] | [Parameter::Block, Parameter::Size]) if first != 0 => {
+                let size = (row.parameters.len() > 1).then(|| thread.argument(1));
+                let event = if O::KEEPS_RELEASE_STACKS { self.event(thread) } else { Event::default() };
+                self.release(thread, &Call { block: first, size, ..Call::bare(row) }, event, tool);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn perform_any(&mut self, thread: &mut Thread, row: &'static Row, tool: &mut impl Observer) -> Outcome {
+        self.replace(thread, Call::new(row, thread), tool)
     }
 
     #[inline(never)]
@@ -318,7 +356,7 @@ impl Allocator {
         self.release(thread, &call.as_release(), event, tool);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, thread: &mut Thread, call: &Call, event: Event, tool: &mut impl Observer) {
         let freed = self.heap.blocks.free(&mut self.cache, call.block, event, |block| {
             if let Some(byte) = thread.process.options.free_fill {
@@ -348,7 +386,7 @@ impl Allocator {
         tool.misused(thread, release_problem(Kind::AllocDeallocMismatch, call), Some(Block { freed: None, ..block }));
     }
 
-    #[inline]
+    #[inline(always)]
     fn matches(&self, call: &Call, block: &Block) -> bool {
         let functions = &self.heap.functions;
         if call.family != block.family {

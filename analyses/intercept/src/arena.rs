@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::Process;
-use vakt_heap::{Host, Memory, small_area};
+use vakt_heap::{Host, Memory, THIN_AREA, small_area};
 
 const HUGE_PAGE: u64 = 2 << 20;
 
@@ -26,6 +26,21 @@ impl Arena {
     fn is_small(&self, address: u64) -> bool {
         small_area(&self.range).contains(&address)
     }
+
+    /// Among small blocks, all that is open and in no block is forbidden.
+    fn open_small(&self, fresh: Range<u64>) {
+        let (shadow, dense_from) =
+            (self.process.shadow(), (self.range.start + THIN_AREA).clamp(fresh.start, fresh.end));
+        if fresh.start < dense_from {
+            self.process.open_heap_pages(fresh.start..dense_from, false);
+            self.forbidden.inspect(|&byte| shadow.fill_lazily(fresh.start, dense_from - fresh.start, byte));
+        }
+        if dense_from < fresh.end {
+            self.process.open_heap_pages(dense_from..fresh.end, true);
+            shadow.expect_dense(dense_from..fresh.end + HUGE_PAGE);
+            self.forbidden.inspect(|&byte| shadow.fill(dense_from, fresh.end - dense_from, byte));
+        }
+    }
 }
 
 // SAFETY: the engine's reserve is page-aligned, zeroed and never taken back.
@@ -40,6 +55,8 @@ unsafe impl Host for Arena {
 }
 
 impl Memory for Arena {
+    const HAS_THIN_AREA: bool = true;
+
     fn range(&self) -> Range<u64> {
         self.range.clone()
     }
@@ -49,22 +66,15 @@ impl Memory for Arena {
     }
 
     fn carved(&self, range: Range<u64>) {
-        let (is_small, shadow) = (self.is_small(range.start), self.process.shadow());
+        let is_small = self.is_small(range.start);
         let open_end = &self.open_ends[usize::from(!is_small)];
         let fresh = open_end.load(Relaxed)..range.end.next_multiple_of(HUGE_PAGE);
         if !fresh.is_empty() {
             open_end.store(fresh.end, Relaxed);
-            // Many programs never need more than the first stretch, and touch little of that.
-            let has_grown = fresh.start != self.range.start;
-            self.process.open_heap_pages(fresh.clone(), is_small && has_grown);
-            if is_small {
-                shadow.expect_dense(fresh.start..fresh.end + if has_grown { HUGE_PAGE } else { 0 });
-            }
+            if is_small { self.open_small(fresh) } else { self.process.open_heap_pages(fresh, false) }
         }
-        // Among small blocks all that is open and in no block is forbidden already.
-        let forbid = if is_small { fresh } else { range };
-        if let Some(byte) = self.forbidden.filter(|_| !forbid.is_empty()) {
-            shadow.fill(forbid.start, forbid.end - forbid.start, byte);
+        if let Some(byte) = self.forbidden.filter(|_| !is_small && !range.is_empty()) {
+            self.process.shadow().fill(range.start, range.end - range.start, byte);
         }
     }
 

@@ -62,13 +62,19 @@ impl AllocatorFunction {
 }
 
 impl Call {
+    /// With no argument.
+    #[inline(always)]
+    pub fn bare(row: &'static Row) -> Self {
+        let [size, count, old_size, alignment, destination] = [None; 5];
+        let Row { family, clears, .. } = *row;
+        Self { row, family, block: 0, size, count, old_size, alignment, destination, clears }
+    }
+
     /// At the function's entry.
     #[inline(always)]
     pub fn new(row: &'static Row, thread: &Thread) -> Self {
         const CLEAR_FLAG: u64 = 0x40;
-        let [size, count, old_size, alignment, destination] = [None; 5];
-        let Row { family, clears, .. } = *row;
-        let mut call = Self { row, family, block: 0, size, count, old_size, alignment, destination, clears };
+        let mut call = Self::bare(row);
         for (index, parameter) in row.parameters.iter().enumerate() {
             let value = thread.argument(index);
             match parameter {

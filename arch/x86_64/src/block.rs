@@ -70,21 +70,23 @@ impl DecodedBlock {
         let mut reader = reader(bytes, pc);
         let mut branches = 0;
         while self.decoded.len() < MAX_INSTRUCTIONS {
-            let Ok((decoded, summary)) = self.decoder.next(&mut reader, bytes) else { break };
-            let calls = matches!(summary.control, Control::Call(_));
-            if calls && source.reads_given_flags(summary.next_pc()) {
-                // What follows a call that never returns proves nothing, so wait until this one is about to run.
-                if !self.decoded.is_empty() {
-                    break;
-                }
-                self.returns_flags = true;
+            let index = self.decoded.len();
+            self.decoded.push(Decoded::default());
+            self.instructions.push(Instruction::default());
+            let (decoded, summary) = (&mut self.decoded[index], &mut self.instructions[index]);
+            let is_whole = self.decoder.next_into(&mut reader, bytes, decoded, summary).is_ok();
+            let returns_flags =
+                matches!(summary.control, Control::Call(_)) && source.reads_given_flags(summary.next_pc());
+            // What follows a call that never returns proves nothing, so wait until this one is about to run.
+            if !is_whole || returns_flags && index > 0 {
+                self.decoded.pop();
+                self.instructions.pop();
+                break;
             }
-            self.returns_flags |= flags::restores_for_return(source, &decoded.instruction);
+            self.returns_flags |= returns_flags || flags::restores_for_return(source, &decoded.instruction);
             self.needs_all_vectors |= decoded.instruction.encoding() == EncodingKind::EVEX
                 || (decoded.instruction.encoding() == EncodingKind::VEX
                     && summary.writes & (MASK_CELL | ALL_HIGH_VECTORS) == MASK_CELL);
-            self.decoded.push(decoded);
-            self.instructions.push(summary);
             branches += usize::from(matches!(summary.control, Control::Branch(_)));
             if branches == limits.branches || !matches!(summary.control, Control::Next | Control::Branch(_)) {
                 break;

@@ -3,7 +3,7 @@
 use crate::context::Registers;
 use crate::registers::{RAX, RBX, RCX, RDX};
 use std::arch::asm;
-use std::arch::x86_64::{__cpuid, __cpuid_count};
+use std::arch::x86_64::{__cpuid, __cpuid_count, CpuidResult};
 use std::sync::OnceLock;
 
 pub const XSAVE_MXCSR: usize = 24;
@@ -146,7 +146,15 @@ const AVX512_BITS: [[u32; 4]; 2] = [[0, 0xdc23_0000, 0x0000_5842, 0x0080_010c], 
 /// Carries out the program's `cpuid`.
 pub fn identify(registers: &mut Registers, show_avx512: bool) {
     let (leaf, subleaf) = (registers.general[usize::from(RAX)] as u32, registers.general[usize::from(RCX)] as u32);
-    let answer = __cpuid_count(leaf, subleaf);
+    // In a virtual machine each question is slow, and glibc asks about the caches dozens of times.
+    static CACHES: [OnceLock<CpuidResult>; 8] = [const { OnceLock::new() }; _];
+    let kept = match leaf {
+        2 => CACHES.first(),
+        4 => CACHES.get(subleaf as usize + 1),
+        _ => None,
+    };
+    let answer = kept.and_then(OnceLock::get).copied().unwrap_or_else(|| __cpuid_count(leaf, subleaf));
+    kept.inspect(|kept| _ = kept.set(answer));
     let hidden = AVX512_BITS.get(subleaf as usize).filter(|_| leaf == 7 && !show_avx512).unwrap_or(&[0; 4]);
     let values = [(RAX, answer.eax), (RBX, answer.ebx), (RCX, answer.ecx), (RDX, answer.edx)];
     for ((register, value), hidden) in values.into_iter().zip(hidden) {

@@ -163,11 +163,22 @@ impl Decoder {
 
     /// Decodes the next instruction of `reader`, which reads `bytes`.
     pub fn next(&mut self, reader: &mut iced_x86::Decoder, bytes: &[u8]) -> Result<(Decoded, Instruction), Truncated> {
+        let (mut decoded, mut summary) = Default::default();
+        self.next_into(reader, bytes, &mut decoded, &mut summary).map(|()| (decoded, summary))
+    }
+
+    /// The same into two default values. Copying them just after they are written would stall.
+    pub(crate) fn next_into(
+        &mut self,
+        reader: &mut iced_x86::Decoder,
+        bytes: &[u8],
+        decoded: &mut Decoded,
+        summary: &mut Instruction,
+    ) -> Result<(), Truncated> {
         let rest = &bytes[reader.position()..];
-        let mut decoded = Decoded { flags_live_after: ALL_FLAGS, ..Decoded::default() };
         reader.decode_out(&mut decoded.instruction);
-        let instruction = decoded.instruction;
-        let mut summary = Instruction::new(instruction.ip(), instruction.len() as u8);
+        let instruction = &decoded.instruction;
+        (summary.pc, summary.length, decoded.flags_live_after) = (instruction.ip(), instruction.len() as u8, ALL_FLAGS);
         if reader.last_error() == DecoderError::NoMoreBytes {
             return Err(Truncated);
         }
@@ -177,24 +188,25 @@ impl Decoder {
             summary.length = Marker::LENGTH as u8;
             summary.control = Control::ClientRequest;
             summary.writes = marker.answer().map_or(Cells::NONE, |register| Cells::one(register.into()));
-            return Ok((decoded, summary));
+            return Ok(());
         }
         if instruction.is_ip_rel_memory_operand() {
-            decoded.relative_at = reader.get_constant_offsets(&instruction).displacement_offset() as u8;
+            decoded.relative_at = reader.get_constant_offsets(instruction).displacement_offset() as u8;
         }
-        summary.control = control(&decoded);
-        let memory_access = self.add_registers(&mut decoded, &mut summary);
+        summary.control = control(decoded);
+        let memory_access = self.add_registers(decoded, summary);
         if summary.control != Control::Engine {
-            add_accesses(&mut decoded, &mut summary, memory_access);
-            summary.stack = stack_change(&decoded);
+            add_accesses(decoded, summary, memory_access);
+            summary.stack = stack_change(decoded);
         }
+        let instruction = &decoded.instruction;
         summary.atomic = instruction.has_lock_prefix()
             || instruction.mnemonic() == Mnemonic::Mfence
             || (instruction.mnemonic() == Mnemonic::Xchg && memory_access.is_some());
         if summary.atomic {
             summary.order = vakt_ir::Order::SequentiallyConsistent;
         }
-        Ok((decoded, summary))
+        Ok(())
     }
 
     /// Fills in the registers and flags, and returns how the written memory operand is used.
@@ -301,13 +313,13 @@ fn is_unsupported(instruction: &iced_x86::Instruction) -> bool {
 
 fn add_accesses(decoded: &mut Decoded, summary: &mut Instruction, explicit: Option<AccessKind>) {
     use AccessKind::{Read, Write};
-    let instruction = decoded.instruction;
-    let repeated = is_repeated(&instruction) && is_block_operation(&instruction);
+    let Decoded { instruction, operands, .. } = decoded;
+    let repeated = is_repeated(instruction) && is_block_operation(instruction);
     let mut add = |operand: Operand, kind: AccessKind, shape: Shape, size: u16| {
         let registers = [operand.base, operand.index, repeated.then_some(RCX)].into_iter().flatten();
         let address_cells = Cells(registers.filter(|&number| number != RSP).fold(0, |set, number| set | 1 << number));
         let anchor = if matches!(shape, Shape::Plain | Shape::Masked) { operand.anchor() } else { Anchor::Unknown };
-        decoded.operands[summary.accesses().len()] = operand;
+        operands[summary.accesses().len()] = operand;
         let scaled_cells = operand.index.filter(|_| operand.scale > 1).map_or(Cells::NONE, |it| Cells::one(it.into()));
         let displacement = operand.displacement;
         let is_sum = operand.segment == Segment::Flat && !operand.narrow && shape == Shape::Plain;
@@ -317,14 +329,14 @@ fn add_accesses(decoded: &mut Decoded, summary: &mut Instruction, explicit: Opti
     let size = instruction.memory_size().size() as u16;
     let step = instruction.stack_pointer_increment();
 
-    if let Some(kind) = explicit.filter(|_| !is_cache_control(&instruction)) {
-        let mut operand = Operand::explicit(&instruction);
+    if let Some(kind) = explicit.filter(|_| !is_cache_control(instruction)) {
+        let mut operand = Operand::explicit(instruction);
         if instruction.mnemonic() == Mnemonic::Pop && operand.base == Some(RSP) {
             operand.displacement += i64::from(step);
         }
-        let size = if saves_state(&instruction) || restores_state(&instruction) { LEGACY_STATE_SIZE } else { size };
+        let size = if saves_state(instruction) || restores_state(instruction) { LEGACY_STATE_SIZE } else { size };
         if size != 0 {
-            add(operand, kind, shape(&instruction), size);
+            add(operand, kind, shape(instruction), size);
         }
     }
     match instruction.mnemonic() {
@@ -344,7 +356,7 @@ fn add_accesses(decoded: &mut Decoded, summary: &mut Instruction, explicit: Opti
                 add(Operand { narrow, ..Operand::at(RSI, 0) }, Read, shape, size);
             }
             if has(OpKind::MemoryESRDI) || has(OpKind::MemoryESEDI) {
-                let kind = if is_block_operation(&instruction) { Write } else { Read };
+                let kind = if is_block_operation(instruction) { Write } else { Read };
                 add(Operand { narrow, ..Operand::at(RDI, 0) }, kind, shape, size);
             }
         }

@@ -317,7 +317,7 @@ impl<M: Memory> Heap<M> {
     }
 }
 
-/// The part of a heap's range that holds small blocks. It is used from its start, with no gaps.
+/// The part of a heap's range that holds small blocks. It is used from its start, with no gaps but in a thin area.
 pub fn small_area(range: &Range<u64>) -> Range<u64> {
     range.start..range.start + ((range.end - range.start) / 4) / PAGE * PAGE
 }

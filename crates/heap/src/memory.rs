@@ -24,6 +24,9 @@ pub trait Memory: Host {
     /// The whole range: page-aligned, zeroed, and free of cost until touched. At least 256 MiB.
     fn range(&self) -> Range<u64>;
 
+    /// Whether the range starts with a [`THIN_AREA`](crate::THIN_AREA).
+    const HAS_THIN_AREA: bool = false;
+
     /// Drops the contents of these whole pages, so that they read as zero (`MADV_DONTNEED`).
     fn discard(&self, pages: Range<u64>);
 

@@ -7,13 +7,13 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use crate::Block;
 use crate::cache::{BIN_SLOTS, Bin};
 use crate::class::{CLASS_COUNT, Class, Classes, MAX_SLOTS, SPAN};
 use crate::list::{Links, List, Node};
 use crate::lock::{Guard, Lock};
 use crate::memory::{Memory, PAGE, Zeroable, table};
 use crate::record::Record;
-use crate::{Block, Host};
 
 /// A thread takes about this much at a time.
 const BATCH_BYTES: u32 = 32 << 10;
@@ -21,6 +21,10 @@ const BATCH_BYTES: u32 = 32 << 10;
 const KEPT_EMPTY_SPANS: usize = 16;
 /// A span is reused once one slot in this many is free: sooner would scatter consecutive blocks.
 const REUSE_FRACTION: u32 = 8;
+
+/// The bytes at the heap's start that can be set aside for the first span of each class. Most classes never fill theirs,
+/// so huge pages would be wasted there.
+pub const THIN_AREA: u64 = CLASS_COUNT.next_multiple_of(8) as u64 * SPAN;
 
 /// The part of a span's state that the lock protects.
 struct Span {
@@ -53,6 +57,8 @@ pub(crate) struct Pool {
     reusable: [List; CLASS_COUNT],
     /// The span of each class that still has slots which were never used.
     growing: [Option<u32>; CLASS_COUNT],
+    /// The classes that have a span in the thin area.
+    thin_classes: u128,
     empty: List,
     empty_count: usize,
     discarded: List,
@@ -77,13 +83,14 @@ pub(crate) struct Small {
 }
 
 impl Small {
-    pub fn new<H: Host>(range: Range<u64>, min_guard: u64) -> Option<Self> {
+    pub fn new<H: Memory>(range: Range<u64>, min_guard: u64) -> Option<Self> {
         let spans = usize::try_from((range.end - range.start) / SPAN).ok()?;
         let pool = Pool {
             spans: table::<H, _>(spans)?,
             free_bits: table::<H, _>(spans * BITMAP_WORDS)?,
             reusable: [List::default(); CLASS_COUNT],
             growing: [None; CLASS_COUNT],
+            thin_classes: 0,
             empty: List::default(),
             empty_count: 0,
             discarded: List::default(),
@@ -93,7 +100,7 @@ impl Small {
             classes: Classes::new(min_guard),
             shapes: table::<H, _>(spans)?,
             records: table::<H, _>(spans * MAX_SLOTS)?,
-            span_count: AtomicUsize::new(0),
+            span_count: AtomicUsize::new(if H::HAS_THIN_AREA { (THIN_AREA / SPAN) as usize } else { 0 }),
             pool: Lock::new(pool, H::yield_now),
         })
     }
@@ -167,16 +174,20 @@ impl Small {
         Some(())
     }
 
-    fn take_unused(
+    fn take_unused<M: Memory>(
         &self,
         pool: &mut Pool,
-        memory: &impl Memory,
+        memory: &M,
         class_index: usize,
         out: &mut [u16],
     ) -> Option<(usize, usize)> {
         let class = &self.classes.all[class_index];
         let index = match pool.growing[class_index] {
             Some(index) => index as usize,
+            None if M::HAS_THIN_AREA && pool.thin_classes & 1 << class_index == 0 => {
+                pool.thin_classes |= 1 << class_index;
+                pool.thin_classes.count_ones() as usize - 1
+            }
             None => self.open_span(pool)?,
         };
         let span = &mut pool.spans[index];

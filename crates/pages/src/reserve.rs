@@ -6,7 +6,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// The allocator takes at least this much at a time.
-const LEAST_GROWTH: usize = 1 << 20;
+const LEAST_GROWTH: usize = 256 << 10;
 
 /// Hands out zeroed pages that cost nothing until they are touched, and never takes them back.
 #[derive(Default)]
@@ -52,7 +52,13 @@ fn map_anywhere(length: usize) -> Option<NonNull<u8>> {
 unsafe impl dlmalloc::Allocator for &'static Reserve {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         let size = size.max(LEAST_GROWTH);
-        self.take(size).map_or((null_mut(), 0, 0), |start| (start.as_ptr(), size, 0))
+        let Some(start) = self.take(size) else { return (null_mut(), 0, 0) };
+        if size == LEAST_GROWTH {
+            // Small blocks will soon fill it, and one call is cheaper than a fault for each page.
+            // SAFETY: this advice leaves memory as it is.
+            unsafe { libc::syscall(libc::SYS_madvise, start.as_ptr(), size, libc::MADV_POPULATE_WRITE) };
+        }
+        (start.as_ptr(), size, 0)
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {

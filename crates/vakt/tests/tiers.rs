@@ -116,7 +116,8 @@ fn both_tiers_give_the_same_call_graph() {
     let bench = bench!();
     let built = bench.compile("gcc -O2 -g", &vakt_testkit::repository("tests/profilers/hot-faults.c"));
     let profiles = [0, 2, 100].map(|hot_after| {
-        let options = format!("--tool=callgrind --callgrind-out-file=out --compress-strings=no --hot-after={hot_after:03}");
+        let options =
+            format!("--tool=callgrind --callgrind-out-file=out --compress-strings=no --hot-after={hot_after:03}");
         assert_eq!(bench.vakt(&format!("{options} --compress-pos=no"), &built).status, 0);
         let profile = std::fs::read_to_string(bench.path("out")).unwrap();
         let mut lines = Vec::from_iter(profile.lines().filter(|line| !line.starts_with("pid:")).map(str::to_owned));

@@ -74,7 +74,12 @@ pub struct Recorder<const WIDTH: usize> {
 }
 
 impl<const WIDTH: usize> Recorder<WIDTH> {
-    pub fn new(process: &'static Process, segments: &'static Segments, paths: &'static Paths, machine: &Machine) -> Self {
+    pub fn new(
+        process: &'static Process,
+        segments: &'static Segments,
+        paths: &'static Paths,
+        machine: &Machine,
+    ) -> Self {
         Self {
             thread: 0,
             trace: Trace::default(),

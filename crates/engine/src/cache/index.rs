@@ -72,7 +72,10 @@ pub struct Discarded {
 
 impl Index {
     pub fn new(store: Store) -> Self {
-        Self { store, blocks: Vec::new(), traces: Vec::new(), by_key: Default::default(), by_page: Default::default() }
+        let mut blocks = Vec::new();
+        // Room costs nothing until it is used.
+        _ = blocks.try_reserve((store.range().end - store.range().start) as usize / 1024);
+        Self { store, blocks, traces: Vec::new(), by_key: Default::default(), by_page: Default::default() }
     }
 
     /// No thread may be in the cache.
@@ -89,7 +92,11 @@ impl Index {
     }
 
     pub fn find(&self, pc: u64, version: Version) -> Option<Number> {
-        self.by_key.get(&key(pc, version)).copied().filter(|&number| self[number].pc == pc)
+        // Only a wild address can have the key of another version.
+        self.by_key
+            .get(&key(pc, version))
+            .copied()
+            .filter(|&number| pc < vakt_abi::ADDRESS_LIMIT || self[number].pc == pc)
     }
 
     /// Takes in the first translation of the `length` bytes at `pc`, which has been installed.

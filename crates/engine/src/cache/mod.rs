@@ -86,7 +86,7 @@ impl Cache {
         Self {
             range: layout.cache.clone(),
             translations: Mutex::new(translations),
-            places: Mutex::default(),
+            places: Mutex::new(Places::for_cache_of(layout.cache.end - layout.cache.start)),
             generation: AtomicU64::new(0),
             epoch: AtomicU64::new(0),
             exact_flags: AtomicBool::new(false),

@@ -23,10 +23,19 @@ struct Part {
 }
 
 /// For the parts of the cache that hold code, from the lowest up.
-#[derive(Default)]
 pub struct Places([Part; 3]);
 
 impl Places {
+    /// Room costs nothing until it is used, whereas each time a list grows it leaves its old pages behind.
+    pub fn for_cache_of(bytes: u64) -> Self {
+        let mut parts = <[Part; 3]>::default();
+        for part in &mut parts[1..] {
+            _ = part.marks.try_reserve(bytes as usize / 128);
+            _ = part.blocks.try_reserve(bytes as usize / 1024);
+        }
+        Self(parts)
+    }
+
     pub fn add(&mut self, tier: Tier, pc: u64, [hot, cold]: [&[Mark]; 2]) {
         let marks = if tier == Tier::Trace { [hot, &[], cold] } else { [&[], hot, cold] };
         for (part, marks) in self.0.iter_mut().zip(marks).filter(|(_, marks)| !marks.is_empty()) {

@@ -11,7 +11,9 @@ use vakt_host::{patch, switch};
 /// More than any one translation puts into a part.
 const HEADROOM: u64 = 128 << 10;
 /// A short run stays in small pages, which are cheaper to fault in than one huge page.
-const SMALL_PAGES: u64 = 512 << 10;
+const SMALL_PAGES: u64 = 1 << 20;
+/// Small pages are asked for this many bytes at a time, which is cheaper than a fault for each.
+const POPULATED_AT_ONCE: u64 = 64 << 10;
 
 /// Which translation of a block it is. Traces have parts of the cache to themselves, so that hot code lies close.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +56,7 @@ pub fn read_exit(cache: &Range<u64>, record: u32) -> Exit {
 fn parts(cache: &Range<u64>) -> [Range<u64>; STARTS.len()] {
     let starts = STARTS.map(|start| {
         let share = cache.start + (cache.end - cache.start) / 32 * start;
-        let before_huge_page = (share + 2 * SMALL_PAGES).next_multiple_of(HUGE_PAGE) - SMALL_PAGES;
+        let before_huge_page = (share + PRELUDE_SIZE + SMALL_PAGES).next_multiple_of(HUGE_PAGE) - SMALL_PAGES;
         if cache.end - cache.start >= 128 * HUGE_PAGE { before_huge_page } else { share + PRELUDE_SIZE }
     });
     std::array::from_fn(|part| starts[part]..starts.get(part + 1).copied().unwrap_or(cache.end))
@@ -66,7 +68,8 @@ impl Store {
         // SAFETY: the layout mapped the table for good, and only atomic stores and the processor's jumps touch it.
         let table = unsafe { std::slice::from_raw_parts(layout.table as *const AtomicU64, TABLE_ENTRIES) };
         let mut store = Self { cache: layout.cache.clone(), table, parts: parts(&layout.cache) };
-        for part in store.parts.iter().filter(|part| part.end - part.start > HUGE_PAGE) {
+        // Huge pages pay only under the code that usually runs.
+        for part in store.parts[..RARE_PATHS].iter().filter(|part| part.end - part.start > HUGE_PAGE) {
             sys::hint(
                 sys::page_ceil(part.start + SMALL_PAGES)..sys::page_floor(part.end - HUGE_PAGE),
                 libc::MADV_HUGEPAGE,
@@ -133,6 +136,13 @@ impl Store {
         for (part, bytes) in tier.parts().into_iter().zip(contents) {
             let free = self.parts[part].clone();
             assert!(bytes.len() as u64 <= free.end - free.start, "a translation is too large for the code cache");
+            let next = free.start.next_multiple_of(POPULATED_AT_ONCE);
+            if next < free.start + bytes.len() as u64 {
+                sys::hint(
+                    next..sys::page_floor(free.end).clamp(next, next + POPULATED_AT_ONCE),
+                    libc::MADV_POPULATE_WRITE,
+                );
+            }
             self.write(free.start, bytes);
             self.parts[part].start += bytes.len() as u64;
         }

@@ -13,7 +13,7 @@ use vakt_abi::bytes::{Sixteen, prefetch};
 /// From these sizes, mapping pages is cheaper than writing them.
 const MAP_ZEROS_FROM: u64 = 128 << 10;
 const MAP_PATTERN_FROM: u64 = 4 << 20;
-const PATTERN_SIZES: Range<u64> = 128 << 10..32 << 20;
+const PATTERN_SIZES: Range<u64> = 256 << 10..32 << 20;
 
 /// A file full of one byte. Mapped privately, it fills a range at no cost until a page is written.
 pub(crate) struct Pattern {
@@ -131,8 +131,16 @@ impl Shadow {
             return self.fill_lazily(address, length, byte);
         }
         let (bytes, length) = self.span(address, length);
-        // SAFETY: as in `get`.
-        unsafe { bytes.write_bytes(byte, length) };
+        // SAFETY: as in `get`; each store lies within the span.
+        unsafe {
+            // Most heap blocks are this short, and four stores that overlap cost less than a call.
+            if (16..=64).contains(&length) {
+                let last = length - 16;
+                [0, last.min(16), last.min(32), last].into_iter().for_each(|at| bytes.add(at).write_bytes(byte, 16));
+            } else {
+                bytes.write_bytes(byte, length);
+            }
+        }
     }
 
     /// Like [`fill`](Self::fill), for a range of which little may ever be touched.
@@ -142,7 +150,10 @@ impl Shadow {
         let mut pages = page_ceil(start)..page_floor(end);
         let mapped = length as u64 >= MAP_ZEROS_FROM
             && if byte == 0 { map_over(pages.clone(), -1) } else { map_pattern(pages.clone(), byte).is_some() };
-        if !mapped {
+        if mapped {
+            // With the same advice as their neighbours, zeros merge with them again.
+            sys::hint(pages.clone(), libc::MADV_DONTDUMP);
+        } else {
             pages = end..end;
         }
         for edge in [start..pages.start, pages.end..end] {
@@ -176,10 +187,7 @@ impl Shadow {
 fn map_over(pages: Range<u64>, fd: i32) -> bool {
     let flags = libc::MAP_FIXED | if fd < 0 { sys::ANONYMOUS } else { libc::MAP_PRIVATE | libc::MAP_NORESERVE };
     // SAFETY: these are shadow pages, and they stay readable and writable.
-    let result = unsafe { sys::map(pages.start, pages.end - pages.start, READ_WRITE, flags, fd, 0) };
-    // With the same advice as its neighbours it merges with them again.
-    sys::hint(pages, libc::MADV_DONTDUMP);
-    !sys::is_failure(result)
+    !sys::is_failure(unsafe { sys::map(pages.start, pages.end - pages.start, READ_WRITE, flags, fd, 0) })
 }
 
 fn map_pattern(pages: Range<u64>, byte: u8) -> Option<()> {

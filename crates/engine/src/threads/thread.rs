@@ -252,24 +252,37 @@ impl Thread {
         frames: &mut [u64],
         intern: impl FnOnce(&[u64]) -> u32,
     ) -> u32 {
-        let ((pc, sp, fp), stack) = (self.walk_start(), self.stack());
-        let start = WalkStart { pc, sp, fp, generation: self.process.modules.generation() };
-        let own_word = self.own_stack();
-        let load = |address: u64| own_word(address).unwrap_or(0);
-        shapes.recall(known, start, load).unwrap_or_else(|| {
-            let mut shape = StackShape::new(sp, &stack);
-            let depth = self.unwind_noting(frames, |basis| shape.note(basis, &stack));
-            let mut frames = &frames[..depth];
-            let mut longer = self.room_to_reach(frames);
-            if !longer.is_empty() {
-                shape = StackShape::new(sp, &stack);
-                let depth = self.unwind_noting(&mut longer, |basis| shape.note(basis, &stack));
-                frames = &longer[..depth];
-            }
-            let id = intern(frames);
-            shapes.remember(known, (start, &shape), id, load);
-            id
-        })
+        let (pc, sp, fp) = self.walk_start();
+        let (start, own_word) =
+            (WalkStart { pc, sp, fp, generation: self.process.modules.generation() }, self.own_stack());
+        match shapes.recall(known, start, |address| own_word(address).unwrap_or(0)) {
+            Some(id) => id,
+            None => self.new_stack_id((shapes, known), start, frames, intern),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn new_stack_id(
+        &mut self,
+        (shapes, known): (&mut StackShapes, &KnownStacks),
+        start: WalkStart,
+        frames: &mut [u64],
+        intern: impl FnOnce(&[u64]) -> u32,
+    ) -> u32 {
+        let (stack, own_word) = (self.stack(), self.own_stack());
+        let mut shape = StackShape::new(start.sp, &stack);
+        let depth = self.unwind_noting(frames, |basis| shape.note(basis, &stack));
+        let mut frames = &frames[..depth];
+        let mut longer = self.room_to_reach(frames);
+        if !longer.is_empty() {
+            shape = StackShape::new(start.sp, &stack);
+            let depth = self.unwind_noting(&mut longer, |basis| shape.note(basis, &stack));
+            frames = &longer[..depth];
+        }
+        let id = intern(frames);
+        shapes.remember(known, (start, &shape), id, |address| own_word(address).unwrap_or(0));
+        id
     }
 
     /// If a walk was cut off among library frames, room for as many as reach the program's own. Otherwise none.

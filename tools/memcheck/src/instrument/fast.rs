@@ -4,7 +4,7 @@ use super::{CLEAN, FULL, GUARDED, IN_LEAF, NO_ARGUMENTS, any_undefined, frames};
 use crate::Memcheck;
 use crate::state::{DEFINED, UNDEFINED};
 use crate::worker::helper;
-use vakt_bounds::{Frame, Tracker};
+use vakt_bounds::{Frame, Guards, Tracker};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{MACHINE, Mapping};
 use vakt_ir::{
@@ -73,13 +73,14 @@ impl Known {
 /// `first` is called on entry.
 pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, watcher: Option<(HelperId, u64)>) {
     let version = block.version;
-    let tracker = super::tracker(checker, block);
+    let (tracker, is_managed) = (super::tracker(checker, block), frames::is_managed(checker, block));
     let mut fast = Fast {
         checker,
         block,
         tracker,
         version,
-        is_managed: frames::is_managed(checker, block),
+        guards: super::guards(checker, block, is_managed, true),
+        is_managed,
         known: Known::default(),
         pushed_until: 0,
         popped_until: 0,
@@ -125,6 +126,7 @@ struct Fast<'a> {
     block: &'a Block<'a>,
     version: Version,
     tracker: Option<Tracker<'a>>,
+    guards: Option<Guards<'a>>,
     is_managed: bool,
     known: Known,
     /// The pushes and the pops before these indexes were dealt with along with the first of their run.
@@ -160,8 +162,7 @@ impl Fast<'_> {
     fn instruction(&mut self, code: &mut Code, index: usize) {
         let (checker, instruction) = (self.checker, &self.block.instructions[index]);
         let accesses = instruction.accesses();
-        let guards = super::guards(checker, self.block, self.is_managed, true);
-        guards.inspect(|guards| guards.instruction(code, index, self.frame(instruction).is_some()));
+        self.guards.inspect(|guards| guards.instruction(code, index, self.frame(instruction).is_some()));
         if self.version != CLEAN && frames::ends_red_zone(instruction) {
             frames::release_red_zone(code);
         }

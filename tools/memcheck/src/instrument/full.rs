@@ -21,10 +21,11 @@ const NEARBY: u64 = 2048;
 pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
     let (mut flow, mut tracker) = (Flow::default(), super::tracker(checker, block));
     let is_managed = frames::is_managed(checker, block);
+    let guards = super::guards(checker, block, is_managed, false);
     for (index, instruction) in block.instructions.iter().enumerate() {
         code.begin(index);
         let has_tags = super::known_frame(checker, &tracker, instruction).is_some();
-        super::guards(checker, block, is_managed, false).inspect(|guards| guards.instruction(code, index, has_tags));
+        guards.inspect(|guards| guards.instruction(code, index, has_tags));
         tracker.iter_mut().for_each(|tracker| tracker.instruction(code, index));
         let accesses = instruction.accesses();
         let address_cells = accesses.iter().fold(Cells::NONE, |cells, access| cells | access.address_cells);

@@ -101,7 +101,8 @@ fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a
 /// Marks are lifted when the stack is released, which only a tool that tracks values follows in full.
 fn guards<'a>(checker: &Memcheck, block: &'a Block<'a>, is_managed: bool, is_fast: bool) -> Option<Guards<'a>> {
     let is_wanted = checker.bounds.is_some() && checker.tracks_values && !is_managed;
-    is_wanted.then_some(Guards { process: checker.process, block, mark: crate::state::GUARD, is_fast })
+    let guards = Guards { process: checker.process, block, mark: crate::state::GUARD, is_fast };
+    Some(guards).filter(|guards| is_wanted && guards.are_needed())
 }
 
 fn known_frame<'a>(checker: &Memcheck, tracker: &'a Option<Tracker>, instruction: &Instruction) -> Option<&'a Frame> {
