@@ -74,6 +74,7 @@ impl Segment {
         self.owner != self.zone
     }
 
+    #[inline]
     pub fn is_stub(&self) -> bool {
         self.zone & 1 != 0
     }

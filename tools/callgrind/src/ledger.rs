@@ -216,6 +216,16 @@ impl Ledger {
         stop
     }
 
+    /// Counts a record's instructions, and leaves [`latest`](Self::latest) as it is.
+    #[inline(always)]
+    pub fn run_aside(&mut self, context: u32, record: Record) {
+        self.admit(context, record.number());
+        if self.collecting {
+            self.recent[key_and_place(context, record.number()).1].runs += 1;
+            self.clock[Ir as usize] += record.length();
+        }
+    }
+
     #[inline(never)]
     fn charge_misses(&mut self, record: Record, place: usize) {
         let cell = self.recent_cells[place % RECENT];

@@ -54,6 +54,12 @@ impl Paths {
         number.checked_sub(FIRST).and_then(|index| self.all.all().get(index as usize)).copied()
     }
 
+    /// The segment that a record with this number starts with.
+    #[inline(always)]
+    pub fn first_of(&self, number: u32) -> u32 {
+        self.get(number).map_or(number, |path| path.first)
+    }
+
     /// The segments of a path but for its last, backwards. A segment has none.
     pub fn earlier_segments(&self, number: u32) -> impl Iterator<Item = u32> {
         let before = |&number: &u32| Some(self.get(number)?.before.number());
@@ -66,8 +72,7 @@ impl Paths {
             return None;
         }
         let number = *numbers.entry((before.number(), last)).or_insert_with(|| {
-            let first = self.get(before.number()).map_or(before.number(), |path| path.first);
-            self.all.push(Path { first, last, before });
+            self.all.push(Path { first: self.first_of(before.number()), last, before });
             FIRST + self.all.all().len() as u32 - 1
         });
         Some(Record::new(number, segment).after(before))

@@ -146,10 +146,12 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         self.simulate();
         while self.actions.is_empty() {
             if self.must_look {
+                if WIDTH == 1 && self.call.is_some() && self.pass_stub(&records[at..]) {
+                    at += 2;
+                }
                 let Some(word) = records.get(at) else { break };
                 let number = Record::read(word).number();
-                let first = self.paths.get(number).map_or(number, |path| path.first);
-                self.arrive(number, &segments[first as usize]);
+                self.arrive(number, &segments[self.paths.first_of(number) as usize]);
                 if !self.actions.is_empty() {
                     break;
                 }
@@ -173,6 +175,26 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             }
         }
         self.trace.consume(at);
+    }
+
+    /// If the call that has been made goes through a skipped linkage stub straight to its function, charges the stub to
+    /// the call and gives it no frame. Shared libraries make most of their calls that way.
+    #[inline(always)]
+    fn pass_stub(&mut self, records: &[AtomicU64]) -> bool {
+        let [stub, _, next, ..] = records else { return false };
+        let (record, segments) = (Record::read(stub), self.segments.all());
+        let Some(stub) = segments.get(record.number() as usize).filter(|it| it.is_stub()) else { return false };
+        if stub.end != End::IndirectJump || self.is_watchful || self.frames.len() == self.floor {
+            return false;
+        }
+        let callee = &segments[self.paths.first_of(Record::read(next).number()) as usize];
+        let rules = self.rules(callee.function).0;
+        let is_plain = rules.0 != 0 && !rules.has(Rules::LINKER) && !callee.is_stub();
+        if !is_plain || !self.rules(stub.function).0.only_skips() {
+            return false;
+        }
+        self.ledger.run_aside(SKIPPED | self.charged(self.ledger.latest).0, record);
+        true
     }
 
     pub fn run_irregular(&mut self, number: u32, irregular: &Irregular) {
@@ -251,7 +273,8 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         }
         // Functions that jump to one another in a ring must not pile up.
         let chain = self.frames[self.floor..].iter().rev().take_while(|frame| frame.height == height);
-        if let Some(back) = chain.clone().position(|frame| frame.function == segment.function) {
+        let is_skipped_stub = |frame: &Frame<WIDTH>| frame.zone & 1 != 0 && frame.context & SKIPPED != 0;
+        if let Some(back) = chain.clone().position(|it| it.function == segment.function && !is_skipped_stub(it)) {
             let again = self.frames.len() - 1 - back;
             let (site, callee) = (self.charged(site), self.frames[again].context);
             if callee & SKIPPED == 0 && end != End::Return {

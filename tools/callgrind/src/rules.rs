@@ -54,6 +54,11 @@ impl Rules {
         self.0 & any_of != 0
     }
 
+    #[inline(always)]
+    pub fn only_skips(self) -> bool {
+        self.0 & ((1 << FLAG_BITS) - 1) == Self::SKIP
+    }
+
     pub fn callers(self) -> usize {
         ((self.0 & Self::CALLERS) >> FLAG_BITS) as usize
     }
