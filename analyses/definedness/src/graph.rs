@@ -171,7 +171,10 @@ impl Expression<'_> {
             (Mul, Some(0)) => other,
             (And, Some(mask)) if self.possible() & !mask == 0 => self,
             (Or, Some(mask)) if self.possible() & !mask == 0 => other,
-            (ShiftRight, Some(count)) => self.lane(count, u64::MAX)?,
+            (ShiftRight, Some(count)) => match self.with_constant(ShiftLeft) {
+                Some((word, raised)) if raised == count && count < 64 => word.masked(u64::MAX >> count),
+                _ => self.lane(count, u64::MAX)?,
+            },
             (And | Xor, Some(second)) => {
                 let shifted_lane = || self.with_constant(ShiftRight).and_then(|(word, count)| word.lane(count, second));
                 let lane = (op == And).then(|| self.lane(0, second).or_else(shifted_lane)).flatten();

@@ -1,5 +1,6 @@
 //! Works out the shadow of every node of a flow, eight bytes at a time.
 
+use crate::lanes::Lanes;
 use crate::rules;
 use crate::word::{Bits, Word, ones};
 use arrayvec::ArrayVec;
@@ -320,6 +321,9 @@ impl<'a, W: Word> Interpreter<'a, W> {
 /// Applies a rule to each lane in the low `size` bytes of a word.
 #[inline(always)]
 fn binary_in_word<W: Word>(op: Binary, lane: u8, size: u8, a: Bits<W>, b: Bits<W>) -> Bits<W> {
+    if let Some(all) = (size == 8 && lane < 8).then(|| Lanes(lane).binary(op, a, b)).flatten() {
+        return all;
+    }
     let (mut word, mut at) = (Bits::defined(0), 0);
     while at < 8 * u64::from(size) {
         let cut = |bits: Bits<W>| bits.map(|word| word.shr(at).masked(ones(lane)));

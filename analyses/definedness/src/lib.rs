@@ -7,6 +7,7 @@
 mod evaluate;
 mod graph;
 mod interpret;
+mod lanes;
 mod lookahead;
 mod plan;
 mod propagate;

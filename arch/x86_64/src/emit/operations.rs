@@ -195,11 +195,17 @@ impl Emitter<'_> {
         }
     }
 
-    /// Goes through memory, sixteen bytes at a time.
+    /// Above the lowest sixteen bytes, it goes through memory.
     fn read_vector(&mut self, to: Temp, offset: u16, size: u8) {
         let (vector, within, saved) = ((offset / 64) as u8, offset % 64, Memory::thread(BORROWED_VECTOR));
         let register = self.define(to, None);
         let code = self.code();
+        if cpu::features().avx && within < 16 && within.is_multiple_of(size.into()) {
+            // `vpextrb` and its like.
+            let (map, form) = (0xe3 ^ (vector >> 3) << 7 ^ (register >> 3) << 5, 0x79 | u8::from(size == 8) << 7);
+            let (opcode, registers) = (0x14 + size.ilog2().min(2) as u8, 0xc0 | (vector & 7) << 3 | register & 7);
+            return code.raw(&[0xc4, map, form, opcode, registers, within as u8 / size]);
+        }
         if cpu::features().avx {
             // `vextractf128`, since an SSE instruction among AVX ones can stall.
             code.raw(&[saved.segment, 0xc4, 0xe3 ^ (vector >> 3) << 7, 0x7d, 0x19, (vector & 7) << 3 | RSP, 0x25]);
@@ -247,10 +253,23 @@ impl Emitter<'_> {
             None if op == Alu::And && value == Value::Const(u32::MAX.into()) => {
                 self.code().zero_extend(4, register, register);
             }
-            None => {
-                let right = self.in_register(value);
-                self.code().alu(op, register, right);
-            }
+            None => match self.shared_literal(value) {
+                Some(literal) => self.code().with_memory(8, &[(op as u8) << 3 | 3], register, literal, 0),
+                None => {
+                    let right = self.in_register(value);
+                    self.code().alu(op, register, right);
+                }
+            },
+        }
+    }
+
+    /// Where a constant lies among the translation's literals, if there is room. That spares a register.
+    fn shared_literal(&mut self, value: Value) -> Option<Memory> {
+        const MOST_BYTES: usize = 512;
+        let Value::Const(constant) = value else { return None };
+        match self.out.literals.as_chunks().0.iter().position(|known| *known == constant.to_le_bytes()) {
+            Some(index) => Some(Memory::absolute(self.placement.literals + 8 * index as u64)),
+            None => (self.out.literals.len() < MOST_BYTES).then(|| self.literal(constant)),
         }
     }
 
