@@ -4,8 +4,9 @@ use crate::lanes::Lanes;
 use crate::rules;
 use crate::word::{Bits, Word, ones};
 use arrayvec::ArrayVec;
-use vakt_ir::UnaryOp;
+use vakt_ir::Comparison::Equal;
 use vakt_ir::flow::{Binary, Flow, Id, Node, Operation, Relation, Search, Unary};
+use vakt_ir::{BinaryOp, UnaryOp};
 
 /// The state before the instruction. Each method adds the words of one value to `into`; unless `valued`, only their
 /// shadows matter.
@@ -141,6 +142,17 @@ impl<'a, W: Word> Interpreter<'a, W> {
         self.words.push(mask);
     }
 
+    /// A sign is taken from its own lane, so that no lane's rule waits for all the others.
+    #[inline(always)]
+    fn mask_bit(&self, mask: Id, index: u8) -> Bits<W> {
+        match self.flow.node(mask).operation {
+            Operation::Signs { lane, a } if index < self.flow.size(a) / lane => {
+                self.lane(a, lane, index).bit(8 * lane - 1)
+            }
+            _ => self.word(mask, 0).bit(index),
+        }
+    }
+
     fn computable(&self, id: Id) -> bool {
         self.flow.node(id).computable
     }
@@ -185,11 +197,11 @@ impl<'a, W: Word> Interpreter<'a, W> {
                 self.push_mask(self.flow.size(a) / lane, |this, index| this.lane(a, lane, index).bit(8 * lane - 1));
             }
             Operation::Select { lane, mask, a, b } if self.computable(mask) => {
-                let (mask, piece) = (self.word(mask, 0), lane.min(8));
+                let piece = lane.min(8);
                 self.push_lanes(size, piece, |this, index| {
                     let (a, b) = (this.lane(a, piece, index), this.lane(b, piece, index));
                     let may_differ = if node.computable { a.value ^ b.value } else { ones(piece).into() };
-                    rules::select(mask.bit(index / (lane / piece)), a, b, may_differ)
+                    rules::select(this.mask_bit(mask, index / (lane / piece)), a, b, may_differ)
                 });
             }
             Operation::Shuffle { lane, a, pattern } => {
@@ -256,14 +268,29 @@ impl<'a, W: Word> Interpreter<'a, W> {
     }
 
     fn lookup(&mut self, size: u8, lane: u8, group: u8, table: Id, indexes: Id) -> Result<(), NeedsNumbers> {
-        self.numbers(indexes)?;
+        if group * lane < 8 {
+            self.numbers(indexes)?;
+        }
         let last = group - 1;
         self.push_lanes(size, lane, |this, place| {
             let index = this.lane(indexes, lane, place).map(|word| word.masked(last.into()));
-            let found = this.lane(table, lane, place & !last | index.value.number().unwrap_or(0) as u8);
+            let found = match index.value.number() {
+                Some(index) => this.lane(table, lane, place & !last | index as u8),
+                None => this.unknown_lane(table, lane, (place & !last) * lane, group * lane, index.value),
+            };
             Bits { shadow: found.shadow | index.shadow.spread().masked(ones(lane)), ..found }
         });
         Ok(())
+    }
+
+    /// The lane with an index that is known only at run time, among the whole words in `size` bytes from `start`.
+    fn unknown_lane(&self, id: Id, lane: u8, start: u8, size: u8, index: W) -> Bits<W> {
+        let bit = index.shl(u64::from(8 * lane).ilog2().into());
+        let word = (1..size / 8).fold(self.word(id, start), |found, number| {
+            let (is_here, here) = (bit.shr(6).is(Equal, u64::from(number).into()), self.word(id, start + 8 * number));
+            Bits { value: is_here.select(here.value, found.value), shadow: is_here.select(here.shadow, found.shadow) }
+        });
+        word.map(|word| word.binary(BinaryOp::ShiftRight, bit.masked(63)).masked(ones(lane)))
     }
 
     fn compress(&mut self, lane: u8, mask: Id, a: Id, rest: Id) -> Result<(), NeedsNumbers> {

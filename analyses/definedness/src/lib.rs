@@ -24,7 +24,7 @@ use vakt_ir::{Code, Machine, RegisterFile, Value};
 
 /// No back end's register file is larger.
 const LARGEST_FILE: u16 = 2560;
-const SPILLS_SIZE: u16 = 16 * 8;
+const SPILLS_SIZE: u16 = 32 * 8;
 
 vakt_ir::slots! {
     from vakt_ir::Slots::ALL.after(LARGEST_FILE);

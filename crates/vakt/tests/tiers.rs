@@ -132,11 +132,11 @@ fn both_tiers_give_the_same_call_graph() {
 #[test]
 fn hot_vector_rules_tell_the_same_lanes_apart() {
     let bench = bench!();
-    let built = bench.compile("gcc -O2 -g", &vakt_testkit::repository("tests/definedness/lanes.c"));
+    let built = bench.compile("gcc -O2 -g -mssse3", &vakt_testkit::repository("tests/definedness/lanes.c"));
     let calls = [0, 2].map(|hot_after| {
         let run = bench.vakt(&format!("--hot-after={hot_after} --stats=yes"), &built);
         let lines = Vec::from_iter(run.findings.iter().map(|finding| finding["stack"][0]["line"].as_u64()));
-        assert_eq!((run.kinds(), lines), (vec!["uninitialized-value"], vec![Some(25)]), "{}", run.stderr);
+        assert_eq!((run.kinds(), lines), (vec!["uninitialized-value"], vec![Some(26)]), "{}", run.stderr);
         let (_, rest) = run.stderr.split_once("rules in Rust ").unwrap_or(("", "0,"));
         rest.split(',').next().unwrap().parse::<u64>().unwrap()
     });

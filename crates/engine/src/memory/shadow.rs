@@ -201,7 +201,8 @@ fn map_pattern(pages: Range<u64>, byte: u8) -> Option<()> {
     }
     let pattern = patterns.iter_mut().find(|pattern| pattern.byte == byte)?;
     // The file grows with its use, so that start-up is quick and the kernel's limit on mappings stays far off.
-    let wanted = ((pages.end - pages.start) / 64).max((pattern.mappings / 64) << 17).next_power_of_two();
+    let length = pages.end - pages.start;
+    let wanted = (length / 64).max((pattern.mappings / 64) << 17).min(length).next_power_of_two();
     let wanted = wanted.clamp(PATTERN_SIZES.start, PATTERN_SIZES.end);
     if pattern.size < wanted && wanted <= sys::limit(libc::RLIMIT_FSIZE)[0] {
         let (file, chunk) = (pattern.file.borrow(), [byte; 16 << 10]);
