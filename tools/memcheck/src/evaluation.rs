@@ -146,9 +146,24 @@ impl Worker {
         registers::define(thread, cells);
     }
 
+    /// Then no shadow changes. That is how it usually is with a gather, a masked move or an access to a string of bits.
+    fn touches_only_defined(&self, thread: &Thread, described: &Described) -> bool {
+        let (instruction, shadow) = (&described.instruction, self.checker.state.shadow);
+        let mut is_defined = (registers::undefined_cells(thread) & (instruction.reads | instruction.writes)).is_empty();
+        for index in 0..if is_defined { instruction.accesses().len() } else { 0 } {
+            described.for_each_piece(index, thread, &mut |piece| {
+                is_defined &= shadow.first_unlike(piece.address, piece.size, DEFINED).is_none();
+            });
+        }
+        is_defined
+    }
+
     /// Follows the current instruction in Rust.
     pub fn evaluate(&mut self, thread: &mut Thread) {
         let Some(described) = thread.instruction_at(thread.pc()) else { return };
+        if self.touches_only_defined(thread, &described) {
+            return;
+        }
         let accesses = described.instruction.accesses();
         let is_checked = accesses.iter().all(|access| access.shape == Shape::Plain && access.size <= 64);
         let mut stopped = Evaluation { worker: self, thread, described: &described, is_checked };
