@@ -59,7 +59,8 @@ fn program(family: Family, seed: u64) -> (String, [i64; 2]) {
     };
     let length = 3 + below(30) as i64;
     // A first access just before an array, where another ends, is also what a correct program makes from that end.
-    let may_follow_other = ["global", "static", "c[3]"].iter().any(|word| array.contains(word));
+    let may_follow_other = ["global", "static", "c[3]"].iter().any(|word| array.contains(word))
+        || family == Family::Plain && array == "T a[N];" && access.contains("&p;");
     let is_high = below(3) != 0 || may_follow_other || family == Family::Containers;
     let indexes = [0, 1 + below(2) as i64].map(|off| if is_high { length - 1 + off } else { -off });
     let used = ["array", "deque", "span", "vector", "make_shared"].into_iter().find(|name| array.contains(name));
