@@ -24,6 +24,16 @@ VAKT_FUNCTION_ unsigned long vakt_request(unsigned long request, unsigned long a
                          : "+d"(answer)
                          : "a"(words)
                          : "cc", "memory");
+#elif defined(__aarch64__) && !defined(__ILP32__) && !defined(VAKT_NO_REQUESTS)
+    volatile unsigned long words[6];
+    words[0] = request, words[1] = a, words[2] = b, words[3] = c, words[4] = d, words[5] = 0;
+    /* The rotations go twice round. */
+    __asm__ __volatile__("mov x3, %0\nmov x4, %1\n"
+                         "ror x12, x12, #3\nror x12, x12, #13\nror x12, x12, #51\nror x12, x12, #61\n"
+                         "orr x10, x10, x10\nmov %0, x3"
+                         : "+r"(answer)
+                         : "r"(words)
+                         : "cc", "memory", "x3", "x4");
 #else
     (void)request, (void)a, (void)b, (void)c, (void)d;
 #endif

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::{MACHINE, Thread, lock};
 use vakt_report::finding::{self, Address, Frame, Kind, Storage};
-use vakt_symbols::{ABOVE_FRAME_POINTER, Local};
+use vakt_symbols::{ABOVE_FRAME_BASE, Local};
 
 /// A pointer further than this from its object has more likely been moved to another by adding their distance.
 const FURTHEST: u64 = 1 << 20;
@@ -37,7 +37,7 @@ fn is_near(extent: &Range<u64>, address: u64) -> bool {
 
 /// How the frame that a local belongs to stands.
 fn fate(thread: &mut Thread, locals: &Locals, local: &Local, start: u64) -> Option<Kind> {
-    let cfa = start.wrapping_add_signed(-local.offset) + ABOVE_FRAME_POINTER;
+    let cfa = start.wrapping_add_signed(-local.offset) + ABOVE_FRAME_BASE;
     let stack = thread.stack();
     (stack.contains(&start) && stack.contains(&thread.sp())).then_some(())?;
     let (pc, found) = thread.frame_holding(cfa - 1)?;

@@ -7,10 +7,10 @@ use crate::liveness::{Liveness, Step};
 use crate::locals::{Locals, extent, is_in_scope, may_hold_pointer, overlap};
 use std::ops::Range;
 use std::sync::Arc;
-use vakt_engine::Process;
+use vakt_engine::{MACHINE, Process};
 use vakt_ir::flow::Flow;
 use vakt_ir::idiom::FrameIdioms;
-use vakt_ir::{Access, AccessKind, Anchor, Instruction};
+use vakt_ir::{Access, AccessKind, Anchor, Code, Instruction, Place, Pointer, Value};
 use vakt_symbols::{FunctionFrame, Language, Local, Module};
 
 /// Arrays are aligned to at most this, so no more padding follows one.
@@ -33,6 +33,9 @@ pub struct Function {
     pub liveness: Liveness,
     /// The bytes of the frame that it touches at constant offsets.
     touched: Vec<Range<i64>>,
+    /// Its instructions and their flows, if the back end has restated them.
+    restated: &'static [Instruction],
+    flows: Vec<Flow>,
 }
 
 pub fn decode(process: &Process, code: Range<u64>) -> Vec<(Instruction, Flow)> {
@@ -43,8 +46,9 @@ pub fn decode(process: &Process, code: Range<u64>) -> Vec<(Instruction, Flow)> {
 
 impl Function {
     pub fn new(process: &Process, module: &Arc<Module>, code: Range<u64>, described: FunctionFrame) -> Self {
-        let instructions = decode(process, code.clone());
-        let idioms = vakt_host::idioms::of_frame(&instructions);
+        let mut instructions = decode(process, code.clone());
+        let idioms =
+            vakt_host::idioms::of_frame(&mut instructions, module.file_bytes_at(code.start).unwrap_or_default());
         let (mut addressed, mut touched) = (Vec::new(), vec![idioms.linkage.clone()]);
         let mut frame = Frame::new(code.clone());
         for (instruction, flow) in &instructions {
@@ -63,7 +67,11 @@ impl Function {
         let locals = Arc::new(Locals { module: module.clone(), code, list: described.locals, addressed });
         frame.escaping = locals.escaping().map(extent).collect();
         let steps: Vec<_> = instructions.iter().map(|(instruction, flow)| Step::new(instruction, flow)).collect();
+        let (restated, flows): (Vec<_>, _) = instructions.into_iter().filter(|_| idioms.base.is_some()).unzip();
         Self {
+            // A function is never forgotten.
+            restated: restated.leak(),
+            flows,
             locals,
             has_dynamic_locals: described.has_dynamic_locals,
             folds_offsets: described.is_clang,
@@ -75,6 +83,29 @@ impl Function {
             liveness: Liveness::new(&steps),
             touched,
         }
+    }
+
+    /// These instructions as the back end has restated them, as far as they follow each other, and the first one's flow.
+    pub fn restated(&self, instructions: &[Instruction]) -> Option<(&'static [Instruction], &Flow)> {
+        let first = self.restated.binary_search_by_key(&instructions[0].pc, |it| it.pc).ok()?;
+        let length = self.restated[first..].iter().zip(instructions).take_while(|(own, it)| own.pc == it.pc).count();
+        Some((&self.restated[first..first + length], &self.flows[first]))
+    }
+
+    /// The register and the displacement that give this offset in the frame.
+    fn place_of(&self, offset: i64) -> (Pointer, i32) {
+        let (register, above) = self.idioms.base.unwrap_or((MACHINE.frame_pointer, 0));
+        (Pointer::Register(register), offset as i32 + above)
+    }
+
+    pub fn address_of(&self, code: &mut Code, offset: i64) -> Value {
+        let (base, displacement) = self.place_of(offset);
+        code.address(base, displacement)
+    }
+
+    pub fn word_at(&self, offset: i64) -> Place {
+        let (base, displacement) = self.place_of(offset);
+        Place::Memory(base, displacement)
     }
 
     pub fn this(&self) -> Option<&Local> {

@@ -15,8 +15,8 @@ use vakt_report::finding::{Gap, Unchecked};
 use vakt_symbols::{Build, FunctionFrame, Module, NameSet, Undescribed};
 
 const DATA_SECTIONS: [&str; 4] = [".data", ".bss", ".rodata", ".data.rel.ro"];
-/// The C library links these into every program that uses them.
-const LINKED_IN: [&str; 3] = ["atexit", "at_quick_exit", "pthread_atfork"];
+/// The C library and the compiler link these into every program that uses them.
+const LINKED_IN: [&str; 5] = ["atexit", "at_quick_exit", "pthread_atfork", "call_weak_fn", "init_have_lse_atomics"];
 
 /// These store no pointers, so no tag in memory goes stale while they run.
 const STORE_NO_POINTERS: [&str; 14] = [
@@ -26,7 +26,10 @@ const STORE_NO_POINTERS: [&str; 14] = [
 /// A stub that leads to another module has jumped within this many bytes.
 const LONGEST_STUB: u64 = 16;
 
-const OPTIMISED: &str = "built with optimisation, of which --tool=sgcheck checks more";
+const OPTIMISED: &str = match crate::KNOWS_EVERY_FRAME {
+    true => "built with optimisation, of which --tool=sgcheck checks more",
+    false => "built with optimisation",
+};
 const PARTLY_CHECKED: &str = "built with optimisation, so they were checked only in part";
 const OTHER_LANGUAGE: &str = "not C or C++ from GCC or Clang";
 

@@ -37,6 +37,7 @@ pub use lifetimes::{Destroyed, Graveyard};
 pub use tables::TABLE_SIZE;
 pub use tags::{SLOTS, ThreadTags, clear_registers, tests_for_tagged_arguments};
 pub use tracker::Tracker;
+pub use vakt_host::idioms::KNOWS_EVERY_FRAME;
 pub use watched_calls::WatchedCall;
 
 use knowledge::{Covered, Knowledge};
@@ -59,7 +60,7 @@ impl Bounds {
         let (has_candidates, is_active) = (false.into(), false.into());
         Self {
             process,
-            knowledge: Knowledge::new(process, covers_optimised).into(),
+            knowledge: Knowledge::new(process, covers_optimised && KNOWS_EVERY_FRAME).into(),
             graveyard: Mutex::default(),
             has_candidates,
             is_active,

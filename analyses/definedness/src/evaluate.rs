@@ -50,12 +50,12 @@ fn evaluate_within<const N: usize>(
     if reported {
         thread.decide();
     }
-    let mut stored = [0; N];
+    let mut stored = [[0; N]; 2];
     let slots = thread.slots();
     for effect in flow.effects() {
         let (bytes, value) = match *effect {
             Effect::Put { offset, value } if !is_stack_pointer(machine, offset) => (&mut slots[offset.into()..], value),
-            Effect::Store { offset, value, .. } => (&mut stored[offset.into()..], value),
+            Effect::Store { access, offset, value } => (&mut stored[usize::from(access)][offset.into()..], value),
             _ => continue,
         };
         for (at, size) in words_of(flow.size(value)) {
@@ -68,8 +68,8 @@ fn evaluate_within<const N: usize>(
     }
     let changed = if reported { instruction.reads | instruction.writes } else { instruction.writes };
     refresh_cells(machine, slots, changed, reported);
-    if let Some((index, access)) = accesses().find(|(_, access)| access.kind != AccessKind::Read) {
-        thread.store(index, &stored[..extent(access)]);
+    for (index, access) in accesses().filter(|(_, access)| access.kind != AccessKind::Read) {
+        thread.store(index, &stored[usize::from(index)][..extent(access)]);
     }
 }
 

@@ -36,11 +36,12 @@ pub fn is_harmless_branch<S: Surroundings>(machine: &Machine, pc: u64, around: &
     let Some(branch) = around.describe(pc).map(|described| *S::parts(&described).0) else { return false };
     let Control::Branch(target) = branch.control else { return false };
     // A branch over nothing is the program's own test, whose body has come to nothing. No optimiser adds one.
-    if !(branch.reads & machine.general).is_empty() || target == branch.next_pc() {
+    if !only_tests(&branch) || target == branch.next_pc() {
         return false;
     }
     let starts = [target, branch.next_pc()];
-    let new_ways = || [0, 1].map(|side| Way::new(machine, starts[side], starts[1 - side], branch.reads));
+    let new_ways =
+        || [0, 1].map(|side| Way::new(machine, starts[side], starts[1 - side], machine.scalar & !machine.general));
     let Some(distances) = meeting(new_ways(), around) else { return false };
 
     let mut ways = new_ways();
@@ -63,6 +64,11 @@ pub fn is_harmless_branch<S: Surroundings>(machine: &Machine, pc: u64, around: &
         }
     }
     ((a.differences(b, around) | b.differences(a, around)) & !scratch).is_empty()
+}
+
+/// Whether a branch does nothing but look at the conditions, or at a register.
+fn only_tests(branch: &Instruction) -> bool {
+    branch.writes.is_empty() && branch.accesses().is_empty()
 }
 
 /// How many steps each way takes to the first place that both reach. They go in turns, since most meet soon.
@@ -186,7 +192,7 @@ impl<'a> Way<'a> {
         self.pc = match (instruction.control, decision) {
             (Control::Next, None) => instruction.next_pc(),
             (Control::Jump(Some(target)), None) => target,
-            (Control::Branch(target), Some(taken)) if instruction.reads == self.conditions => {
+            (Control::Branch(target), Some(taken)) if only_tests(instruction) => {
                 self.tested = self.used;
                 match (taken.shadow, taken.value) {
                     (0, 0) => instruction.next_pc(),

@@ -22,6 +22,10 @@ const USUAL_ALIGNMENT: u64 = 16;
 const MOST_IMITATED_ALIGNMENT: u64 = 64;
 /// A request that is passed on may have grown by this much, for a header and a trailer.
 const MOST_OVERHEAD: u64 = 256;
+/// An allocator's function has saved its link register within this many bytes.
+const LARGEST_FRAME: u64 = 1 << 16;
+/// The top of a saved return address may be a signature.
+const SIGNATURE_BITS: u32 = 16;
 
 /// What is done about an allocator's new blocks, from the most to the least.
 #[derive(Clone, Copy)]
@@ -85,7 +89,7 @@ impl OwnAllocators {
 pub(crate) struct OwnCall {
     call: Call,
     event: Event,
-    /// Where the return address lies, what it was, and what it is now.
+    /// The stack pointer at its entry, what its return address was, and what that is now.
     slot: u64,
     caller: u64,
     resume: u64,
@@ -93,11 +97,31 @@ pub(crate) struct OwnCall {
     moves_substitute: bool,
     /// The allocator has called itself, as for a table of its own.
     has_recursed: bool,
+    /// It is followed no further, but its return address may have been signed, and so cannot be put back.
+    is_dismissed: bool,
 }
 
 impl OwnCall {
-    fn set_return_address(&self, thread: &Thread, address: u64) {
-        _ = thread.memory().write_words(self.slot, &[address]);
+    fn set_return_address(&self, thread: &mut Thread, address: u64) {
+        match MACHINE.return_address {
+            ReturnAddress::OnStack => _ = thread.memory().write_words(self.slot, &[address]),
+            ReturnAddress::InRegister(link) => thread.set_register(link, address),
+        }
+    }
+
+    /// The words that may hold its return address, with their values. With a link register, that is anywhere in its frame.
+    fn saved_copies(&self, thread: &Thread) -> impl Iterator<Item = (u64, u64)> {
+        let frame = match MACHINE.return_address {
+            ReturnAddress::OnStack => self.slot..self.slot + 8,
+            ReturnAddress::InRegister(_) => thread.sp().max(self.slot.saturating_sub(LARGEST_FRAME))..self.slot,
+        };
+        let words = frame.step_by(8).filter_map(|at| Some((at, thread.memory().word(at)?)));
+        words.filter(|(_, word)| word << SIGNATURE_BITS == self.resume << SIGNATURE_BITS)
+    }
+
+    /// At the entry of a function that it has jumped to.
+    fn is_in_link_register(&self, thread: &Thread) -> bool {
+        matches!(MACHINE.return_address, ReturnAddress::InRegister(link) if thread.register(link) == self.resume)
     }
 }
 
@@ -112,7 +136,9 @@ impl Allocator {
 
     /// Forgets the calls that were left by a jump.
     fn drop_abandoned(&mut self, thread: &Thread) {
-        let is_left = |own: &mut OwnCall| own.slot < thread.sp() || thread.memory().word(own.slot) != Some(own.resume);
+        let is_left = |own: &mut OwnCall| {
+            own.slot < thread.sp() || !own.is_in_link_register(thread) && own.saved_copies(thread).next().is_none()
+        };
         while self.own_calls.pop_if(is_left).is_some() {}
     }
 
@@ -188,12 +214,17 @@ impl Allocator {
         let Some((caller, module)) = thread.return_address().zip(thread.process.modules.find(thread.pc())) else {
             return;
         };
-        if MACHINE.return_address != ReturnAddress::OnStack {
-            self.heap.functions.own.of(call.row.provider).limit_to(Treatment::None);
-            return self.heap.functions.admit(Some(&module), "its own allocator cannot be followed on this processor");
-        }
         let (event, resume) = (self.event(thread), OwnAllocators::resume_address(&module));
-        let own = OwnCall { call, event, slot: thread.sp(), caller, resume, moves_substitute, has_recursed: false };
+        let own = OwnCall {
+            call,
+            event,
+            slot: thread.sp(),
+            caller,
+            resume,
+            moves_substitute,
+            has_recursed: false,
+            is_dismissed: false,
+        };
         own.set_return_address(thread, resume);
         self.own_calls.push(own);
     }
@@ -201,14 +232,20 @@ impl Allocator {
     /// The C library is asked for `size` bytes in the midst of an own allocator's call. If that is its request being
     /// passed on, the call is followed no further; the answer is then the alignment to hold the block's release to.
     #[cold]
-    pub(crate) fn notice_passing_on(&mut self, thread: &Thread, size: u64) -> Option<u64> {
+    pub(crate) fn notice_passing_on(&mut self, thread: &mut Thread, size: u64) -> Option<u64> {
         self.drop_abandoned(thread);
         let is_passed_on = |own: &mut OwnCall| {
             let overhead = MOST_OVERHEAD.saturating_add(own.call.alignment.unwrap_or(0));
-            !own.moves_substitute && size.checked_sub(own.call.bytes()).is_some_and(|more| more <= overhead)
+            !own.moves_substitute
+                && !own.is_dismissed
+                && size.checked_sub(own.call.bytes()).is_some_and(|more| more <= overhead)
         };
         let own = self.own_calls.pop_if(is_passed_on)?;
-        own.set_return_address(thread, own.caller);
+        if MACHINE.return_address == ReturnAddress::OnStack || own.is_in_link_register(thread) {
+            own.set_return_address(thread, own.caller);
+        } else {
+            self.own_calls.push(OwnCall { is_dismissed: true, ..own });
+        }
         let allocator = self.heap.functions.own.of(own.call.row.provider);
         let has_layout = own.call.row.provider == Provider::Rust && allocator.gets(Treatment::Substitute);
         if !has_layout && !allocator.has_substitutes.load(Relaxed) {
@@ -227,9 +264,18 @@ impl Allocator {
     pub(crate) fn event_within_own_call(&mut self, thread: &mut Thread) -> Event {
         self.drop_abandoned(thread);
         let calls = std::mem::take(&mut self.own_calls);
-        calls.iter().rev().for_each(|own| own.set_return_address(thread, own.caller));
+        let mut changed = Vec::new();
+        for own in calls.iter().rev() {
+            for (at, word) in own.saved_copies(thread) {
+                _ = thread.memory().write_words(at, &[own.caller]);
+                changed.push((at, word));
+            }
+        }
+        let in_link = calls.last().filter(|own| own.is_in_link_register(thread));
+        in_link.inspect(|own| own.set_return_address(thread, own.caller));
         let event = self.event(thread);
-        calls.iter().for_each(|own| own.set_return_address(thread, own.resume));
+        in_link.inspect(|own| own.set_return_address(thread, own.resume));
+        changed.iter().rev().for_each(|&(at, word)| _ = thread.memory().write_words(at, &[word]));
         self.own_calls = calls;
         event
     }
@@ -240,7 +286,10 @@ impl Allocator {
         let Some(own) = at.and_then(|at| self.own_calls.drain(at..).next()) else { return Outcome::RunOriginal };
         own.set_return_address(thread, own.caller);
         thread.set_register(MACHINE.stack_pointer, own.slot);
-        tool.wrote(thread, own.slot..own.slot + 8);
+        tool.wrote(thread, own.slot..own.slot + u64::from(MACHINE.pushed_by_call()));
+        if own.is_dismissed {
+            return Outcome::Return;
+        }
 
         let (call, result) = (own.call, thread.register(MACHINE.result));
         let original = match call.destination {

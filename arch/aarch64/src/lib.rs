@@ -1,9 +1,9 @@
-//! A placeholder for the aarch64 back end. It runs nothing: [`cpu::refusal`] stops Vakt before a program is loaded.
+//! The aarch64 back end: decodes the program into the neutral description, and emits instrumented copies of it.
 //!
-//! It has each item that the engine and the tools ask of a back end, and no other, so that a check of the workspace for
-//! aarch64 proves that they ask for nothing of x86-64's. The item of the same name in `arch/x86_64` says what it must do.
-#![allow(unused_variables, clippy::missing_safety_doc, reason = "no function has a body yet")]
+//! Translated code keeps the program's registers in their own places, but for the four in [`registers::TAKEN`].
+#![cfg(target_arch = "aarch64")]
 
+mod assembler;
 pub mod block;
 pub mod calling;
 pub mod context;
@@ -12,6 +12,7 @@ pub mod debugger;
 pub mod decode;
 pub mod emit;
 pub mod faults;
+mod flags;
 pub mod flow;
 pub mod idioms;
 pub mod interrupted;
@@ -23,5 +24,7 @@ pub mod pieces;
 pub mod registers;
 pub mod returns;
 pub mod signal_frame;
+mod stepping;
 pub mod switch;
 pub mod thread_block;
+mod word;

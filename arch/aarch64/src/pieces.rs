@@ -1,8 +1,13 @@
-//! The bytes that an access touches.
+//! The bytes that an access touches, given the registers.
 
-use crate::decode::Decoded;
-use vakt_ir::{Instruction, Piece, RegisterFile};
+use crate::decode::{Decoded, Index, Operand};
+use crate::registers::general;
+use vakt_ir::{Instruction, Piece, RegisterFile, UnaryOp};
 
+/// The processor ignores the top byte of an address, so a program may keep a tag there.
+pub(crate) const WITHOUT_TAG: u64 = u64::MAX >> 8;
+
+/// Visits the bytes that an access touches. Here they are always one run.
 pub fn for_each_piece(
     decoded: &Decoded,
     summary: &Instruction,
@@ -10,5 +15,12 @@ pub fn for_each_piece(
     registers: &dyn RegisterFile,
     visit: &mut dyn FnMut(Piece),
 ) {
-    unimplemented!()
+    let Operand { base, index, displacement, ignored_bits } = decoded.operands[access];
+    let base = base.map_or(0, |base| registers.word(general(base))) >> ignored_bits << ignored_bits;
+    let index = index.map_or(0, |Index { register, extension, shift }| {
+        let extend = if extension < 4 { UnaryOp::ZeroExtend } else { UnaryOp::SignExtend };
+        extend(1 << (extension % 4)).apply(registers.word(general(register))) << shift
+    });
+    let address = base.wrapping_add(index).wrapping_add_signed(displacement) & WITHOUT_TAG;
+    visit(Piece { address, size: summary.accesses()[access].size.into(), offset: 0 });
 }

@@ -1,4 +1,4 @@
-// The jumps that crates/cc generates when it packages a runtime. This is part of a placeholder, and has never run.
+// The jumps that crates/cc generates when it packages a runtime.
 
     .macro jump_to function
     b \function

@@ -11,7 +11,7 @@
 //! | run on another stack | [`call_on_stack`] |
 #![no_std]
 
-#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod processor;
 

@@ -12,6 +12,11 @@ const WAS_WRITE: u64 = 2;
 const FROM_USER: u64 = 4;
 const WAS_FETCH: u64 = 16;
 
+/// The code of the `SIGILL` for an instruction that means nothing: `ILL_ILLOPN`.
+pub const INVALID_INSTRUCTION_CODE: i32 = 2;
+/// For the line that says why an instruction gets `SIGILL` all the same.
+pub const REFUSED_KINDS: &str = "a far branch";
+
 /// The error code, the trap number and the faulting address, as a signal's context has them.
 #[derive(Clone, Copy, Default)]
 pub struct Trap(pub [u64; 3]);

@@ -9,6 +9,10 @@ use vakt_ir::{AccessKind, Anchor, Cells, Control, Instruction, StackChange};
 const CANARY: i32 = 0x28;
 /// The register in which a function returns the second half of a pair.
 pub const SECOND_RESULT: u16 = general(RDX);
+/// The registers besides its arguments in which a function may be passed a pointer.
+pub const HIDDEN_ARGUMENTS: &[u16] = &[];
+/// Whether the frames of optimised functions can be followed too.
+pub const KNOWS_EVERY_FRAME: bool = true;
 /// How far a prologue lowers the stack pointer before it copies that to the frame pointer.
 pub const SAVED_FRAME_POINTER: i32 = 8;
 /// The saved frame pointer and the return address.
@@ -32,7 +36,8 @@ pub fn canary_of(thread_pointer: u64) -> u64 {
 }
 
 /// `code` is a whole function, which begins by pushing the frame pointer and setting its own.
-pub fn of_frame(code: &[Described]) -> FrameIdioms {
+pub fn of_frame(code: &mut [Described], _bytes: &[u8]) -> FrameIdioms {
+    let code = &*code;
     let is_prologue = |it: &&Described| {
         matches!(it.0.stack, StackChange::None | StackChange::By(-8))
             && it.0.control == Control::Next
@@ -47,6 +52,7 @@ pub fn of_frame(code: &[Described]) -> FrameIdioms {
         canary: canary.map(|word| word.0),
         bookkeeping: indexes().filter(|&at| is_bookkeeping(code, at)).map(|at| code[at].0.pc).collect(),
         rooms: indexes().filter_map(|at| room_by_gcc(code, at).or_else(|| room_by_clang(code, at))).flatten().collect(),
+        ..FrameIdioms::default()
     }
 }
 

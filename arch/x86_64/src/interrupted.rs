@@ -30,6 +30,9 @@ pub struct Interrupted {
 pub struct LastStep(AtomicU64);
 
 impl Interrupted {
+    /// The kind of `SIGTRAP` with which a thread comes back from a step.
+    pub const STEP_CODE: i32 = libc::TRAP_TRACE;
+
     fn get(&self, register: i32) -> u64 {
         self.registers[register as usize]
     }
@@ -40,7 +43,7 @@ impl Interrupted {
 
     /// The first thing that a handler does: it has inherited modes of the program's that Rust code cannot run under.
     #[inline(always)]
-    pub fn enter_handler() {
+    pub fn enter_handler(&mut self) {
         cpu::allow_unaligned_accesses();
     }
 

@@ -45,7 +45,8 @@ pub fn locate_table(table: u64) -> Result<(), &'static str> {
     }
 }
 
-/// The kernel's value for `AT_HWCAP`. The C library answers with its own idea of the processor instead.
-pub fn hardware_capabilities() -> u64 {
-    std::arch::x86_64::__cpuid(1).edx.into()
+/// The kernel's values for `AT_HWCAP` and `AT_HWCAP2`. For the first, the C library answers with its own idea instead.
+pub fn hardware_capabilities() -> [u64; 2] {
+    // SAFETY: it takes any key.
+    [std::arch::x86_64::__cpuid(1).edx.into(), unsafe { libc::getauxval(libc::AT_HWCAP2) }]
 }

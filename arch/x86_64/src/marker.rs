@@ -18,10 +18,13 @@ pub enum Marker {
 
 impl Marker {
     pub const LENGTH: usize = OPENING.len() + 1;
-    /// The register that points at a request, or holds the original function.
+    /// The register that points at a request.
     pub const OPERAND: u16 = general(RAX);
     /// The register that takes the answer to a request.
     pub const ANSWER: u16 = general(RDX);
+    /// The register that takes the original function's address, and the one through which that is called.
+    pub const ORIGINAL: u16 = general(RAX);
+    pub const CALLEE: u16 = general(RAX);
 
     pub fn at_start_of(bytes: &[u8]) -> Option<Self> {
         match bytes.strip_prefix(&OPENING)?.first()? {

@@ -4,6 +4,9 @@ use crate::assembler::displacement;
 use std::arch::asm;
 use std::ops::Range;
 
+/// A displacement reaches no further.
+pub const LARGEST_CACHE: u64 = 1 << 31;
+
 /// Where a jump leads.
 ///
 /// # Safety

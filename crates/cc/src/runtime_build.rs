@@ -37,6 +37,12 @@ fn target() -> String {
     format!("{}-unknown-linux-gnu", processor())
 }
 
+/// A program of the binary utilities, under the name that it has where the runtime is built for another processor.
+fn utility(name: &str) -> Command {
+    let is_native = processor() == std::env::consts::ARCH;
+    Command::new(if is_native { name.to_owned() } else { format!("{}-linux-gnu-{name}", processor()) })
+}
+
 fn assembly(name: &str) -> PathBuf {
     Path::new(ASSEMBLY).join(name).with_extension("s")
 }
@@ -94,7 +100,7 @@ fn compile(cargo: &Path, target_folder: &Path, name: &str) -> Result {
 }
 
 fn package(archive: &Path, out: &Path, runtime: Runtime) -> Result {
-    let table = run(Command::new("readelf").args(["--symbols", "--wide"]).arg(archive))?;
+    let table = run(utility("readelf").args(["--symbols", "--wide"]).arg(archive))?;
     let is_wanted = |member: &&str| runtime == Runtime::Threads || !member.contains("(vakt_thread_runtime-");
     let lines = || table.split("\nFile: ").filter(is_wanted).flat_map(str::lines);
     let undefined: BTreeSet<_> = lines().filter_map(|line| Some(line.split_once(" UND ")?.1)).collect();
@@ -110,7 +116,7 @@ fn package(archive: &Path, out: &Path, runtime: Runtime) -> Result {
     fs::write(out.join("next.s"), slots_and_wrappers(&forwarded, &wrapped))?;
 
     let tool = |name| {
-        let mut command = Command::new(name);
+        let mut command = utility(name);
         command.current_dir(out);
         command
     };

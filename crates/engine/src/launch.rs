@@ -100,7 +100,11 @@ impl Launch {
 
     fn claim_layout(&self) -> Result<Layout, LaunchError> {
         let has_shadow = self.needs.shadow;
-        let layout = Layout::claim(has_shadow, self.options.code_cache_size << 20);
+        if let Some(why) = Layout::obstacle().filter(|_| has_shadow) {
+            return Err(LaunchError::System(why));
+        }
+        let layout =
+            Layout::claim(has_shadow, (self.options.code_cache_size << 20).min(vakt_host::patch::LARGEST_CACHE));
         let mut layout = layout.ok_or(LaunchError::AddressSpace { has_shadow })?;
         vakt_host::kernel::locate_table(layout.table).map_err(LaunchError::System)?;
         if let Some(size) = self.options.main_stacksize {

@@ -16,6 +16,10 @@ pub struct FrameIdioms {
     pub bookkeeping: Vec<u64>,
     /// What holds just before the instruction at each address.
     pub rooms: Vec<(u64, RoomStep)>,
+    /// The instructions were restated in terms of a frame pointer that is really this register plus this much.
+    pub base: Option<(u16, i32)>,
+    /// The instructions that end a frame without restoring the frame pointer.
+    pub ends: Vec<u64>,
 }
 
 /// A step in making room for `alloca` or for a variable-length array. Registers are given by their cells.

@@ -143,6 +143,10 @@ impl Instruction {
         &self.accesses[..usize::from(self.access_count)]
     }
 
+    pub fn accesses_mut(&mut self) -> &mut [Access] {
+        &mut self.accesses[..usize::from(self.access_count)]
+    }
+
     #[inline]
     pub fn add_access(&mut self, access: Access) {
         self.accesses[usize::from(self.access_count)] = access;

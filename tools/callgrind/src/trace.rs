@@ -119,7 +119,12 @@ impl Trace {
                     add_record(code, Record::new(number, segment), !std::mem::replace(&mut has_room, true));
                 }
                 if segment.end >= End::IndirectJump && index == indexes.end - 1 {
-                    let popped = if let StackChange::By(bytes @ 1..) = instruction.stack { bytes } else { 0 };
+                    let popped = match instruction.stack {
+                        StackChange::By(bytes @ 1..) => bytes,
+                        // Where a call pushes nothing, a jump at the height of the call is still within it.
+                        _ if MACHINE.pushed_by_call() == 0 && segment.end == End::IndirectJump => -8,
+                        _ => 0,
+                    };
                     let end = RECORDS.end(code);
                     let sp = code.address(Pointer::Register(MACHINE.stack_pointer), popped);
                     code.store(List::before(end, 1), 8, sp);

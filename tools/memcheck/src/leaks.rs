@@ -32,7 +32,8 @@ impl Memcheck {
         let (process, threads) = (self.process, self.process.snapshots());
         let mut values = Vec::new();
         for other in &threads {
-            let cells = if is_final && other.number == thread.number() { MACHINE.preserved } else { MACHINE.general };
+            let kept = if is_final && other.number == thread.number() { MACHINE.preserved } else { MACHINE.general };
+            let cells = kept & MACHINE.general;
             let is_defined = |&cell: &usize| other.slots[8 * cell..][..8] == [0; 8];
             values.extend(cells.indexes().filter(is_defined).map(|cell| other.general[cell]));
             values.push(other.thread_pointer);

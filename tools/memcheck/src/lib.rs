@@ -66,6 +66,9 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     if options.track_origins && !tracks_values {
         return Err("--track-origins=yes has nothing to track with --tool=addrcheck".into());
     }
+    if options.track_leaks && !vakt_bounds::KNOWS_EVERY_FRAME {
+        return Err("--track-leaks does not work on this processor yet".into());
+    }
     let checks_variables = match options.tool {
         vakt_options::Tool::Memcheck => options.check_variables,
         tool => tool == vakt_options::Tool::Sgcheck,

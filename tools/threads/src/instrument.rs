@@ -10,8 +10,8 @@ use vakt_engine::MACHINE;
 use vakt_intercept::{AllocatorFunction, call_stand_in};
 use vakt_ir::BinaryOp::{Add, And, Compare, Mul, Or, ShiftLeft, ShiftRight, Sub, Xor};
 use vakt_ir::{
-    Access, AccessKind, Anchor, Block, Code, Comparison, Control, Instruction, Op, Place, Pointer, Shape, StackChange,
-    Test, Value, Version,
+    Access, AccessKind, Anchor, Block, Code, Comparison, Control, Exclusive, Instruction, Op, Place, Pointer, Shape,
+    StackChange, Test, Value, Version,
 };
 use vakt_options::HistoryLevel;
 
@@ -114,7 +114,7 @@ fn untagged_in_buffers(code: &mut Code, buffers: &[bool]) -> Value {
 }
 
 fn is_fence(instruction: &Instruction, access: &Access) -> bool {
-    matches!(access.anchor, Anchor::Stack(-64..=0)) && instruction.reads.is_empty()
+    matches!((access.kind, access.anchor), (AccessKind::Modify, Anchor::Stack(-64..=0))) && instruction.reads.is_empty()
 }
 
 fn leave_function(code: &mut Code, follows_calls: bool) {
@@ -136,9 +136,11 @@ fn manner(checker: &ThreadChecker, block: &Block, index: usize, access: &Access,
     let update = updates.iter().find(|&&(load, store)| index == if reads_only { load } else { store });
     let store = update.map_or(index, |update| update.1);
     let is_any_fence = |next: &Instruction| next.atomic && next.accesses().iter().all(|it| is_fence(next, it));
-    let manner = Manner::of(access.kind)
+    // It succeeds only if nothing has changed since its load, so the two are one update.
+    let kind = if instructions[index].exclusive == Exclusive::Store { AccessKind::Modify } else { access.kind };
+    let manner = Manner::of(kind)
         .with(Manner::LOCKED, instructions[index].atomic)
-        .with(Manner::UPDATE, update.is_some() || access.kind == AccessKind::Modify)
+        .with(Manner::UPDATE, update.is_some() || kind == AccessKind::Modify)
         .with(Manner::LOCAL, updates::is_local(access))
         .with(Manner::BEFORE_FENCE, instructions.get(store + 1).is_some_and(is_any_fence))
         .with_store_distance(instructions[store].pc - instructions[index].pc);

@@ -1,6 +1,6 @@
 //! Gives each result the tag of the pointer that it was made from.
 
-use super::{PlainTracker, either, in_frame, indexed, tag_for};
+use super::{PlainTracker, either, indexed, tag_for};
 use crate::linear::{self, Linear};
 use crate::locals::may_hold_pointer;
 use crate::recall::private_word;
@@ -137,7 +137,7 @@ impl PlainTracker<'_> {
     fn local_tag(&mut self, code: &mut Code, site: Site, offset: i64) -> Value {
         let locals = &self.function.locals;
         let Some(meaning) = self.knowledge.local(&self.function, site, offset) else { return Value::ZERO };
-        let start = in_frame(code, meaning.anchor);
+        let start = self.function.address_of(code, meaning.anchor);
         let local = meaning.variable.and_then(|variable| Some(&locals.list[locals.at(variable.start, site.pc)?]));
         if let Some(local) = local.filter(|local| may_hold_pointer(&local.ty) && local.size >= 8) {
             // Code that is not covered may store there the very pointer that an earlier frame held.
@@ -212,7 +212,7 @@ impl PlainTracker<'_> {
                     && let Some(object) =
                         self.knowledge.objects.dynamic(&function.locals, offset.into(), Some(&array.name))
                 {
-                    let count = Place::Memory(Pointer::Register(MACHINE.frame_pointer), array.count_offset as i32);
+                    let count = function.word_at(array.count_offset);
                     let (start, count) = (code.load(Place::Memory(Pointer::Access(number), 0), 8), code.load(count, 8));
                     let count = code.binary(Add, count, array.count_bias);
                     let size = code.binary(Mul, count, array.element_size);

@@ -1,6 +1,6 @@
 //! Checks each access against the object that its address names, or that its pointer's tag does.
 
-use super::{PlainTracker, in_frame, indexed};
+use super::{PlainTracker, indexed};
 use crate::linear::frame_cell;
 use crate::sites::{Form, Meaning, Site};
 use crate::tables::{self, announce};
@@ -61,7 +61,11 @@ impl PlainTracker<'_> {
             _ => self.knowledge.global(site, access.displacement as u64),
         };
         if let Some(meaning) = meaning {
-            let anchor = if is_in_frame { in_frame(code, meaning.anchor) } else { Value::Const(meaning.anchor as u64) };
+            let anchor = if is_in_frame {
+                function.address_of(code, meaning.anchor)
+            } else {
+                Value::Const(meaning.anchor as u64)
+            };
             self.check_against(code, meaning, anchor, number, access);
         } else if !is_in_frame {
             self.check_tag(code, number, access);

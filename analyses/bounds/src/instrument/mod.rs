@@ -19,7 +19,7 @@ use crate::tags::{
 };
 use std::sync::{Arc, MutexGuard};
 use vakt_engine::{MACHINE, Process};
-use vakt_host::idioms::SECOND_RESULT;
+use vakt_host::idioms::{HIDDEN_ARGUMENTS, SECOND_RESULT};
 use vakt_ir::BinaryOp::{Add, And, Or, Sub};
 use vakt_ir::flow::Flow;
 use vakt_ir::idiom::{RoomSize, RoomStep};
@@ -57,10 +57,6 @@ pub struct PlainTracker<'a> {
     rest: &'a [Instruction],
 }
 
-fn in_frame(code: &mut Code, offset: i64) -> Value {
-    code.address(Pointer::Register(MACHINE.frame_pointer), offset as i32)
-}
-
 /// The sum of some registers and of the stack pointer plus `moved`.
 pub(crate) fn handover(code: &mut Code, registers: &[u16], moved: i32) -> Value {
     let sp = code.address(Pointer::Register(MACHINE.stack_pointer), moved);
@@ -70,8 +66,8 @@ pub(crate) fn handover(code: &mut Code, registers: &[u16], moved: i32) -> Value 
     })
 }
 
-fn end_life(code: &mut Code, local: &Local) {
-    let start = in_frame(code, local.offset);
+fn end_life(code: &mut Code, function: &Function, local: &Local) {
+    let start = function.address_of(code, local.offset);
     tables::end_life(code, start);
 }
 
@@ -103,7 +99,8 @@ pub(crate) fn tag_for(code: &mut Code, meaning: Meaning, anchor: Value, on_stack
 
 /// Whether the access may copy pointers without their tags.
 fn stores_in_bulk(instruction: &Instruction, access: &Access) -> bool {
-    access.kind != AccessKind::Read && (access.shape != Shape::Plain || instruction.vector && access.size >= 8)
+    access.kind != AccessKind::Read
+        && (access.shape != Shape::Plain || access.size == 16 || instruction.vector && access.size >= 8)
 }
 
 impl<'a> PlainTracker<'a> {
@@ -130,7 +127,8 @@ impl<'a> PlainTracker<'a> {
 
     /// That of the function, if the instruction is part of it.
     pub fn frame(&self, instruction: &Instruction) -> Option<&Frame> {
-        self.function.locals.code.contains(&instruction.pc).then_some(&self.function.frame)
+        let is_real = self.function.idioms.base.is_none();
+        (is_real && self.function.locals.code.contains(&instruction.pc)).then_some(&self.function.frame)
     }
 
     /// Adds code that must run once, after any way out of the block and before the instruction executes.
@@ -139,9 +137,13 @@ impl<'a> PlainTracker<'a> {
         if !function.locals.code.contains(&instruction.pc) {
             return;
         }
-        let mut flow = Flow::default();
-        self.block.flow.describe(index, &mut flow);
-        self.rest = &self.block.instructions[index + 1..];
+        let (mut own_flow, onward) = (Flow::default(), &self.block.instructions[index..]);
+        let (onward, flow) = function.restated(onward).unwrap_or_else(|| {
+            self.block.flow.describe(index, &mut own_flow);
+            (onward, &own_flow)
+        });
+        let instruction = &onward[0];
+        self.rest = &onward[1..];
         self.arrive(code, index);
         for &(_, step) in function.idioms.rooms.iter().filter(|room| room.0 == instruction.pc) {
             self.follow_room(code, step);
@@ -157,8 +159,8 @@ impl<'a> PlainTracker<'a> {
             code.store(Place::Slot(TRACKED_BELOW), 8, 0);
         }
         self.recall.pass(instruction);
-        self.store_tags(code, instruction, &flow);
-        self.set_tags(code, instruction, &flow);
+        self.store_tags(code, instruction, flow);
+        self.set_tags(code, instruction, flow);
         self.depart(code, index);
     }
 
@@ -212,6 +214,7 @@ impl<'a> PlainTracker<'a> {
                 code.store(Place::Slot(TRACKED_BELOW), 8, 0);
                 clear_unless_handed(code, &MACHINE.arguments);
             });
+            clear(code, HIDDEN_ARGUMENTS);
             if let Some((number, method)) = &self.function.method {
                 lifetimes::enter(code, self.helpers.method, *number, method);
             }
@@ -232,7 +235,7 @@ impl<'a> PlainTracker<'a> {
             clear(code, &[SECOND_RESULT]);
         }
         let has_ended = |local: &&Local| local.scope.iter().any(|range| range.end == pc) && !is_in_scope(local, pc);
-        self.function.locals.escaping().filter(has_ended).for_each(|local| end_life(code, local));
+        self.function.locals.escaping().filter(has_ended).for_each(|local| end_life(code, &self.function, local));
     }
 
     fn depart(&mut self, code: &mut Code, index: usize) {
@@ -251,13 +254,12 @@ impl<'a> PlainTracker<'a> {
                 destructor.into_iter().for_each(|number| lifetimes::leave_destructor(code, number));
                 handover(code, &[MACHINE.result], pushed)
             }
-            _ if Frame::ends_at(instruction) => {
+            _ if Frame::ends_at(instruction) || self.function.idioms.ends.contains(&instruction.pc) => {
                 if let Some(this) = destructor.and(self.function.this()) {
-                    let this =
-                        code.load(Place::Memory(Pointer::Register(MACHINE.frame_pointer), this.offset as i32), 8);
+                    let this = code.load(self.function.word_at(this.offset), 8);
                     code.store(Place::Slot(AWAITED_OBJECT), 8, this);
                 }
-                return self.function.locals.escaping().for_each(|local| end_life(code, local));
+                return self.function.locals.escaping().for_each(|local| end_life(code, &self.function, local));
             }
             _ => return,
         };

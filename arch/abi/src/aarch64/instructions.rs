@@ -1,12 +1,14 @@
 //! The few instructions that are recognised, or written, without a decoder.
 
+use super::prologue::Prologue;
+
 const SYSTEM_CALL: u32 = 0xd400_0001;
 const RETURN: u32 = 0xd65f_03c0;
 /// `mov x8, 0` and `mov x0, -1`. The constant goes in from bit 5.
 const SET_NUMBER: u32 = 0xd280_0008;
 const SET_NEGATIVE_RESULT: u32 = 0x9280_0000;
 
-fn words(code: &[u8]) -> impl Iterator<Item = u32> {
+pub(super) fn words(code: &[u8]) -> impl Iterator<Item = u32> {
     code.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes))
 }
 
@@ -51,9 +53,13 @@ pub fn slot_branches(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)
     )
 }
 
+/// A leaf sets none, but its stack pointer serves as well.
 pub fn sets_frame_pointer(code: &[u8]) -> bool {
-    // `add x29, sp, OFFSET`
-    words(code).take(6).any(|word| word & 0xffc0_03ff == 0x9100_03fd)
+    Prologue::of(code).is_some()
+}
+
+pub fn frame_depths(code: &[u8]) -> [Option<u64>; 2] {
+    Prologue::of(code).map_or([None; 2], |prologue| [prologue.stack, prologue.frame])
 }
 
 pub fn system_call_function(number: u32) -> [u8; 12] {

@@ -1,9 +1,10 @@
-//! aarch64 Linux. This is part of a placeholder: it compiles, but has never run.
+//! aarch64 Linux.
 
 pub mod bytes;
 pub mod frames;
 pub mod instructions;
 pub mod linux;
+pub mod prologue;
 
 pub const NAME: &str = "aarch64";
 pub const PLATFORM: &str = "aarch64";

@@ -14,12 +14,20 @@ pub const CALLEE_SAVED: &[u16] = &[3, FP, 12, 13, 14, 15];
 
 /// The saved frame pointer and the return address.
 pub const ABOVE_FRAME_POINTER: u64 = 16;
+/// The same for the frame's base, from which the offsets of its locals are counted.
+pub const ABOVE_FRAME_BASE: u64 = ABOVE_FRAME_POINTER;
 /// A function that calls no other may keep variables this far below its stack pointer.
 pub const RED_ZONE: u64 = 128;
 
 /// Where a signal's frame keeps each register, and the program counter, from the stack pointer that its handler leaves.
 pub const SIGNAL_CONTEXT: [u64; REGISTERS] = [144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96];
 pub const SIGNAL_CONTEXT_PC: u64 = 168;
+
+/// The address that a saved return address stands for. Nothing is added to one here.
+#[inline(always)]
+pub const fn without_signature(return_address: u64) -> u64 {
+    return_address
+}
 
 /// Where an ordinary frame has its return address, given where it has saved the frame pointer (0 if nowhere). Both are
 /// from the canonical frame address.

@@ -78,3 +78,8 @@ pub fn failing_function(error: u8) -> [u8; 8] {
     // `mov rax, -ERROR; ret`
     [0x48, 0xc7, 0xc0, error.wrapping_neg(), 0xff, 0xff, 0xff, 0xc3]
 }
+
+/// How far below its frame's base an unoptimised function keeps the stack pointer and the frame pointer, where that is known.
+pub fn frame_depths(_code: &[u8]) -> [Option<u64>; 2] {
+    [None, Some(0)]
+}

@@ -5,7 +5,7 @@ use crate::{lock, signals};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use vakt_host::registers::MACHINE;
-use vakt_symbols::Unwinder;
+use vakt_symbols::{Registers, Unwinder};
 
 /// The first word of each line is the command.
 const COMMANDS: &[&str] = &[
@@ -123,7 +123,8 @@ impl Thread {
         for other in threads {
             let [sp, fp] = [MACHINE.stack_pointer, MACHINE.frame_pointer].map(|at| other.general[usize::from(at / 8)]);
             let (mut stack, read) = (vec![0; process.session.stack_depth()], |at| process.memory().word(at));
-            let depth = Unwinder::new().unwind(&process.modules, (other.pc, sp, fp), read, &mut stack);
+            let link = Registers::from_machine_order(other.general).link().unwrap_or(0);
+            let depth = Unwinder::new().with_link(link).unwind(&process.modules, (other.pc, sp, fp), read, &mut stack);
             stack.truncate(depth);
             let stack = if other.number == self.number() { self.stack_trace() } else { stack };
             text += &format!("Thread {}:\n{}", other.number, process.session.describe_stack(&stack));

@@ -38,7 +38,8 @@ const AUXILIARY: [u64; 20] = [
 /// The engine's own value for an entry of the auxiliary vector.
 pub fn inherited(key: u64) -> u64 {
     match key {
-        libc::AT_HWCAP => vakt_host::kernel::hardware_capabilities(),
+        libc::AT_HWCAP => vakt_host::kernel::hardware_capabilities()[0],
+        libc::AT_HWCAP2 => vakt_host::kernel::hardware_capabilities()[1],
         // SAFETY: it takes any key.
         _ => unsafe { libc::getauxval(key) },
     }

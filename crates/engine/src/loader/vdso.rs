@@ -9,7 +9,7 @@ use object::LittleEndian as Le;
 use object::elf::FileHeader64;
 use std::ops::Range;
 use std::sync::OnceLock;
-use vakt_abi::instructions::{failing_function, system_call_function};
+use vakt_abi::instructions::{failing_function, is_signal_return, system_call_function};
 
 const CALLS: [(&[u8], i64); 5] = [
     (b"clock_gettime", libc::SYS_clock_gettime),
@@ -19,7 +19,20 @@ const CALLS: [(&[u8], i64); 5] = [
     (b"getcpu", libc::SYS_getcpu),
 ];
 
+const PREFIXES: [&[u8]; 2] = [b"__vdso_", b"__kernel_"];
+
 static COPY: OnceLock<Range<u64>> = OnceLock::new();
+/// Where the program has it, and what the kernel's holds.
+static IMAGE: OnceLock<(u64, &[u8])> = OnceLock::new();
+
+/// Where a handler returns to if the program names no place, on a processor whose vDSO has one.
+pub fn signal_return() -> Option<u64> {
+    static FOUND: OnceLock<Option<u64>> = OnceLock::new();
+    let &(start, image) = IMAGE.get()?;
+    *FOUND.get_or_init(|| {
+        (0..image.len()).step_by(4).find(|&at| is_signal_return(&image[at..])).map(|at| start + at as u64)
+    })
+}
 
 /// Whether a system call at this address is one that natively would not be made.
 pub fn is_in_copy(pc: u64) -> bool {
@@ -42,15 +55,18 @@ pub fn provide(process: &Process) -> u64 {
     let place = if process.layout.has_shadow { sys::map_fresh(None, size, READ_WRITE, 0) } else { Some(real) };
     let Some(start) = place else { return 0 };
     let Ok((module, _)) = process.modules.register_image("[vdso]", image, start) else { return 0 };
+    IMAGE.get_or_init(|| (start, image));
     let protection = libc::PROT_READ | libc::PROT_EXEC;
     if start != real {
         let memory = process.memory();
         memory.write(start, image).ok();
         COPY.get_or_init(|| start..start + size);
         for function in module.functions() {
-            let name = function.name().strip_prefix(b"__vdso_").unwrap_or(function.name());
+            let name =
+                PREFIXES.iter().find_map(|prefix| function.name().strip_prefix(*prefix)).unwrap_or(function.name());
             _ = match CALLS.iter().find(|call| call.0 == name) {
                 Some(call) => memory.write(function.address, &system_call_function(call.1 as u32)),
+                None if name == b"rt_sigreturn" => Ok(()),
                 None => memory.write(function.address, &failing_function(libc::ENOSYS as u8)),
             };
         }

@@ -18,7 +18,6 @@ pub const SHADOW_OFFSET: u64 = TABLE.wrapping_sub(TABLE_OFFSET as u64) + SHADOW_
 const TABLE_SIZE: u64 = TABLE_ENTRIES as u64 * 8;
 const ARENA_SIZE: u64 = 1 << 40;
 pub const HUGE_PAGE: u64 = 2 << 20;
-const USER_END: u64 = ADDRESS_LIMIT - LARGEST_PAGE;
 /// What the kernel maps for the engine lies above this, apart from its break.
 const HIGH: u64 = 0x6000_0000_0000;
 /// Clear of the engine wherever the kernel has put that, so that the program gets the same addresses in every run.
@@ -56,6 +55,16 @@ impl Layout {
         Some(layout)
     }
 
+    /// Why there is no room for a shadow, if the kernel's own layout is the reason.
+    pub fn obstacle() -> Option<&'static str> {
+        if address_limit() < 2 * TABLE {
+            return Some("this kernel's addresses have fewer than the 47 bits that the shadow memory needs");
+        }
+        let is_in_the_way = (TABLE..TABLE + ARENA_SIZE).contains(&(address_limit as *const () as u64));
+        is_in_the_way
+            .then_some("with no limit on the stack, this kernel leaves no room for the shadow memory; set `ulimit -s`")
+    }
+
     fn plain(cache_size: u64) -> Option<Self> {
         let table = sys::map_fresh(None, TABLE_SIZE, READ_WRITE, 0)?;
         Some(Self {
@@ -71,8 +80,9 @@ impl Layout {
     }
 
     fn with_shadow(cache_size: u64) -> Option<Self> {
+        let user_end = address_limit() - LARGEST_PAGE;
         let engine: Vec<_> =
-            kernel_mappings()?.into_iter().map(|line| line.0).filter(|range| range.start < USER_END).collect();
+            kernel_mappings()?.into_iter().map(|line| line.0).filter(|range| range.start < user_end).collect();
         let lowest_high = engine.iter().map(|range| range.start).filter(|&start| start >= HIGH).min()?;
         let arena_start = (lowest_high - ARENA_SIZE) / HUGE_PAGE * HUGE_PAGE - HUGE_PAGE;
         let mut program_end = ((arena_start - SHADOW_OFFSET) / HUGE_PAGE * HUGE_PAGE).min(PROGRAM_END);
@@ -80,7 +90,7 @@ impl Layout {
             if engine.iter().any(|range| (LOW_BREAK - ARENA_SIZE..LOW).contains(&range.start)) { LIFT } else { 0 };
         let tool_heap = TOOL_HEAP.start + lift..TOOL_HEAP.end + lift;
         let mut reserved = vec![program_end..u64::MAX, tool_heap.clone()];
-        for gap in gaps(program_end..USER_END, &engine) {
+        for gap in gaps(program_end..user_end, &engine) {
             sys::map_fresh(Some(gap.start), gap.end - gap.start, libc::PROT_NONE, 0)?;
         }
         // The engine's break lies where some shadow would be, so the program cannot have the addresses it stands for.
@@ -137,6 +147,12 @@ impl Layout {
     pub fn is_reserved(&self, range: &Range<u64>) -> bool {
         self.reserved.iter().any(|reserved| reserved.start < range.end && range.start < reserved.end)
     }
+}
+
+/// Some kernels have fewer bits than the processor. All put the first stack, and the program's name, near the top.
+fn address_limit() -> u64 {
+    // SAFETY: it takes any key.
+    unsafe { libc::getauxval(libc::AT_EXECFN) }.next_power_of_two().min(ADDRESS_LIMIT)
 }
 
 fn map_cache(size: u64) -> Option<Range<u64>> {

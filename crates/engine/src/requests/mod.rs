@@ -43,9 +43,11 @@ impl Runner {
         let operand = self.thread.register(Marker::OPERAND);
         match (Marker::at_start_of(&bytes), memory.words::<6>(operand)) {
             (Some(Marker::FetchOriginal), _) => {
-                self.thread.set_register(Marker::OPERAND, self.thread.requests.original)
+                self.thread.set_register(Marker::ORIGINAL, self.thread.requests.original)
             }
-            (Some(Marker::CallOriginal), _) => return self.call_original(operand, next_pc),
+            (Some(Marker::CallOriginal), _) => {
+                return self.call_original(self.thread.register(Marker::CALLEE), next_pc);
+            }
             (_, Ok([CALL_WITH_NO_ARGUMENTS..=CALL_WITH_THREE_ARGUMENTS, arguments @ ..])) => {
                 return self.call_unchecked(arguments, next_pc);
             }
@@ -168,7 +170,7 @@ impl Runner {
         let mut call = [0; Marker::LENGTH];
         let caller = self.thread.return_address().unwrap_or(0);
         _ = self.thread.memory().read(caller.wrapping_sub(Marker::LENGTH as u64), &mut call);
-        if Marker::at_start_of(&call) == Some(Marker::CallOriginal) && self.thread.register(Marker::OPERAND) == pc {
+        if Marker::at_start_of(&call) == Some(Marker::CallOriginal) && self.thread.register(Marker::CALLEE) == pc {
             return false;
         }
         self.thread.requests.original = pc;

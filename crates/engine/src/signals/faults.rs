@@ -4,13 +4,12 @@ use super::info::Info;
 use crate::memory::maps::Attributes;
 use crate::runner::Runner;
 use crate::tool::BadAccess;
-use vakt_host::faults::{Trap, is_possible_address};
+use vakt_host::faults::{INVALID_INSTRUCTION_CODE, REFUSED_KINDS, Trap, is_possible_address};
 use vakt_ir::{AccessKind, Piece};
 use vakt_report::{FatalSignal, Problem};
 
 const NOT_MAPPED: i32 = 1;
 const NOT_ALLOWED: i32 = 2;
-const BAD_OPERAND: i32 = 2;
 
 /// The `SIGSEGV` for an access, or for a jump if there is no kind.
 fn violation(code: i32, address: u64, kind: Option<AccessKind>) -> (Info, Trap) {
@@ -115,9 +114,9 @@ impl Runner {
         let pc = self.thread.pc();
         if self.thread.instruction_at(pc).is_some_and(|described| described.is_valid()) {
             self.thread.process.warn_once(&format!(
-                "the instruction at {pc:#x} is of a kind that Vakt cannot run, such as a far branch; it gets SIGILL"
+                "the instruction at {pc:#x} is of a kind that Vakt cannot run, such as {REFUSED_KINDS}; it gets SIGILL"
             ));
         }
-        self.force(Info::fault(libc::SIGILL, BAD_OPERAND, pc), Trap::INVALID_INSTRUCTION);
+        self.force(Info::fault(libc::SIGILL, INVALID_INSTRUCTION_CODE, pc), Trap::INVALID_INSTRUCTION);
     }
 }

@@ -3,6 +3,7 @@
 use super::actions::{Action, HAS_RESTORER};
 use super::info::{Info, UNBLOCKABLE};
 use super::state::AlternateStack;
+use crate::loader::vdso;
 use crate::threads::Thread;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
@@ -25,7 +26,8 @@ pub fn push(thread: &mut Thread, action: &Action, info: &Info, trap: Trap) -> Op
     }
     let is_stepping = mailbox.stepping.swap(0, SeqCst) != 0 && !mailbox.stepping_ends.swap(false, SeqCst);
     let state = SignalState { mask: thread.signals.mask, alternate_stack: alternate.describe(0), is_stepping };
-    let handler = (action.handler, (action.flags & HAS_RESTORER != 0).then_some(action.restorer));
+    let handler =
+        (action.handler, (action.flags & HAS_RESTORER != 0).then_some(action.restorer).or_else(vdso::signal_return));
     signal_frame::push(&mut thread.context_mut().registers, &memory, top, handler, (&info.0, trap), state)?;
     if alternate.disarms {
         thread.signals.alternate = AlternateStack::default();

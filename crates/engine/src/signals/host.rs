@@ -31,12 +31,12 @@ pub fn take_over() -> Actions {
 }
 
 extern "C" fn handle(signal: i32, info: &[u64; 16], at: &mut Interrupted) {
-    Interrupted::enter_handler();
+    at.enter_handler();
     let (Some(block), Some(process), info) = (threads::current(), Process::current(), Info(*info)) else { return };
     let is_raised = bit(signal) & FAULT_MASK != 0 && info.code() > 0;
     let is_in_cache = process.cache.range.contains(&at.pc());
     let found = Whereabouts { is_in_cache, place: is_in_cache.then(|| process.cache.place_of(at.pc())).flatten() };
-    if is_raised && signal == libc::SIGTRAP && info.code() == libc::TRAP_TRACE {
+    if is_raised && signal == libc::SIGTRAP && info.code() == Interrupted::STEP_CODE {
         note_step(block, at, found);
     } else if is_raised && signal != libc::SIGTRAP {
         return fault(block, &info, at, found);

@@ -253,8 +253,10 @@ impl Thread {
         intern: impl FnOnce(&[u64]) -> u32,
     ) -> u32 {
         let (pc, sp, fp) = self.walk_start();
-        let (start, own_word) =
-            (WalkStart { pc, sp, fp, generation: self.process.modules.generation() }, self.own_stack());
+        let (start, own_word) = (
+            WalkStart { pc, sp, fp, link: self.link(), generation: self.process.modules.generation() },
+            self.own_stack(),
+        );
         match shapes.recall(known, start, |address| own_word(address).unwrap_or(0)) {
             Some(id) => id,
             None => self.new_stack_id((shapes, known), start, frames, intern),
@@ -309,6 +311,19 @@ impl Thread {
         (self.pc(), self.sp(), self.register(MACHINE.frame_pointer))
     }
 
+    /// 0 on a processor that has no link register.
+    #[inline(always)]
+    fn link(&self) -> u64 {
+        if let ReturnAddress::InRegister(link) = MACHINE.return_address { self.register(link) } else { 0 }
+    }
+
+    /// For a walk from where the thread is.
+    #[inline(always)]
+    fn unwinder(&mut self) -> &mut Unwinder {
+        let link = self.link();
+        self.unwinder.with_link(link)
+    }
+
     /// Reads the words of this thread's stack that are in use.
     #[inline(always)]
     fn own_stack(&self) -> impl Fn(u64) -> Option<u64> + use<> {
@@ -322,13 +337,15 @@ impl Thread {
     fn unwind_noting(&mut self, into: &mut [u64], note: impl FnMut(Basis)) -> usize {
         let (start, memory, own_word) = (self.walk_start(), self.memory(), self.own_stack());
         let read = |address: u64| own_word(address).or_else(|| memory.word(address));
-        self.unwinder.unwind_noting(&self.process.modules, start, read, into, note)
+        let modules = &self.process.modules;
+        self.unwinder().unwind_noting(modules, start, read, into, note)
     }
 
     /// An instruction of the function whose frame holds `address`, and that frame's canonical frame address.
     pub fn frame_holding(&mut self, address: u64) -> Option<(u64, u64)> {
         let (start, memory) = (self.walk_start(), self.memory());
-        self.unwinder.frame_holding(&self.process.modules, start, |address| memory.word(address), address)
+        let modules = &self.process.modules;
+        self.unwinder().frame_holding(modules, start, |address| memory.word(address), address)
     }
 
     /// A stack for a report. Unlike [`unwind`](Self::unwind), it does not trust the stack pointer.
@@ -336,7 +353,8 @@ impl Thread {
         let (start, memory) = (self.walk_start(), self.memory());
         let reach = Reach::new(&self.process.options, self.process.modules.clone());
         let mut stack = vec![0; reach.map_or(self.process.session.stack_depth(), |reach| reach.limit())];
-        let depth = self.unwinder.unwind(&self.process.modules, start, |address| memory.word(address), &mut stack);
+        let modules = &self.process.modules;
+        let depth = self.unwinder().unwind(modules, start, |address| memory.word(address), &mut stack);
         stack.truncate(depth);
         stack
     }

@@ -43,7 +43,8 @@ pub struct Call {
 impl Call {
     #[inline(always)]
     fn start(self) -> WalkStart {
-        WalkStart { pc: self.entry, sp: self.sp, fp: self.fp, generation: GENERATION.load(Relaxed) }
+        let link = vakt_abi::frames::LINK_REGISTER.map_or(0, |_| self.return_address());
+        WalkStart { pc: self.entry, sp: self.sp, fp: self.fp, link, generation: GENERATION.load(Relaxed) }
     }
 
     #[inline(always)]
@@ -123,7 +124,7 @@ impl Capturer {
         let is_error = call.entry == __vakt_current_stack as *const () as u64;
         let wanted = if is_error { ERROR_FRAMES } else { flags().malloc_context_size as usize };
         let frames = &mut frames[..wanted.clamp(2, MOST_FRAMES)];
-        let unwinder = self.unwinder.get_or_insert_default();
+        let unwinder = self.unwinder.get_or_insert_default().with_link(start.link);
         let depth = unwinder.unwind_noting(&MODULES, (call.entry, call.sp, call.fp), read, frames, note);
         if undescribed.is_some() && modules::refresh() {
             return self.unwind(call, stack);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::entry::Entry;
 use super::{DebugInfo, names};
 use crate::{CallFrame, Language, Module, Place, Registers, Type};
-use vakt_abi::frames::ABOVE_FRAME_POINTER;
-use vakt_abi::instructions::sets_frame_pointer;
+use vakt_abi::frames::ABOVE_FRAME_BASE;
+use vakt_abi::instructions::{frame_depths, sets_frame_pointer};
 
 /// The made-up frame pointer and stack pointer against which locations are worked out.
 const FRAME: u64 = 1 << 40;
@@ -77,9 +77,11 @@ pub struct DynamicArray {
     pub element_size: u64,
 }
 
-fn made_up_frame(address: u64) -> CallFrame {
-    let registers = Registers::from_sp_fp(STACK, FRAME);
-    CallFrame { registers, ..CallFrame::with_frame_pointer(address, FRAME + ABOVE_FRAME_POINTER) }
+fn made_up_frame(module: &Module, address: u64) -> CallFrame {
+    let code = module.function_at(address).and_then(|function| module.file_bytes_at(function.address));
+    let [sp, fp] = frame_depths(code.unwrap_or_default()).map(|depth| FRAME.checked_sub(depth?));
+    let registers = Registers::from_sp_fp(sp.unwrap_or(STACK), fp.unwrap_or(0));
+    CallFrame { registers, ..CallFrame::with_frame_pointer(address, FRAME + ABOVE_FRAME_BASE) }
 }
 
 /// GCC records its options in the producer's name.
@@ -155,7 +157,7 @@ impl<'a> DebugInfo<'a> {
     }
 
     fn add_locals(&self, function: &mut FunctionFrame, module: &Arc<Module>, root: &Entry<'_, 'a>, address: u64) {
-        for (variable, scope) in self.variables_with_scopes(module, root, &made_up_frame(address)) {
+        for (variable, scope) in self.variables_with_scopes(module, root, &made_up_frame(module, address)) {
             let (list, offset, size) = match (&variable.place, variable.ty.size) {
                 _ if variable.is_static => continue,
                 (&Place::Memory(start), Some(size)) if start.abs_diff(FRAME) < LARGEST_FRAME => {
@@ -212,7 +214,8 @@ impl Module {
         const SCALE: u64 = 1 << 20;
         let code_of = |word: u64| FRAME.checked_sub(word).filter(|&depth| depth < SCALE).map(|depth| depth * SCALE);
         let place = Place::Memory(code_of(FRAME.wrapping_add_signed(offset))?);
-        let mut variables = self.functions_in(&made_up_frame(address), code_of).into_iter().flat_map(|it| it.variables);
+        let mut variables =
+            self.functions_in(&made_up_frame(self, address), code_of).into_iter().flat_map(|it| it.variables);
         let array = variables.find(|variable| variable.place == place && variable.in_scope)?;
         let element_size = array.ty.element()?.size.filter(|size| (1..SCALE).contains(size))?;
         let count = array.ty.size? / element_size;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, Encoding, Expression, Register, RegisterRule,
-    UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
+    UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Vendor,
 };
 use object::{Object, ObjectSection};
 use once_cell::race::OnceBox;
@@ -103,6 +103,21 @@ pub(super) fn describe(module: &Module, address: u64) -> Description<'_> {
     }
 }
 
+/// Has `gimli` take the operation that marks a return address as signed. No other processor's tables use that number.
+const WITH_SIGNATURES: Vendor = Vendor::AArch64;
+
+fn eh_frame(contents: &[u8]) -> EhFrame<Reader<'_>> {
+    let mut section = EhFrame::from(reader(contents));
+    section.set_vendor(WITH_SIGNATURES);
+    section
+}
+
+fn debug_frame(contents: &[u8]) -> DebugFrame<Reader<'_>> {
+    let mut section = DebugFrame::from(reader(contents));
+    section.set_vendor(WITH_SIGNATURES);
+    section
+}
+
 fn row_by_header(module: &Module, header_address: u64, offset: u64) -> Option<Row<'_>> {
     let bytes_at = |address| module.layout.bytes_at(module.image.bytes(), address);
     let bases = BaseAddresses::default().set_eh_frame_hdr(header_address);
@@ -112,7 +127,7 @@ fn row_by_header(module: &Module, header_address: u64, offset: u64) -> Option<Ro
     let start = header.eh_frame_ptr().direct().ok()?;
     let entry = table.lookup(offset, &bases).ok()?.direct().ok()?.checked_sub(start)?;
     let contents = bytes_at(start)?;
-    row_in_entry(&EhFrame::from(reader(contents)), contents, &bases.set_eh_frame(start), entry as usize, offset)
+    row_in_entry(&eh_frame(contents), contents, &bases.set_eh_frame(start), entry as usize, offset)
 }
 
 fn row_in_eh_frame(module: &Module, offset: u64) -> Option<Row<'_>> {
@@ -121,20 +136,20 @@ fn row_in_eh_frame(module: &Module, offset: u64) -> Option<Row<'_>> {
         let section = file.section_by_name(".eh_frame")?;
         let contents = section.data().ok()?;
         let bases = BaseAddresses::default().set_eh_frame(section.address());
-        Some(Index::new(&EhFrame::from(reader(contents)), contents, bases))
+        Some(Index::new(&eh_frame(contents), contents, bases))
     };
     let index = module.frame_indexes.eh_frame.get_or_init(|| Box::new(build())).as_ref()?;
-    index.row(&EhFrame::from(reader(&index.contents)), offset)
+    index.row(&eh_frame(&index.contents), offset)
 }
 
 fn row_in_debug_frame(module: &Module, offset: u64) -> Option<Row<'_>> {
     let build = || {
         let image = module.debug_file().map_or(&module.image, |file| &file.image);
         let contents: Cow<[u8]> = section_contents(&image.object()?, ".debug_frame");
-        Some(Index::new(&DebugFrame::from(reader(&contents)), &contents, BaseAddresses::default()))
+        Some(Index::new(&debug_frame(&contents), &contents, BaseAddresses::default()))
     };
     let index = module.frame_indexes.debug_frame.get_or_init(|| Box::new(build())).as_ref()?;
-    index.row(&DebugFrame::from(reader(&index.contents)), offset)
+    index.row(&debug_frame(&index.contents), offset)
 }
 
 fn row_in_entry<'a, S: UnwindSection<Reader<'a>>>(

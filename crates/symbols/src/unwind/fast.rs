@@ -2,7 +2,7 @@
 
 use gimli::{CfaRule, Encoding, Expression, Operation, RegisterRule};
 use rustc_hash::FxHashMap;
-use vakt_abi::frames::{ABOVE_FRAME_POINTER, LINK_REGISTER, return_address_offset};
+use vakt_abi::frames::{ABOVE_FRAME_POINTER, LINK_REGISTER, return_address_offset, without_signature};
 
 use super::LOWEST_CODE;
 use super::cfi::{self, Description, Row};
@@ -24,6 +24,8 @@ enum Kind {
     FromFp,
     /// CFA = [fp + offset] and the caller's fp is at [fp], as GCC arranges when it realigns the stack.
     Realigned,
+    /// CFA = sp + offset, and the return address is still in the link register.
+    InLink,
     /// There is no description, so the frame pointer must do.
     Undescribed,
     Outermost,
@@ -57,7 +59,11 @@ impl Rule {
 
     fn from_row(row: &Row) -> Option<Self> {
         let return_address = match row.rule(RETURN_ADDRESS) {
-            None if LINK_REGISTER.is_some() => return None,
+            None | Some(RegisterRule::SameValue) if LINK_REGISTER.is_some() => {
+                let &CfaRule::RegisterAndOffset { register: SP, offset } = row.cfa() else { return None };
+                let keeps_fp = matches!(row.rule(FP), None | Some(RegisterRule::SameValue));
+                return keeps_fp.then_some(Self { offset: offset.try_into().ok()?, ..Self::plain(Kind::InLink) });
+            }
             None | Some(RegisterRule::Undefined) => return Some(Self::plain(Kind::Outermost)),
             Some(RegisterRule::Offset(offset)) if !row.is_signal_frame && row.rule(SP).is_none() => offset,
             Some(_) => return None,
@@ -123,6 +129,8 @@ pub struct Unwinder {
     /// Every rule met so far, so that two addresses which share a slot cost little.
     rules: FxHashMap<u64, Rule>,
     generation: u64,
+    /// For the next walk.
+    link: u64,
 }
 
 impl Default for Unwinder {
@@ -133,7 +141,16 @@ impl Default for Unwinder {
 
 impl Unwinder {
     pub fn new() -> Self {
-        Self { slots: Box::new([EMPTY; SLOTS]), rules: FxHashMap::default(), generation: 0 }
+        Self { slots: Box::new([EMPTY; SLOTS]), rules: FxHashMap::default(), generation: 0, link: 0 }
+    }
+
+    /// Gives the next walk the link register, on a processor that has one. A function that has not saved it returns there.
+    #[inline(always)]
+    pub fn with_link(&mut self, link: u64) -> &mut Self {
+        if LINK_REGISTER.is_some() {
+            self.link = link;
+        }
+        self
     }
 
     /// Writes `pc` and then the return addresses into `stack`, and returns how many there are.
@@ -202,11 +219,13 @@ impl Unwinder {
         // The depth of the latest frame that was stopped by something other than a call.
         let mut stopped = 0;
         let mut fp_source = Basis::FramePointer;
+        // It is known only in a frame that was stopped, and is 0 in the others.
+        let mut next_link = if LINK_REGISTER.is_some() { std::mem::take(&mut self.link) } else { 0 };
         for depth in 1..stack.len() {
             let rule = self.rule(modules, key);
-            let offset = i64::from(rule.offset);
+            let (offset, link) = (i64::from(rule.offset), std::mem::take(&mut next_link));
             match rule.kind {
-                Kind::FromSp | Kind::Outermost | Kind::SignalReturn | Kind::Other => {}
+                Kind::FromSp | Kind::InLink | Kind::Outermost | Kind::SignalReturn | Kind::Other => {}
                 Kind::FromFp => note(fp_source),
                 Kind::Realigned => {
                     [fp_source, Basis::Word(fp.wrapping_add_signed(offset))].into_iter().for_each(&mut note)
@@ -221,6 +240,14 @@ impl Unwinder {
             } else {
                 match rule.kind {
                     Kind::Outermost => return depth,
+                    Kind::InLink if LINK_REGISTER.is_some() => {
+                        (key, sp) = (without_signature(link), sp.wrapping_add_signed(offset));
+                        if is_last(sp) || key < LOWEST_CODE {
+                            return depth;
+                        }
+                        stack[depth] = key;
+                        continue;
+                    }
                     Kind::Realigned => (read(fp.wrapping_add_signed(offset)).unwrap_or(0), Some(fp)),
                     Kind::Undescribed if stopped + 1 != depth => {
                         (if is_frame_pointer(fp, sp) { fp.wrapping_add(ABOVE_FRAME_POINTER) } else { 0 }, Some(fp))
@@ -228,13 +255,16 @@ impl Unwinder {
                     _ => {
                         note(Basis::Other);
                         let is_call = stopped + 1 != depth;
-                        let Some(caller) = slow_step(modules, (key, sp, fp), is_call, &mut read) else { return depth };
+                        let Some(caller) = slow_step(modules, (key, sp, fp), link, is_call, &mut read) else {
+                            return depth;
+                        };
                         if rule.kind == Kind::SignalReturn && is_call {
                             // No call precedes the code that a handler returns to.
                             stack[depth - 1] = key.wrapping_add(1);
                         }
                         if !caller.is_return_address {
                             stopped = depth;
+                            next_link = caller.registers.link().unwrap_or(0);
                         }
                         key = caller.code_address().wrapping_add(1);
                         (sp, fp) = (caller.registers.sp().unwrap_or(0), caller.registers.fp().unwrap_or(0));
@@ -248,7 +278,7 @@ impl Unwinder {
             }
             let place = cfa.wrapping_add_signed(return_address_offset(rule.saved_fp.into()));
             note(Basis::Word(place));
-            let Some(return_address @ LOWEST_CODE..) = read(place) else { return depth };
+            let Some(return_address @ LOWEST_CODE..) = read(place).map(without_signature) else { return depth };
             if let Some(address) = saved_fp {
                 (fp, fp_source) = (read(address).unwrap_or(0), Basis::Word(address));
             }
@@ -285,8 +315,15 @@ impl Unwinder {
 }
 
 #[cold]
-fn slow_step(modules: &Modules, (key, sp, fp): (u64, u64, u64), is_call: bool, read: Memory) -> Option<CallFrame> {
+fn slow_step(
+    modules: &Modules,
+    (key, sp, fp): (u64, u64, u64),
+    link: u64,
+    is_call: bool,
+    read: Memory,
+) -> Option<CallFrame> {
     let pc = key.wrapping_sub(u64::from(!is_call));
     let mut frame = CallFrame { pc, is_return_address: is_call, registers: Registers::from_sp_fp(sp, fp), cfa: None };
+    LINK_REGISTER.inspect(|&number| frame.registers.set(gimli::Register(number), Some(link).filter(|_| !is_call)));
     full::step(modules, &mut frame, read)
 }

@@ -1,7 +1,9 @@
 //! Unwinding that recovers every register it can, without a cache.
 
 use gimli::{CfaRule, Register, RegisterRule, UnwindExpression};
-use vakt_abi::frames::{ABOVE_FRAME_POINTER, CALLEE_SAVED, LINK_REGISTER, SIGNAL_CONTEXT, SIGNAL_CONTEXT_PC};
+use vakt_abi::frames::{
+    ABOVE_FRAME_POINTER, CALLEE_SAVED, LINK_REGISTER, SIGNAL_CONTEXT, SIGNAL_CONTEXT_PC, without_signature,
+};
 use vakt_abi::instructions::{LONGEST_CALL, ends_with_call};
 
 use super::LOWEST_CODE;
@@ -116,7 +118,7 @@ fn by_row(row: &Row, frame: &mut CallFrame, read: Memory) -> Option<CallFrame> {
         Some(RegisterRule::Constant(value)) => Some(value),
         Some(RegisterRule::Undefined | RegisterRule::Architectural) => None,
     };
-    let pc = recover(RETURN_ADDRESS)?;
+    let pc = without_signature(recover(RETURN_ADDRESS)?);
     let mut registers = Registers::default();
     Registers::all().for_each(|register| registers.set(register, recover(register)));
     Some(CallFrame { pc, is_return_address: !row.is_signal_frame, registers, cfa: None })
@@ -146,7 +148,7 @@ fn guess(modules: &Modules, frame: &mut CallFrame, read: Memory) -> Option<CallF
     } else {
         let fp = frame.registers.fp().filter(|&fp| is_frame_pointer(fp, sp))?;
         registers.set(FP, read(fp));
-        (read(fp.checked_add(8)?)?, fp.checked_add(ABOVE_FRAME_POINTER)?)
+        (without_signature(read(fp.checked_add(8)?)?), fp.checked_add(ABOVE_FRAME_POINTER)?)
     };
     frame.cfa = Some(cfa);
     registers.set(SP, Some(cfa));

@@ -7,6 +7,7 @@
 use super::Basis;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use vakt_abi::frames::LINK_REGISTER;
 
 const MOST_WORDS: usize = 60;
 const SHAPES: usize = 256;
@@ -21,6 +22,8 @@ pub struct WalkStart {
     pub pc: u64,
     pub sp: u64,
     pub fp: u64,
+    /// The link register, or 0 on a processor that has none.
+    pub link: u64,
     /// Changes when modules come or go, after which the same words may unwind differently.
     pub generation: u64,
 }
@@ -87,7 +90,8 @@ impl StackShape {
     #[inline(always)]
     fn hash(&self, start: WalkStart, load: impl Fn(u64) -> u64) -> u64 {
         let mix = |hash: u64, word: u64| hash.rotate_left(11).wrapping_add(word.wrapping_mul(ODD));
-        let mut hash = mix(mix(self.seed ^ start.pc, start.generation), start.fp & self.fp_mask);
+        let mut hash =
+            mix(mix(self.seed ^ start.pc ^ start.link.rotate_left(32), start.generation), start.fp & self.fp_mask);
         for offsets in self.offsets.as_chunks::<4>().0.iter().take(self.len.div_ceil(4)) {
             hash = offsets.iter().fold(hash, |hash, &offset| mix(hash, load(start.sp + 8 * u64::from(offset))));
         }
@@ -113,11 +117,17 @@ impl StackShapes {
         Self { is_within_functions: true, ..Self::default() }
     }
 
-    /// At the entry of a function, the word at the stack pointer tells its callers apart. Further in, that word may be
-    /// any variable, and nearby instructions have the same shape.
+    /// At the entry of a function, the return address tells its callers apart. Further in, its place may hold
+    /// anything, and nearby instructions have the same shape.
     #[inline(always)]
-    fn site(&self, WalkStart { pc, sp, .. }: WalkStart, load: impl Fn(u64) -> u64) -> usize {
-        let place = if self.is_within_functions { pc >> 8 } else { load(sp) };
+    fn site(&self, WalkStart { pc, sp, link, .. }: WalkStart, load: impl Fn(u64) -> u64) -> usize {
+        let place = if self.is_within_functions {
+            pc >> 8
+        } else if LINK_REGISTER.is_some() {
+            link
+        } else {
+            load(sp)
+        };
         ((place ^ sp << 8).wrapping_mul(ODD) >> 56) as usize % SHAPES
     }
 
@@ -157,7 +167,7 @@ mod tests {
     #[test]
     fn a_stack_is_recalled_only_while_all_that_decided_it_is_the_same() {
         static KNOWN: KnownStacks = KnownStacks::new();
-        let (stack, start) = (0x1000..0x2000, WalkStart { pc: 5, sp: 0x1800, fp: 7, generation: 0 });
+        let (stack, start) = (0x1000..0x2000, WalkStart { pc: 5, sp: 0x1800, fp: 7, link: 0, generation: 0 });
         let (mut shapes, mut shape) = (StackShapes::default(), StackShape::new(start.sp, &stack));
         [0x1800, 0x1840].into_iter().for_each(|address| shape.note(Basis::Word(address), &stack));
         let changed_at = |changed: u64| move |address: u64| address + u64::from(address == changed);

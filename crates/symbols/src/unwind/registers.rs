@@ -39,6 +39,10 @@ impl Registers {
         self.get(FP)
     }
 
+    pub fn link(&self) -> Option<u64> {
+        self.get(Register(frames::LINK_REGISTER?))
+    }
+
     /// The values that are known.
     pub fn values(&self) -> impl Iterator<Item = u64> {
         Self::all().filter_map(|register| self.get(register))

@@ -115,6 +115,8 @@ fn enter(code: &mut Code, version: Version, watcher: Option<(HelperId, u64)>) {
     }
     if version == GUARDED {
         code.when(Test::NoBits { place: Place::Slot(UNDEFINED_CELLS), mask: MACHINE.scalar.0 as u32 }, |code| {
+            let beyond_first_half = MACHINE.scalar & !Cells(u32::MAX.into());
+            any_undefined(beyond_first_half).for_each(|test| code.when(test, |code| code.push(Op::Break)));
             code.exit_when(frames::has_used_red_zone(), IN_LEAF);
             code.push(Op::Exit(CLEAN));
         });

@@ -122,7 +122,7 @@ pub fn keeps_what_it_releases(block: &Block, index: usize) -> bool {
 /// this block cannot see. Those that stay in the red zone are marked only at the next call or return.
 pub fn released_late(block: &Block, index: usize) -> Option<i32> {
     let instruction = &block.instructions[index];
-    let StackChange::By(bytes @ 1..) = instruction.stack else { return None };
+    let (StackChange::By(bytes @ 1..), 1..) = (instruction.stack, MACHINE.red_zone) else { return None };
     let is_linkage = |it: &Instruction| it.accesses().iter().any(|access| matches!(access.anchor, Anchor::Fixed(_)));
     let mut rest = block.instructions[index + 1..].iter().take_while(|next| next.stack == StackChange::None);
     let goes_on_unseen = |next: &Instruction| match next.control {
@@ -137,7 +137,9 @@ pub fn released_late(block: &Block, index: usize) -> Option<i32> {
 /// Whether the red zone is dead from this instruction on.
 pub fn ends_red_zone(instruction: &Instruction) -> bool {
     let reads_it = |access: &Access| access.kind == AccessKind::Read && matches!(access.anchor, Anchor::Stack(..0));
-    matches!(instruction.control, Control::Return | Control::Call(_)) && !instruction.accesses().iter().any(reads_it)
+    MACHINE.red_zone != 0
+        && matches!(instruction.control, Control::Return | Control::Call(_))
+        && !instruction.accesses().iter().any(reads_it)
 }
 
 /// At these distances from a register.
@@ -179,7 +181,7 @@ pub fn execute(checker: &Memcheck, block: &Block, index: usize, frame: Option<&F
     }
     match instruction.stack {
         // Without values to track, only a pointer to a local can have changed the shadow.
-        StackChange::By(_) if !checker.tracks_values && !instruction.accesses().is_empty() => {}
+        StackChange::By(..=16) if !checker.tracks_values && !instruction.accesses().is_empty() => {}
         // Assembly within a leaf steps over the red zone, which is in use again afterwards.
         StackChange::By(bytes) if bytes == i32::from(MACHINE.red_zone) && !returns_soon(block, index) => {}
         StackChange::By(bytes) => release(code, MACHINE.stack_pointer, 0..bytes),

@@ -100,7 +100,7 @@ fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a
 
 /// Marks are lifted when the stack is released, which only a tool that tracks values follows in full.
 fn guards<'a>(checker: &Memcheck, block: &'a Block<'a>, is_managed: bool, is_fast: bool) -> Option<Guards<'a>> {
-    let is_wanted = checker.bounds.is_some() && checker.tracks_values && !is_managed;
+    let is_wanted = vakt_bounds::KNOWS_EVERY_FRAME && checker.bounds.is_some() && checker.tracks_values && !is_managed;
     let guards = Guards { process: checker.process, block, mark: crate::state::GUARD, is_fast };
     Some(guards).filter(|guards| is_wanted && guards.are_needed())
 }

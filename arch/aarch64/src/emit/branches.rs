@@ -1,0 +1,193 @@
+//! A tool's tests and rare paths.
+
+use super::allocator::State;
+use super::operations::condition_of;
+use super::{Emitter, ExitKind};
+use crate::assembler::{Alu, Transfer};
+use crate::decode::{Kind, Operand};
+use crate::registers::ZERO;
+use crate::word::Word;
+use vakt_ir::{Comparison, Control, Op, Place, Test, Value, Version, parts};
+
+/// An `If` whose `End` is still to come.
+#[derive(Clone, Copy)]
+pub struct Open {
+    state: State,
+    /// For the outermost, where the hot part goes on. For the others, the site of the branch past the body.
+    join: u64,
+}
+
+impl Emitter<'_> {
+    /// Adds a branch for one part of a test, to be aimed at the body. Nothing may be borrowed between two of them.
+    pub(super) fn add_site(&mut self, branch: Word) {
+        let site = self.code().branch(branch);
+        self.out.sites.push(site);
+    }
+
+    fn test(&mut self, test: Test) {
+        match test {
+            Test::Declines(_) => self.add_site(Word::JUMP),
+            Test::Compare(comparison, a, b) => {
+                let left = self.in_register(a);
+                self.compare(comparison, left, b);
+            }
+            Test::CompareWith(comparison, value, place) => {
+                let memory = self.place(place, 8);
+                let found = self.scratch_after(memory.base);
+                self.may_fault(place);
+                self.code().load(found, memory);
+                if matches!(comparison, Comparison::Equal | Comparison::NotEqual) {
+                    return self.compare(comparison, found, value);
+                }
+                let left = self.in_register(value);
+                self.compare_in_order(comparison, left, found);
+            }
+            Test::Differs { place, size, byte } => self.differs(place, size, byte),
+            Test::AnyBits { place, mask } | Test::NoBits { place, mask } => {
+                let memory = self.place(place, 4);
+                let bits = self.scratch_after(memory.base);
+                self.may_fault(place);
+                self.code().transfer(Transfer::Load, 4, bits, memory);
+                self.alu(Alu::And, bits, bits, u64::from(mask).into());
+                let wants_any = matches!(test, Test::AnyBits { .. });
+                self.add_site(if wants_any { Word::if_not_zero(bits) } else { Word::if_zero(bits) });
+            }
+        }
+    }
+
+    pub(super) fn compare(&mut self, comparison: Comparison, mut left: u8, right: Value) {
+        if !matches!(comparison, Comparison::Equal | Comparison::NotEqual) {
+            let right = self.in_register(right);
+            return self.compare_in_order(comparison, left, right);
+        }
+        if right != Value::ZERO {
+            let difference = self.scratch_after(left);
+            self.alu(Alu::Sub, difference, left, right);
+            left = difference;
+        }
+        self.add_site(if comparison == Comparison::Equal { Word::if_zero(left) } else { Word::if_not_zero(left) });
+    }
+
+    fn compare_in_order(&mut self, comparison: Comparison, left: u8, right: u8) {
+        let saved = self.save_flags();
+        self.code().compare(left, right);
+        let Some(saved) = saved else { return self.add_site(Word::if_condition(condition_of(comparison))) };
+        let holds = if self.registers.is_scratch(left) { left } else { self.scratch_after(right) };
+        self.code().set_if(holds, condition_of(comparison));
+        self.code().set_flags(saved);
+        self.add_site(Word::if_not_zero(holds));
+    }
+
+    fn differs(&mut self, place: Place, size: u16, byte: u8) {
+        let memory = self.place(place, size);
+        if size == 16 && byte == 0 && memory.is_encodable_as_pair() {
+            let both = [self.scratch_after(memory.base), self.scratch()];
+            self.may_fault(place);
+            self.code().transfer_pair(Transfer::Load, both, memory);
+            self.code().alu(Alu::Or, both[0], both[0], both[1]);
+            return self.add_site(Word::if_not_zero(both[0]));
+        }
+        let part = if size <= 8 && size.is_power_of_two() { self.scratch_after(memory.base) } else { self.scratch() };
+        self.may_fault(place);
+        for (offset, size) in parts(0, size) {
+            let kind = if byte == 0 || size == 8 { Transfer::Load } else { Transfer::LoadSigned };
+            self.code().transfer(kind, size, part, memory.plus(offset));
+            if byte != 0 {
+                self.code().alu(Alu::OrNot, part, ZERO, part);
+            }
+            self.add_site(Word::if_not_zero(part));
+        }
+    }
+
+    pub(super) fn begin_if(&mut self, test: Test) {
+        self.test(test);
+        // The commonest shape by far: the test's own branches are the exit, with nothing to give back.
+        if let Some(&[Op::Exit(version), Op::End]) = self.ops.get(self.position + 1..self.position + 3)
+            && self.out.open.is_empty()
+            && !self.out.sites.is_empty()
+            && self.registers.state.is_settled()
+        {
+            self.exit_from_sites(ExitKind::Link, self.summary().pc, version);
+            self.position += 2;
+            return;
+        }
+        self.open_body();
+    }
+
+    /// Starts the body that the branches in `sites` lead to.
+    fn open_body(&mut self) {
+        let code = &mut self.out.parts[self.part].code;
+        let join = match self.out.sites[..] {
+            _ if self.out.open.is_empty() => code.here(),
+            [site] if code.word_at(site) != Word::JUMP => {
+                code.replace(site, code.word_at(site).inverted().0);
+                self.out.sites.clear();
+                site
+            }
+            _ => code.branch(Word::JUMP),
+        };
+        let body = self.out.parts[1].code.here();
+        while let Some(site) = self.out.sites.pop() {
+            self.aim_at_cold(site, body, false);
+        }
+        self.out.open.push(Open { state: self.registers.state, join });
+        self.part = 1;
+    }
+
+    pub(super) fn end_if(&mut self) {
+        if self.out.open.len() == 1 && !self.ended {
+            self.break_out();
+        }
+        let open = self.out.open.pop().expect("a tool ends an `If` that it never began");
+        if self.out.open.is_empty() {
+            self.part = 0;
+        } else {
+            if !self.ended {
+                self.return_to(open.state);
+            }
+            let here = self.code().here();
+            self.code().aim(open.join, here);
+        }
+        self.registers.state = open.state;
+        self.ended = false;
+    }
+
+    pub(super) fn break_out(&mut self) {
+        let outermost = self.out.open[0];
+        self.return_to(outermost.state);
+        self.code().jump(outermost.join);
+        self.ended = true;
+    }
+
+    /// Compares the program's bytes from the current instruction up to the next branch or `isb`. Short of one, the
+    /// processor itself may run code that has been changed.
+    pub(super) fn verify(&mut self) {
+        let (block, pc) = (self.block, self.summary().pc);
+        let ends_run = |&at: &usize| {
+            block.instructions[at].control != Control::Next || block.decoded[at].kind == Kind::Synchronises
+        };
+        let last = (self.index..block.instructions.len()).find(ends_run).unwrap_or(block.instructions.len() - 1);
+        self.verified = last + 1;
+        let bytes = &block.bytes[self.distance(pc)..self.distance(block.instructions[last].next_pc())];
+        let start = self.address(Operand::fixed(pc));
+        let (start, found, expected) = (self.rebased(start, 0), self.scratch(), self.scratch());
+        self.mark(false);
+        for (offset, size) in parts(0, bytes.len() as u16) {
+            let part = &bytes[offset.into()..][..size.into()];
+            self.code().transfer(Transfer::Load, size, found, start.plus(offset));
+            self.code().constant(expected, part.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)));
+            self.code().alu(Alu::Xor, found, found, expected);
+            self.add_site(Word::if_not_zero(found));
+        }
+        self.leave_rarely(|emitter| emitter.leave(ExitKind::Stale, Version::default()));
+    }
+
+    /// Adds a rare path that does not come back, for the branches in `sites`.
+    pub(super) fn leave_rarely(&mut self, path: impl FnOnce(&mut Self)) {
+        self.registers.unpin_all();
+        self.open_body();
+        path(self);
+        self.ended = true;
+        self.end_if();
+    }
+}

@@ -1,0 +1,137 @@
+//! The arguments of a call whose shape is known only at run time.
+
+use crate::Class;
+
+/// How many integer arguments are passed in registers.
+pub const INTEGER_REGISTERS: usize = 8;
+
+/// A call as [`saving_entry!`](crate::saving_entry) found it.
+#[repr(C, align(16))]
+pub struct SavedCall {
+    integers: [u64; INTEGER_REGISTERS],
+    floats: [[u64; 2]; 8],
+    /// Where a large result is to go.
+    result_address: u64,
+    /// At the entry, where it points to the arguments that are on the stack.
+    stack_pointer: u64,
+    integer_results: [u64; 2],
+    float_results: [[u64; 2]; 4],
+    frame_pointer: u64,
+    link: u64,
+}
+
+const _: () = assert!(size_of::<SavedCall>() == 304);
+
+impl SavedCall {
+    /// The integer or pointer with this index, counting only those. Of an `int`, only the low half means anything.
+    /// From the ninth on, no floating-point argument may have gone on the stack before it.
+    #[inline(always)]
+    pub fn integer(&self, index: usize) -> u64 {
+        match self.integers.get(index) {
+            Some(&value) => value,
+            // SAFETY: the caller's frame starts there.
+            None => unsafe { *(self.stack_pointer as *const u64).add(index - INTEGER_REGISTERS) },
+        }
+    }
+
+    /// Changes one of the first eight.
+    #[inline(always)]
+    pub fn set_integer(&mut self, index: usize, value: u64) {
+        self.integers[index] = value;
+    }
+
+    /// The stack pointer that the caller will have when the call returns.
+    #[inline(always)]
+    pub fn callers_stack(&self) -> u64 {
+        self.stack_pointer
+    }
+
+    #[inline(always)]
+    pub fn return_address(&self) -> u64 {
+        self.link
+    }
+
+    /// The arguments that follow up to eight fixed integers, as the `va_list` that `va_start` would make.
+    #[inline(always)]
+    pub fn rest(&self, fixed: usize) -> ArgumentList {
+        ArgumentList {
+            on_stack: self.stack_pointer,
+            integers_end: self.integers.as_ptr_range().end as u64,
+            floats_end: self.floats.as_ptr_range().end as u64,
+            next_integer: -8 * (INTEGER_REGISTERS - fixed) as i32,
+            next_float: -(size_of_val(&self.floats) as i32),
+        }
+    }
+
+    /// Makes the call to `function`, and keeps whatever that returns for the caller, a `double` or a `long double` too.
+    /// Gives the result as an integer. A variadic call is better passed to its `va_list` form.
+    ///
+    /// # Safety
+    /// `function` takes these arguments, of which `stack_words` words are on the stack: one for each integer past the
+    /// eighth.
+    #[inline(always)]
+    pub unsafe fn forward(&mut self, function: u64, stack_words: usize) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe { replay(self, function, stack_words) }
+    }
+
+    /// For a call that was not forwarded, or whose result is to be another.
+    #[inline(always)]
+    pub fn set_result(&mut self, value: u64) {
+        self.integer_results[0] = value;
+    }
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn replay(call: &mut SavedCall, function: u64, stack_words: usize) -> u64 {
+    core::arch::naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-32]!",
+        ".cfi_def_cfa_offset 32; .cfi_offset x29, -32; .cfi_offset x30, -24",
+        "mov x29, sp",
+        ".cfi_def_cfa_register x29",
+        "str x0, [sp, #16]; mov x9, x0; mov x16, x1",
+        "sub x10, x29, x2, lsl #3; and sp, x10, #-16",
+        "ldp x8, x10, [x9, #192]",
+        "3: cbz x2, 4f; sub x2, x2, #1; ldr x11, [x10, x2, lsl #3]; str x11, [sp, x2, lsl #3]; b 3b",
+        "4: ldp x0, x1, [x9]; ldp x2, x3, [x9, #16]; ldp x4, x5, [x9, #32]; ldp x6, x7, [x9, #48]",
+        "ldp q0, q1, [x9, #64]; ldp q2, q3, [x9, #96]; ldp q4, q5, [x9, #128]; ldp q6, q7, [x9, #160]",
+        "blr x16",
+        "ldr x9, [x29, #16]",
+        "stp x0, x1, [x9, #208]; stp q0, q1, [x9, #224]; stp q2, q3, [x9, #256]",
+        "mov sp, x29",
+        "ldp x29, x30, [sp], #32",
+        ".cfi_def_cfa sp, 0; .cfi_restore x29; .cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// A `va_list`. A function that takes one gets the address of a copy.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ArgumentList {
+    on_stack: u64,
+    integers_end: u64,
+    floats_end: u64,
+    /// From those ends, and negative while any are left.
+    next_integer: i32,
+    next_float: i32,
+}
+
+impl ArgumentList {
+    /// Steps over the next argument, and gives the address at which it lies.
+    #[inline]
+    pub fn take(&mut self, class: Class) -> u64 {
+        let (end, next, step) = match class {
+            Class::Integer => (self.integers_end, &mut self.next_integer, 8),
+            Class::Double | Class::LongDouble => (self.floats_end, &mut self.next_float, 16),
+        };
+        if *next < 0 {
+            return end.wrapping_add_signed(core::mem::replace(next, *next + step).into());
+        }
+        let size = if class == Class::LongDouble { 16 } else { 8 };
+        self.on_stack = self.on_stack.next_multiple_of(size) + size;
+        self.on_stack - size
+    }
+}
