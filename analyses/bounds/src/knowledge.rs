@@ -88,6 +88,7 @@ fn shortcoming(module: &Module, described: &Result<FunctionFrame, Undescribed>) 
         Err(Undescribed::NoDebugInfo) => "partly built without -g",
         Err(Undescribed::SplitFileMissing) => "its .dwo or .dwp files were not found",
         Err(Undescribed::LinesOnly) => LINES_ONLY,
+        Err(Undescribed::Merged) => OPTIMISED,
         Err(Undescribed::OtherLanguage) => OTHER_LANGUAGE,
         Ok(frame) => match frame.build {
             Build::Optimised => OPTIMISED,

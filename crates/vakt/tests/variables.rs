@@ -190,3 +190,14 @@ fn the_verdict_says_why_variables_were_not_all_checked() {
         (!is_right).then(|| format!("{compiler}\n{}", run.stderr))
     });
 }
+
+#[test]
+fn a_function_that_the_optimiser_merged_is_not_said_to_lack_debug_information() {
+    let source = "int first(int *p) { return p[0] * 3 + p[1]; }
+        int twin(int *p) { return p[0] * 3 + p[1]; }
+        int (*volatile both[])(int *) = {first, twin};
+        int main(void) { int two[] = {0, 0}; return both[0](two) + both[1](two); }";
+    let bench = bench!();
+    let said = bench.vakt("--tool=sgcheck", &bench.build("gcc -g -O2", "twins.c", source)).stderr;
+    assert!(said.contains("built with optimisation") && !said.contains("without -g"), "{said}");
+}

@@ -37,6 +37,8 @@ pub enum Undescribed {
     SplitFileMissing,
     /// The debug information has lines, but no variables.
     LinesOnly,
+    /// The optimiser has made it a copy of a function that does the same.
+    Merged,
     Assembly,
     /// It is neither C nor C++, or comes from neither GCC nor Clang.
     OtherLanguage,
@@ -86,10 +88,8 @@ fn made_up_frame(module: &Module, address: u64) -> CallFrame {
 
 /// GCC records its options in the producer's name.
 fn gcc_build(producer: &str, function: &Entry) -> Build {
-    let level = producer.split(' ').rfind(|word| word.starts_with("-O"));
-    match level {
-        Some(level) if level != "-O0" => Build::Optimised,
-        _ if gcc_has_optimised(function) => Build::Optimised,
+    match () {
+        _ if names_optimisation(producer) || gcc_has_optimised(function) => Build::Optimised,
         _ if producer.contains(" -") => Build::Plain,
         _ => Build::Unknown,
     }
@@ -134,7 +134,11 @@ impl<'a> DebugInfo<'a> {
             return Err(Undescribed::OtherLanguage);
         }
         let root = self.function_at(module.offset_of(address)).filter(|it| it.raw.has_attr(gimli::DW_AT_frame_base));
-        let root = root.ok_or(if is_clang { Undescribed::LinesOnly } else { Undescribed::NoDebugInfo })?;
+        let root = root.ok_or_else(|| match () {
+            _ if is_clang => Undescribed::LinesOnly,
+            _ if names_optimisation(&producer) => Undescribed::Merged,
+            _ => Undescribed::NoDebugInfo,
+        })?;
         let build = match if is_clang { clang_build(&root) } else { gcc_build(&producer, &root) } {
             Build::Plain if !module.sets_frame_pointer(address) => Build::Realigned,
             build => build,
@@ -227,4 +231,8 @@ impl Module {
             element_size,
         })
     }
+}
+
+fn names_optimisation(producer: &str) -> bool {
+    producer.split(' ').rfind(|word| word.starts_with("-O")).is_some_and(|level| level != "-O0")
 }
