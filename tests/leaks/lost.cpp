@@ -166,11 +166,47 @@ APART void cycle() {
     leaf->parent = root;
 } // LOST 56
 
+// These are inlined even without optimisation, as parts of the C++ library are. Their lines are not their callers'.
+#define INLINED inline __attribute__((always_inline))
+struct Guard { APART ~Guard() { seen = nullptr; } };
+struct InlinedGuard { INLINED ~InlinedGuard(); };
+INLINED void inlined();
+
+APART int returns_past_inlined_code() {
+    char *block = make(116);
+    if (yes) {
+        Guard guard;
+        inlined();
+        if (yes)
+            return -1; // LOST 116
+        seen = nullptr;
+    }
+    delete[] block;
+    return 0;
+}
+
+APART int returns_past_inlined_destructors() {
+    InlinedGuard outer;
+    char *block = make(117);
+    if (yes) {
+        InlinedGuard inner;
+        if (yes)
+            return -1; // LOST 117
+        seen = nullptr;
+    }
+    delete[] block;
+    return 0;
+}
+
+INLINED void inlined() { seen = nullptr; }
+INLINED InlinedGuard::~InlinedGuard() { seen = nullptr; }
+
 int main() {
     for (auto throws : {thrown_over, thrown_over_with_destructors, throws_itself})
         try { throws(); } catch (...) {}
     caught_in_the_same_function(), returns_past_destructors(), holders(), vector_of_pointers(), erased_from_map();
     destructor_forgets(), released(), temporary(), shares_its_place_with_a_later_object(), cycle();
+    returns_past_inlined_code(), returns_past_inlined_destructors();
 #ifndef __OPTIMIZE__ // Otherwise nothing shows that an element has been removed.
     taken_from_queue(), cleared();
 #endif

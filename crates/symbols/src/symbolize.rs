@@ -73,6 +73,14 @@ impl Module {
         lines.unwrap_or_else(|| vec![None; addresses.len()])
     }
 
+    /// For each address in inlined code, the line of the function that holds it all at which that code is called.
+    pub fn lines_of_inlined_calls(&self, addresses: &[u64]) -> Vec<Option<u32>> {
+        let lines = self.with_debug_info(|info| {
+            Some(addresses.iter().map(|&address| info.line_of_inlined_call(self.offset_of(address))).collect())
+        });
+        lines.unwrap_or_else(|| vec![None; addresses.len()])
+    }
+
     /// The innermost line in a wanted file at which the code at `address` lies or was inlined. It names no function,
     /// and so costs much less than [`symbolize`](Self::symbolize).
     pub fn inlined_at(&self, address: u64, is_wanted: impl FnMut(&str) -> bool) -> Option<(Arc<str>, u32)> {

@@ -4,15 +4,15 @@
 //! may be on its way out notes itself as the frame's *departure*, and any other statement takes that back. Closing code
 //! (the epilogue, and the destructors at the end of a block) does neither.
 
-use super::MOST_FLAGGED;
 use super::listing::{Listing, does_nothing, successors};
+use super::{ELEMENT_PARAMETER, MOST_FLAGGED, Watch, watch_of_template};
 use crate::WORD;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::{MACHINE, Process};
 use vakt_ir::{Control, Instruction, StackChange};
-use vakt_symbols::{Build, CallFrame, Language, Module, Scalar, Type, TypeKind};
+use vakt_symbols::{Build, CallFrame, Module, Scalar, Type, TypeKind};
 
 /// A variable that is large enough for a pointer.
 pub(super) struct Local {
@@ -46,6 +46,8 @@ impl Local {
 /// What is to be done before an instruction, in this order.
 #[derive(Default)]
 pub(super) struct Actions {
+    /// An inlined call ends a container's element, whose address is at this offset from the frame pointer.
+    pub removes: Option<i32>,
     /// The flagged local that the previous instruction has set.
     pub begun: Option<usize>,
     /// The instruction is the frame's departure.
@@ -90,8 +92,7 @@ impl Function {
             return None;
         }
         let mut closing: FxHashSet<u32> = listing.epilogues.iter().map(|&at| listing.lines[at]).chain([0]).collect();
-        let objects = plain.locals.iter().filter(|it| it.ty.language == Language::Cpp && it.ty.record().is_some());
-        let destructors: Vec<_> = objects.filter_map(|it| listing.line_of_destructor(it, &closing)).collect();
+        let destructors = listing.find_destructors(module, &plain.locals, &closing);
         closing.extend(destructors.into_iter().chain(listing.lines_that_resume_exits()));
         listing.clear_lines_of_stubs(&closing);
 
@@ -124,6 +125,13 @@ impl Function {
             code,
         };
         listing.epilogues.iter().for_each(|&at| function.before(listing.instructions[at].pc).begins_epilogue = true);
+        for parameter in plain.locals.iter().filter(|local| local.name == ELEMENT_PARAMETER) {
+            let Some(pc) = listing.end_of_inlined_call(parameter) else { continue };
+            let mut names = module.symbolize(pc).into_iter().filter(|it| it.inlined).filter_map(|it| it.linkage_name);
+            if names.any(|name| watch_of_template(&name) == Some(Watch::RemovesElement)) {
+                function.before(pc).removes = i32::try_from(parameter.offset).ok();
+            }
+        }
         if !function.locals.is_empty() {
             function.plan_departures(&listing, &closing, result.is_some());
             function.plan_flags(&listing);

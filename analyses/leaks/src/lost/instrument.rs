@@ -36,8 +36,7 @@ impl Losses {
                 }
                 Some(Watch::RemovesElement) => {
                     let start = code.register(MACHINE.arguments[1], 8);
-                    let end = code.binary(Add, start, WORD);
-                    self.call(code, Event::Removal, start, end);
+                    self.remove_element(code, start);
                 }
                 Some(Watch::RemovesElements) => {
                     let [start, end] = [0, 1].map(|at| code.register(MACHINE.arguments[at], 8));
@@ -79,6 +78,12 @@ impl Losses {
         self.call(code, event, Value::ZERO, Value::ZERO);
     }
 
+    fn remove_element(&self, code: &mut Code, start: Value) {
+        self.removed.prepare();
+        let end = code.binary(Add, start, WORD);
+        self.call(code, Event::Removal, start, end);
+    }
+
     fn when_in_heap(&self, code: &mut Code, value: Value, body: impl FnOnce(&mut Code)) {
         let offset = code.binary(Sub, value, self.heap_range.start);
         code.when(Test::Compare(Comparison::Below, offset, (self.heap_range.end - self.heap_range.start).into()), body);
@@ -95,6 +100,10 @@ impl Losses {
 
     fn follow_variables(&self, code: &mut Code, function: &Function, instruction: &Instruction) {
         let Some(actions) = function.actions.get(&instruction.pc) else { return };
+        if let Some(offset) = actions.removes {
+            let element = code.load(Place::Memory(Pointer::Register(MACHINE.frame_pointer), offset), 8).into();
+            self.remove_element(code, element);
+        }
         actions.begun.into_iter().for_each(|number| self.set_flag(code, number));
         // A jump that follows the end of a block is the next statement, and not the way out of that block.
         let departs_first = actions.departs && instruction.control == Control::Next && instruction.writes.is_empty();

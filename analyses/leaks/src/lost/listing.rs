@@ -6,7 +6,7 @@ use std::ops::Range;
 use vakt_engine::{MACHINE, Process};
 use vakt_ir::flow::{Node, Operation};
 use vakt_ir::{Access, AccessKind, Anchor, Control, Instruction, StackChange};
-use vakt_symbols::{FunctionFrame, Local, Module};
+use vakt_symbols::{FunctionFrame, Language, Local, Module};
 
 fn calls(it: &Instruction) -> bool {
     matches!(it.control, Control::Call(_))
@@ -30,7 +30,11 @@ pub(super) fn successors(it: &Instruction) -> impl Iterator<Item = u64> {
 /// A function's instructions, each with its line or 0.
 pub(super) struct Listing {
     pub instructions: Vec<Instruction>,
+    /// Some calls are inlined even without optimisation. Their code has the line of the call here.
     pub lines: Vec<u32>,
+    /// Here it has the lines of its own source.
+    written_at: Vec<u32>,
+    is_inlined: Vec<bool>,
     /// The indexes of the instructions that begin an epilogue.
     pub epilogues: Vec<usize>,
     /// Of all its variables, from the frame pointer.
@@ -50,14 +54,18 @@ impl Listing {
                 addresses_taken.extend(flow.nodes().iter().find_map(constant).map(|offset| (it.pc, offset)));
             }
         });
-        let lines = module.source_lines(&Vec::from_iter(instructions.iter().map(|it| it.pc)));
+        let addresses = Vec::from_iter(instructions.iter().map(|it| it.pc));
+        let written_at = Vec::from_iter(module.source_lines(&addresses).into_iter().map(|it| it.map_or(0, |it| it.1)));
+        let inlined_calls = module.lines_of_inlined_calls(&addresses);
         let releases = |it: &&Instruction| {
             it.control == Control::Next && matches!(it.stack, StackChange::By(1..) | StackChange::ToFrame(_))
         };
         let returns = (0..instructions.len()).filter(|&at| instructions[at].control == Control::Return);
         let epilogues = returns.map(|at| at - instructions[..at].iter().rev().take_while(releases).count()).collect();
         Self {
-            lines: lines.into_iter().map(|line| line.map_or(0, |(_, line)| line)).collect(),
+            lines: inlined_calls.iter().zip(&written_at).map(|(call, &line)| call.unwrap_or(line)).collect(),
+            written_at,
+            is_inlined: inlined_calls.iter().map(Option::is_some).collect(),
             instructions,
             epilogues,
             addresses_taken,
@@ -65,10 +73,14 @@ impl Listing {
         }
     }
 
-    pub fn within<'a>(&'a self, scope: &'a [Range<u64>]) -> impl Iterator<Item = (&'a Instruction, u32)> + Clone {
+    fn indexes(&self, scope: &[Range<u64>]) -> impl Iterator<Item = usize> {
         let index = |pc: u64| self.instructions.partition_point(|it| it.pc < pc);
-        let indexes = scope.iter().flat_map(move |code| index(code.start)..index(code.end));
-        indexes.map(|at| (&self.instructions[at], self.lines[at]))
+        scope.iter().flat_map(move |code| index(code.start)..index(code.end))
+    }
+
+    /// Each with the line at which it is written.
+    pub fn within(&self, scope: &[Range<u64>]) -> impl Iterator<Item = (&Instruction, u32)> {
+        self.indexes(scope).map(|at| (&self.instructions[at], self.written_at[at]))
     }
 
     /// The instructions that a jump or a branch leads to, either way.
@@ -101,20 +113,66 @@ impl Listing {
         stores
     }
 
+    fn is_of_inlined_function(&self, local: &Local) -> bool {
+        !local.scope.is_empty() && self.indexes(&local.scope).all(|at| self.is_inlined[at])
+    }
+
+    /// The last instruction of the inlined call whose variable this is.
+    pub fn end_of_inlined_call(&self, local: &Local) -> Option<u64> {
+        self.within(&local.scope).last().filter(|_| self.is_of_inlined_function(local)).map(|(it, _)| it.pc)
+    }
+
+    /// The lines of the destructors of the function's own objects. Those of an inlined function's objects get line 0.
+    pub fn find_destructors(&mut self, module: &Module, locals: &[Local], closing: &FxHashSet<u32>) -> Vec<u32> {
+        let (inlined, own): (Vec<_>, Vec<_>) = locals.iter().partition(|it| self.is_of_inlined_function(it));
+        let is_object = |it: &&&Local| it.ty.language == Language::Cpp && it.ty.record().is_some();
+        // An inlined destructor stores what it likes, and its caller sets its `this`.
+        let sets_inlined = |it: &Instruction| {
+            it.accesses().iter().any(|access| inlined.iter().any(|it| access.anchor == Anchor::Frame(it.offset as i32)))
+        };
+        let assigns = |at: usize| self.assigns(&self.instructions[at]);
+        let own_assigns = |at: usize| !self.is_inlined[at] && assigns(at) && !sets_inlined(&self.instructions[at]);
+        let of_own = |it: &&Local| self.line_of_destructor(module, it, &self.lines, closing, own_assigns);
+        let of_inlined = |it: &&Local| self.line_of_destructor(module, it, &self.written_at, closing, assigns);
+        let own = own.iter().filter(is_object).filter_map(of_own).collect();
+        let inlined = Vec::from_iter(inlined.iter().filter(is_object).filter_map(of_inlined));
+        for at in (0..self.lines.len()).filter(|&at| self.is_inlined[at] && inlined.contains(&self.written_at[at])) {
+            self.lines[at] = 0;
+        }
+        own
+    }
+
     /// The line at the end of an object's block that only calls something with the object's address. One compiler counts
     /// it as part of the block, and another as what follows.
-    pub fn line_of_destructor(&self, object: &Local, closing: &FxHashSet<u32>) -> Option<u32> {
-        let all = || self.instructions.iter().zip(self.lines.iter().copied());
-        let following = all().filter(|(it, _)| object.scope.iter().any(|code| code.end == it.pc));
-        let last = self.within(&object.scope).map(|(_, line)| line).filter(|line| !closing.contains(line)).max()?;
+    fn line_of_destructor(
+        &self,
+        module: &Module,
+        object: &Local,
+        lines: &[u32],
+        closing: &FxHashSet<u32>,
+        assigns: impl Fn(usize) -> bool,
+    ) -> Option<u32> {
+        let all = || 0..lines.len();
+        let following = all().filter(|&at| object.scope.iter().any(|code| code.end == self.instructions[at].pc));
+        let last = self.indexes(&object.scope).map(|at| lines[at]).filter(|line| !closing.contains(line)).max()?;
         let is_destructor = |&line: &u32| {
-            let on_it = || all().filter(move |&(_, other)| other == line).map(|(it, _)| it);
-            let takes_address = |it: &Instruction| self.addresses_taken.get(&it.pc) == Some(&object.offset);
-            on_it().any(takes_address) && on_it().any(calls) && !on_it().any(|it| self.assigns(it))
+            let on_it = || all().filter(move |&at| lines[at] == line);
+            let takes_address = |at: usize| self.addresses_taken.get(&self.instructions[at].pc) == Some(&object.offset);
+            let has_call = on_it().any(|at| calls(&self.instructions[at]));
+            // One that is inlined may have no use for the address.
+            let inlined = || on_it().filter(|&at| line != self.written_at[at]);
+            let is_in_destructor = |at: usize| {
+                let frames = module.symbolize(self.instructions[at].pc);
+                let called = frames.iter().rfind(|frame| frame.inlined);
+                called.and_then(|frame| frame.function.as_ref()).is_some_and(|name| name.contains('~'))
+            };
+            let is_inlined_destructor = || {
+                let has_own_call = on_it().any(|at| line == self.written_at[at] && calls(&self.instructions[at]));
+                !has_own_call && inlined().next().is_some_and(is_in_destructor)
+            };
+            !on_it().any(&assigns) && (has_call && on_it().any(takes_address) || is_inlined_destructor())
         };
-        let later = following.flat_map(|(first, _)| {
-            all().skip_while(|(it, _)| it.pc < first.pc).map(|(_, line)| line).find(|&line| line != 0)
-        });
+        let later = following.flat_map(|first| lines[first..].iter().copied().find(|&line| line != 0));
         later.chain([last]).filter(|&line| line >= last && !closing.contains(&line)).find(is_destructor)
     }
 

@@ -74,6 +74,15 @@ const WATCHED_TEMPLATES: &[(Watch, &str, &str)] = &[
     (Watch::RemovesElements, "_ZSt8_DestroyIPP", "EvT_S"),
 ];
 
+/// What libraries call the element's address in [`Watch::RemovesElement`]. Newer ones always inline that template.
+const ELEMENT_PARAMETER: &str = "__p";
+
+fn watch_of_template(name: &str) -> Option<Watch> {
+    // A name with a dot is that of a copy whose arguments the optimiser has changed.
+    let row = WATCHED_TEMPLATES.iter().find(|(_, start, part)| name.starts_with(start) && name.contains(part));
+    row.filter(|_| !name.contains('.')).map(|&(watch, ..)| watch)
+}
+
 /// There are two to this power of [`Losses::departures`].
 const DEPARTURE_BITS: u64 = 16;
 /// The same for the starts of frames in [`Losses::flags`], and how many variables of a function can have one.
@@ -132,11 +141,9 @@ impl Losses {
             // Memcheck has a resolver answer with the address of its own second byte.
             self.watched.add(symbol.address + u64::from(symbol.is_ifunc), watches[index]);
         }
-        for &(watch, start, part) in WATCHED_TEMPLATES.iter().filter(|_| !module.is_system_library()) {
-            // A name with a dot is that of a copy whose arguments the optimiser has changed.
-            let is_meant = |name: &str| name.contains(part) && !name.contains('.');
+        for (_, start, _) in WATCHED_TEMPLATES.iter().filter(|_| !module.is_system_library()) {
             for symbol in module.functions_starting_with(start.as_bytes()) {
-                if is_meant(&String::from_utf8_lossy(symbol.name())) {
+                if let Some(watch) = watch_of_template(&String::from_utf8_lossy(symbol.name())) {
                     self.removed.prepare();
                     self.watched.add(symbol.address, watch);
                 }

@@ -73,6 +73,12 @@ impl DebugInfo<'_> {
         Some((without_dots(place.file?.as_ref()), place.line?))
     }
 
+    /// The line of the outermost inlined call at `offset`, if there is one.
+    pub fn line_of_inlined_call(&self, offset: u64) -> Option<u32> {
+        let mut frames = self.finish(self.lines.find_frames(offset)).ok()?;
+        std::iter::from_fn(|| frames.next().ok()?).skip(1).last()?.location?.line
+    }
+
     fn qualified_name(&self, offset: u64, entry: Option<gimli::UnitOffset>) -> Option<String> {
         let unit = self.finish(self.lines.find_dwarf_and_unit(offset))?;
         names::function(&self.units().entry_in(&unit, entry?)?)
