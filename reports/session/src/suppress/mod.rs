@@ -138,6 +138,8 @@ pub(crate) struct Generated {
     pub extra: Option<String>,
     /// `fun` or `obj`, and the name.
     pub frames: Vec<(&'static str, String)>,
+    /// Frames were left out before those. Some versions of Valgrind see them, and others do not.
+    starts_late: bool,
 }
 
 impl Generated {
@@ -152,11 +154,13 @@ impl Generated {
         let mut frames: Vec<_> = shown.map_while(frame).take(MAX_GENERATED_FRAMES).collect();
         frames.extend(frames.is_empty().then(|| ("obj", "*".to_owned())));
         let classes = finding.leak.as_ref().map(|leak| format!("match-leak-kinds: {}", leak.class.name()));
-        Self { kind: format!("{}:{}", names.tool, names.kind), extra: names.argument.or(classes), frames }
+        let starts_late = finding.stack.first().is_some_and(spelling::is_cancellation);
+        Self { starts_late, kind: format!("{}:{}", names.tool, names.kind), extra: names.argument.or(classes), frames }
     }
 
     pub fn text(&self) -> String {
         let frames = self.frames.iter().map(|(key, name)| format!("{key}:{name}"));
+        let frames = self.starts_late.then(|| "...".to_owned()).into_iter().chain(frames);
         let lines =
             [format!("<{PLACEHOLDER_NAME}>"), self.kind.clone()].into_iter().chain(self.extra.clone()).chain(frames);
         format!("{{\n{}}}\n", lines.map(|line| format!("   {}\n", printable(&line))).collect::<String>())
