@@ -47,7 +47,7 @@ void shared(void) {
 
 void copies(void) {
     char from[500] = "twelve bytes", to[500];
-    for (int i = 0; i < 10; i++) memcpy(to, from, 400);
+    for (int i = 0, size = 400; i < 10; i++) memcpy(to, from, size); // GCC may copy a constant size itself.
     strcpy(to, from);
     for (int weight = 1; weight <= 4; weight++) VALGRIND_DO_CLIENT_REQUEST_STMT(VG_USERREQ_TOOL_BASE('D', 'H'), weight, 0, 0, 0, 0);
 }

@@ -86,7 +86,7 @@ void text_without_end(void) {
 
 void formats_too_much(void) {
     char *label = malloc(8);
-    sprintf(label, "student %d", 12345);
+    sprintf(label, "student %d", 1);
     free(label);
 }
 

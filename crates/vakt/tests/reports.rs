@@ -52,9 +52,14 @@ fn explained(bench: &Bench, mistake: &str) -> String {
 }
 
 /// Which instruction finds the stack used up depends on the size of the environment, so that excerpt is left out.
+/// So is the picture of a `FILE`, whose members are known with some compilers and C libraries only.
 fn steady(report: &str) -> Vec<&str> {
     let is_excerpt = |line: &str| line.contains("-->") || line.contains(" |");
-    report.lines().filter(|line| !(report.contains("[stack-overflow]") && is_excerpt(line))).collect()
+    let parts = report.split("\n\n").filter(|part| !part.contains("|   FILE, "));
+    parts
+        .flat_map(|part| part.lines().chain([""]))
+        .filter(|line| !(report.contains("[stack-overflow]") && is_excerpt(line)))
+        .collect()
 }
 
 #[test]

@@ -141,7 +141,8 @@ fn variables_are_found_wherever_their_description_lies() {
     let builds = [
         "gcc -g -gsplit-dwarf -c marks.c && gcc marks.o -o $0".to_owned(),
         "clang -g -gsplit-dwarf -c marks.c && clang marks.o -o $0".to_owned(),
-        "gcc -gdwarf-4 -gsplit-dwarf -c marks.c && gcc marks.o -o $0 && dwp -e $0 && rm marks.dwo".to_owned(),
+        "gcc -gdwarf-4 -gsplit-dwarf -c marks.c && gcc marks.o -o $0 && llvm-dwp -e $0 -o $0.dwp && rm marks.dwo"
+            .to_owned(),
         format!("gcc -g marks.c -o $0 && {separate}"),
         format!("gcc -g marks.c -o $0 && cp $0 twin && dwz -m common.debug $0 twin && {separate}"),
     ];
