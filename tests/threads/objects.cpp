@@ -1,6 +1,7 @@
 // Each scene races on `total`, or makes one other mistake, unless its name begins with "right".
 #include <csignal>
 #include <cstring>
+#include <fcntl.h>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -9,6 +10,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
 #include <vector>
@@ -78,6 +80,24 @@ int main(int, char **words) {
         in_turn([] { total++, kill(getpid(), SIGUSR1); }, [] { raise(SIGUSR2), total++; });
     }
     SCENE("throw") in_turn([] { total++, throw_and_catch(); }, [] { throw_and_catch(), total++; });
+    int source = open("/dev/zero", O_RDWR), target = open("/dev/null", O_RDWR);
+    SCENE("dup2-close") in_turn([&] { dup2(source, target); }, [&] { close(target); });
+    SCENE("close-dup2") in_turn([&] { close(target); }, [&] { dup2(source, target); });
+    SCENE("dup2-unused-close") in_turn([&] { dup2(source, 100); }, [] { close(100); });
+    SCENE("right-dup2") in_turn([&] { dup2(source, target); }, [&] { write(target, "", 1); }), close(target);
+    SCENE("right-reused-number") {
+        in_turn([&] { dup2(source, target), close(target); }, [&] {
+            int own = make_link("pipe").in;
+            dup2(source, own), close(own);
+        });
+    }
+    SCENE("right-childs-dup2") {
+        in_turn([&] { close(target); }, [&] {
+            if (vfork() == 0) dup2(source, target), _exit(0);
+            if (fork() == 0) dup2(source, target), _exit(0);
+            wait(nullptr), wait(nullptr);
+        });
+    }
     SCENE("right-stack-locks") nest(0), nest(1);
     SCENE("far-after-free") {
         char *volatile block = new char[50000];

@@ -187,7 +187,9 @@ impl ThreadState {
         }
         let descriptor = if message == Message::Replace { call.descriptor(1) } else { descriptor };
         let ends = message.uses_descriptor().then(|| self.ends(descriptor)).flatten();
-        if let Some((address, site)) = address_of(descriptor).zip(site).filter(|_| ends.is_some()) {
+        // `dup2` also takes a number that is not open, and so races with the `close` that has freed it.
+        let is_use = ends.is_some() || message == Message::Replace;
+        if let Some((address, site)) = address_of(descriptor).zip(site).filter(|_| is_use) {
             if message != Message::Close {
                 self.use_object(&mut self.open_object(address), address, Some(site));
             } else if !self.ignores(true) {
@@ -198,8 +200,8 @@ impl ThreadState {
             Message::Write => ends.into_iter().for_each(|ends| self.send(ends.sends_to, true)),
             Message::Close => {
                 ends.into_iter().for_each(|ends| self.send(ends.sends_to, false));
+                // Its uses are forgotten when the number is next seen open.
                 lock(&self.detector.descriptors).close(descriptor);
-                self.forget_uses(descriptor);
             }
             Message::Control | Message::Lock if call.is_file_lock() => {
                 self.ends(descriptor).into_iter().for_each(|ends| self.release(ends.sends_to, None));
@@ -238,7 +240,12 @@ impl ThreadState {
                 self.forget_uses(result as i32);
             }
             // To replace a descriptor that others are using is safe, and is how a log is reopened.
-            Message::Replace => lock(descriptors).duplicated(descriptor, result as i32),
+            Message::Replace => {
+                let mut descriptors = lock(descriptors);
+                descriptors.duplicated(descriptor, result as i32);
+                // Its next use must not take it for a new descriptor, which has no past.
+                descriptors.look_up(result as i32);
+            }
             Message::Splice(from, _) => self.receive_through(call.descriptor(from)),
             Message::Accept => self.receive(Ends::both(CONNECTIONS)),
             Message::Poll | Message::Select if result > 0 => {

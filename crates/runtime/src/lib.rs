@@ -20,6 +20,7 @@ mod heap;
 mod intercept;
 mod interface;
 mod leaks;
+mod library_symbols;
 pub mod linked;
 mod missing_elements;
 pub mod modules;

@@ -1,5 +1,6 @@
 //! What the static and dynamic linkers know: the program's optional hooks, and where the replaced functions are.
 
+use crate::library_symbols::{self, Version};
 use crate::program;
 use std::ops::Range;
 
@@ -62,15 +63,20 @@ pub fn own_code() -> Range<u64> {
 pub fn find_replaced_functions() {
     let mut slot = &raw const __vakt_slots_start as u64;
     while slot < &raw const __vakt_slots_end as u64 {
-        // SAFETY: each slot is followed by the address of a C string.
-        program::store(slot, unsafe { libc::dlsym(libc::RTLD_NEXT, program::load(slot + 8)) });
+        let name = program::load(slot + 8);
+        if library_symbols::defines(name, Version::Default) {
+            // SAFETY: each slot is followed by the address of a C string.
+            program::store(slot, unsafe { libc::dlsym(libc::RTLD_NEXT, name as *const _) });
+        }
         slot += 16;
     }
     // Before glibc 2.36 that search finds a function's oldest version, and the runtime's own paths need a newer one.
-    // SAFETY: the names are C strings.
-    let realpath = unsafe { libc::dlvsym(libc::RTLD_NEXT, c"realpath".as_ptr(), c"GLIBC_2.3".as_ptr()) };
-    if !realpath.is_null() {
-        next_slot!(realpath).store(realpath as u64, std::sync::atomic::Ordering::Relaxed);
+    if library_symbols::defines(c"realpath".as_ptr() as u64, Version::Superseded) {
+        // SAFETY: the names are C strings.
+        let realpath = unsafe { libc::dlvsym(libc::RTLD_NEXT, c"realpath".as_ptr(), c"GLIBC_2.3".as_ptr()) };
+        if !realpath.is_null() {
+            next_slot!(realpath).store(realpath as u64, std::sync::atomic::Ordering::Relaxed);
+        }
     }
     // SAFETY: it has no conditions. The program must not find the error that a missing function left.
     unsafe { libc::dlerror() };

@@ -72,7 +72,8 @@ pub fn may_be_starting() -> bool {
 #[cold]
 #[inline(never)]
 pub fn adopt() -> Option<&'static Fiber> {
-    if IS_KNOWN.get() || Busy::is_now() || !process::has_started() {
+    // The common runtime asks for a new thread's stack, and that runs the program's own `malloc`, if it has one.
+    if IS_KNOWN.get() || Busy::is_now() || thread::is_starting_or_ending() || !process::has_started() {
         return None;
     }
     IS_KNOWN.set(true);

@@ -98,7 +98,27 @@ fn reallocate(call: Call, old: u64, order: Order) -> u64 {
     new
 }
 
+/// `struct mallinfo` or `struct mallinfo2`, by the type of its fields.
+#[repr(C)]
+struct Summary<T>([T; 10]);
+
+/// The whole heap is told as one arena, with nothing in it to spare.
+fn summary() -> [u64; 10] {
+    const ARENA: usize = 0;
+    const IN_USE: usize = 7;
+    let in_use = super::bytes_in_use();
+    std::array::from_fn(|field| if matches!(field, ARENA | IN_USE) { in_use } else { 0 })
+}
+
 export! {
+    fn mallinfo() -> Summary<u32> {
+        Summary(summary().map(|figure| figure as u32))
+    }
+
+    fn mallinfo2() -> Summary<u64> {
+        Summary(summary())
+    }
+
     fn malloc_usable_size(start: u64) -> u64 {
         let block = live_block(start);
         if block.is_none() && super::heap().owns(start) && flags().check_malloc_usable_size {

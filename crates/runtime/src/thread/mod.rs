@@ -74,6 +74,11 @@ pub fn current_or_new() -> Option<&'static Thread> {
     current()
 }
 
+/// The thread is about to get its record, or has given it back.
+pub fn is_starting_or_ending() -> bool {
+    NUMBER.get() != 0 && current().is_none()
+}
+
 /// For a new thread or fiber.
 pub fn next_number() -> u32 {
     COUNT.fetch_add(1, Relaxed) + 1

@@ -64,6 +64,24 @@ fn each_channel_and_object_has_an_order_of_its_own() {
 }
 
 #[test]
+fn a_programs_own_malloc_is_first_called_by_the_program() {
+    judge_all(&["gcc", "clang"], |&compiler| {
+        let bench = bench!();
+        let run = scene(&bench, &build(&bench, compiler, "-O0 -fno-builtin", "own-malloc.c"), "", "");
+        let is_right = run.status == 0 && run.findings.is_empty() && run.stdout.starts_with("main\nmalloc 5\n");
+        (!is_right || !run.stdout.contains("done\n"))
+            .then(|| format!("[{compiler}]: {}\n{}{}", run.status, run.stdout, run.stderr))
+    });
+}
+
+#[test]
+fn mallinfo_tells_of_the_checked_heap() {
+    let bench = bench!();
+    let run = scene(&bench, &build(&bench, "gcc", "-O0", "mallinfo.c"), "", "");
+    assert_eq!((run.status, run.stdout.as_str()), (0, "50000 50000\n5050000 5050000\n0 0\n"), "{}", run.stderr);
+}
+
+#[test]
 fn correct_programs_are_quiet() {
     judge_all(
         &[("gcc", "correct.c"), ("clang", "kernel.c"), ("clang++", "lifetimes.cpp"), ("gcc", "many.c")],

@@ -115,6 +115,12 @@ fn judge_objects(run_scene: impl Fn(&str) -> Run + Sync, status: i32) {
         ("two-bugs", 2, "add_to"),
         ("deep", 1, "copy = table"),
         ("joined-twice", 1, "has been joined already"),
+        ("dup2-close", 1, "dup2"),
+        ("close-dup2", 1, "dup2"),
+        ("dup2-unused-close", 1, "dup2"),
+        ("right-dup2", 0, ""),
+        ("right-reused-number", 0, ""),
+        ("right-childs-dup2", 0, ""),
         ("right-stack-locks", 0, ""),
         ("right-many-locks", 0, ""),
     ];
