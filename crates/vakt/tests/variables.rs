@@ -199,6 +199,6 @@ fn a_function_that_the_optimiser_merged_is_not_said_to_lack_debug_information() 
         int (*volatile both[])(int *) = {first, twin};
         int main(void) { int two[] = {0, 0}; return both[0](two) + both[1](two); }";
     let bench = bench!();
-    let said = bench.vakt("--tool=sgcheck", &bench.build("gcc -g -O2", "twins.c", source)).stderr;
+    let said = bench.vakt("--tool=sgcheck", bench.build("gcc -g -O2", "twins.c", source)).stderr;
     assert!(said.contains("built with optimisation") && !said.contains("without -g"), "{said}");
 }
