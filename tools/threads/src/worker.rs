@@ -36,6 +36,11 @@ pub struct Worker {
     system_call: &'static str,
 }
 
+/// Where the thread pointer is the `pthread_t`, it points to itself. Elsewhere only a thread's creator can tell its handle.
+fn own_handle(thread: &Thread) -> Option<u64> {
+    Some(thread.thread_pointer()).filter(|&pointer| pointer != 0 && thread.memory().word(pointer) == Some(pointer))
+}
+
 impl Worker {
     pub fn new(checker: &'static ThreadChecker, thread: &mut Thread, birth: Birth) -> Self {
         let (mut state, stack, pointer) =
@@ -44,7 +49,7 @@ impl Worker {
         if thread.number() == 1 {
             state.unwatched_stack = stack;
         } else {
-            state.bind_handle(pointer, state.identity());
+            own_handle(thread).into_iter().for_each(|handle| state.bind_handle(handle, state.identity()));
             let is_above = pointer.wrapping_sub(stack.start) < stack.end - stack.start + LARGEST_THREAD_LOCALS;
             state.forget(stack.start..stack.end.max(if is_above { pointer + CONTROL_BLOCK } else { 0 }));
         }
@@ -182,7 +187,7 @@ impl ToolThread for Worker {
             lock(&worker.checker.births).insert(child, birth);
         });
         if is_first {
-            self.state.bind_handle(thread.thread_pointer(), self.state.identity());
+            own_handle(thread).into_iter().for_each(|handle| self.state.bind_handle(handle, self.state.identity()));
             self.checker.admit_static_library(thread.pc());
             thread.process.discard_translations(0..u64::MAX);
         }
