@@ -149,7 +149,7 @@ impl Assembler {
         self.branch(branch.aimed(self.here(), target))
     }
 
-    pub fn jump(&mut self, target: u64) -> u64 {
+    pub fn jump_always(&mut self, target: u64) -> u64 {
         self.branch_to(Word::JUMP, target)
     }
 
@@ -164,6 +164,10 @@ impl Assembler {
 
     pub fn jump_through(&mut self, register: u8) {
         self.word(0xd61f_0000 | fields(0, register, 0));
+    }
+
+    pub fn call_through(&mut self, register: u8) {
+        self.word(0xd63f_0000 | fields(0, register, 0));
     }
 
     /// `from` may be the stack pointer.

@@ -3,50 +3,22 @@
 use crate::decode::{Decoded, Decoder, Kind, Truncated};
 use crate::flags::{self, ALL_CONDITIONS, PASSED_ON};
 use crate::marker::Marker;
-use std::ops::Range;
 use vakt_ir::flow::Flow;
 use vakt_ir::{Control, Describe, Instruction};
+
+pub use crate::source::{Limits, Source};
 
 const MAX_INSTRUCTIONS: usize = 64;
 /// No block is longer than this. A client request ends one.
 pub const MAX_BLOCK_BYTES: usize = MAX_INSTRUCTIONS * 4 + Marker::LENGTH;
 
-static ONLY_RETURN: [u8; 4] = 0xd65f_03c0_u32.to_le_bytes();
+pub(crate) static ONLY_RETURN: [u8; 4] = 0xd65f_03c0_u32.to_le_bytes();
 
-/// Executable memory around the block.
-#[derive(Clone, Copy)]
-pub struct Source<'a> {
-    pub start: u64,
-    pub bytes: &'a [u8],
-    /// Whether it comes from a file and cannot change. Other code is not looked into.
-    pub settled: bool,
-    /// The linkage stubs of its module.
-    pub stubs: &'a [Range<u64>],
-}
-
-impl<'a> Source<'a> {
-    /// A function that does nothing.
-    pub fn only_return(start: u64) -> Self {
-        Self { start, bytes: &ONLY_RETURN, settled: true, stubs: &[] }
-    }
-
+impl Source<'_> {
     /// The engine asks in order to keep the flags across calls, which this back end always does.
     pub fn reads_given_flags(self, _pc: u64) -> bool {
         false
     }
-
-    pub(crate) fn from(&self, pc: u64) -> Option<&'a [u8]> {
-        self.bytes.get(usize::try_from(pc.checked_sub(self.start)?).ok()?..)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    /// The block ends at the conditional branch with this number.
-    pub branches: usize,
-    /// Whether anything will be added, and so needs to know about the flags.
-    pub flags: bool,
-    pub calls_keep_flags: bool,
 }
 
 #[derive(Default)]

@@ -8,8 +8,9 @@ use crate::faults::Trap;
 use crate::registers::{CONTEXT, GENERAL_REGISTERS, SP, TAKEN};
 use crate::signal_frame::{RECORD_WORDS, SYNDROME_RECORD, find_record};
 use crate::stepping::Step;
-use crate::switch;
 use crate::thread_block::own_context;
+use crate::{routines, switch};
+use std::sync::atomic::Ordering::SeqCst;
 
 /// The kernel's `struct ucontext`.
 #[repr(C)]
@@ -85,9 +86,18 @@ impl Interrupted {
         self.pc = switch::leave_address();
     }
 
-    /// This back end has no routines.
+    /// For a fault outside the cache: if it is in a string routine, has that decline.
     pub fn abandon_routine(&mut self) -> bool {
-        false
+        if !routines::holds(self.pc) {
+            return false;
+        }
+        self.pc = routines::declining();
+        // SAFETY: the handler runs only on threads that have a context.
+        if unsafe { &(*own_context()).attention }.load(SeqCst) != 0 {
+            // The fault has cut a step short, and no flag asks for the next.
+            self.step(&LastStep {});
+        }
+        true
     }
 
     /// For a fault at `address` in the engine: ends the work of [`switch::guarded`], and says whether there was any.

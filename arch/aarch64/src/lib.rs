@@ -23,8 +23,19 @@ pub mod patch;
 pub mod pieces;
 pub mod registers;
 pub mod returns;
+mod routines;
 pub mod signal_frame;
 mod stepping;
 pub mod switch;
 pub mod thread_block;
 mod word;
+
+// The same for every processor.
+#[path = "../../common/keys.rs"]
+mod keys;
+#[path = "../../common/passages.rs"]
+mod passages;
+#[path = "../../common/routine_labels.rs"]
+mod routine_labels;
+#[path = "../../common/source.rs"]
+mod source;

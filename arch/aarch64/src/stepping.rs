@@ -66,9 +66,13 @@ fn carry_out(word: Word, thread: &mut Interrupted) -> Option<u64> {
         thread.general[usize::from(word.rd())] = word.relative_address(pc);
         return Some(pc + 4);
     }
-    // `br` and `ret`.
-    if word.matches(0xffbf_fc1f, 0xd61f_0000) {
-        return Some(thread.general[usize::from(word.rn())]);
+    // `br`, `blr` and `ret`.
+    if word.matches(0xff9f_fc1f, 0xd61f_0000) {
+        let target = thread.general[usize::from(word.rn())];
+        if word.bit(21) {
+            thread.general[usize::from(LINK)] = pc + 4;
+        }
+        return Some(target);
     }
     let tested = if word.rd() == ZERO { 0 } else { thread.general[usize::from(word.rd())] };
     let branch = word.branch()?;

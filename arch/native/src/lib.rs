@@ -14,6 +14,7 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod processor;
+mod saved_call;
 
 pub use processor::*;
 
@@ -50,4 +51,31 @@ macro_rules! thread_local_word {
             ".popsection",
         );
     };
+}
+
+/// A function in assembly, with the unwinding rule that holds at any function's entry. Label 2 is its own address.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! assembly_function {
+    ($symbol:expr, [$($line:expr),+ $(,)?] $($operands:tt)*) => {
+        const _: () = {
+            #[unsafe(naked)]
+            #[unsafe(export_name = $symbol)]
+            extern "C" fn entry() {
+                core::arch::naked_asm!("2: .cfi_startproc", $($line,)+ ".cfi_endproc" $($operands)*)
+            }
+        };
+    };
+}
+
+/// # Safety
+/// `top` is the end of a stack that nothing else uses, and a multiple of 16.
+#[inline(always)]
+pub unsafe fn call_on_stack(top: u64, mut work: &mut dyn FnMut()) {
+    // SAFETY: the caller's promise.
+    unsafe { switch_stack(&mut work, top) }
+}
+
+extern "C" fn run_work(work: &mut &mut dyn FnMut()) {
+    work();
 }

@@ -292,6 +292,10 @@ impl Assembler {
         site
     }
 
+    pub fn jump_always(&mut self, target: u64) -> u64 {
+        self.jump(None, target)
+    }
+
     /// A jump whose displacement lies within one cache line, so that it can be changed while other threads run it.
     pub fn patchable_jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
         let opcode = if condition.is_some() { 2 } else { 1 };

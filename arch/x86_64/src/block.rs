@@ -4,49 +4,22 @@ use crate::decode::{Decoded, Decoder, Truncated, reader};
 use crate::flags::{self, Fate};
 use crate::registers::{ALL_HIGH_VECTORS, MASK_CELL};
 use iced_x86::EncodingKind;
-use std::ops::Range;
 use vakt_ir::flow::Flow;
 use vakt_ir::{Control, Describe, Instruction};
+
+pub use crate::source::{Limits, Source};
 
 const MAX_INSTRUCTIONS: usize = 64;
 /// No block is longer than this, even if it is all client requests.
 pub const MAX_BLOCK_BYTES: usize = MAX_INSTRUCTIONS * 19;
 
-/// Executable memory around the block.
-#[derive(Clone, Copy)]
-pub struct Source<'a> {
-    pub start: u64,
-    pub bytes: &'a [u8],
-    /// Whether it comes from a file and cannot change. Other code is not looked into.
-    pub settled: bool,
-    /// The linkage stubs of its module.
-    pub stubs: &'a [Range<u64>],
-}
+pub(crate) static ONLY_RETURN: [u8; 1] = [0xc3];
 
-impl<'a> Source<'a> {
-    /// A function that does nothing.
-    pub fn only_return(start: u64) -> Self {
-        Self { start, bytes: &[0xc3], settled: true, stubs: &[] }
-    }
-
+impl Source<'_> {
     /// Whether the code at `pc` reads flags that it has not set.
     pub fn reads_given_flags(self, pc: u64) -> bool {
         flags::fate_at(self, pc) == Fate::Read
     }
-
-    pub(crate) fn from(&self, pc: u64) -> Option<&'a [u8]> {
-        self.bytes.get(usize::try_from(pc.checked_sub(self.start)?).ok()?..)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    /// The block ends at the conditional branch with this number.
-    pub branches: usize,
-    /// Whether anything will be added, and so needs to know about the flags.
-    pub flags: bool,
-    /// Whether flags may be wanted after a return, or by a function that is called through a pointer.
-    pub calls_keep_flags: bool,
 }
 
 #[derive(Default)]

@@ -28,3 +28,13 @@ mod routines;
 pub mod signal_frame;
 pub mod switch;
 pub mod thread_block;
+
+// The same for every processor.
+#[path = "../../common/keys.rs"]
+mod keys;
+#[path = "../../common/passages.rs"]
+mod passages;
+#[path = "../../common/routine_labels.rs"]
+mod routine_labels;
+#[path = "../../common/source.rs"]
+mod source;

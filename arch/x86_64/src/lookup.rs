@@ -10,6 +10,8 @@ use crate::cpu;
 use crate::registers::{RAX, RCX};
 use vakt_ir::Version;
 
+pub use crate::keys::{key, split_key};
+
 /// Where the shadow starts from the base of `gs`. Some processors pair a load with an earlier store by their operands
 /// alone, before they add the segment, and stall when a byte and its shadow prove not to be the same place.
 pub const SHADOW_BIAS: i32 = 0x444;
@@ -18,19 +20,6 @@ pub const TABLE_OFFSET: i64 = SHADOW_BIAS as i64 - 0x20_0800;
 pub const TABLE_ENTRIES: usize = 1 << 16;
 /// How far before an entrance lies the displacement of the jump that passes a branch on.
 pub const NEXT_SITE_DISTANCE: u64 = 4;
-
-/// Keeps the versions of a block apart, in the table too, and makes each key an address that no program can have.
-const VERSION_STEP: u64 = 1 << 56 | 0x3040;
-
-pub fn key(pc: u64, version: Version) -> u64 {
-    pc.wrapping_add(VERSION_STEP.wrapping_mul(version.0.into()))
-}
-
-/// The address and version that a key would stand for.
-pub fn split_key(key: u64) -> (u64, Version) {
-    let version = Version((key >> 56) as u8);
-    (key.wrapping_sub(self::key(0, version)), version)
-}
 
 pub fn table_index(key: u64) -> usize {
     key as usize % TABLE_ENTRIES

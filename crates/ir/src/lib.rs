@@ -15,6 +15,7 @@ mod registers;
 mod routine;
 mod slots;
 mod trace;
+mod uses;
 
 pub use addresses::{Addresses, Span};
 pub use code::{BinaryOp, Code, Comparison, HelperId, Op, Place, Pointer, Temp, Test, UnaryOp, Value, Version, parts};

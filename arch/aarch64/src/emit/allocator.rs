@@ -5,14 +5,14 @@
 //! borrowed: the few operations that need them put them back at once.
 
 use super::Emitter;
+use super::temporaries::{NO_HOST, members};
 use crate::assembler::Memory;
 use crate::block::DecodedBlock;
 use crate::context::{Borrowed, GENERAL, SHADOW_OFFSET};
 use crate::registers::{CONTEXT, SHADOW, SP, TAKEN, ZERO};
-use vakt_ir::{Op, Place, Pointer, Temp, Test, Value};
+use vakt_ir::{Place, Temp, Value};
 
 const LENDABLE: u32 = !(1 << SP | 1 << CONTEXT | 1 << SHADOW);
-const NO_HOST: u8 = u8::MAX;
 
 /// What must agree where two paths meet.
 #[derive(Clone, Copy)]
@@ -36,8 +36,8 @@ impl State {
 pub struct Allocator {
     pub state: State,
     /// Registers that hold a live temporary, and which.
-    busy: u32,
-    holders: [u16; 32],
+    pub(super) busy: u32,
+    pub(super) holders: [u16; 32],
     /// Registers that the operation being emitted still needs, and those of them that it may overwrite.
     pinned: u32,
     scratch: u32,
@@ -53,17 +53,6 @@ impl Allocator {
 
     pub fn borrowed(&self) -> Borrowed {
         Borrowed(self.state.clobbered)
-    }
-
-    /// Frees what the operation at `position` was the last to need.
-    #[inline]
-    pub fn release(&mut self, position: usize, last_uses: &[u32]) {
-        self.unpin_all();
-        for register in members(self.busy) {
-            if last_uses[usize::from(self.holders[usize::from(register)])] as usize <= position {
-                self.busy &= !(1 << register);
-            }
-        }
     }
 
     pub fn pin(&mut self, registers: u32) {
@@ -92,96 +81,7 @@ pub fn home(register: u8) -> Memory {
     Memory::context(GENERAL + 8 * usize::from(register))
 }
 
-fn members(mut set: u32) -> impl Iterator<Item = u8> {
-    std::iter::from_fn(move || {
-        let register = (set != 0).then(|| set.trailing_zeros() as u8)?;
-        set &= set - 1;
-        Some(register)
-    })
-}
-
-fn in_pointer(pointer: Pointer) -> Value {
-    if let Pointer::Value(value) = pointer { value } else { Value::ZERO }
-}
-
-fn in_place(place: Place) -> Value {
-    match place {
-        Place::Memory(pointer, _) | Place::Shadow(pointer, _) => in_pointer(pointer),
-        Place::Entry { index, .. } => index.into(),
-        Place::Slot(_) | Place::Table(_) => Value::ZERO,
-    }
-}
-
-/// Visits every temporary that an operation defines or uses.
-fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
-    let mut all = |values: &[Value]| {
-        values.iter().for_each(|value| {
-            if let Value::Temp(temp) = *value {
-                visit(temp)
-            }
-        });
-    };
-    match *op {
-        Op::If(Test::Declines(_)) => {}
-        Op::Begin(_) | Op::Execute | Op::Yield | Op::End | Op::Break | Op::Exit(_) | Op::Successor(_) => {}
-        Op::Assign { to, value: a } | Op::Unary { to, a, .. } => all(&[to.into(), a]),
-        Op::Load { to, place, .. } => all(&[to.into(), in_place(place)]),
-        Op::Lookup { to, place, key } => all(&[to.into(), in_place(place), key]),
-        Op::Store { place, value, .. }
-        | Op::Update { place, value, .. }
-        | Op::If(Test::CompareWith(_, value, place)) => {
-            all(&[in_place(place), value]);
-        }
-        Op::Fill { place, .. }
-        | Op::If(Test::Differs { place, .. } | Test::AnyBits { place, .. } | Test::NoBits { place, .. }) => {
-            all(&[in_place(place)]);
-        }
-        Op::Register { to, .. } => all(&[to.into()]),
-        Op::Address { to, pointer, .. } => all(&[to.into(), in_pointer(pointer)]),
-        Op::Binary { to, a, b, .. } => all(&[to.into(), a, b]),
-        Op::Select { to, condition, a, b } => all(&[to.into(), condition, a, b]),
-        Op::If(Test::Compare(_, a, b)) | Op::FillShadow { start: a, end: b } => all(&[a, b]),
-        Op::Call { to, arguments: [a, b, c], .. } => all(&[to.into(), a, b, c]),
-    }
-}
-
 impl Emitter<'_> {
-    /// For the instruction that begins here. Most have none, so they are planned only when the first is met.
-    pub(super) fn forget_temporaries(&mut self) {
-        self.out.last_uses.clear();
-        self.registers.busy = 0;
-    }
-
-    /// Finds the last use of each temporary, from the current operation to the next instruction.
-    pub(super) fn plan_temporaries(&mut self) {
-        let last_uses = &mut self.out.last_uses;
-        if !last_uses.is_empty() {
-            return;
-        }
-        for (position, op) in self.ops.iter().enumerate().skip(self.position) {
-            if matches!(op, Op::Begin(_)) {
-                break;
-            }
-            for_each_temp(op, &mut |temp| {
-                let temp = usize::from(temp.0);
-                if temp >= last_uses.len() {
-                    last_uses.resize(temp + 1, 0);
-                }
-                last_uses[temp] = position as u32;
-            });
-        }
-        self.out.hosts.clear();
-        self.out.hosts.resize(last_uses.len(), NO_HOST);
-    }
-
-    pub(super) fn dies_here(&self, temp: Temp) -> bool {
-        self.out.last_uses[usize::from(temp.0)] as usize <= self.position
-    }
-
-    pub(super) fn host(&self, temp: Temp) -> u8 {
-        self.out.hosts[usize::from(temp.0)]
-    }
-
     pub(super) fn is_wanted(&mut self, temp: Temp) -> bool {
         self.plan_temporaries();
         self.host(temp) != NO_HOST || !self.dies_here(temp)
@@ -239,7 +139,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn define_from(&mut self, temp: Temp, place: Place) -> u8 {
-        self.define(temp, &[in_place(place)])
+        self.define(temp, &[place.input()])
     }
 
     /// It may be the zero register.
@@ -252,16 +152,6 @@ impl Emitter<'_> {
                 self.code().constant(register, constant);
                 register
             }
-        }
-    }
-
-    pub(super) fn move_into(&mut self, register: u8, value: Value) {
-        match value {
-            Value::Temp(temp) => {
-                let from = self.host(temp);
-                self.code().copy(register, from);
-            }
-            Value::Const(constant) => self.code().constant(register, constant),
         }
     }
 

@@ -1,21 +1,14 @@
 //! A tool's tests and rare paths.
 
-use super::allocator::State;
+use super::joins::Open;
 use super::operations::condition_of;
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Transfer};
 use crate::decode::{Kind, Operand};
-use crate::registers::ZERO;
+use crate::registers::{TARGET, ZERO};
+use crate::routines;
 use crate::word::Word;
-use vakt_ir::{Comparison, Control, Op, Place, Test, Value, Version, parts};
-
-/// An `If` whose `End` is still to come.
-#[derive(Clone, Copy)]
-pub struct Open {
-    state: State,
-    /// For the outermost, where the hot part goes on. For the others, the site of the branch past the body.
-    join: u64,
-}
+use vakt_ir::{Comparison, Control, Op, Place, Routine, Test, Value, Version, parts};
 
 impl Emitter<'_> {
     /// Adds a branch for one part of a test, to be aimed at the body. Nothing may be borrowed between two of them.
@@ -26,7 +19,7 @@ impl Emitter<'_> {
 
     fn test(&mut self, test: Test) {
         match test {
-            Test::Declines(_) => self.add_site(Word::JUMP),
+            Test::Declines(routine) => self.try_routine(routine),
             Test::Compare(comparison, a, b) => {
                 let left = self.in_register(a);
                 self.compare(comparison, left, b);
@@ -53,6 +46,17 @@ impl Emitter<'_> {
                 self.add_site(if wants_any { Word::if_not_zero(bits) } else { Word::if_zero(bits) });
             }
         }
+    }
+
+    fn try_routine(&mut self, routine: Routine) {
+        self.give_back(routines::ARGUMENTS);
+        self.shadow_offset();
+        routines::SCRATCH.into_iter().for_each(|register| self.borrow(register));
+        self.mark(false);
+        self.code().constant(TARGET, routines::entry(routine));
+        self.code().call_through(TARGET);
+        self.note_writes(routines::RESULT);
+        self.add_site(Word::if_not_zero(TARGET));
     }
 
     pub(super) fn compare(&mut self, comparison: Comparison, mut left: u8, right: Value) {
@@ -132,31 +136,6 @@ impl Emitter<'_> {
         }
         self.out.open.push(Open { state: self.registers.state, join });
         self.part = 1;
-    }
-
-    pub(super) fn end_if(&mut self) {
-        if self.out.open.len() == 1 && !self.ended {
-            self.break_out();
-        }
-        let open = self.out.open.pop().expect("a tool ends an `If` that it never began");
-        if self.out.open.is_empty() {
-            self.part = 0;
-        } else {
-            if !self.ended {
-                self.return_to(open.state);
-            }
-            let here = self.code().here();
-            self.code().aim(open.join, here);
-        }
-        self.registers.state = open.state;
-        self.ended = false;
-    }
-
-    pub(super) fn break_out(&mut self) {
-        let outermost = self.out.open[0];
-        self.return_to(outermost.state);
-        self.code().jump(outermost.join);
-        self.ended = true;
     }
 
     /// Compares the program's bytes from the current instruction up to the next branch or `isb`. Short of one, the

@@ -1,6 +1,6 @@
 //! The ways out of a translation. Each starts as a stub that returns to the engine, which may then link it.
 
-use super::{Emitter, Placement, Translation};
+use super::{Emitter, Exit, ExitKind, Part, Placement};
 use crate::assembler::{Alu, Assembler, Memory, Transfer};
 use crate::context::{EXIT, GATES, PARKED_SHADOW};
 use crate::registers::{SHADOW, SPARE, TARGET};
@@ -35,59 +35,30 @@ pub fn prelude(missed: u64) -> Vec<u8> {
     code.bytes
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum ExitKind {
-    /// The program goes on at `pc`.
-    Link,
-    /// The engine must carry out the instruction at `pc`.
-    Syscall,
-    ClientRequest,
-    Identify,
-    Breakpoint,
-    DebugTrap,
-    Unsupported,
-    /// The program's bytes from `pc` are no longer those that were translated.
-    Stale,
-    /// The tool has left something for the engine to do before the instruction at `pc`.
-    Yield,
-    /// The block at `pc` has run often enough to be translated again.
-    Hot,
-}
-
-/// The record that follows an exit's stub in the cache. Offsets are from the start of the cache.
-#[derive(Clone, Copy, Debug)]
-#[repr(C, packed)]
-pub struct Exit {
-    pub pc: u64,
-    /// Of the jump that leads to the stub.
-    pub site: u32,
-    /// For the engine: the record of the next exit that is linked to the same block, or 0.
-    pub next_linked: u32,
-    pub kind: ExitKind,
-    pub version: u8,
-    /// Of the instruction at `pc`, if the engine must carry it out and go on after it.
-    pub length: u8,
-}
-
 impl Exit {
     /// How far before its record a stub starts.
     pub const STUB_SIZE: u64 = 8;
 }
 
 /// A conditional branch of the hot part, and where it is to lead.
-pub struct Relay {
+struct Relay {
     branch: u64,
     target: u64,
     /// The target is an exit's stub, whose site the relay will be.
     is_exit: bool,
 }
 
-impl Translation {
-    pub(super) fn add_relays(&mut self, placement: &Placement) {
-        let [hot, cold] = self.parts.each_mut().map(|part| &mut part.code);
+/// What is added at a translation's end.
+#[derive(Default)]
+pub struct Postponed {
+    relays: Vec<Relay>,
+}
+
+impl Postponed {
+    pub(super) fn finish(&mut self, parts: &mut [Part; 2], placement: &Placement) {
+        let [hot, cold] = parts.each_mut().map(|part| &mut part.code);
         for relays in self.relays.chunk_by(|a, b| a.target == b.target) {
-            let site = hot.jump(relays[0].target);
+            let site = hot.jump_always(relays[0].target);
             relays.iter().for_each(|relay| hot.aim(relay.branch, site));
             if relays[0].is_exit {
                 let field = relays[0].target + Exit::STUB_SIZE + offset_of!(Exit, site) as u64;
@@ -104,7 +75,7 @@ impl Emitter<'_> {
         if self.part == 1 || self.code().word_at(branch) == Word::JUMP {
             self.code().aim(branch, target);
         } else {
-            self.out.relays.push(Relay { branch, target, is_exit });
+            self.out.postponed.relays.push(Relay { branch, target, is_exit });
         }
     }
 
@@ -116,7 +87,7 @@ impl Emitter<'_> {
         let cold = &mut self.out.parts[1].code;
         let stub = cold.here();
         cold.nearby(TARGET, stub + Exit::STUB_SIZE);
-        cold.jump(start + LEAVE_OFFSET);
+        cold.jump_always(start + LEAVE_OFFSET);
         cold.bytes.extend_from_slice(&pc.to_le_bytes());
         cold.word((self.out.sites[0] - start) as u32);
         cold.word(0);

@@ -93,11 +93,4 @@ impl Emitter<'_> {
         let low_bits = Some(memory.offset & 0xfff).filter(|&left| fits(Memory::at(memory.base, left)));
         self.rebased(memory, low_bits.filter(|_| memory.offset > 0).unwrap_or(0))
     }
-
-    /// Comes straight before a host instruction that touches `place`.
-    pub(super) fn may_fault(&mut self, place: Place) {
-        if matches!(place, Place::Memory(..) | Place::Shadow(..)) {
-            self.mark(false);
-        }
-    }
 }

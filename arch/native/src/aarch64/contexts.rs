@@ -38,33 +38,23 @@ pub unsafe fn return_address(stack_pointer: u64, _frame_pointer: u64) -> u64 {
     unsafe { *(stack_pointer as *const u64).sub(1) }
 }
 
-/// # Safety
-/// `top` is the end of a stack that nothing else uses, and a multiple of 16.
-#[inline(always)]
-pub unsafe fn call_on_stack(top: u64, mut work: &mut dyn FnMut()) {
-    extern "C" fn run(work: &mut &mut dyn FnMut()) {
-        work();
-    }
-    #[unsafe(naked)]
-    unsafe extern "C" fn switch(work: &mut &mut dyn FnMut(), top: u64) {
-        naked_asm!(
-            ".cfi_startproc",
-            "stp x29, x30, [sp, #-16]!",
-            ".cfi_def_cfa_offset 16; .cfi_offset x29, -16; .cfi_offset x30, -8",
-            "mov x29, sp",
-            ".cfi_def_cfa_register x29",
-            "mov sp, x1",
-            "bl {run}",
-            "mov sp, x29",
-            "ldp x29, x30, [sp], #16",
-            ".cfi_def_cfa sp, 0; .cfi_restore x29; .cfi_restore x30",
-            "ret",
-            ".cfi_endproc",
-            run = sym run,
-        )
-    }
-    // SAFETY: the caller's promise.
-    unsafe { switch(&mut work, top) }
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn switch_stack(work: &mut &mut dyn FnMut(), top: u64) {
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-16]!",
+        ".cfi_def_cfa_offset 16; .cfi_offset x29, -16; .cfi_offset x30, -8",
+        "mov x29, sp",
+        ".cfi_def_cfa_register x29",
+        "mov sp, x1",
+        "bl {run}",
+        "mov sp, x29",
+        "ldp x29, x30, [sp], #16",
+        ".cfi_def_cfa sp, 0; .cfi_restore x29; .cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+        run = sym crate::run_work,
+    )
 }
 
 /// The restorer of a signal's action that is given to the kernel directly. It is never called.

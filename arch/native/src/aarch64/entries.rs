@@ -1,20 +1,5 @@
 //! The stubs that stand first in a function which the program calls.
 
-/// A function in assembly, with the unwinding rule that holds at any function's entry. Label 2 is its own address.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! assembly_function {
-    ($symbol:expr, [$($line:expr),+ $(,)?] $($operands:tt)*) => {
-        const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(export_name = $symbol)]
-            extern "C" fn entry() {
-                core::arch::naked_asm!("2: .cfi_startproc", $($line,)+ ".cfi_endproc" $($operands)*)
-            }
-        };
-    };
-}
-
 /// Defines `symbol` as a function of any signature, variadic too, and hands each call to Rust.
 ///
 /// `handler` is an `extern "C" fn(&mut SavedCall) -> u64`. If it returns 0, the caller gets the call's result: see

@@ -10,36 +10,19 @@ const REGISTER_BYTES: u32 = INTEGER_BYTES + 8 * 16;
 /// A call as [`saving_entry!`](crate::saving_entry) found it. It begins with what a `va_list` points to.
 #[repr(C, align(16))]
 pub struct SavedCall {
-    integers: [u64; INTEGER_REGISTERS],
+    pub(crate) integers: [u64; INTEGER_REGISTERS],
     floats: [[u64; 2]; 8],
     /// A variadic function is told how many of those are in use.
     float_count: u64,
     /// At the entry, where it points to the return address.
     stack_pointer: u64,
-    integer_results: [u64; 2],
+    pub(crate) integer_results: [u64; 2],
     float_results: [[u64; 2]; 2],
 }
 
 const _: () = assert!(size_of::<SavedCall>() == 240);
 
 impl SavedCall {
-    /// The integer or pointer with this index, counting only those. Of an `int`, only the low half means anything.
-    /// From the seventh on, no floating-point argument may have gone on the stack before it.
-    #[inline(always)]
-    pub fn integer(&self, index: usize) -> u64 {
-        match self.integers.get(index) {
-            Some(&value) => value,
-            // SAFETY: the caller's frame lies above its return address.
-            None => unsafe { *(self.stack_pointer as *const u64).add(1 + index - INTEGER_REGISTERS) },
-        }
-    }
-
-    /// Changes one of the first six.
-    #[inline(always)]
-    pub fn set_integer(&mut self, index: usize, value: u64) {
-        self.integers[index] = value;
-    }
-
     /// The stack pointer that the caller will have when the call returns.
     #[inline(always)]
     pub fn callers_stack(&self) -> u64 {
@@ -62,29 +45,11 @@ impl SavedCall {
             registers: core::ptr::from_ref(self) as u64,
         }
     }
-
-    /// Makes the call to `function`, and keeps whatever that returns for the caller, a `double` or a `long double` too.
-    /// Gives the result as an integer. A variadic call is better passed to its `va_list` form.
-    ///
-    /// # Safety
-    /// `function` takes these arguments, of which `stack_words` words are on the stack: one for each integer past the
-    /// sixth, and two for each `long double`.
-    #[inline(always)]
-    pub unsafe fn forward(&mut self, function: u64, stack_words: usize) -> u64 {
-        // SAFETY: the caller's promise.
-        unsafe { replay(self, function, stack_words) }
-    }
-
-    /// For a call that was not forwarded, or whose result is to be another.
-    #[inline(always)]
-    pub fn set_result(&mut self, value: u64) {
-        self.integer_results[0] = value;
-    }
 }
 
 /// A `long double` result stays in its register, which Rust's code never touches.
 #[unsafe(naked)]
-unsafe extern "C" fn replay(call: &mut SavedCall, function: u64, stack_words: usize) -> u64 {
+pub(crate) unsafe extern "C" fn replay(call: &mut SavedCall, function: u64, stack_words: usize) -> u64 {
     core::arch::naked_asm!(
         ".cfi_startproc",
         "push rbp",

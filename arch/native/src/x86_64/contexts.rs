@@ -38,32 +38,22 @@ pub unsafe fn return_address(stack_pointer: u64, _frame_pointer: u64) -> u64 {
     unsafe { *(stack_pointer as *const u64) }
 }
 
-/// # Safety
-/// `top` is the end of a stack that nothing else uses, and a multiple of 16.
-#[inline(always)]
-pub unsafe fn call_on_stack(top: u64, mut work: &mut dyn FnMut()) {
-    extern "C" fn run(work: &mut &mut dyn FnMut()) {
-        work();
-    }
-    #[unsafe(naked)]
-    unsafe extern "C" fn switch(work: &mut &mut dyn FnMut(), top: u64) {
-        naked_asm!(
-            ".cfi_startproc",
-            "push rbp",
-            ".cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
-            "mov rbp, rsp",
-            ".cfi_def_cfa_register rbp",
-            "mov rsp, rsi",
-            "call {run}",
-            "leave",
-            ".cfi_def_cfa rsp, 8",
-            "ret",
-            ".cfi_endproc",
-            run = sym run,
-        )
-    }
-    // SAFETY: the caller's promise.
-    unsafe { switch(&mut work, top) }
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn switch_stack(work: &mut &mut dyn FnMut(), top: u64) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rsi",
+        "call {run}",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+        run = sym crate::run_work,
+    )
 }
 
 /// The restorer of a signal's action that is given to the kernel directly. It is never called.

@@ -4,8 +4,10 @@ mod calls;
 mod contexts;
 mod entries;
 
+pub(crate) use calls::replay;
 pub use calls::{ArgumentList, INTEGER_REGISTERS, SavedCall};
-pub use contexts::{call_on_stack, here, return_address, return_from_signal, stack_pointer};
+pub(crate) use contexts::switch_stack;
+pub use contexts::{here, return_address, return_from_signal, stack_pointer};
 
 use core::ops::Range;
 

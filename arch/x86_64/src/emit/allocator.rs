@@ -3,18 +3,18 @@
 //! A borrowed register is always saved, even when it looks dead, so that a fault sees every register as it should be.
 
 use super::Emitter;
+use super::temporaries::{NO_HOST, members};
 use crate::assembler::{Condition, GS, Memory, fits_i32};
 use crate::block::DecodedBlock;
 use crate::context::{self, BORROWED_FLAGS, Borrowed, SLOTS};
 use crate::decode::{Operand, Segment};
 use crate::lookup::{SHADOW_BIAS, home};
 use crate::registers::{RAX, RCX, RSP};
-use vakt_ir::{Op, Place, Pointer, Temp, Test, Value};
+use vakt_ir::{Place, Pointer, Temp, Value};
 
 const ALL: u16 = !(1 << RSP);
 /// `rax` and `rcx` are kept free of temporaries, for saving flags, shifts and tests that keep the flags.
 const FOR_TEMPORARIES: u16 = ALL & !(1 << RAX | 1 << RCX);
-pub const NO_HOST: u8 = u8::MAX;
 
 /// What must agree where two paths meet.
 #[derive(Clone, Copy, Default)]
@@ -31,8 +31,8 @@ pub struct State {
 pub struct Allocator {
     pub state: State,
     /// Registers that hold a live temporary, and which.
-    busy: u16,
-    holders: [u16; 16],
+    pub(super) busy: u16,
+    pub(super) holders: [u16; 16],
     /// Registers that the operation being emitted still needs.
     pinned: u16,
     used_by_block: u16,
@@ -49,17 +49,6 @@ impl Allocator {
         Borrowed { general: self.state.clobbered, flags: self.state.flags_clobbered }
     }
 
-    /// Frees what the operation at `position` was the last to need.
-    #[inline]
-    pub fn release(&mut self, position: usize, last_uses: &[u32]) {
-        self.pinned = 0;
-        for register in members(self.busy) {
-            if last_uses[usize::from(self.holders[usize::from(register)])] as usize <= position {
-                self.busy &= !(1 << register);
-            }
-        }
-    }
-
     pub fn pin(&mut self, registers: u16) {
         self.pinned |= registers;
     }
@@ -69,96 +58,7 @@ impl Allocator {
     }
 }
 
-pub fn members(mut set: u16) -> impl Iterator<Item = u8> {
-    std::iter::from_fn(move || {
-        let register = (set != 0).then(|| set.trailing_zeros() as u8)?;
-        set &= set - 1;
-        Some(register)
-    })
-}
-
-fn in_pointer(pointer: Pointer) -> Value {
-    if let Pointer::Value(value) = pointer { value } else { Value::ZERO }
-}
-
-fn in_place(place: Place) -> Value {
-    match place {
-        Place::Memory(pointer, _) | Place::Shadow(pointer, _) => in_pointer(pointer),
-        Place::Entry { index, .. } => index.into(),
-        Place::Slot(_) | Place::Table(_) => Value::ZERO,
-    }
-}
-
-/// Visits every temporary that an operation defines or uses.
-fn for_each_temp(op: &Op, visit: &mut impl FnMut(Temp)) {
-    let mut all = |values: &[Value]| {
-        values.iter().for_each(|value| {
-            if let Value::Temp(temp) = *value {
-                visit(temp)
-            }
-        });
-    };
-    match *op {
-        Op::If(Test::Declines(_)) => {}
-        Op::Begin(_) | Op::Execute | Op::Yield | Op::End | Op::Break | Op::Exit(_) | Op::Successor(_) => {}
-        Op::Assign { to, value: a } | Op::Unary { to, a, .. } => all(&[to.into(), a]),
-        Op::Load { to, place, .. } => all(&[to.into(), in_place(place)]),
-        Op::Lookup { to, place, key } => all(&[to.into(), in_place(place), key]),
-        Op::Store { place, value, .. }
-        | Op::Update { place, value, .. }
-        | Op::If(Test::CompareWith(_, value, place)) => {
-            all(&[in_place(place), value]);
-        }
-        Op::Fill { place, .. }
-        | Op::If(Test::Differs { place, .. } | Test::AnyBits { place, .. } | Test::NoBits { place, .. }) => {
-            all(&[in_place(place)]);
-        }
-        Op::Register { to, .. } => all(&[to.into()]),
-        Op::Address { to, pointer, .. } => all(&[to.into(), in_pointer(pointer)]),
-        Op::Binary { to, a, b, .. } => all(&[to.into(), a, b]),
-        Op::Select { to, condition, a, b } => all(&[to.into(), condition, a, b]),
-        Op::If(Test::Compare(_, a, b)) | Op::FillShadow { start: a, end: b } => all(&[a, b]),
-        Op::Call { to, arguments: [a, b, c], .. } => all(&[to.into(), a, b, c]),
-    }
-}
-
 impl Emitter<'_> {
-    /// For the instruction that begins here. Most have none, so they are planned only when the first is met.
-    pub(super) fn forget_temporaries(&mut self) {
-        self.out.last_uses.clear();
-        self.registers.busy = 0;
-    }
-
-    /// Finds the last use of each temporary, from the current operation to the next instruction.
-    pub(super) fn plan_temporaries(&mut self) {
-        let last_uses = &mut self.out.last_uses;
-        if !last_uses.is_empty() {
-            return;
-        }
-        for (position, op) in self.ops.iter().enumerate().skip(self.position) {
-            if matches!(op, Op::Begin(_)) {
-                break;
-            }
-            for_each_temp(op, &mut |temp| {
-                let temp = usize::from(temp.0);
-                if temp >= last_uses.len() {
-                    last_uses.resize(temp + 1, 0);
-                }
-                last_uses[temp] = position as u32;
-            });
-        }
-        self.out.hosts.clear();
-        self.out.hosts.resize(last_uses.len(), NO_HOST);
-    }
-
-    pub(super) fn dies_here(&self, temp: Temp) -> bool {
-        self.out.last_uses[usize::from(temp.0)] as usize <= self.position
-    }
-
-    pub(super) fn host(&self, temp: Temp) -> u8 {
-        self.out.hosts[usize::from(temp.0)]
-    }
-
     pub(super) fn borrow(&mut self, register: u8) {
         if self.registers.state.saved & 1 << register == 0 {
             self.code().store(8, home(register), register);
@@ -211,7 +111,7 @@ impl Emitter<'_> {
 
     /// For a result that is written once `place` has been read, so that it may take the register that leads there.
     pub(super) fn define_from(&mut self, temp: Temp, place: Place) -> u8 {
-        self.define(temp, Some(in_place(place)))
+        self.define(temp, Some(place.input()))
     }
 
     pub(super) fn in_register(&mut self, value: Value) -> u8 {
@@ -222,16 +122,6 @@ impl Emitter<'_> {
                 self.code().constant(register, constant);
                 register
             }
-        }
-    }
-
-    pub(super) fn move_into(&mut self, register: u8, value: Value) {
-        match value {
-            Value::Temp(temp) => {
-                let from = self.host(temp);
-                self.code().copy(register, from);
-            }
-            Value::Const(constant) => self.code().constant(register, constant),
         }
     }
 
@@ -359,13 +249,6 @@ impl Emitter<'_> {
             Place::Shadow(pointer, offset) => {
                 Memory { segment: GS, ..self.pointer(pointer, offset.wrapping_add(SHADOW_BIAS)) }
             }
-        }
-    }
-
-    /// Comes straight before a host instruction that touches `place`.
-    pub(super) fn may_fault(&mut self, place: Place) {
-        if matches!(place, Place::Memory(..) | Place::Shadow(..)) {
-            self.mark(false);
         }
     }
 }

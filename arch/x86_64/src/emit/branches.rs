@@ -1,20 +1,13 @@
 //! A tool's tests and rare paths.
 
 use super::allocator::State;
+use super::joins::Open;
 use super::operations::{condition_of, immediate};
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Condition, Memory};
 use crate::registers::{RAX, RCX};
 use crate::routines;
 use vakt_ir::{AccessKind, Anchor, Control, Op, Place, Pointer, Routine, Test, Value, Version, parts};
-
-/// An `If` whose `End` is still to come.
-#[derive(Clone, Copy)]
-pub struct Open {
-    state: State,
-    /// For the outermost, where the hot part goes on. For the others, the site of the jump past the body.
-    join: u64,
-}
 
 impl Emitter<'_> {
     /// Adds a jump for one part of a test, to be aimed at the body.
@@ -95,10 +88,12 @@ impl Emitter<'_> {
     }
 
     fn try_routine(&mut self, routine: Routine) {
-        let Some(entry) = routines::entry(routine) else { return self.jump_to_body(None) };
+        if !crate::cpu::features().runs_routines {
+            return self.jump_to_body(None);
+        }
         self.give_back(routines::ARGUMENTS | 1 << RAX);
         routines::SCRATCH.into_iter().for_each(|register| self.borrow(register));
-        let entry = self.literal(entry);
+        let entry = self.literal(routines::entry(routine));
         self.mark(false);
         self.code().with_memory(4, &[0xff], 2, entry, 0);
         self.registers.state.saved &= !(1 << RAX);
@@ -149,31 +144,6 @@ impl Emitter<'_> {
         let conditional = *opcode & 0xf0 == 0x80;
         *opcode ^= u8::from(conditional);
         conditional
-    }
-
-    pub(super) fn end_if(&mut self) {
-        if self.out.open.len() == 1 && !self.ended {
-            self.break_out();
-        }
-        let open = self.out.open.pop().expect("a tool ends an `If` that it never began");
-        if self.out.open.is_empty() {
-            self.part = 0;
-        } else {
-            if !self.ended {
-                self.return_to(open.state);
-            }
-            let here = self.code().here();
-            self.code().aim(open.join, here);
-        }
-        self.registers.state = open.state;
-        self.ended = false;
-    }
-
-    pub(super) fn break_out(&mut self) {
-        let outermost = self.out.open[0];
-        self.return_to(outermost.state);
-        self.code().jump(None, outermost.join);
-        self.ended = true;
     }
 
     pub(super) fn exit(&mut self, version: Version) {

@@ -1,44 +1,9 @@
 //! The ways out of a translation. Each starts as a stub that returns to the engine, which may then link it.
 
-use super::{Emitter, LEAVE_OFFSET};
+use super::{Emitter, Exit, ExitKind, LEAVE_OFFSET};
 use crate::assembler::{Condition, FS, displacement};
 use crate::context::EXIT;
 use vakt_ir::Version;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum ExitKind {
-    /// The program goes on at `pc`.
-    Link,
-    /// The engine must carry out the instruction at `pc`.
-    Syscall,
-    ClientRequest,
-    Identify,
-    Breakpoint,
-    DebugTrap,
-    Unsupported,
-    /// The program's bytes from `pc` are no longer those that were translated.
-    Stale,
-    /// The tool has left something for the engine to do before the instruction at `pc`.
-    Yield,
-    /// The block at `pc` has run often enough to be translated again.
-    Hot,
-}
-
-/// The record that follows an exit's stub in the cache. Offsets are from the start of the cache.
-#[derive(Clone, Copy, Debug)]
-#[repr(C, packed)]
-pub struct Exit {
-    pub pc: u64,
-    /// Of the displacement of the jump that leads to the stub.
-    pub site: u32,
-    /// For the engine: the record of the next exit that is linked to the same block, or 0.
-    pub next_linked: u32,
-    pub kind: ExitKind,
-    pub version: u8,
-    /// Of the instruction at `pc`, if the engine must carry it out.
-    pub length: u8,
-}
 
 impl Exit {
     /// How far before its record a stub starts.

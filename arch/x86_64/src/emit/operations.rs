@@ -1,6 +1,6 @@
 //! A tool's loads, stores, arithmetic and calls.
 
-use super::allocator::NO_HOST;
+use super::temporaries::NO_HOST;
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Condition, GS, Memory};
 use crate::context::{BORROWED_VECTOR, CALL_RESULT, CallFrame, ENGINE_SP, GATES};
