@@ -3,6 +3,7 @@
 use crate::call::{AllocatorFunction, Call};
 use crate::heap::{Observer, ProgramHeap, reported_family};
 use crate::own::OwnCall;
+use crate::pools::Hearing;
 use crate::stale::StalePointers;
 use crate::{Outcome, RESUME};
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,6 +47,7 @@ pub struct Allocator {
     error: u64,
     until_limit_check: u64,
     stale_pointers: StalePointers,
+    pub(crate) hearing: Hearing,
 }
 
 impl Allocator {
@@ -64,6 +66,7 @@ impl Allocator {
             error: 0,
             until_limit_check: 0,
             stale_pointers: StalePointers::default(),
+            hearing: Hearing::default(),
         }
     }
 
@@ -140,6 +143,9 @@ impl Allocator {
         let Some(row) = function.row() else {
             if function == AllocatorFunction::RETURNED {
                 return self.leave_own(thread, tool);
+            }
+            if function == AllocatorFunction::WITNESS {
+                return self.hear_witness(thread);
             }
             _ = thread.memory().write(thread.register(MACHINE.result), &(self.error as u32).to_le_bytes());
             thread.set_register(MACHINE.result, 0);

@@ -10,7 +10,7 @@ pub struct AllocatorFunction(pub u8);
 
 /// The function is the program's own, and so must still run.
 const OWN: u8 = 0x80;
-const _: () = assert!(ROWS.len() <= AllocatorFunction::SET_ERROR.0 as usize);
+const _: () = assert!(ROWS.len() <= AllocatorFunction::WITNESS.0 as usize);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
@@ -26,6 +26,8 @@ pub(crate) struct Call {
 }
 
 impl AllocatorFunction {
+    /// The entry of a function that must allocate, and may do so from a pool.
+    pub(crate) const WITNESS: Self = Self(OWN - 3);
     /// The rest of a call that failed, once the address of `errno` is known.
     pub(crate) const SET_ERROR: Self = Self(OWN - 2);
     /// The rest of a call of the program's own allocator, once that has returned.

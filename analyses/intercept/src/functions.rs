@@ -4,6 +4,7 @@
 //! since the program may count on what it does, and `own.rs` checks its blocks all the same.
 
 use crate::own::{OwnAllocators, Treatment};
+use crate::pools::{self, Witnesses};
 use crate::{AllocatorFunction, Hooks, RESUME};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -32,6 +33,7 @@ pub struct AllocatorFunctions {
     rows: Vec<usize>,
     hooks: Hooks<AllocatorFunction>,
     pub(crate) own: OwnAllocators,
+    pub(crate) witnesses: Witnesses,
     has_own_malloc: AtomicBool,
     has_own_operators: AtomicBool,
     /// Settled when the first operator runs, by when the libraries that the program starts with are all loaded.
@@ -56,6 +58,7 @@ impl AllocatorFunctions {
             rows,
             hooks,
             own: OwnAllocators::default(),
+            witnesses: Witnesses::default(),
             has_own_malloc: false.into(),
             has_own_operators: false.into(),
             replaces_operators: OnceLock::new(),
@@ -87,6 +90,16 @@ impl AllocatorFunctions {
         let (rust, others): (Vec<_>, Vec<_>) = found.into_iter().partition(|it| ROWS[it.0].provider == Provider::Rust);
         self.adopt_c_functions(module, &others, has_libc_malloc, !rust.is_empty());
         self.adopt_rust_functions(module, &rust);
+        let is_own = |symbol: &Symbol| pools::is_operator(symbol) && self.hooks.at(symbol.address).is_none();
+        let mut witnesses = Vec::from_iter(others.iter().map(|entry| entry.1).filter(is_own));
+        // Link-time optimisation leaves nothing of Rust's default allocator either.
+        let is_followed = self.own.of(Provider::Rust).gets(Treatment::Substitute) && !rust.is_empty();
+        if !is_followed && rust.iter().all(|entry| ROWS[entry.0].action != Action::DropsLayout) {
+            witnesses.extend(pools::rust_witnesses(module));
+        }
+        self.note_witnesses(module, &witnesses)
+            .into_iter()
+            .for_each(|at| self.hooks.add(at, AllocatorFunction::WITNESS));
         if module.is_static() && !self.has_malloc() {
             self.admit(Some(module), "no malloc was found in this static program");
         }
@@ -200,6 +213,11 @@ impl AllocatorFunctions {
         self.hooks.at(pc).filter(is_wanted)
     }
 
+    /// Whether the blocks that the function at this address gives are checked, or else admitted.
+    pub(crate) fn is_known_allocator(&self, address: u64) -> bool {
+        self.hooks.at(address).is_some_and(|function| function.row().is_some_and(|row| row.provider != Provider::Rust))
+    }
+
     /// Whether any allocator was found. A stripped static program has none to find.
     pub fn has_malloc(&self) -> bool {
         self.has_malloc.load(Relaxed)
@@ -213,6 +231,7 @@ impl AllocatorFunctions {
 
     /// For the end of a run. A static program was judged when it was loaded.
     pub fn admit_if_none_found(&self) {
+        self.judge_silent_witnesses();
         let modules = self.process.modules.loaded();
         if !self.has_malloc() && !modules.iter().any(|module| module.is_static()) {
             self.admit(modules.iter().find(|it| it.has_interpreter()).map(|it| &**it), "no malloc was found");

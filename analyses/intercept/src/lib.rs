@@ -12,6 +12,7 @@ mod heap;
 mod hooks;
 mod library;
 mod own;
+mod pools;
 mod stale;
 mod stand_in;
 

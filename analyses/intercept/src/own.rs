@@ -47,7 +47,7 @@ impl OwnAllocator {
         self.treatment.fetch_max(treatment as u8, Relaxed);
     }
 
-    fn gets(&self, treatment: Treatment) -> bool {
+    pub fn gets(&self, treatment: Treatment) -> bool {
         self.treatment.load(Relaxed) == treatment as u8
     }
 }
@@ -307,7 +307,7 @@ impl Allocator {
         } else if original != 0 && allocator.gets(Treatment::Sample) {
             allocator.limit_to(Treatment::None);
             let module = thread.process.modules.find(own.resume);
-            self.heap.functions.admit(module.as_deref(), "its own allocator was optimised into its callers");
+            self.heap.functions.admit(module.as_deref(), crate::pools::INLINED);
         }
         Outcome::Return
     }

@@ -61,6 +61,14 @@ fn a_heap_that_cannot_be_checked_is_admitted() {
         ("pool.c", "gcc -g -fno-builtin", "", false),
         ("layouts.rs", "rustc -Awarnings -O --cfg pool", "", true),
         ("layouts.rs", "rustc -Awarnings -O --cfg system", "", false),
+        ("layouts.rs", "rustc -Awarnings -O -Clto --cfg pool", "", true),
+        ("layouts.rs", "rustc -Awarnings -O -Clto", "", false),
+        ("operator.cpp", "g++", "", true),
+        ("operator.cpp", "g++ -O2", "", true),
+        ("operator.cpp", "clang++ -O2 -DCHUNKS", "", true),
+        ("operator.cpp", "g++ -DCHUNKS", "", true),
+        ("operator.cpp", "g++ -DWRAPPER", "", false),
+        ("operator.cpp", "g++ -O2 -DWRAPPER -static", "", false),
     ];
     judge_all(&builds, |&(name, compiler, options, is_unchecked)| {
         let bench = bench!();
