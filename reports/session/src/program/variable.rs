@@ -1,6 +1,6 @@
 //! The local variable, global variable or string literal at an address.
 
-use super::evaluate::Path;
+use super::evaluate::{Path, Value};
 use super::layout;
 use super::scene::Scene;
 use crate::evidence::named_frame;
@@ -36,7 +36,15 @@ pub(super) fn name_of_container(object: &Object, scene: &Scene, paths: &[Path]) 
     let mut on_line = paths.iter().flat_map(|path| path.values.iter().rev());
     let named = on_line.find(|value| value.address() == Some(start) || scene.pointer(value) == Some(start));
     let variable = || at(scene, start).filter(|it| it.extent().is_some_and(|it| it.start == start)).map(|it| it.name);
-    named.map(|value| value.text.clone()).or_else(variable)
+    // GCC does not say where its sanitizer keeps a local. Then the line's only container of that kind is meant.
+    let only_of_its_kind = || {
+        let kind = format!("{}<", object.container.as_deref()?);
+        let is_of_kind = |value: &&Value| value.ty.name.replace("std::basic_", "std::").starts_with(&kind);
+        let mut all =
+            paths.iter().flat_map(|path| &path.values).filter(|value| value.address().is_none()).filter(is_of_kind);
+        all.next().map(|first| first.text.clone()).filter(|first| all.all(|other| other.text == *first))
+    };
+    named.map(|value| value.text.clone()).or_else(variable).or_else(only_of_its_kind)
 }
 
 fn misses_its_object(kind: Kind) -> bool {
