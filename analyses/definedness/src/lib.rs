@@ -6,6 +6,7 @@
 
 mod evaluate;
 mod graph;
+mod hoisted;
 mod interpret;
 mod lanes;
 mod lookahead;
@@ -13,11 +14,14 @@ mod plan;
 mod propagate;
 mod rules;
 mod spills;
+mod way;
 mod word;
 
 pub use evaluate::evaluate;
-pub use lookahead::{Surroundings, is_harmless_branch};
+pub use hoisted::{Copies, Mark, Meeting, Outlook, Rivals};
+pub use lookahead::is_harmless_branch;
 pub use propagate::propagate;
+pub use way::{Content, Spot, Surroundings, word_at};
 
 use std::ops::Range;
 use vakt_ir::{Code, Machine, RegisterFile, Value};

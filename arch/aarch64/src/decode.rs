@@ -85,6 +85,11 @@ impl Decoded {
     pub fn is_valid(&self) -> bool {
         self.kind != Kind::Invalid
     }
+
+    /// The word without the fields that name its result and its first operand. The others may hold an opcode.
+    pub fn operation(&self) -> u64 {
+        (self.word.0 >> 10).into()
+    }
 }
 
 /// The instruction runs past the bytes that may be executed.

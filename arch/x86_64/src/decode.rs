@@ -103,6 +103,13 @@ impl Decoded {
         self.instruction.flow_control() != FlowControl::Exception
     }
 
+    /// The same for all forms of one instruction, whatever their registers and addresses.
+    pub fn operation(&self) -> u64 {
+        let last = self.instruction.op_count().checked_sub(1);
+        let immediate = last.and_then(|last| self.instruction.try_immediate(last).ok()).unwrap_or(0);
+        immediate << 16 | self.instruction.mnemonic() as u64
+    }
+
     pub fn flags_live_before(&self) -> u8 {
         self.flags_live_after & !self.flags_killed | self.flags_read
     }

@@ -150,6 +150,7 @@ impl Runner {
             }
             ExitKind::Unsupported => self.refuse_instruction(),
             ExitKind::Yield => {
+                self.thread.stale_code.drain(..).for_each(|code| process.discard_translations(code));
                 if let Some(access) = self.thread.failed_access.take() {
                     self.fail_access(access);
                 } else if self.passes_trap() {

@@ -29,6 +29,11 @@ fn a_branch_is_reported_unless_it_changes_nothing() {
 }
 
 #[test]
+fn a_test_before_a_loop_is_reported_unless_both_copies_do_the_same() {
+    assert_eq!(check("hoisted.c", "gcc -g -O1 -w", "").0.stdout, "18\n0\n");
+}
+
+#[test]
 fn unoptimised_code_is_never_excused_even_without_debug_information() {
     let bench = bench!();
     for compiler in ["gcc -O0 -w", "clang -O0 -w"] {

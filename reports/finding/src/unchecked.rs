@@ -20,6 +20,8 @@ pub enum Gap {
     Races,
     /// No search for leaks could be made.
     Leaks,
+    /// An undefined value was tested before a loop, which could not be followed to see whether that mattered.
+    Values,
 }
 
 /// One entry of the `unchecked` list in a run's last record.
@@ -42,6 +44,7 @@ impl Gap {
             Self::Program => modules.to_owned(),
             Self::Variables => format!("locals and globals{}", of("of")),
             Self::Leaks => format!("leaks{}", of("of")),
+            Self::Values => format!("an uninitialized value{}", of("in")),
             Self::Races => format!("possible races{}", of("in")),
         }
     }
@@ -52,6 +55,7 @@ impl Gap {
             Self::Heap => Some("link it dynamically, with the C library's malloc"),
             Self::Program | Self::Leaks => None,
             Self::Variables => Some("build with -g -O0, or with vakt-cc"),
+            Self::Values => Some("build with -O1 to be sure"),
             Self::Races => Some("build with vakt-cc -fsanitize=thread to be sure"),
         }
     }

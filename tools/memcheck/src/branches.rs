@@ -1,9 +1,9 @@
 //! A branch on an undefined value is reported unless an optimiser made it and a look ahead shows that it changes
-//! nothing.
+//! nothing. `hoisted` follows those that have a copy of a loop on each way.
 
 use crate::Memcheck;
 use crate::origin::Origin;
-use crate::registers::CURRENT_ORIGIN;
+use crate::registers::{self, CURRENT_ORIGIN};
 use crate::state::{ESCAPED, GUARD};
 use crate::worker::Worker;
 use rustc_hash::FxHashMap;
@@ -17,21 +17,28 @@ use vakt_report::Problem;
 use vakt_report::finding::Use;
 
 impl Worker {
-    /// An undefined value decides where the current instruction goes, or which bytes it touches.
-    pub fn decide(&self, thread: &mut Thread, used_as: Use) {
+    /// An undefined value decides where the current instruction goes, or which bytes it touches. Says whether the thread
+    /// must go to the engine first; the value then counts as defined.
+    pub fn decide(&mut self, thread: &mut Thread, used_as: Use) -> bool {
         let pc = thread.pc();
         // The look ahead costs many times what counting a known error does.
-        let has_failed = self.failed_branches.borrow().contains(&pc);
+        let has_failed = self.failed_branches.contains(&pc);
         if has_failed && thread.stack_if_new(&Problem::undefined(used_as, 8)).is_none() {
-            return;
+            return false;
         }
-        let is_speculation = used_as == Use::Branch
-            && is_harmless_branch(&MACHINE, pc, &mut Ahead { checker: self.checker, thread })
-            && !self.unoptimised.borrow_mut().holds(thread.process, pc);
-        if !is_speculation {
-            self.failed_branches.borrow_mut().insert(pc);
-            self.report_use(thread, used_as, Origin(thread.slot(CURRENT_ORIGIN)));
+        if used_as == Use::Branch && !self.unoptimised.holds(thread.process, pc) {
+            if is_harmless_branch(&MACHINE, pc, &mut Ahead { checker: self.checker, thread }) {
+                return false;
+            }
+            if self.follow_hoisted(thread) {
+                let tested = thread.instruction_at(pc).map_or(Cells::NONE, |branch| branch.instruction.reads);
+                registers::define(thread, tested);
+                return true;
+            }
         }
+        self.failed_branches.insert(pc);
+        self.report_use(thread, used_as, Origin(thread.slot(CURRENT_ORIGIN)));
+        false
     }
 }
 
@@ -82,9 +89,9 @@ fn keeps_all_in_its_frame(process: &Process, function: Range<u64>) -> bool {
     reloads && !carries
 }
 
-struct Ahead<'a> {
-    checker: &'a Memcheck,
-    thread: &'a mut Thread,
+pub struct Ahead<'a> {
+    pub checker: &'a Memcheck,
+    pub thread: &'a mut Thread,
 }
 
 impl Surroundings for Ahead<'_> {
@@ -98,6 +105,16 @@ impl Surroundings for Ahead<'_> {
         (&described.instruction, &described.flow)
     }
 
+    fn operation(described: &Rc<Described>) -> u64 {
+        described.operation()
+    }
+
+    fn address(described: &Rc<Described>, registers: &dyn RegisterFile) -> u64 {
+        let mut address = 0;
+        described.for_each_piece(0, registers, &mut |piece| address = piece.address);
+        address
+    }
+
     fn registers(&self) -> &dyn RegisterFile {
         self.thread
     }
@@ -106,18 +123,15 @@ impl Surroundings for Ahead<'_> {
         self.thread.slot(offset)
     }
 
-    fn load(&self, described: &Rc<Described>, registers: &dyn RegisterFile, [value, shadow]: [&mut [u8]; 2]) -> bool {
-        let (state, mut address) = (&self.checker.state, 0);
-        described.for_each_piece(0, registers, &mut |piece| address = piece.address);
-        if self.thread.memory().read(address, value).is_err()
-            || state.first_forbidden(address..address + value.len() as u64).is_some()
-        {
+    fn read(&self, address: u64, [value, shadow]: [&mut [u8]; 2]) -> bool {
+        let state = &self.checker.state;
+        if self.thread.memory().read(address, value).is_err() {
             return false;
         }
         state.shadow.read(address, shadow);
         for (at, byte) in (address..).zip(shadow).filter(|(_, byte)| matches!(**byte, GUARD..=ESCAPED)) {
             *byte = state.bits(at).unwrap_or(*byte);
         }
-        true
+        state.first_forbidden(address..address + value.len() as u64).is_none()
     }
 }

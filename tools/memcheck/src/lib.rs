@@ -8,6 +8,7 @@ mod access;
 mod allocation;
 mod branches;
 mod evaluation;
+mod hoisted;
 mod hooks;
 mod instrument;
 mod kernel;
@@ -51,6 +52,7 @@ pub struct Memcheck {
     functions: Functions,
     bounds: Option<Bounds>,
     losses: Option<Losses>,
+    meeting_places: hoisted::MeetingPlaces,
     owners: Owners,
     records: requests::Records,
     traffic: Option<Box<trees::Traffic>>,
@@ -78,6 +80,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         losses: options
             .track_leaks
             .then(|| Losses::new(process, worker::helper::LOSS, registers::LOSSES, state::DESTROYED)),
+        meeting_places: Default::default(),
         owners: Owners::default(),
         process,
         tracks_values,
@@ -105,6 +108,7 @@ impl Tool for Memcheck {
     fn instrument(&self, block: &Block, code: &mut Code) {
         instrument::block(self, block, code);
         self.losses.iter().for_each(|losses| losses.instrument(&self.heap, block, code));
+        self.meeting_places.instrument(block, code);
     }
 
     fn improve_trace(&self, legs: &mut [Leg]) {
@@ -155,7 +159,7 @@ impl Tool for Memcheck {
     }
 
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {
-        let _records = vakt_engine::lock(&self.records.all);
+        let _records = (vakt_engine::lock(&self.records.all), vakt_engine::lock(&self.meeting_places.all));
         let _locks = (self.heap.lock_for_fork(), self.state.lock_for_fork());
         let _traffic = self.traffic.as_ref().map(|traffic| vakt_engine::lock(&traffic.0));
         let _bounds = self.bounds.as_ref().map(Bounds::lock_for_fork);

@@ -16,6 +16,8 @@ vakt_ir::slots! {
     pub RED_ZONE_TOP: 8;
     /// The stack pointer before an instruction that sets it.
     pub OLD_SP: 8;
+    /// Not 0 while the thread is on one of the ways from a hoisted test.
+    pub AWAITS_MEETING: 8;
     /// For `--track-leaks`.
     pub LOSSES: 16;
 }

@@ -2,6 +2,7 @@
 
 use crate::branches::Unoptimised;
 use crate::evaluation::Part;
+use crate::hoisted::Hoisted;
 use crate::kernel::Doubts;
 use crate::origin::Origin;
 use crate::registers::{self, OLD_SP, RED_ZONE_TOP, STACK_LOW};
@@ -9,7 +10,6 @@ use crate::stack::Stack;
 use crate::state::{DEFINED, UNDEFINED};
 use crate::strings::{StringFunction, Waiting};
 use crate::{Memcheck, leaks};
-use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_bounds::ThreadTags;
@@ -40,9 +40,10 @@ pub mod helper {
     pub const END_WATCHED_CALL: HelperId = HelperId(15);
     pub const LOSS: HelperId = HelperId(16);
     pub const METHOD: HelperId = HelperId(17);
+    pub const MEETING: HelperId = HelperId(18);
 
     /// For the statistics, by number.
-    pub const NAMES: [&str; 18] = [
+    pub const NAMES: [&str; 19] = [
         "loads",
         "escaped stores",
         "checked stores",
@@ -61,6 +62,7 @@ pub mod helper {
         "returns of watched calls",
         "deaths of pointers",
         "C++ methods",
+        "meetings of ways",
     ];
 }
 
@@ -87,8 +89,9 @@ pub struct Worker {
     pub library_call: Option<LibraryCall>,
     pub doubts: Doubts,
     /// Branches that have been reported.
-    pub failed_branches: std::cell::RefCell<rustc_hash::FxHashSet<u64>>,
-    pub unoptimised: RefCell<Unoptimised>,
+    pub failed_branches: rustc_hash::FxHashSet<u64>,
+    pub unoptimised: Unoptimised,
+    pub hoisted: Hoisted,
     interrupted: Vec<Interrupted>,
     calls: [u64; helper::NAMES.len()],
 }
@@ -106,7 +109,8 @@ impl Worker {
             library_call: None,
             doubts: Doubts::default(),
             failed_branches: Default::default(),
-            unoptimised: RefCell::default(),
+            unoptimised: Unoptimised::default(),
+            hoisted: Hoisted::default(),
             interrupted: Vec::new(),
             calls: Default::default(),
         }
@@ -165,7 +169,8 @@ impl ToolThread for Worker {
             helper::LOAD => return self.load(thread, first, Part::unpack(second)),
             helper::ENCODE => return self.encode(thread, first, Part::unpack(second), third),
             helper::STORE => return self.store(thread, first, Part::unpack(second), third),
-            helper::DECIDE => self.decide(thread, if first == 0 { Use::Branch } else { Use::Address }),
+            helper::DECIDE => return self.decide(thread, if first == 0 { Use::Branch } else { Use::Address }).into(),
+            helper::MEETING => return self.arrive(thread).into(),
             helper::UNDEFINED_ADDRESS => self.undefined_address(thread, Cells(first)),
             helper::CHECK_TAG => self.check_tag(thread, first, second, third),
             helper::LOSS => self.pointer_dies(thread, [first, second, third]),

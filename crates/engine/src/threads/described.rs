@@ -23,6 +23,11 @@ impl Described {
         self.decoded.is_valid()
     }
 
+    /// A number for what the instruction does, whatever its registers.
+    pub fn operation(&self) -> u64 {
+        self.decoded.operation()
+    }
+
     /// Visits the bytes that an access will touch, given the registers before the instruction.
     pub fn for_each_piece(&self, access: usize, registers: &dyn RegisterFile, visit: &mut dyn FnMut(Piece)) {
         vakt_host::pieces::for_each_piece(&self.decoded, &self.instruction, access, registers, visit);

@@ -37,6 +37,7 @@ pub struct Thread {
     /// The program has asked that this thread's errors be hidden, this many times over.
     pub(crate) muted: u32,
     pub(crate) failed_access: Option<BadAccess>,
+    pub(crate) stale_code: Vec<Range<u64>>,
     pub(crate) requests: crate::requests::pending::Pending,
     pub(crate) user_dispatch: Option<UserDispatch>,
     /// `/proc/self/maps`, if this thread has opened it.
@@ -65,6 +66,7 @@ impl Thread {
             is_child_process: false,
             muted: 0,
             failed_access: None,
+            stale_code: Vec::new(),
             requests: Default::default(),
             user_dispatch: None,
             listing: None,
@@ -204,6 +206,11 @@ impl Thread {
     /// Has the program fault on this access at the next [`Op::Yield`](vakt_ir::Op::Yield).
     pub fn fail_access(&mut self, access: BadAccess) {
         self.failed_access = Some(access);
+    }
+
+    /// Has the translations of this code dropped at the next [`Op::Yield`](vakt_ir::Op::Yield).
+    pub fn translate_afresh(&mut self, code: Range<u64>) {
+        self.stale_code.push(code);
     }
 
     /// Where the program keeps this thread's own variables.

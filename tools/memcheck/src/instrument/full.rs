@@ -198,7 +198,8 @@ impl Inline for Memory<'_> {
     fn decide(&mut self, code: &mut Code, shadow: Value) {
         let is_address = u64::from(use_in(self.instruction) == Use::Address);
         code.when(not_zero(shadow), |code| {
-            _ = code.call(helper::DECIDE, [is_address.into(), Value::ZERO, Value::ZERO])
+            let is_hoisted = code.call(helper::DECIDE, [is_address.into(), Value::ZERO, Value::ZERO]);
+            crate::hoisted::yield_if(code, is_hoisted);
         });
     }
 
