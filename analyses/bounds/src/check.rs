@@ -3,6 +3,7 @@
 use crate::knowledge::Knowledge;
 use crate::locals::{Locals, is_in_scope};
 use crate::objects::{Answer, Object};
+use crate::sites::has_rival;
 use crate::tags::{
     HANDOVER, HEAP, LAST_OVERRUN, NAMED_HERE, PAST_SIZE, START, START_BITS, TRACKED_BELOW, ThreadTags,
     WATCHED_CALL_ENDS, call_sum, cell_of, make_tag, point_reached, slot, tags_of_arguments,
@@ -35,10 +36,14 @@ fn is_near(extent: &Range<u64>, address: u64) -> bool {
     (extent.start.saturating_sub(FURTHEST)..extent.end + FURTHEST).contains(&address)
 }
 
+/// The canonical address of the frame in which a local starts at `start`.
+fn frame_address(local: &Local, start: u64) -> u64 {
+    start.wrapping_add_signed(-local.offset) + ABOVE_FRAME_BASE
+}
+
 /// How the frame that a local belongs to stands.
 fn fate(thread: &mut Thread, locals: &Locals, local: &Local, start: u64) -> Option<Kind> {
-    let cfa = start.wrapping_add_signed(-local.offset) + ABOVE_FRAME_BASE;
-    let stack = thread.stack();
+    let (cfa, stack) = (frame_address(local, start), thread.stack());
     (stack.contains(&start) && stack.contains(&thread.sp())).then_some(())?;
     let (pc, found) = thread.frame_holding(cfa - 1)?;
     if found != cfa || !locals.code.contains(&pc) {
@@ -49,6 +54,22 @@ fn fate(thread: &mut Thread, locals: &Locals, local: &Local, start: u64) -> Opti
     let last_line = lines(&local.scope.iter().cloned().flatten().collect::<Vec<_>>()).max()?;
     let line = lines(&[pc]).next()?;
     (!is_in_scope(local, pc) && !(local.line?..=last_line).contains(&line)).then_some(Kind::StackUseAfterScope)
+}
+
+/// Optimised code does not say when its variables end, and a pointer to what came later may be just like one to them.
+fn may_be_stale(thread: &mut Thread, object: &Object, start: u64) -> bool {
+    let (Object::Local(locals, _) | Object::Dynamic(locals, _)) = object else { return false };
+    // A leaf keeps its locals below its stack pointer.
+    let in_frame = start.max(thread.sp());
+    let is_owner = |(pc, cfa): (u64, u64)| match object {
+        Object::Local(_, index) => locals.code.contains(&pc) && cfa == frame_address(&locals.list[*index], start),
+        _ => locals.code.contains(&pc),
+    };
+    locals.are_optimised && !thread.frame_holding(in_frame).is_some_and(is_owner)
+}
+
+fn may_follow_other(object: &Object) -> bool {
+    if let Object::Local(locals, index) = object { has_rival(locals, locals.list[*index].offset) } else { true }
 }
 
 /// Whether only an index can have taken an access that names this object to another part of memory. A structure may
@@ -108,7 +129,16 @@ impl ThreadTags {
         // seen, or else no such code may have run since the place was taken again.
         let may_be_gone = cached.map_or(touched.end <= thread.slot(TRACKED_BELOW), |cached| cached.is_empty());
         let is_inside = holds(&extent, &touched);
+        if !is_inside && may_be_stale(thread, &object, start) {
+            self.tables.cache(tag, 0..u64::MAX);
+            return None;
+        }
+        // The pointer in memory may have been replaced, unseen, by the end of what lies before.
+        if address < start && self.tables.was_loaded(tag) && may_follow_other(&object) {
+            return None;
+        }
         let gone = match &object {
+            Object::Local(locals, _) if locals.are_optimised => None,
             Object::Local(locals, index) if may_be_gone || !is_inside => {
                 fate(thread, locals, &locals.list[*index], start)
             }

@@ -64,7 +64,8 @@ impl Function {
             }
         }
         addressed.sort_unstable();
-        let locals = Arc::new(Locals { module: module.clone(), code, list: described.locals, addressed });
+        let locals =
+            Arc::new(Locals { module: module.clone(), code, list: described.locals, addressed, are_optimised: false });
         frame.escaping = locals.escaping().map(extent).collect();
         let steps: Vec<_> = instructions.iter().map(|(instruction, flow)| Step::new(instruction, flow)).collect();
         let (restated, flows): (Vec<_>, _) = instructions.into_iter().filter(|_| idioms.base.is_some()).unzip();

@@ -57,6 +57,8 @@ pub struct Knowledge {
     candidates: Vec<Candidate>,
     covers_optimised: bool,
     pub objects: Objects,
+    /// How many records optimised functions have taken for the tags of their sources.
+    sources: u32,
     /// The C++ methods that are followed, by number.
     pub methods: Vec<Arc<Method>>,
     /// The numbers of those that have no debug information, by address.
@@ -111,7 +113,7 @@ impl Candidate {
 impl Knowledge {
     pub fn new(process: &'static Process, covers_optimised: bool) -> Self {
         let (candidates, objects, methods, in_libraries) = Default::default();
-        Self { process, candidates, covers_optimised, objects, methods, in_libraries }
+        Self { process, candidates, covers_optimised, objects, sources: 0, methods, in_libraries }
     }
 
     pub fn add(&mut self, module: Arc<Module>) {
@@ -186,7 +188,7 @@ impl Knowledge {
     }
 
     fn study(&mut self, module: &Arc<Module>, name: &[u8], code: Range<u64>) -> Option<Covered> {
-        let (process, covers_optimised) = (self.process, self.covers_optimised);
+        let (process, covers_optimised, first_source) = (self.process, self.covers_optimised, self.sources);
         let candidate = self.candidate(code.start)?;
         // Opening the debug information of a large optimised program would take long, and tell nothing new.
         if !covers_optimised && (candidate.is_given_up || is_glue(name)) && !module.sets_frame_pointer(code.start) {
@@ -201,7 +203,9 @@ impl Knowledge {
         if described.build != Build::Plain {
             (covers_optimised && !is_cold_part(name)).then_some(())?;
             let [_, table] = candidate.sections();
-            return Some(Covered::Optimised(Optimised::new(process, module, code, table).into()));
+            let function = Optimised::new(process, module, code, table, first_source);
+            self.sources = function.end_of_sources;
+            return Some(Covered::Optimised(function.into()));
         }
         let mut function = Function::new(process, module, code, described);
         if let Some(name) = str::from_utf8(name).ok().filter(|_| function.is_cxx) {

@@ -5,7 +5,7 @@
 //! access through the pointer is checked against that object. Code that is not covered neither keeps nor needs tags: a
 //! tag is dropped wherever the pointer is not the one that it was made for. When unsure, there is no tag.
 //!
-//! `optimised` carries tags across the calls of optimised code, `guards` protects every frame's saved registers, and
+//! `optimised` carries tags through optimised code, `guards` protects every frame's saved registers, and
 //! `lifetimes` follows C++'s containers and destructors.
 #![forbid(unsafe_code)]
 

@@ -11,6 +11,7 @@ pub struct Locals {
     pub list: Vec<Local>,
     /// The offsets of which the function takes the address, in order.
     pub addressed: Vec<i64>,
+    pub are_optimised: bool,
 }
 
 pub fn extent(local: &Local) -> Range<i64> {

@@ -122,8 +122,12 @@ impl Objects {
         self.list.get(number.checked_sub(FIRST_OBJECT)? as usize)
     }
 
+    pub fn get_mut(&mut self, number: u64) -> Option<&mut Object> {
+        self.list.get_mut(number.checked_sub(FIRST_OBJECT)? as usize)
+    }
+
     pub fn doubt(&mut self, number: u64) -> Option<&mut Doubt> {
-        match self.list.get_mut(number.checked_sub(FIRST_OBJECT)? as usize)? {
+        match self.get_mut(number)? {
             Object::Doubt(doubt) => Some(doubt),
             _ => None,
         }

@@ -64,7 +64,7 @@ pub fn is_read_only(module: &Module, address: u64) -> bool {
 }
 
 /// Whether a local's own offset could also be the end of another, or lie an element or two before one.
-fn has_rival(locals: &Locals, offset: i64) -> bool {
+pub fn has_rival(locals: &Locals, offset: i64) -> bool {
     let is_rival = |other: &vakt_symbols::Local| {
         let element = other.ty.element().and_then(|element| element.size).unwrap_or(0) as i64;
         let may_be_pointed_at = is_aggregate(&other.ty) || locals.is_addressed_within(extent(other));

@@ -41,9 +41,10 @@ pub mod helper {
     pub const LOSS: HelperId = HelperId(16);
     pub const METHOD: HelperId = HelperId(17);
     pub const MEETING: HelperId = HelperId(18);
+    pub const ROOM: HelperId = HelperId(19);
 
     /// For the statistics, by number.
-    pub const NAMES: [&str; 19] = [
+    pub const NAMES: [&str; 20] = [
         "loads",
         "escaped stores",
         "checked stores",
@@ -63,6 +64,7 @@ pub mod helper {
         "deaths of pointers",
         "C++ methods",
         "meetings of ways",
+        "sizes of arrays",
     ];
 }
 
@@ -171,6 +173,7 @@ impl ToolThread for Worker {
             helper::STORE => return self.store(thread, first, Part::unpack(second), third),
             helper::DECIDE => return self.decide(thread, if first == 0 { Use::Branch } else { Use::Address }).into(),
             helper::MEETING => return self.arrive(thread).into(),
+            helper::ROOM => self.tags.iter().for_each(|tags| tags.measure_room(thread, [first, second, third])),
             helper::UNDEFINED_ADDRESS => self.undefined_address(thread, Cells(first)),
             helper::CHECK_TAG => self.check_tag(thread, first, second, third),
             helper::LOSS => self.pointer_dies(thread, [first, second, third]),

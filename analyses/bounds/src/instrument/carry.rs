@@ -5,7 +5,7 @@ use crate::linear::{self, Linear};
 use crate::locals::may_hold_pointer;
 use crate::recall::private_word;
 use crate::sites::{Form, Meaning, Site};
-use crate::tables::{self, announce, load_tag};
+use crate::tables::{self, Keys, announce, load_tag};
 use crate::tags::{slot, tagged_cells};
 use vakt_engine::MACHINE;
 use vakt_ir::BinaryOp::{Add, Mul};
@@ -52,7 +52,7 @@ impl PlainTracker<'_> {
                 }
                 // The pointer is moved where it lies.
                 (&[] | &[_], Some(loaded)) if loaded == number => {
-                    let tag = load_tag(code, number);
+                    let tag = load_tag(code, Keys::Plain, number);
                     let tag = indexed(code, tag);
                     let old = code.load(Place::Memory(address, 0), 8);
                     let added = sum.cells.indexes().next().map(|cell| code.register(MACHINE.cells[cell].start, 8));
@@ -64,7 +64,7 @@ impl PlainTracker<'_> {
                 tables::tag_place(code, address)
             } else {
                 let pointer = code.binary(Add, pointer, sum.constant as u64);
-                tables::claim(code, address, pointer)
+                tables::claim(code, Keys::Plain, address, pointer)
             };
             let tag = tag.unwrap_or_else(|| self.tag_of(code, sum.cells));
             code.store(place, 8, tag);
@@ -222,10 +222,10 @@ impl PlainTracker<'_> {
             _ => {}
         }
         let Some(offset) = private_word(function, site.pc, access).filter(|_| access.kind == AccessKind::Read) else {
-            return load_tag(code, number);
+            return load_tag(code, Keys::Plain, number);
         };
         self.recall.slot_of(offset).map(|place| code.load(place, 8).into()).unwrap_or_else(|| {
-            let tag = load_tag(code, number);
+            let tag = load_tag(code, Keys::Plain, number);
             self.recall.keep(code, offset, tag, self.rest);
             tag
         })

@@ -37,6 +37,8 @@ pub struct Helpers {
     pub end_watched_call: HelperId,
     /// Is to call [`follow_method`](crate::ThreadTags::follow_method) with its first argument.
     pub method: HelperId,
+    /// Is to call [`measure_room`](crate::ThreadTags::measure_room) with its arguments.
+    pub room: HelperId,
 }
 
 /// Instruments one block of an unoptimised function.

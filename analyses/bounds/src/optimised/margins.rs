@@ -4,11 +4,12 @@
 //! margin is wrong whatever was meant, so a wrong hint costs a test and raises no alarm.
 
 use super::Optimised;
-use super::origins::Origin;
+use super::origins::{Base, Origin};
 use crate::knowledge::Knowledge;
 use crate::locals::{extent, is_aggregate, is_in_scope};
 use crate::objects::Variable;
 use crate::sites::{LARGEST_PADDING, is_read_only, symbol_at};
+use vakt_engine::MACHINE;
 use vakt_symbols::{ABOVE_FRAME_POINTER, TypeKind};
 
 /// A function that makes calls keeps nothing below its stack pointer. This much of that is watched.
@@ -19,30 +20,29 @@ const FURTHEST_SCALAR: u64 = 64;
 #[derive(Clone, Copy)]
 pub struct Margins {
     pub variable: Variable,
-    /// Where a local lies, from the stack pointer.
-    pub from_sp: Option<i32>,
+    /// What a local is found from.
+    pub base: Option<Base>,
     pub before: u64,
     pub after: u64,
 }
 
 impl Knowledge {
-    /// Those of the variable in which an address began. `depth` is the stack pointer, from its place at the entry.
-    pub fn margins(&mut self, function: &Optimised, pc: u64, depth: Option<i32>, origin: Origin) -> Option<Margins> {
+    /// Those of the variable in which an address began.
+    pub fn margins(&mut self, function: &Optimised, pc: u64, base: Option<Base>, origin: Origin) -> Option<Margins> {
         match origin {
-            Origin::Frame { offset, .. } => {
-                self.local_margins(function, pc, super::in_frame(depth?.into()), super::in_frame(offset))
-            }
+            Origin::Frame { offset, .. } => self.local_margins(function, pc, base?, super::in_frame(offset)),
             Origin::Moved(address) => self.global_margins(address),
             _ => None,
         }
     }
 
-    fn local_margins(&mut self, function: &Optimised, pc: u64, sp: i64, offset: i64) -> Option<Margins> {
+    fn local_margins(&mut self, function: &Optimised, pc: u64, base: Base, offset: i64) -> Option<Margins> {
         let index = function.locals.at(offset, pc)?;
         let (lower, [local, higher @ ..]) = function.locals.list.split_at(index) else { return None };
+        let is_lowest = base.register == MACHINE.stack_pointer && local.offset == super::in_frame(base.depth.into());
         let floor = match lower.last() {
             Some(neighbour) if is_in_scope(neighbour, pc) => extent(neighbour).end,
-            None if local.offset == sp && !function.returns.is_empty() => sp - BELOW_STACK_POINTER,
+            None if is_lowest && !function.returns.is_empty() => local.offset - BELOW_STACK_POINTER,
             _ => local.offset,
         };
         let ceiling = higher.first().map_or(ABOVE_FRAME_POINTER as i64, |neighbour| neighbour.offset);
@@ -50,7 +50,7 @@ impl Knowledge {
         let [before, after] = [local.offset - floor, ceiling - extent(local).end]
             .map(|bytes| if is_aggregate(&local.ty) { bytes as u64 } else { 0 });
         let variable = self.objects.local(&function.locals, index)?;
-        Some(Margins { variable, from_sp: Some((local.offset - sp).try_into().ok()?), before, after })
+        Some(Margins { variable, base: Some(base), before, after })
     }
 
     /// How many bytes after a global array are scalars, with padding between them. A constant that is this array's start may
@@ -85,6 +85,6 @@ impl Knowledge {
         let next = module.data_around(address)[1].map(|next| next.address).filter(|next| section.contains(next));
         let gap = next.unwrap_or(section.end).saturating_sub(end);
         let is_padded = gap < LARGEST_PADDING && self.global_before_padding(end, 0).is_some();
-        Some(Margins { variable, from_sp: None, before: 0, after: if is_padded { gap } else { 0 } })
+        Some(Margins { variable, base: None, before: 0, after: if is_padded { gap } else { 0 } })
     }
 }

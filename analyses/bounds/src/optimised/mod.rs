@@ -1,56 +1,51 @@
-//! Bounds in optimised code: a local or global whose address goes to another function is checked there.
+//! Bounds in optimised code: a local or global whose address leaves its function is checked wherever it is used.
 //!
-//! Within a function an optimiser folds offsets freely, so an address proves nothing. But a pointer that is passed as an
-//! argument lies in its object or just past it. So the caller tags its arguments, and the callee checks those accesses
-//! that are sure to come from one. Both are planned for the whole function before it runs. The owner's own accesses are
-//! only kept out of the variable's `margins`.
+//! Within a function an optimiser folds offsets freely, so an address proves nothing. But a pointer that is passed, stored
+//! or returned lies in its object or just past it. So it is given a tag there, and a function that comes by it checks those
+//! accesses that are sure to come from it. Both are planned for the whole function before it runs. The owner's own accesses
+//! are only kept out of the variable's `margins`, unless it is in one of the `rooms` that are made at run time.
 
+mod carry;
 mod instrument;
 mod margins;
 mod origins;
+mod plan;
+mod rooms;
 mod slots;
+mod sum;
 
 pub use instrument::OptimisedTracker;
 
 use crate::function::decode;
 use crate::linear;
 use crate::locals::Locals;
-use origins::{Origin, Registers};
-use rustc_hash::FxHashMap;
+use origins::{Base, Listing, Origin, Registers};
+use plan::{Plan, RoomStep};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
+use sum::Source;
 use vakt_engine::{MACHINE, Process};
 use vakt_ir::flow::Flow;
-use vakt_ir::{Access, AccessKind, Control, Instruction, Shape, StackChange};
+use vakt_ir::{Cells, Control, Instruction, StackChange};
 use vakt_symbols::{ABOVE_FRAME_POINTER, Module};
 
 /// No table of a `switch` is followed further.
 const MOST_LABELS: u64 = 4096;
-
-/// What is to be done at an instruction. `depth` is the stack pointer, from where it stood at the function's entry.
-enum Step {
-    /// For each access, the arguments that its address comes from.
-    Check { depth: i32, arguments: [u8; 2] },
-    /// A call, or a jump to another function, with what is in the registers of its arguments.
-    Pass { depth: i32, origins: Vec<Origin> },
-}
-
-/// An access whose address began in a variable, and has moved since.
-#[derive(Clone, Copy, PartialEq)]
-struct Stray {
-    origin: Origin,
-    /// The instruction adds the index itself, to a constant.
-    is_subscript: bool,
-}
+/// A longer function is taken to change every register that it may.
+const LONGEST_LEAF: u64 = 128;
 
 pub struct Optimised {
     entry: u64,
     locals: Arc<Locals>,
-    steps: FxHashMap<u64, Step>,
-    /// With the depth, if that is known.
-    strays: FxHashMap<u64, (Option<i32>, [Option<Stray>; 2])>,
-    /// Where the calls among the steps return.
-    returns: Vec<u64>,
+    /// By address.
+    plans: FxHashMap<u64, Plan>,
+    /// Where its calls return, with the source that the result is.
+    returns: FxHashMap<u64, (Source, Base)>,
+    /// The number of the record of each source that is wanted.
+    records: FxHashMap<Source, u32>,
+    /// The first number that is left for other functions.
+    pub end_of_sources: u32,
 }
 
 /// An offset from the stack pointer at a function's entry, as one from where its frame pointer would be.
@@ -103,32 +98,15 @@ fn labels(process: &Process, module: &Module, code: &[(Instruction, Flow)]) -> V
     labels
 }
 
-fn step_at(instruction: &Instruction, registers: &Registers, leaves: impl Fn(u64) -> bool) -> Option<Step> {
-    let depth = registers.depth()?.try_into().ok()?;
-    let is_call = match instruction.control {
-        Control::Call(_) => true,
-        Control::Jump(target) => depth == 0 && target.is_none_or(leaves),
-        _ => false,
-    };
-    if is_call {
-        let origins: Vec<_> = MACHINE.arguments.iter().map(|&register| registers.get(register)).collect();
-        return Some(Step::Pass { depth, origins });
-    }
-    let arguments = exact_accesses(instruction).map(|it| it.map_or(0, |access| registers.address(access).arguments()));
-    (arguments != [0; 2]).then_some(Step::Check { depth, arguments })
-}
-
-/// A vector load may begin past the end, if it stays within the page.
-fn exact_accesses(instruction: &Instruction) -> [Option<&Access>; 2] {
-    let is_exact = |it: &&Access| it.shape == Shape::Plain && (it.kind != AccessKind::Read || it.size <= 8);
-    [0, 1].map(|number| instruction.accesses().get(number).filter(is_exact))
-}
-
-fn stray(access: &Access, registers: &Registers) -> Option<Stray> {
-    // Collectors walk over whole frames and sections, a word at a time.
-    let may_be_scan = access.kind == AccessKind::Read && access.size == 8 && access.scaled_cells.is_empty();
-    let origin = Some(registers.address(access)).filter(|origin| origin.is_moved() && !may_be_scan)?;
-    Some(Stray { origin, is_subscript: registers.is_subscript(access) })
+/// The registers that the function at this address writes, if it is small and leaves only by returning.
+fn written_by_leaf(process: &Process, module: &Module, address: u64) -> Option<Cells> {
+    let size = module.function_at(address).filter(|it| it.address == address)?.size;
+    let range = (1..=LONGEST_LEAF).contains(&size).then_some(address..address + size)?;
+    decode(process, range.clone()).iter().try_fold(Cells::NONE, |cells, (instruction, _)| match instruction.control {
+        Control::Next | Control::Return => Some(cells | instruction.writes),
+        Control::Branch(to) | Control::Jump(Some(to)) if range.contains(&to) => Some(cells | instruction.writes),
+        _ => None,
+    })
 }
 
 type Traced<'a> = (&'a Instruction, &'a Registers);
@@ -171,38 +149,67 @@ fn locals_of(module: &Arc<Module>, range: Range<u64>, code: &[Traced], user: Opt
         used.extend(addressed.iter().map(|&offset| offset..offset));
         Some(slots::of(frame.locals, canary.unwrap_or(saved).min(saved), &used))
     });
-    Locals { module: module.clone(), code: range, list: list.unwrap_or_default(), addressed }
+    Locals { module: module.clone(), code: range, list: list.unwrap_or_default(), addressed, are_optimised: true }
 }
 
 impl Optimised {
     /// `table` is the module's table of addresses.
-    pub fn new(process: &Process, module: &Arc<Module>, range: Range<u64>, table: &[Range<u64>]) -> Self {
+    pub fn new(
+        process: &Process,
+        module: &Arc<Module>,
+        range: Range<u64>,
+        table: &[Range<u64>],
+        first_source: u32,
+    ) -> Self {
         let code = decode_with_cold_parts(process, module, &range);
         let table_entry = |at: u64| table.iter().any(|it| it.contains(&at)).then(|| process.memory().word(at))?;
-        let before = origins::trace(&code, range.start, &labels(process, module, &code), &table_entry);
-        let traced = code.iter().zip(&before).filter(|(it, _)| range.contains(&it.0.pc));
-        let traced: Vec<Traced> = traced.filter_map(|(it, registers)| Some((&it.0, registers.as_ref()?))).collect();
-        let leaves = |target| code.binary_search_by_key(&target, |it| it.0.pc).is_err();
-        let (mut steps, mut strays) = (FxHashMap::default(), FxHashMap::default());
-        let (mut returns, mut lends_local, mut indexes_local) = (Vec::new(), None, None);
-        for &(instruction, registers) in &traced {
-            let origins = exact_accesses(instruction).map(|access| stray(access?, registers));
-            if origins != [None; 2] {
-                let depth = registers.depth().and_then(|depth| depth.try_into().ok());
-                let has_local =
-                    depth.is_some() && origins.iter().flatten().any(|it| matches!(it.origin, Origin::Frame { .. }));
-                indexes_local = indexes_local.or(has_local.then_some(instruction.pc));
-                strays.insert(instruction.pc, (depth, origins));
+        let mut leaves = FxHashMap::default();
+        for (instruction, _) in &code {
+            if let Control::Call(Some(target)) = instruction.control {
+                leaves.entry(target).or_insert_with(|| written_by_leaf(process, module, target));
             }
-            let Some(step) = step_at(instruction, registers, leaves) else { continue };
-            if let (Step::Pass { origins, .. }, Control::Call(_)) = (&step, instruction.control) {
-                returns.push(instruction.next_pc());
-                let has_local = origins.iter().any(|origin| matches!(origin, Origin::Frame { .. }));
-                lends_local = lends_local.or(has_local.then_some(instruction.pc));
-            }
-            steps.insert(instruction.pc, step);
         }
-        let locals = Arc::new(locals_of(module, range.clone(), &traced, lends_local.or(indexes_local)));
-        Self { entry: range.start, locals, steps, strays, returns }
+        let listing = Listing { code: &code, rooms: &rooms::of(&code), leaves: &leaves, table_entry: &table_entry };
+        let before = origins::trace(&listing, range.start, &labels(process, module, &code));
+        let traced = before.iter().enumerate().filter(|(index, _)| range.contains(&code[*index].0.pc));
+        let traced = Vec::from_iter(traced.filter_map(|(index, registers)| Some((index, registers.as_ref()?))));
+        let mut plans: FxHashMap<_, _> = traced
+            .iter()
+            .map(|&(index, registers)| (code[index].0.pc, Plan::new(&listing, index, registers)))
+            .collect();
+        // A source's record is kept up by its own instruction, and so only if that has a plan.
+        let is_kept = |plan: &&Plan| plan.base.is_some();
+        let kept = FxHashSet::from_iter(plans.values().filter(is_kept).map(|plan| plan.source));
+        let mut wanted = Vec::from_iter(plans.values().flat_map(Plan::sources_wanted).filter(|it| kept.contains(it)));
+        wanted.sort_unstable();
+        wanted.dedup();
+        wanted.truncate(crate::tables::MOST_SOURCES as usize);
+        let records: FxHashMap<_, _> = wanted.into_iter().zip(first_source..).collect();
+        for (&index, room) in listing.rooms.iter().filter(|it| records.contains_key(&Source::at(*it.0))) {
+            let (source, asked) = (Source::at(index), rooms::places_to_ask(&code, index));
+            let steps = asked.clone().map(|at| (at, RoomStep::Ask { is_last_chance: at + 1 == asked.end }));
+            for (at, step) in
+                steps.chain([(room.rounding.0, RoomStep::Round(room.rounding.1)), (index, RoomStep::Make(*room))])
+            {
+                plans.get_mut(&code[at].0.pc).into_iter().for_each(|plan| plan.rooms.push((source, step)));
+            }
+        }
+        let calls = traced.iter().filter(|it| matches!(code[it.0].0.control, Control::Call(_)));
+        let returns = calls
+            .filter_map(|&(at, registers)| Some((code[at].0.next_pc(), (Source::at(at), registers.base()?))))
+            .collect();
+        let traced: Vec<Traced> = traced.into_iter().map(|(index, registers)| (&code[index].0, registers)).collect();
+        let users = traced.iter().map(|it| it.0).filter(|it| plans[&it.pc].needs_locals());
+        let user = users.min_by_key(|it| !matches!(it.control, Control::Call(_))).map(|it| it.pc);
+        let locals = Arc::new(locals_of(module, range.clone(), &traced, user));
+        plans.retain(|_, plan| plan.has_work() || records.contains_key(&plan.source));
+        Self {
+            entry: range.start,
+            locals,
+            plans,
+            returns,
+            end_of_sources: first_source + records.len() as u32,
+            records,
+        }
     }
 }

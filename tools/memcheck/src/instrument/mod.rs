@@ -94,7 +94,12 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
 fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a>> {
     checker.bounds.as_ref()?.tracker(
         block,
-        Helpers { check: helper::CHECK_TAG, end_watched_call: helper::END_WATCHED_CALL, method: helper::METHOD },
+        Helpers {
+            check: helper::CHECK_TAG,
+            end_watched_call: helper::END_WATCHED_CALL,
+            method: helper::METHOD,
+            room: helper::ROOM,
+        },
     )
 }
 
