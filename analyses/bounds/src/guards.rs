@@ -107,6 +107,7 @@ impl Guards<'_> {
         after: &[Instruction],
     ) -> Option<(Place, bool)> {
         if let [.., load, store] = before
+            && !store.accesses().is_empty()
             && reads_canary(load)
         {
             return Some((frame_word(store, AccessKind::Write)?, true));
@@ -129,7 +130,7 @@ impl Guards<'_> {
             return is_indexed && access.kind != AccessKind::Read && access.displacement < 0;
         }
         let writes_one = instruction.writes.0.count_ones() == 1 && !(instruction.writes & MACHINE.general).is_empty();
-        writes_one && (instruction.reads & !frame).is_empty() && {
+        writes_one && (instruction.reads & !frame).is_empty() && self.may_be_leaf() && {
             let mut flow = Flow::default();
             self.block.flow.describe(index, &mut flow);
             let bases = frame | MACHINE.cell_of(MACHINE.stack_pointer);
@@ -137,10 +138,15 @@ impl Guards<'_> {
         }
     }
 
-    /// Where a leaf's saved area begins. A function that calls has had its mark since its prologue.
+    /// A function that calls has had its mark since its prologue.
+    fn may_be_leaf(&self) -> bool {
+        !matches!(self.block.instructions, [.., Instruction { control: Control::Call(_), .. }])
+    }
+
+    /// Where a leaf's saved area begins.
     fn saved_area(&self, instruction: &Instruction) -> Option<Place> {
         let pc = instruction.pc;
-        self.block.instructions.iter().all(|it| !matches!(it.control, Control::Call(_))).then_some(())?;
+        self.may_be_leaf().then_some(())?;
         let module = self.process.modules.find(pc)?;
         let SavedArea { is_from_frame_pointer, start, .. } = module.saved_area_at(pc)?;
         // Without a frame pointer, that register is like any other.

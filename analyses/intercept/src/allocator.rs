@@ -6,6 +6,7 @@ use crate::own::OwnCall;
 use crate::pools::Hearing;
 use crate::stale::StalePointers;
 use crate::{Outcome, RESUME};
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{BadAccess, MACHINE, Thread};
 use vakt_heap::{Block, Cache, Event, Family, FreeError, Request, StackId, Totals};
@@ -93,6 +94,15 @@ impl Allocator {
         Event { stack: StackId(id), thread: thread.number() }
     }
 
+    #[inline(always)]
+    fn release_event<O: Observer>(&mut self, thread: &mut Thread, block: u64) -> Event {
+        if !O::KEEPS_RELEASE_STACKS {
+            return Event::default();
+        }
+        self.heap.blocks.expect_free(block);
+        self.event(thread)
+    }
+
     /// Stands in for the function whose entry the thread has reached.
     #[inline]
     pub fn perform<O: Observer>(&mut self, thread: &mut Thread, function: AllocatorFunction, tool: &mut O) -> Outcome {
@@ -120,7 +130,7 @@ impl Allocator {
             }
             (Action::Release, [Parameter::Block] | [Parameter::Block, Parameter::Size]) if first != 0 => {
                 let size = (row.parameters.len() > 1).then(|| thread.argument(1));
-                let event = if O::KEEPS_RELEASE_STACKS { self.event(thread) } else { Event::default() };
+                let event = self.release_event::<O>(thread, first);
                 self.release(thread, &Call { block: first, size, ..Call::bare(row) }, event, tool);
             }
             _ => return false,
@@ -179,7 +189,7 @@ impl Allocator {
                     Self::report_bad_alignment(thread, &call, tool);
                 }
                 if call.block != 0 {
-                    let event = if O::KEEPS_RELEASE_STACKS { self.event(thread) } else { Event::default() };
+                    let event = self.release_event::<O>(thread, call.block);
                     self.release(thread, &call, event, tool);
                 }
                 return Outcome::Return;
@@ -288,10 +298,10 @@ impl Allocator {
     ) -> Option<u64> {
         let request = Request { size: call.bytes(), align: call.alignment, family: call.family, event };
         let allocation = self.heap.blocks.allocate(&mut self.cache, request)?;
-        let fill =
+        let filler =
             if call.clears { Some(0).filter(|_| !allocation.zeroed) } else { thread.process.options.malloc_fill };
-        if let Some(byte) = fill {
-            _ = thread.memory().attempt(|view| view.fill(allocation.start, byte, request.size));
+        if let Some(byte) = filler {
+            fill(thread, allocation.start..allocation.start + request.size, byte);
         }
         tool.allocated(thread, &allocation, &request, call.clears);
         Some(allocation.start)
@@ -364,12 +374,18 @@ impl Allocator {
 
     #[inline(always)]
     pub(crate) fn release(&mut self, thread: &mut Thread, call: &Call, event: Event, tool: &mut impl Observer) {
-        let freed = self.heap.blocks.free(&mut self.cache, call.block, event, |block| {
-            if let Some(byte) = thread.process.options.free_fill {
-                _ = thread.memory().attempt(|view| view.fill(block.start, byte, block.size));
-            }
-            tool.released(thread, block);
-        });
+        let freed = self.heap.blocks.free(
+            &mut self.cache,
+            call.block,
+            event,
+            #[inline(always)]
+            |block| {
+                if let Some(byte) = thread.process.options.free_fill {
+                    fill(thread, block.range(), byte);
+                }
+                tool.released(thread, block);
+            },
+        );
         let (kind, block) = match freed {
             Ok(block) if self.matches(call, &block) || !thread.process.options.show_mismatched_frees => return,
             Ok(block) => return Self::report_mismatch(thread, call, block, tool),
@@ -404,6 +420,11 @@ impl Allocator {
         call.size.is_none_or(|size| size == block.size) && (!names_alignment || call.alignment == block.align)
             || functions.merges_families()
     }
+}
+
+#[inline(never)]
+fn fill(thread: &Thread, block: Range<u64>, byte: u8) {
+    _ = thread.memory().attempt(|view| view.fill(block.start, byte, block.end - block.start));
 }
 
 /// Ends a call that stores `bytes` through a pointer of the program's, and answers with `result`.

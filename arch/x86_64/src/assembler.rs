@@ -92,6 +92,11 @@ pub fn fits_i32(value: i64) -> bool {
     i32::try_from(value).is_ok()
 }
 
+/// An instruction on one byte needs no prefix if it names no register.
+fn without_register(size: u8) -> u8 {
+    if size == 1 { 4 } else { size }
+}
+
 /// Machine code that will lie at `base`.
 #[derive(Default)]
 pub struct Assembler {
@@ -135,27 +140,36 @@ impl Assembler {
         self.raw(&value.to_le_bytes());
     }
 
-    fn immediate(&mut self, size: u8, value: i32) {
-        match size {
-            1 => self.byte(value as u8),
-            2 => self.raw(&(value as u16).to_le_bytes()),
-            _ => self.dword(value as u32),
-        }
+    /// The low `length` bytes of a word. Which there are is hard to predict, so no branch chooses them.
+    #[inline(always)]
+    fn packed(&mut self, word: u64, length: usize) {
+        let end = self.bytes.len() + length;
+        self.raw(&word.to_le_bytes());
+        self.bytes.truncate(end);
+    }
+
+    #[inline(always)]
+    fn byte_if(&mut self, is_wanted: bool, byte: u8) {
+        self.packed(byte.into(), is_wanted.into());
     }
 
     #[inline]
+    fn immediate(&mut self, size: u8, value: i32) {
+        self.packed(value as u64, size.min(4).into());
+    }
+
+    #[inline(always)]
     fn opcode(&mut self, size: u8, opcode: &[u8], reg: u8, index: u8, base: u8) {
         if size == 2 {
             self.byte(0x66);
         }
         let rex = u8::from(size == 8) << 3 | (reg >> 3) << 2 | (index >> 3) << 1 | base >> 3;
         // Without a prefix, byte registers 4 to 7 would be `ah` to `bh`.
-        if rex != 0 || size == 1 {
-            self.byte(0x40 | rex);
-        }
-        opcode.iter().for_each(|&byte| self.byte(byte));
+        self.byte_if((rex != 0) | (size == 1), 0x40 | rex);
+        self.packed(opcode.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), opcode.len());
     }
 
+    #[inline]
     pub fn with_register(&mut self, size: u8, opcode: &[u8], reg: u8, rm: u8) {
         self.opcode(size, opcode, reg, 0, rm);
         self.byte(0xc0 | (reg & 7) << 3 | rm & 7);
@@ -163,40 +177,48 @@ impl Assembler {
 
     /// `trailing` is the size of the immediate that the caller adds.
     pub fn with_memory(&mut self, size: u8, opcode: &[u8], reg: u8, memory: Memory, trailing: u8) {
-        if memory.segment != 0 {
-            self.byte(memory.segment);
-        }
+        self.address_prefixes(memory);
+        self.opcode(size, opcode, reg, memory.index.unwrap_or(0), memory.base.unwrap_or(0));
+        self.operand(reg, memory, trailing);
+    }
+
+    /// `vptest` of 16 or 32 bytes.
+    pub fn test_vector(&mut self, size: u16, vector: u8, memory: Memory) {
+        let high_bits =
+            (vector >> 3) << 7 | (memory.index.unwrap_or(0) >> 3) << 6 | (memory.base.unwrap_or(0) >> 3) << 5;
+        self.address_prefixes(memory);
+        self.raw(&[0xc4, 0xe2 ^ high_bits, 0x79 | u8::from(size == 32) << 2, 0x17]);
+        self.operand(vector, memory, 0);
+    }
+
+    #[inline(always)]
+    fn address_prefixes(&mut self, memory: Memory) {
+        self.byte_if(memory.segment != 0, memory.segment);
         if memory.narrow {
             self.byte(0x67);
         }
-        self.opcode(size, opcode, reg, memory.index.unwrap_or(0), memory.base.unwrap_or(0));
-        let reg = (reg & 7) << 3;
-        let index = memory.index.map_or(RSP << 3, |index| (memory.scale.ilog2() as u8) << 6 | (index & 7) << 3);
+    }
+
+    /// What follows the opcode.
+    #[inline(always)]
+    pub fn operand(&mut self, reg: u8, memory: Memory, trailing: u8) {
+        let (reg, displacement) = (u64::from(reg & 7) << 3, memory.displacement);
+        let index =
+            memory.index.map_or(RSP << 3, |index| (memory.scale.trailing_zeros() as u8) << 6 | (index & 7) << 3);
         let Some(base) = memory.base.map(|base| base & 7) else {
-            if fits_i32(memory.displacement) {
-                self.raw(&[reg | RSP, index | RBP]);
-                self.dword(memory.displacement as u32);
-            } else {
-                self.byte(reg | RBP);
-                self.dword((memory.displacement as u64).wrapping_sub(self.here() + 4 + u64::from(trailing)) as u32);
+            if fits_i32(displacement) {
+                return self
+                    .packed((displacement as u64) << 16 | u64::from(index | RBP) << 8 | reg | u64::from(RSP), 6);
             }
-            return;
+            let distance = (displacement as u64).wrapping_sub(self.here() + 5 + u64::from(trailing));
+            return self.packed(distance << 8 | reg | u64::from(RBP), 5);
         };
-        let mode = match memory.displacement {
-            0 if base != RBP => 0x00,
-            -128..=127 => 0x40,
-            _ => 0x80,
-        };
-        if memory.index.is_some() || base == RSP {
-            self.raw(&[mode | reg | RSP, index | base]);
-        } else {
-            self.byte(mode | reg | base);
-        }
-        match mode {
-            0x40 => self.byte(memory.displacement as u8),
-            0x80 => self.dword(memory.displacement as u32),
-            _ => {}
-        }
+        let is_long = i8::try_from(displacement).is_err();
+        let mode = u64::from((displacement != 0) | (base == RBP)) << u8::from(is_long);
+        let has_index_byte = memory.index.is_some() | (base == RSP);
+        let form = if has_index_byte { u64::from(index | base) << 8 | u64::from(RSP) } else { base.into() };
+        let length = 1 + usize::from(has_index_byte);
+        self.packed((displacement as u64) << (8 * length) | form | mode << 6 | reg, length + (mode * mode) as usize);
     }
 
     pub fn copy(&mut self, to: u8, from: u8) {
@@ -241,7 +263,7 @@ impl Assembler {
     }
 
     pub fn store_immediate(&mut self, size: u8, to: Memory, value: i32) {
-        self.with_memory(size, &[0xc6 | u8::from(size > 1)], 0, to, size.min(4));
+        self.with_memory(without_register(size), &[0xc6 | u8::from(size > 1)], 0, to, size.min(4));
         self.immediate(size, value);
     }
 
@@ -265,7 +287,7 @@ impl Assembler {
             _ if i8::try_from(value).is_ok() => (0x83, 1),
             _ => (0x81, size.min(4)),
         };
-        self.with_memory(size, &[opcode], op as u8, to, length);
+        self.with_memory(without_register(size), &[opcode], op as u8, to, length);
         self.immediate(length, value);
     }
 
@@ -282,13 +304,11 @@ impl Assembler {
     }
 
     /// A jump, always if there is no condition. Returns the address of its displacement.
+    #[inline]
     pub fn jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
-        match condition {
-            Some(condition) => self.raw(&[0x0f, 0x80 | condition.0]),
-            None => self.byte(0xe9),
-        }
-        let site = self.here();
-        self.dword(displacement(site, target));
+        let (opcode, length) = condition.map_or((0xe9, 1), |it| (0x800f | u64::from(it.0) << 8, 2));
+        let site = self.here() + length as u64;
+        self.packed(u64::from(displacement(site, target)) << (8 * length) | opcode, length + 4);
         site
     }
 

@@ -1,9 +1,8 @@
 //! Forms a block: instructions that follow one another, up to a jump or a few branches.
 
-use crate::decode::{Decoded, Decoder, Truncated, reader};
-use crate::flags::{self, Fate};
-use crate::registers::{ALL_HIGH_VECTORS, MASK_CELL};
-use iced_x86::EncodingKind;
+use crate::decode::{Decoded, Decoder, Truncated};
+use crate::flags::{self, Fate, Scout};
+use crate::usage::Remembered;
 use vakt_ir::flow::Flow;
 use vakt_ir::{Control, Describe, Instruction};
 
@@ -18,13 +17,15 @@ pub(crate) static ONLY_RETURN: [u8; 1] = [0xc3];
 impl Source<'_> {
     /// Whether the code at `pc` reads flags that it has not set.
     pub fn reads_given_flags(self, pc: u64) -> bool {
-        flags::fate_at(self, pc) == Fate::Read
+        Scout::new(self).fate_at(pc) == Fate::Read
     }
 }
 
 #[derive(Default)]
 pub struct DecodedBlock {
     decoder: Decoder,
+    /// Copying these is quicker than making them.
+    blanks: (Decoded, Instruction),
     pub decoded: Vec<Decoded>,
     pub instructions: Vec<Instruction>,
     /// The block's bytes.
@@ -40,16 +41,21 @@ impl DecodedBlock {
         self.instructions.clear();
         (self.returns_flags, self.needs_all_vectors) = (false, false);
         let bytes = source.from(pc).ok_or(Truncated)?;
-        let mut reader = reader(bytes, pc);
+        let (mut scout, mut remembered) = (Scout::new(source), Remembered::take());
+        scout.go_to(pc);
         let mut branches = 0;
         while self.decoded.len() < MAX_INSTRUCTIONS {
             let index = self.decoded.len();
-            self.decoded.push(Decoded::default());
-            self.instructions.push(Instruction::default());
+            self.decoded.push(self.blanks.0);
+            self.instructions.push(self.blanks.1);
             let (decoded, summary) = (&mut self.decoded[index], &mut self.instructions[index]);
-            let is_whole = self.decoder.next_into(&mut reader, bytes, decoded, summary).is_ok();
+            let is_whole = self
+                .decoder
+                .next_into(&mut scout.reader, source.bytes, remembered.as_deref_mut(), decoded, summary)
+                .is_ok();
+            // A call ends the block, so the scout need not come back.
             let returns_flags =
-                matches!(summary.control, Control::Call(_)) && source.reads_given_flags(summary.next_pc());
+                matches!(summary.control, Control::Call(_)) && scout.fate_at(summary.next_pc()) == Fate::Read;
             // What follows a call that never returns proves nothing, so wait until this one is about to run.
             if !is_whole || returns_flags && index > 0 {
                 self.decoded.pop();
@@ -57,9 +63,7 @@ impl DecodedBlock {
                 break;
             }
             self.returns_flags |= returns_flags || flags::restores_for_return(source, &decoded.instruction);
-            self.needs_all_vectors |= decoded.instruction.encoding() == EncodingKind::EVEX
-                || (decoded.instruction.encoding() == EncodingKind::VEX
-                    && summary.writes & (MASK_CELL | ALL_HIGH_VECTORS) == MASK_CELL);
+            self.needs_all_vectors |= decoded.uses_avx512;
             branches += usize::from(matches!(summary.control, Control::Branch(_)));
             if branches == limits.branches || !matches!(summary.control, Control::Next | Control::Branch(_)) {
                 break;
@@ -69,7 +73,7 @@ impl DecodedBlock {
         self.bytes.clear();
         self.bytes.extend_from_slice(&bytes[..(end - pc) as usize]);
         if limits.flags {
-            flags::find_live(source, limits, &mut self.decoded, &self.instructions);
+            flags::find_live(&mut scout, limits, &mut self.decoded, &self.instructions);
         }
         Ok(())
     }

@@ -45,11 +45,10 @@ pub struct Keys {
 pub const KEYS_COMPONENT: u32 = 9;
 
 impl Keys {
-    fn find() -> Option<Self> {
-        let is_turned_on = __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 4 != 0;
-        let keys =
-            is_turned_on.then(|| Self { offset: __cpuid_count(0xd, KEYS_COMPONENT).ebx as usize, first_rights: 0 })?;
-        Some(Self { first_rights: keys.rights(), ..keys })
+    /// They must be turned on.
+    fn find() -> Self {
+        let keys = Self { offset: __cpuid_count(0xd, KEYS_COMPONENT).ebx as usize, first_rights: 0 };
+        Self { first_rights: keys.rights(), ..keys }
     }
 
     pub fn rights(self) -> u32 {
@@ -81,10 +80,14 @@ pub fn refusal() -> Option<&'static str> {
     (!features().xsave).then_some("this processor lacks the XSAVE instructions")
 }
 
+#[inline]
 pub fn features() -> &'static Features {
     static FEATURES: OnceLock<Features> = OnceLock::new();
     FEATURES.get_or_init(|| {
-        let basic = __cpuid(1).ecx;
+        // In a virtual machine each question is slow.
+        let (vendor, CpuidResult { eax: signature, ecx: basic, .. }) = (__cpuid(0), __cpuid(1));
+        let extended =
+            if vendor.eax >= 7 { __cpuid_count(7, 0) } else { CpuidResult { eax: 0, ebx: 0, ecx: 0, edx: 0 } };
         let xsave = basic & 1 << 27 != 0;
         let components = if xsave { enabled_components() & SAVED_COMPONENTS } else { 0 };
         let (mut component_offsets, mut xsave_size) = ([0; 8], XSAVE_EXTENDED);
@@ -93,20 +96,18 @@ pub fn features() -> &'static Features {
             component_offsets[component] = layout.ebx as usize;
             xsave_size = xsave_size.max((layout.ebx + layout.eax) as usize);
         }
-        let quick_loop = __cpuid(0).ebx == u32::from_le_bytes(*b"Auth");
-        let signature = __cpuid(1).eax;
         let (family, model) = (signature >> 8 & 15, signature >> 4 & 15 | signature >> 12 & 0xf0);
         let slow_straddling_jumps = family == 6 && SKYLAKE_MODELS.contains(&model);
         Features {
             xsave,
             avx: components & 4 != 0,
-            runs_routines: components & 4 != 0 && __cpuid_count(7, 0).ebx & AVX2_AND_BMI == AVX2_AND_BMI,
-            quick_loop,
+            runs_routines: components & 4 != 0 && extended.ebx & AVX2_AND_BMI == AVX2_AND_BMI,
+            quick_loop: vendor.ebx == u32::from_le_bytes(*b"Auth"),
             slow_straddling_jumps,
             components,
             component_offsets,
             xsave_size,
-            keys: Keys::find(),
+            keys: (extended.ecx & 1 << 4 != 0).then(Keys::find),
         }
     })
 }

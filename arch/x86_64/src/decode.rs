@@ -1,13 +1,11 @@
 //! Decodes one instruction into its neutral summary and the details that only the back end needs.
 
 use crate::marker::Marker;
-use crate::registers::{
-    ALL_HIGH_VECTORS, ALL_LOW_HALVES, ALL_UPPER_HALVES, CONDITION_CELL, MASK_CELL, MMX_CELL, R11, RAX, RBP, RCX, RDI,
-    RSI, RSP, X87_CELL, cells_of, general_number,
-};
+use crate::registers::{RBP, RCX, RDI, RSI, RSP, general_number};
+use crate::usage::{Remembered, Usage, restores_state, saves_state};
 use iced_x86::{
-    Code, CpuidFeature, DecoderError, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory,
-    InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
+    Code, DecoderError, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory, Mnemonic, OpKind, Register,
+    RflagsBits,
 };
 use vakt_ir::{Access, AccessKind, Anchor, Cells, Control, Instruction, Shape, StackChange, Sum};
 
@@ -95,6 +93,9 @@ pub struct Decoded {
     pub flags_live_after: u8,
     /// Where the displacement of a `rip`-relative operand lies in the instruction's bytes, or 0.
     pub relative_at: u8,
+    /// A copy of its bytes does all that it does, and goes on to the next instruction.
+    pub is_copied: bool,
+    pub uses_avx512: bool,
 }
 
 impl Decoded {
@@ -116,12 +117,16 @@ impl Decoded {
 
     /// A repeated string instruction that is run one element at a time: each round is a branch to itself.
     pub fn is_stepped_repeat(&self) -> bool {
-        is_repeated(&self.instruction) && !is_block_operation(&self.instruction)
+        is_stepped_repeat(&self.instruction)
     }
 }
 
+fn is_stepped_repeat(instruction: &iced_x86::Instruction) -> bool {
+    is_repeated(instruction) && !is_block_operation(instruction)
+}
+
 fn is_repeated(instruction: &iced_x86::Instruction) -> bool {
-    instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix())
+    (instruction.has_rep_prefix() || instruction.has_repne_prefix()) && instruction.is_string_instruction()
 }
 
 fn is_block_operation(instruction: &iced_x86::Instruction) -> bool {
@@ -171,14 +176,16 @@ impl Decoder {
     /// Decodes the next instruction of `reader`, which reads `bytes`.
     pub fn next(&mut self, reader: &mut iced_x86::Decoder, bytes: &[u8]) -> Result<(Decoded, Instruction), Truncated> {
         let (mut decoded, mut summary) = Default::default();
-        self.next_into(reader, bytes, &mut decoded, &mut summary).map(|()| (decoded, summary))
+        self.next_into(reader, bytes, None, &mut decoded, &mut summary).map(|()| (decoded, summary))
     }
 
     /// The same into two default values. Copying them just after they are written would stall.
+    #[inline]
     pub(crate) fn next_into(
         &mut self,
         reader: &mut iced_x86::Decoder,
         bytes: &[u8],
+        remembered: Option<&mut Remembered>,
         decoded: &mut Decoded,
         summary: &mut Instruction,
     ) -> Result<(), Truncated> {
@@ -200,94 +207,46 @@ impl Decoder {
         if instruction.is_ip_rel_memory_operand() {
             decoded.relative_at = reader.get_constant_offsets(instruction).displacement_offset() as u8;
         }
-        summary.control = control(decoded);
-        let memory_access = self.add_registers(decoded, summary);
-        if summary.control != Control::Engine {
-            add_accesses(decoded, summary, memory_access);
+        let usage = match remembered {
+            Some(remembered) => remembered.usage(instruction, &mut self.info),
+            None => &Usage::of(instruction, &mut self.info),
+        };
+        let others = !Cells::one(RSP.into());
+        (summary.reads, summary.writes, summary.vector) = (usage.reads & others, usage.writes & others, usage.vector);
+        (decoded.general_read, decoded.general_written) = (usage.general_read, usage.writes.0 as u16);
+        (decoded.flags_read, decoded.flags_killed) = (usage.flags_read, usage.flags_killed);
+        (decoded.is_copied, decoded.uses_avx512) = (usage.goes_on & usage.is_movable, usage.uses_avx512);
+        if !usage.goes_on {
+            summary.control = control(&decoded.instruction);
+        }
+        if usage.may_access {
+            add_accesses(decoded, summary, usage.memory);
             summary.stack = stack_change(decoded);
         }
-        let instruction = &decoded.instruction;
-        summary.atomic = instruction.has_lock_prefix()
-            || instruction.mnemonic() == Mnemonic::Mfence
-            || (instruction.mnemonic() == Mnemonic::Xchg && memory_access.is_some());
-        if summary.atomic {
-            summary.order = vakt_ir::Order::SequentiallyConsistent;
+        if usage.atomic {
+            (summary.atomic, summary.order) = (true, vakt_ir::Order::SequentiallyConsistent);
         }
         Ok(())
     }
-
-    /// Fills in the registers and flags, and returns how the written memory operand is used.
-    fn add_registers(&mut self, decoded: &mut Decoded, summary: &mut Instruction) -> Option<AccessKind> {
-        let instruction = &decoded.instruction;
-        let info = self.info.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE);
-        for used in info.used_registers() {
-            let (register, access) = (used.register(), used.access());
-            let cells = cells_of(register);
-            let whole = access == OpAccess::Write && !register.is_gpr8() && !register.is_gpr16();
-            if access != OpAccess::Write {
-                summary.reads |= cells;
-            }
-            if !matches!(access, OpAccess::Read | OpAccess::CondRead) {
-                summary.writes |= cells;
-            }
-            if !whole {
-                decoded.general_read |= cells.0 as u16;
-            }
-            summary.vector |= register.is_vector_register();
-        }
-        (decoded.flags_read, decoded.flags_killed) = flag_use(instruction);
-        if decoded.flags_read != 0 {
-            summary.reads |= CONDITION_CELL;
-        }
-        if instruction.rflags_modified() as u8 & ALL_FLAGS != 0 {
-            summary.writes |= CONDITION_CELL;
-        }
-        add_hidden_registers(instruction, summary);
-        decoded.general_written = summary.writes.0 as u16;
-        summary.reads = summary.reads & !Cells::one(RSP.into());
-        summary.writes = summary.writes & !Cells::one(RSP.into());
-
-        let operand = (0..instruction.op_count()).find(|&operand| instruction.op_kind(operand) == OpKind::Memory)?;
-        match info.op_access(operand) {
-            OpAccess::None | OpAccess::NoMemAccess => None,
-            OpAccess::Read | OpAccess::CondRead => Some(AccessKind::Read),
-            OpAccess::Write | OpAccess::CondWrite => Some(AccessKind::Write),
-            OpAccess::ReadWrite | OpAccess::ReadCondWrite => {
-                Some(if saves_state(instruction) { AccessKind::Write } else { AccessKind::Modify })
-            }
-        }
-    }
 }
 
-fn saves_state(instruction: &iced_x86::Instruction) -> bool {
-    use Mnemonic::{Fxsave, Fxsave64, Xsave, Xsave64, Xsavec, Xsavec64, Xsaveopt, Xsaveopt64};
-    matches!(instruction.mnemonic(), Fxsave | Fxsave64 | Xsave | Xsave64 | Xsavec | Xsavec64 | Xsaveopt | Xsaveopt64)
+/// Notes which of the steps of decoding and copying an instruction can be spared.
+pub(crate) fn classify(instruction: &iced_x86::Instruction, usage: &mut Usage) {
+    use Mnemonic::{Endbr64, Maskmovdqu, Maskmovq, Nop, Rdfsbase, Rdgsbase, Vmaskmovdqu, Wrfsbase, Wrgsbase};
+    let (control, mnemonic) = (control(instruction), instruction.mnemonic());
+    usage.goes_on = control == Control::Next;
+    usage.may_access = control != Control::Engine
+        && (usage.memory.is_some()
+            || usage.writes.0 & 1 << RSP != 0
+            || instruction.is_string_instruction()
+            || matches!(mnemonic, Maskmovq | Maskmovdqu | Vmaskmovdqu));
+    usage.is_movable = segment_of(instruction) == Segment::Flat
+        && !instruction.is_ip_rel_memory_operand()
+        && !instruction.is_string_instruction()
+        && !matches!(mnemonic, Nop | Endbr64 | Rdfsbase | Rdgsbase | Wrfsbase | Wrgsbase);
 }
 
-fn restores_state(instruction: &iced_x86::Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Fxrstor | Mnemonic::Fxrstor64 | Mnemonic::Xrstor | Mnemonic::Xrstor64)
-}
-
-/// Registers that the decoder does not list, or lists too widely.
-fn add_hidden_registers(instruction: &iced_x86::Instruction, summary: &mut Instruction) {
-    use CpuidFeature::{FPU, FPU287, FPU387};
-    let saved_state = ALL_LOW_HALVES | ALL_UPPER_HALVES | ALL_HIGH_VECTORS | X87_CELL | MMX_CELL | MASK_CELL;
-    if instruction.mnemonic() == Mnemonic::Vzeroupper {
-        (summary.reads, summary.writes) = (Cells::NONE, ALL_UPPER_HALVES);
-    } else if instruction.mnemonic() == Mnemonic::Syscall {
-        (summary.reads, summary.writes) = (Cells::NONE, Cells(1 << RAX | 1 << RCX | 1 << R11));
-    } else if saves_state(instruction) {
-        summary.reads |= saved_state;
-    } else if restores_state(instruction) {
-        summary.writes |= saved_state;
-    } else if matches!(instruction.cpuid_features().first(), Some(FPU | FPU287 | FPU387)) {
-        summary.reads |= X87_CELL;
-        summary.writes |= X87_CELL;
-    }
-}
-
-fn control(decoded: &Decoded) -> Control {
-    let instruction = &decoded.instruction;
+fn control(instruction: &iced_x86::Instruction) -> Control {
     let target = instruction.near_branch_target();
     match (instruction.flow_control(), instruction.code()) {
         _ if is_unsupported(instruction) => Control::Engine,
@@ -300,7 +259,7 @@ fn control(decoded: &Decoded) -> Control {
         (_, Code::Call_rm64) => Control::Call(None),
         (_, Code::Retnq | Code::Retnq_imm16) => Control::Return,
         (FlowControl::ConditionalBranch, _) => Control::Branch(target),
-        _ if decoded.is_stepped_repeat() => Control::Branch(instruction.ip()),
+        _ if is_stepped_repeat(instruction) => Control::Branch(instruction.ip()),
         (FlowControl::Next | FlowControl::Interrupt | FlowControl::XbeginXabortXend, _) => Control::Next,
         _ => Control::Engine,
     }

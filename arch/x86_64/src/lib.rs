@@ -22,12 +22,14 @@ pub mod lookup;
 pub mod marker;
 pub mod patch;
 pub mod pieces;
+mod readdress;
 pub mod registers;
 pub mod returns;
 mod routines;
 pub mod signal_frame;
 pub mod switch;
 pub mod thread_block;
+mod usage;
 
 // The same for every processor.
 #[path = "../../common/keys.rs"]

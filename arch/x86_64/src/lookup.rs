@@ -13,10 +13,12 @@ use vakt_ir::Version;
 pub use crate::keys::{key, split_key};
 
 /// Where the shadow starts from the base of `gs`. Some processors pair a load with an earlier store by their operands
-/// alone, before they add the segment, and stall when a byte and its shadow prove not to be the same place.
-pub const SHADOW_BIAS: i32 = 0x444;
-/// Where the table lies from the base of `gs`.
-pub const TABLE_OFFSET: i64 = SHADOW_BIAS as i64 - 0x20_0800;
+/// alone, before they add the segment, and stall when a byte and its shadow prove not to be the same place. This is as far
+/// as keeps the displacements of the usual fields and locals within one byte.
+pub const SHADOW_BIAS: i32 = -0x80;
+/// Where the table lies from the base of `gs`. It is just short of a huge page from the shadow, so that the shadow of one
+/// does not reach into a further one.
+pub const TABLE_OFFSET: i64 = SHADOW_BIAS as i64 - 0x1f_f800;
 pub const TABLE_ENTRIES: usize = 1 << 16;
 /// How far before an entrance lies the displacement of the jump that passes a branch on.
 pub const NEXT_SITE_DISTANCE: u64 = 4;

@@ -32,7 +32,9 @@ pub unsafe extern "C" fn handle_call(frame: *mut CallFrame, vectors: *const u8, 
         )
     };
     // SAFETY: as above.
-    let (helper, arguments) = unsafe { (HelperId(frame.as_ref().helper()), frame.as_ref().arguments) };
+    let helper = HelperId(unsafe { frame.as_ref() }.helper());
+    // SAFETY: as above. Each word has only just been stored, so one load of two would stall.
+    let arguments = unsafe { frame.as_ref().arguments.each_ref().map(|word| std::ptr::read_volatile(word)) };
     runner.thread.call = Some(HelperCall { frame, vectors, kind });
     let result = runner.tool.call(&mut runner.thread, helper, arguments);
     runner.thread.call = None;

@@ -3,6 +3,7 @@
 //! The program and the engine share one process. The program keeps its own registers, stacks, signal dispositions and
 //! descriptors; the engine has its own of each, and steps in wherever the two would meet.
 
+mod busy_lock;
 mod cache;
 mod children;
 pub mod command;
@@ -31,6 +32,7 @@ mod threads;
 mod tool;
 mod traps;
 
+pub use busy_lock::{BusyGuard, BusyLock};
 pub use descriptors::{Hidden, metadata_of};
 pub use handover::Handover;
 pub use launch::{Launch, LaunchError, MakeTool};

@@ -103,8 +103,9 @@ impl<M: Memory> Heap<M> {
         let (bin, class) = (&mut cache.bins[class], &self.small.classes.all[class]);
         let next = usize::from(bin.next);
         bin.next += 1;
-        let place = |index: usize| self.small.place(class, bin.span as usize, bin.slots[index].into());
-        let (place, upcoming) = (place(next), place((next + PREFETCH_DISTANCE).min(usize::from(bin.len) - 1)));
+        let (span, ahead) = (bin.span as usize, (next + PREFETCH_DISTANCE).min(usize::from(bin.len) - 1));
+        let place = self.small.place(class, span, bin.slots[next].into());
+        let upcoming = self.small.place(class, span, bin.slots[ahead].into());
         prefetch(upcoming.start);
         prefetch(core::ptr::from_ref(upcoming.record) as u64);
         place.record.allocate(request);
@@ -135,6 +136,14 @@ impl<M: Memory> Heap<M> {
             self.small.trim(&self.memory, request.size);
         }
         Some(allocation)
+    }
+
+    /// Fetches what [`free`](Self::free) will need, while the caller works out its event.
+    #[inline(always)]
+    pub fn expect_free(&self, address: u64) {
+        if let Some(place) = self.small.locate(address) {
+            prefetch(core::ptr::from_ref(place.record) as u64);
+        }
     }
 
     /// Frees the block that starts at `address`, and returns it so that the caller can check its family and size.

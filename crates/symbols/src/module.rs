@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBool, OnceBox};
 
 use crate::calls::Linkage;
 use crate::debug_file::{self, DebugFile};
-use crate::dwarf::{self, DebugInfo, LoadedDebugInfo};
+use crate::dwarf::{self, DebugInfo, Excerpts, LoadedDebugInfo};
 use crate::elf::{Layout, Symbol};
 use crate::image::Image;
 use crate::name_set::NameSet;
@@ -24,6 +24,7 @@ pub struct Module {
     pub(crate) image: Arc<Image>,
     pub(crate) layout: Layout,
     pub(crate) loaded: AtomicBool,
+    pub(crate) is_system_library: OnceBool,
     debug_directories: Arc<[PathBuf]>,
     // Threads race to build these and never wait for each other, so a fork cannot leave one half made.
     debug_file: OnceBox<Option<DebugFile>>,
@@ -31,8 +32,9 @@ pub struct Module {
     data: OnceBox<SymbolIndex>,
     pub(crate) linkage: OnceBox<Linkage>,
     pub(crate) frame_indexes: FrameIndexes,
-    /// Locked only under `dwarf::lock`.
+    /// Both are locked only under `dwarf::lock`.
     debug_info: Mutex<Option<LoadedDebugInfo>>,
+    excerpts: Mutex<Option<Excerpts>>,
 }
 
 impl Module {
@@ -49,6 +51,7 @@ impl Module {
             image,
             layout,
             loaded: AtomicBool::new(true),
+            is_system_library: OnceBool::new(),
             debug_directories,
             debug_file: OnceBox::new(),
             functions: OnceBox::new(),
@@ -56,6 +59,7 @@ impl Module {
             linkage: OnceBox::new(),
             frame_indexes: FrameIndexes::default(),
             debug_info: Mutex::new(None),
+            excerpts: Mutex::new(None),
         }
     }
 
@@ -243,6 +247,21 @@ impl Module {
     pub(crate) fn debug_file(&self) -> Option<&DebugFile> {
         let find = || debug_file::find(&self.image, &self.path, &self.debug_directories);
         self.debug_file.get_or_init(|| Box::new(if self.has_own_debug_info() { None } else { find() })).as_ref()
+    }
+
+    /// Like [`with_debug_info`](Self::with_debug_info), for a query about the lines and functions of the unit at `offset`.
+    pub(crate) fn with_unit_at<T>(&self, offset: u64, query: impl Fn(&DebugInfo) -> Option<T>) -> Option<T> {
+        let from_excerpt = || {
+            let file = self.is_readable().then(|| self.debug_file())??;
+            let _no_fork = dwarf::lock();
+            self.debug_info.lock().ok()?.is_none().then_some(())?;
+            let mut slot = self.excerpts.lock().ok()?;
+            let mut excerpts = slot.take().or_else(|| Excerpts::of(&file.image))?;
+            let answer = excerpts.query(&self.path, offset, &query)?;
+            *slot = Some(excerpts);
+            Some(answer)
+        };
+        from_excerpt().unwrap_or_else(|| self.with_debug_info(query))
     }
 
     /// Runs `query` on the module's DWARF, which is opened on first use. It must not come back here.

@@ -47,7 +47,7 @@ impl Module {
     /// See [`Modules::symbolize`].
     pub fn symbolize(&self, address: u64) -> Vec<Frame> {
         let offset = self.offset_of(address);
-        let mut frames = self.with_debug_info(|info| Some(info.frames(offset))).unwrap_or_default();
+        let mut frames = self.with_unit_at(offset, |info| Some(info.frames(offset))).unwrap_or_default();
         let mut outermost = frames.pop().unwrap_or_default();
         if let Some(name) = best_name(&self.function_aliases(address), outermost.linkage_name.as_deref()) {
             outermost.set_name(name);

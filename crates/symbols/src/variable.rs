@@ -128,7 +128,8 @@ impl Module {
 
     pub fn is_system_library(&self) -> bool {
         let folders = ["/usr/lib", "/usr/lib64", "/lib", "/lib64"];
-        self.soname().is_some() && folders.iter().any(|folder| self.path().starts_with(folder))
+        let is_in_one = || folders.iter().any(|folder| self.path().starts_with(folder));
+        self.is_system_library.get_or_init(|| self.soname().is_some() && is_in_one())
     }
 }
 

@@ -70,8 +70,13 @@ impl History {
         history
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn site(&mut self, stacks: &Stacks, stack: StackId) -> Option<usize> {
+        self.by_stack.get(&stack).copied().unwrap_or_else(|| self.new_site(stacks, stack))
+    }
+
+    #[cold]
+    fn new_site(&mut self, stacks: &Stacks, stack: StackId) -> Option<usize> {
         *self.by_stack.entry(stack).or_insert_with(|| {
             if !self.options.ignore_fn.is_empty() {
                 let frames = crate::profile::callers(self.options, &mut self.labels, stacks.frames(stack));
@@ -102,7 +107,7 @@ impl History {
     }
 
     /// Ends one change, which took so many instructions and moved so many bytes.
-    #[inline]
+    #[inline(always)]
     pub fn changed(&mut self, instructions: u64, bytes: u64) {
         self.pass_time(instructions, bytes);
         self.now.order += 1;

@@ -9,9 +9,9 @@ mod stacks;
 mod worker;
 
 use history::History;
-use std::sync::{Arc, Mutex};
-use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread, lock};
-use vakt_ir::{Block, Code, Version};
+use std::sync::Arc;
+use vakt_engine::{BusyLock, Extent, Needs, Process, Thread, Tool, ToolThread};
+use vakt_ir::{Block, Code, Leg, Version};
 use vakt_leaks::{Inspector, Owners};
 use vakt_options::TimeUnit;
 use vakt_profiling::check_writable;
@@ -24,13 +24,13 @@ struct Massif {
     process: &'static Process,
     /// With pages as the heap it is told of no module, so the program keeps its own `malloc`.
     heap: Heap,
-    history: Mutex<History>,
+    history: BusyLock<History>,
     owners: Owners,
 }
 
 pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     check_writable(&process.options.massif_out_file)?;
-    let (heap, history) = (Heap::new(process, u64::MAX)?, Mutex::new(History::new(process)));
+    let (heap, history) = (Heap::new(process, u64::MAX)?, BusyLock::new(History::new(process)));
     Ok(Box::new(Massif { process, heap, history, owners: Owners::default() }))
 }
 
@@ -66,6 +66,10 @@ impl Tool for Massif {
         });
     }
 
+    fn improve_trace(&self, legs: &mut [Leg]) {
+        Clock::improve_trace(legs);
+    }
+
     fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {
         Box::new(worker::Worker::new(self, thread))
     }
@@ -81,7 +85,7 @@ impl Tool for Massif {
     }
 
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {
-        let _locks = (lock(&self.history), self.heap.program.lock_for_fork(), self.owners.lock_for_fork());
+        let _locks = (self.history.lock(), self.heap.program.lock_for_fork(), self.owners.lock_for_fork());
         fork();
     }
 

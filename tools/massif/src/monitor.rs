@@ -3,7 +3,7 @@
 use crate::history::Moment;
 use crate::{Massif, profile};
 use std::path::Path;
-use vakt_engine::{Thread, lock};
+use vakt_engine::Thread;
 use vakt_profiling::heap::Clock;
 use vakt_profiling::write_on_request;
 
@@ -28,7 +28,7 @@ impl Massif {
             (_, [file]) => Path::new(file),
             (_, [_, extra, ..]) => return Err(format!("{extra:?} is one word too many")),
         };
-        let history = &mut *lock(&self.history);
+        let history = &mut *self.history.lock();
         let now = history.present(Clock::elapsed_in_all(thread));
         let moments = match name {
             "all_snapshots" => history.moments_up_to(now),

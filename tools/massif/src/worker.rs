@@ -3,7 +3,7 @@
 use crate::history::History;
 use crate::stacks::Stack;
 use crate::{Massif, pages, profile};
-use vakt_engine::{Thread, ToolThread, lock};
+use vakt_engine::{Thread, ToolThread};
 use vakt_heap::{Allocation, Block, PAGE, Request, StackId};
 use vakt_intercept::{Allocator, AllocatorFunction, Observer};
 use vakt_ir::HelperId;
@@ -76,7 +76,7 @@ impl Worker {
     /// `change` gives the bytes that came or went.
     #[inline]
     fn record(&mut self, thread: &mut Thread, change: impl FnOnce(&mut History) -> u64) {
-        let history = &mut *lock(&self.tool.history);
+        let history = &mut *self.tool.history.lock();
         let moved = self.stack.as_mut().map_or(0, |stack| stack.tell(thread, history));
         let bytes = change(history);
         history.changed(Clock::elapsed(thread), moved + bytes);
@@ -139,13 +139,13 @@ impl ToolThread for Worker {
 
     fn exit(&mut self, thread: &mut Thread) {
         self.allocator.flush();
-        let history = &mut *lock(&self.tool.history);
+        let history = &mut *self.tool.history.lock();
         history.pass_time(Clock::elapsed(thread), 0);
         self.stack.iter_mut().for_each(|stack| stack.resize(0, history));
     }
 
     fn finish(&mut self, thread: &mut Thread) {
-        let (instructions, history) = (Clock::elapsed_in_all(thread), &mut *lock(&self.tool.history));
+        let (instructions, history) = (Clock::elapsed_in_all(thread), &mut *self.tool.history.lock());
         let moved = self.stack.as_mut().map_or(0, |stack| stack.tell(thread, history));
         history.pass_time(instructions, moved);
         profile::finish(self.tool, history);

@@ -11,7 +11,7 @@ use vakt_intercept::Observer;
 use vakt_report::Problem;
 
 impl Observer for &Memcheck {
-    #[inline]
+    #[inline(always)]
     fn allocated(&mut self, _: &mut Thread, allocation: &Allocation, request: &Request, cleared: bool) {
         let byte = if cleared || !self.tracks_values { DEFINED } else { UNDEFINED };
         if request.size >= LARGE {
@@ -31,7 +31,7 @@ impl Observer for &Memcheck {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn released(&mut self, _: &mut Thread, block: &Block) {
         if block.size >= LARGE {
             return self.large_blocks.fill_freed(self.state.shadow, block.start, block.size, FORBIDDEN);

@@ -153,13 +153,11 @@ impl Worker {
         }
         Self::leave_stand_in(thread, outcome)
     }
-}
 
-impl ToolThread for Worker {
-    fn call(&mut self, thread: &mut Thread, helper: HelperId, [first, second, third]: [u64; 3]) -> u64 {
-        self.calls.get_mut(usize::from(helper.0)).into_iter().for_each(|count| *count += 1);
+    /// Apart from the allocator's calls, which would pay for its large frame.
+    #[inline(never)]
+    fn call_other(&mut self, thread: &mut Thread, helper: HelperId, [first, second, third]: [u64; 3]) -> u64 {
         match helper {
-            helper::ALLOCATOR => return self.call_allocator(thread, AllocatorFunction(first as u8)),
             helper::STRING => {
                 let outcome = self.call_string_function(thread, StringFunction(first as u8));
                 return Self::leave_stand_in(thread, outcome);
@@ -194,6 +192,16 @@ impl ToolThread for Worker {
             _ => {}
         }
         0
+    }
+}
+
+impl ToolThread for Worker {
+    fn call(&mut self, thread: &mut Thread, helper: HelperId, arguments: [u64; 3]) -> u64 {
+        self.calls.get_mut(usize::from(helper.0)).into_iter().for_each(|count| *count += 1);
+        match helper {
+            helper::ALLOCATOR => self.call_allocator(thread, AllocatorFunction(arguments[0] as u8)),
+            _ => self.call_other(thread, helper, arguments),
+        }
     }
 
     fn version(&self, thread: &Thread) -> Version {

@@ -1,7 +1,7 @@
 //! Time as instructions. A repeated instruction counts once, and a stand-in as one.
 
 use vakt_engine::Thread;
-use vakt_ir::{BinaryOp, Block, Code, Control, Place};
+use vakt_ir::{BinaryOp, Block, Code, Control, Leg, Op, Place, Value};
 
 /// An addition to memory waits for the one before it to the same place, so neighbours add to different ones.
 const LANES: u16 = 8;
@@ -26,6 +26,36 @@ impl Clock {
             let lane = (rest[0].pc.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16 % LANES;
             code.update(Place::Slot(FIRST_LANE + 8 * lane), 8, BinaryOp::Add, length as u64);
         }
+    }
+
+    /// Joins the additions of runs that always follow one another, with nothing between them that reads the clock.
+    pub fn improve_trace(legs: &mut [Leg]) {
+        let mut earlier: Option<&mut u64> = None;
+        for Leg { block, ops, is_entry } in legs.iter_mut() {
+            let mut index = 0;
+            earlier = earlier.filter(|_| !*is_entry);
+            for op in ops.iter_mut() {
+                match op {
+                    Op::Begin(begun) => index = (*begun).into(),
+                    Op::Execute => {
+                        let control = block.instructions[index].control;
+                        let is_sure =
+                            matches!(control, Control::Next | Control::Jump(Some(_)) | Control::Call(Some(_)));
+                        earlier = earlier.filter(|_| is_sure);
+                    }
+                    Op::Update { place: Place::Slot(FIRST_LANE..TOLD), value: Value::Const(length), .. } => {
+                        match &mut earlier {
+                            Some(sum) => **sum += std::mem::take(length),
+                            None => earlier = Some(length),
+                        }
+                    }
+                    _ => earlier = None,
+                }
+            }
+        }
+        legs.iter_mut().for_each(|leg| {
+            leg.ops.retain(|op| !matches!(op, Op::Update { op: BinaryOp::Add, value: Value::Const(0), .. }))
+        });
     }
 
     #[inline]

@@ -9,8 +9,8 @@ use crate::block::DecodedBlock;
 use crate::context::{self, BORROWED_FLAGS, Borrowed, SLOTS};
 use crate::decode::{Operand, Segment};
 use crate::lookup::{SHADOW_BIAS, home};
-use crate::registers::{RAX, RCX, RSP};
-use vakt_ir::{Place, Pointer, Temp, Value};
+use crate::registers::{ALL_LOW_HALVES, RAX, RCX, RSP};
+use vakt_ir::{Cells, Place, Pointer, Temp, Value, Version};
 
 const ALL: u16 = !(1 << RSP);
 /// `rax` and `rcx` are kept free of temporaries, for saving flags, shifts and tests that keep the flags.
@@ -36,13 +36,22 @@ pub struct Allocator {
     /// Registers that the operation being emitted still needs.
     pinned: u16,
     used_by_block: u16,
+    /// One that the translation does not write if there is any, so that reading it waits for nothing.
+    pub quiet_vector: u8,
+    /// A jump by which the current instruction leaves for a version, with nothing borrowed. Its other exits share that.
+    pub latest_exit: Option<(Version, u64)>,
 }
 
 impl Allocator {
     pub fn new<'a>(blocks: impl Iterator<Item = &'a DecodedBlock>) -> Self {
-        let used_by_block =
-            blocks.flat_map(|block| &block.decoded).fold(0, |used, one| used | one.general_read | one.general_written);
-        Self { state: State::default(), busy: 0, holders: [0; 16], pinned: 0, used_by_block }
+        let (mut used_by_block, mut written) = (0, Cells::NONE);
+        for (decoded, summary) in blocks.flat_map(|block| block.decoded.iter().zip(&block.instructions)) {
+            used_by_block |= decoded.general_read | decoded.general_written;
+            written |= summary.writes;
+        }
+        let quiet_vector = ((ALL_LOW_HALVES & !written).0 >> ALL_LOW_HALVES.0.trailing_zeros() | 1).ilog2() as u8;
+        let state = State::default();
+        Self { state, busy: 0, holders: [0; 16], pinned: 0, used_by_block, quiet_vector, latest_exit: None }
     }
 
     pub fn borrowed(&self) -> Borrowed {
@@ -160,9 +169,12 @@ impl Emitter<'_> {
     /// Comes first in any operation that changes the flags, because it may use `rax`.
     #[inline]
     pub(super) fn borrow_flags(&mut self) {
-        if !self.flags_are_live() {
-            return;
+        if self.flags_are_live() {
+            self.borrow_live_flags();
         }
+    }
+
+    fn borrow_live_flags(&mut self) {
         if !self.registers.state.flags_saved {
             self.borrow(RAX);
             self.code().byte(0x9f);
@@ -193,7 +205,19 @@ impl Emitter<'_> {
     }
 
     /// The host's form of one of the program's addresses.
+    #[inline]
     pub(super) fn address(&mut self, operand: Operand) -> Memory {
+        let Operand { segment, base, index, scale, displacement, narrow } = operand;
+        if self.registers.state.clobbered != 0 || segment != Segment::Flat || !fits_i32(displacement) {
+            return self.rebuilt_address(operand);
+        }
+        self.registers.pin(base.map_or(0, |base| 1 << base) | index.map_or(0, |index| 1 << index));
+        Memory { segment: 0, base, index, scale, displacement, narrow }
+    }
+
+    /// The same where that may take registers, or need some back.
+    #[inline(never)]
+    fn rebuilt_address(&mut self, operand: Operand) -> Memory {
         let Operand { segment, scale, mut displacement, narrow, .. } = operand;
         let wanted = [operand.base, operand.index].into_iter().flatten().fold(0, |set, register| set | 1 << register);
         self.registers.pin(wanted & !self.registers.state.clobbered);
@@ -224,6 +248,7 @@ impl Emitter<'_> {
         Memory::sum(sum, offset)
     }
 
+    #[inline(always)]
     pub(super) fn pointer(&mut self, pointer: Pointer, offset: i32) -> Memory {
         let mut operand = match pointer {
             Pointer::Access(index) => self.decoded().operands[usize::from(index)],

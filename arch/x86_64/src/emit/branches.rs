@@ -16,6 +16,7 @@ impl Emitter<'_> {
         self.out.sites.push(site);
     }
 
+    #[inline(never)]
     fn test(&mut self, test: Test) {
         if let Test::Differs { place, size, byte: 0 } = test
             && size <= 8
@@ -52,6 +53,17 @@ impl Emitter<'_> {
                 self.may_fault(place);
                 self.code().with_memory(8, &[0x3b], register, memory, 0);
                 self.jump_to_body(Some(condition_of(comparison)));
+            }
+            Test::Differs { place: place @ Place::Shadow(Pointer::Access(_), _), size: size @ (16 | 32), byte: 0 }
+                if self.summary().vector && crate::cpu::features().avx =>
+            {
+                // Against any register at all, `vptest` sets both the zero and the carry flag only if its operand is 0.
+                let memory = self.place(place);
+                self.may_fault(place);
+                let vector = self.registers.quiet_vector;
+                self.code().test_vector(size, vector, memory);
+                self.jump_to_body(Some(Condition::NOT_EQUAL));
+                self.jump_to_body(Some(Condition::NOT_BELOW));
             }
             Test::Differs { place, size, byte: 0 }
                 if size % 8 == 0 && size >= if self.has_free_scratch() { 16 } else { 32 } =>
@@ -100,9 +112,18 @@ impl Emitter<'_> {
         self.jump_to_body(Some(Condition::NOT_EQUAL));
     }
 
-    pub(super) fn begin_if(&mut self, test: Test) {
+    pub(super) fn begin_if(&mut self, test: &Test) {
         self.out.sites.clear();
-        self.test(test);
+        match *test {
+            // Most tests are of one access, with flags that nothing needs.
+            Test::Differs { place, size: size @ (1 | 2 | 4 | 8), byte } if !self.flags_are_live() => {
+                let memory = self.place(place);
+                self.may_fault(place);
+                self.code().alu_memory_immediate(Alu::Cmp, size as u8, memory, (byte as i8).into());
+                self.jump_to_body(Some(Condition::NOT_EQUAL));
+            }
+            _ => self.test(*test),
+        }
         let State { clobbered, flags_clobbered, .. } = self.registers.state;
         // The commonest shape by far: the test's own jump is the exit, with nothing to give back.
         if let (&[site], Some(&[Op::Exit(version), Op::End])) =
@@ -148,7 +169,13 @@ impl Emitter<'_> {
 
     pub(super) fn exit(&mut self, version: Version) {
         self.give_back_all();
-        self.link(None, self.summary().pc, version);
+        match self.registers.latest_exit.filter(|exit| exit.0 == version) {
+            Some((_, jump)) => _ = self.code().jump_always(jump),
+            None => {
+                self.registers.latest_exit = Some((version, self.code().here()));
+                self.link(None, self.summary().pc, version);
+            }
+        }
         self.ended = true;
     }
 

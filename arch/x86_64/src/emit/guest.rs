@@ -1,19 +1,19 @@
 //! The program's own instructions: copied where they can be, rewritten where they name `rip`, `fs` or `gs`, or branch.
 
+use super::allocator::State;
 use super::{Emitter, ExitKind};
 use crate::assembler::{Condition, Memory, fits_i32};
 use crate::context::{FS_BASE, GS_BASE};
 use crate::decode::{Operand, Segment};
 use crate::lookup;
 use crate::registers::{CONDITION_CELL, RAX, RBP, RCX, RSP, general_number};
-use iced_x86::{Code, Encoder, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Mnemonic, OpKind, Register};
 use vakt_ir::{Control, Shape};
 
-const UD2: [u8; 2] = [0x0f, 0x0b];
-
 impl<'a> Emitter<'a> {
+    #[inline]
     pub(super) fn begin(&mut self, index: usize) {
-        (self.index, self.executed) = (index, false);
+        (self.index, self.executed, self.registers.latest_exit) = (index, false, None);
         self.forget_temporaries();
         if !self.flags_are_live() {
             self.registers.state.flags_saved = false;
@@ -34,7 +34,20 @@ impl<'a> Emitter<'a> {
         &self.block.bytes[self.distance(self.summary().pc)..][..self.summary().length.into()]
     }
 
+    #[inline]
     pub(super) fn execute(&mut self) {
+        let State { clobbered, flags_clobbered, .. } = self.registers.state;
+        if !self.decoded().is_copied | (clobbered != 0) | flags_clobbered {
+            return self.execute_any();
+        }
+        self.mark(false);
+        self.copy_bytes();
+        self.note_writes();
+        self.executed = true;
+    }
+
+    #[inline(never)]
+    fn execute_any(&mut self) {
         let (summary, instruction) = (self.summary(), &self.decoded().instruction);
         if let Some(turn) = self.turn.filter(|turn| turn.index == self.index) {
             self.turn(turn);
@@ -76,6 +89,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Tells the allocator what the instruction just added has overwritten.
+    #[inline]
     fn note_writes(&mut self) {
         let (written, sets_flags) =
             (self.decoded().general_written, !(self.summary().writes & CONDITION_CELL).is_empty());
@@ -114,6 +128,11 @@ impl<'a> Emitter<'a> {
     fn verbatim(&mut self) {
         // The processor can stop a block copy half way, and take it up again from its start.
         self.mark(self.summary().accesses().first().is_some_and(|access| access.shape == Shape::Repeated));
+        self.copy_bytes();
+    }
+
+    #[inline]
+    fn copy_bytes(&mut self) {
         let (bytes, length) = (&self.block.bytes[self.distance(self.summary().pc)..], self.summary().length);
         self.code().first_of(bytes, length.into());
     }
@@ -161,12 +180,18 @@ impl<'a> Emitter<'a> {
 
     /// Encodes the instruction again, with its address in a borrowed register.
     fn rewrite(&mut self) {
-        let mut instruction = self.decoded().instruction;
-        let mut operand = Operand::explicit(&instruction);
+        let instruction = &self.decoded().instruction;
+        let mut operand = Operand::explicit(instruction);
         if instruction.mnemonic() == Mnemonic::Lea {
             operand.segment = Segment::Flat;
         }
-        let memory = self.address(operand);
+        let mut memory = self.address(operand);
+        if instruction.mnemonic() == Mnemonic::Xlatb {
+            let (table, index) = (self.scratch(), self.scratch());
+            self.code().lea(table, memory);
+            self.code().zero_extend(1, index, RAX);
+            memory = Memory::sum(table, index);
+        }
         let (base, displacement) = match memory {
             Memory { base: Some(base @ ..8), index: None, narrow: false, displacement, .. } => (base, displacement),
             _ => {
@@ -177,21 +202,9 @@ impl<'a> Emitter<'a> {
                 (base, 0)
             }
         };
-        instruction.set_segment_prefix(Register::None);
-        instruction.set_memory_base(Register::RAX + u32::from(base));
-        if instruction.memory_index().is_gpr() {
-            instruction.set_memory_index(Register::None);
-            instruction.set_memory_index_scale(1);
-        }
-        instruction.set_memory_displacement64(displacement as u64);
-        instruction.set_memory_displ_size(1);
-        instruction.set_code(with_register_address(instruction.code()));
         self.mark(false);
-        let mut encoder = Encoder::new(64);
-        match encoder.encode(&instruction, 0) {
-            Ok(_) => self.code().raw(&encoder.take_buffer()),
-            Err(_) => self.code().raw(&UD2),
-        }
+        let bytes = self.bytes();
+        self.code().readdressed(instruction, bytes, base, displacement);
     }
 
     /// An instruction with only an eight-bit displacement, which jumps to an exit.
@@ -262,20 +275,5 @@ impl<'a> Emitter<'a> {
         self.give_back(!(1 << RAX | 1 << RCX));
         let version = self.successor;
         lookup::dispatch(self.code(), version);
-    }
-}
-
-/// The moves that take a whole address as an immediate have twins that take it in a register.
-fn with_register_address(code: Code) -> Code {
-    match code {
-        Code::Mov_AL_moffs8 => Code::Mov_r8_rm8,
-        Code::Mov_AX_moffs16 => Code::Mov_r16_rm16,
-        Code::Mov_EAX_moffs32 => Code::Mov_r32_rm32,
-        Code::Mov_RAX_moffs64 => Code::Mov_r64_rm64,
-        Code::Mov_moffs8_AL => Code::Mov_rm8_r8,
-        Code::Mov_moffs16_AX => Code::Mov_rm16_r16,
-        Code::Mov_moffs32_EAX => Code::Mov_rm32_r32,
-        Code::Mov_moffs64_RAX => Code::Mov_rm64_r64,
-        other => other,
     }
 }

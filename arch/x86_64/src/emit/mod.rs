@@ -90,6 +90,7 @@ impl Emitter<'_> {
     }
 
     /// Records the state here, where a fault or a signal may find the thread.
+    #[inline(always)]
     fn mark(&mut self, boundary: bool) {
         let borrowed = self.registers.borrowed();
         let rest = (self.distance(self.summary().pc) as u16) << 2 | u16::from(borrowed.flags) << 1;

@@ -42,15 +42,26 @@ fn alu_of(op: BinaryOp) -> Option<Alu> {
 }
 
 impl Emitter<'_> {
+    #[inline(always)]
     pub(super) fn operation(&mut self, op: &Op) {
         match *op {
-            Op::Begin(_) | Op::Execute | Op::End => unreachable!("the commonest operations are spared this dispatch"),
+            Op::If(ref test) => self.begin_if(test),
+            Op::Fill { place, size, byte } => self.fill(place, size, byte),
+            Op::Successor(version) => self.successor = version,
+            _ => self.rarer_operation(op),
+        }
+    }
+
+    #[inline(never)]
+    fn rarer_operation(&mut self, op: &Op) {
+        match *op {
+            Op::Begin(_) | Op::Execute | Op::End | Op::If(_) | Op::Fill { .. } | Op::Successor(_) => {
+                unreachable!("the commonest operations are spared this dispatch")
+            }
             Op::Yield => {
                 self.leave(ExitKind::Yield);
                 self.ended = true;
             }
-            Op::Successor(version) => self.successor = version,
-            Op::If(test) => self.begin_if(test),
             Op::Break => self.break_out(),
             Op::Exit(version) => self.exit(version),
             Op::Assign { to, value } => {
@@ -87,7 +98,6 @@ impl Emitter<'_> {
                 self.borrow_flags();
                 self.store(place, size, Some(alu_of(op).expect("a tool updates memory with an odd operation")), value);
             }
-            Op::Fill { place, size, byte } => self.fill(place, size, byte),
             Op::FillShadow { start, end } => self.fill_shadow(start, end),
             Op::Register { to, offset, size } => self.read_register(to, offset, size),
             Op::Address { to, pointer, offset } => {
@@ -156,17 +166,16 @@ impl Emitter<'_> {
     }
 
     fn fill_shadow(&mut self, start: Value, end: Value) {
-        const STEP: i32 = 32;
+        const STEP: u16 = 32;
         self.borrow_flags();
         let (start, next) = (self.in_register(start), self.scratch());
         self.move_into(next, end);
         self.mark(false);
         let code = self.code();
         let again = code.here();
-        code.alu_immediate(Alu::Sub, next, STEP);
-        for offset in (0..STEP).step_by(8) {
-            code.store_immediate(8, Memory { segment: GS, ..Memory::at(next, (offset + SHADOW_BIAS).into()) }, -1);
-        }
+        code.alu_immediate(Alu::Sub, next, STEP.into());
+        let shadow = Memory { segment: GS, ..Memory::at(next, SHADOW_BIAS.into()) };
+        (0..STEP).step_by(8).for_each(|offset| code.store_immediate(8, shadow.plus(offset), -1));
         code.alu(Alu::Cmp, start, next);
         code.jump(Some(Condition::BELOW), again);
     }

@@ -10,6 +10,9 @@ use vakt_ir::Version;
 use vakt_pages::SMALLEST_PAGE as PAGE;
 
 const NONE: u32 = u32::MAX;
+const FIRST_BUCKETS: usize = 8 << 10;
+/// Blocks that start within this many bytes share a bucket.
+const BUCKET_BYTES: u64 = 16;
 
 /// Names a translated block until the next flush.
 pub type Number = u32;
@@ -34,6 +37,8 @@ pub struct Translated {
     first_linked: u32,
     /// The next block that starts in the same page.
     next_in_page: Number,
+    /// The next in the same bucket.
+    next_nearby: Number,
 }
 
 /// The blocks that a trace was made from, and those of them that other code enters through it.
@@ -46,7 +51,8 @@ pub struct Index {
     pub store: Store,
     blocks: Vec<Translated>,
     traces: Vec<Trace>,
-    by_key: FxHashMap<u64, Number>,
+    /// The first live block of each bucket. Neighbours in the program are neighbours here, which spares the data cache.
+    buckets: Vec<Number>,
     by_page: FxHashMap<u64, Number>,
 }
 
@@ -75,7 +81,7 @@ impl Index {
         let mut blocks = Vec::new();
         // Room costs nothing until it is used.
         _ = blocks.try_reserve((store.range().end - store.range().start) as usize / 1024);
-        Self { store, blocks, traces: Vec::new(), by_key: Default::default(), by_page: Default::default() }
+        Self { store, blocks, traces: Vec::new(), buckets: vec![NONE; FIRST_BUCKETS], by_page: Default::default() }
     }
 
     /// No thread may be in the cache.
@@ -83,7 +89,7 @@ impl Index {
         self.store.reset();
         self.blocks.clear();
         self.traces.clear();
-        self.by_key.clear();
+        self.buckets.fill(NONE);
         self.by_page.clear();
     }
 
@@ -91,12 +97,34 @@ impl Index {
         !self.traces.is_empty()
     }
 
+    fn bucket(&self, pc: u64) -> usize {
+        (pc / BUCKET_BYTES) as usize & (self.buckets.len() - 1)
+    }
+
+    fn sharing_bucket_with(&self, pc: u64) -> impl Iterator<Item = Number> {
+        let listed = |number: Number| (number != NONE).then_some(number);
+        std::iter::successors(listed(self.buckets[self.bucket(pc)]), move |&number| listed(self[number].next_nearby))
+    }
+
+    fn add_to_bucket(&mut self, number: Number) {
+        if self[number].entry != 0 {
+            let bucket = self.bucket(self[number].pc);
+            self[number].next_nearby = std::mem::replace(&mut self.buckets[bucket], number);
+        }
+    }
+
+    fn take_from_bucket(&mut self, number: Number) {
+        let (pc, next) = (self[number].pc, self[number].next_nearby);
+        let (bucket, before) =
+            (self.bucket(pc), self.sharing_bucket_with(pc).find(|&it| self[it].next_nearby == number));
+        match before {
+            Some(before) => self[before].next_nearby = next,
+            None => self.buckets[bucket] = next,
+        }
+    }
+
     pub fn find(&self, pc: u64, version: Version) -> Option<Number> {
-        // Only a wild address can have the key of another version.
-        self.by_key
-            .get(&key(pc, version))
-            .copied()
-            .filter(|&number| pc < vakt_abi::ADDRESS_LIMIT || self[number].pc == pc)
+        self.sharing_bucket_with(pc).find(|&number| self[number].pc == pc && self[number].version == version)
     }
 
     /// Takes in the first translation of the `length` bytes at `pc`, which has been installed.
@@ -117,8 +145,13 @@ impl Index {
             earlier_runs: 0,
             first_linked: 0,
             next_in_page: self.by_page.insert(pc / PAGE, number).unwrap_or(NONE),
+            next_nearby: NONE,
         });
-        self.by_key.insert(key(pc, version), number);
+        if 2 * self.blocks.len() > self.buckets.len() {
+            self.buckets = vec![NONE; 4 * self.buckets.len()];
+            (0..number).for_each(|number| self.add_to_bucket(number));
+        }
+        self.add_to_bucket(number);
         self.link_exits(translation);
         number
     }
@@ -184,7 +217,7 @@ impl Index {
     fn remove(&mut self, number: Number, discarded: &mut Discarded) {
         if std::mem::take(&mut self[number].entry) != 0 {
             self.cut_off(number);
-            self.by_key.remove(&key(self[number].pc, self[number].version));
+            self.take_from_bucket(number);
             discarded.blocks += 1;
         }
     }

@@ -17,13 +17,13 @@ pub use reader::NotExecutable;
 
 use crate::memory::layout::Layout;
 use crate::process::Process;
+use crate::{BusyGuard, BusyLock};
 use index::Index;
 use places::Places;
 use reader::{Instrumented, Reader};
 use statistics::Statistics;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard};
 use store::{Store, Tier};
 use tracer::TracedBlock;
 use vakt_host::emit::{Exit, Translation};
@@ -63,9 +63,9 @@ pub struct Translations {
 
 pub struct Cache {
     pub range: Range<u64>,
-    translations: Mutex<Translations>,
+    translations: BusyLock<Translations>,
     /// Apart from those, because a signal handler reads it while a flush may be waiting for that thread.
-    places: Mutex<Places>,
+    places: BusyLock<Places>,
     generation: AtomicU64,
     /// Changes whenever a translation is dropped.
     pub epoch: AtomicU64,
@@ -85,8 +85,8 @@ impl Cache {
         };
         Self {
             range: layout.cache.clone(),
-            translations: Mutex::new(translations),
-            places: Mutex::new(Places::for_cache_of(layout.cache.end - layout.cache.start)),
+            translations: BusyLock::new(translations),
+            places: BusyLock::new(Places::for_cache_of(layout.cache.end - layout.cache.start)),
             generation: AtomicU64::new(0),
             epoch: AtomicU64::new(0),
             exact_flags: AtomicBool::new(false),
@@ -94,12 +94,12 @@ impl Cache {
     }
 
     /// While this is held nothing is translated, so the program's code can be unmapped.
-    pub fn lock(&self) -> MutexGuard<'_, Translations> {
-        crate::lock(&self.translations)
+    pub fn lock(&self) -> BusyGuard<'_, Translations> {
+        self.translations.lock()
     }
 
     pub fn lock_places(&self) -> impl Sized {
-        crate::lock(&self.places)
+        self.places.lock()
     }
 
     pub fn generation(&self) -> u64 {
@@ -108,7 +108,7 @@ impl Cache {
 
     /// Where in the program a thread is that is at `address` in the cache.
     pub fn place_of(&self, address: u64) -> Option<Place> {
-        crate::lock(&self.places).find((address - self.range.start) as u32)
+        self.places.lock().find((address - self.range.start) as u32)
     }
 
     /// The record at `offset`. The calling thread must still count as inside the cache.
@@ -168,7 +168,7 @@ impl Cache {
         let _stopped = process.threads.stop_others();
         all.index.clear();
         all.statistics.flushes += 1;
-        crate::lock(&self.places).clear();
+        self.places.lock().clear();
         self.generation.fetch_add(1, Ordering::SeqCst);
         self.epoch.fetch_add(1, Ordering::SeqCst);
     }

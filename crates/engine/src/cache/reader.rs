@@ -30,40 +30,53 @@ pub struct Instrumented {
 pub struct Reader {
     /// The bytes of code that another thread may be changing.
     copy: Vec<u8>,
-    /// The linkage stubs in each mapping of a file that has been read, by its start.
-    stubs: Vec<(u64, Vec<Range<u64>>)>,
+    /// In order of address.
+    settled: Vec<Settled>,
+}
+
+/// A mapping of a file that has been read, and cannot change unannounced.
+struct Settled {
+    range: Range<u64>,
+    stubs: Vec<Range<u64>>,
+}
+
+impl Settled {
+    fn source(&self, end: u64) -> (Source<'_>, u64, bool) {
+        let start = self.range.start;
+        // SAFETY: the range is mapped and read-only, and stays so while the caller holds the cache's lock.
+        let bytes = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
+        (Source { start, bytes, settled: true, stubs: &self.stubs }, end, false)
+    }
 }
 
 impl Reader {
     pub fn forget_mappings(&mut self, range: &Range<u64>) {
-        self.stubs.retain(|known| !range.contains(&known.0));
+        self.settled.retain(|known| known.range.end <= range.start || range.end <= known.range.start);
     }
 
     /// Gives the code around `pc`, the address at which it ends, and whether it can change unannounced.
     pub fn source(&mut self, process: &Process, pc: u64) -> Result<(Source<'_>, u64, bool), NotExecutable> {
+        let at = self.settled.partition_point(|known| known.range.end <= pc);
+        let holds = |known: &Settled| known.range.start <= pc && known.range.end - pc >= LONGEST_INSTRUCTION;
+        if self.settled.get(at).is_some_and(holds) {
+            return Ok(self.settled[at].source(self.settled[at].range.end));
+        }
         let maps = crate::lock(&process.maps);
         let executable = |address| maps.at(address).filter(|mapping| mapping.attributes.is_executable());
         let Mapping { mut range, attributes } = executable(pc).ok_or(NotExecutable(pc))?;
-        let mut volatile = attributes.is_volatile();
+        let (own_range, mut volatile) = (range.clone(), attributes.is_volatile());
         if let Some(next) = executable(range.end).filter(|_| range.end - pc < LONGEST_INSTRUCTION) {
             range.end = next.range.end;
             volatile |= next.attributes.is_volatile();
         }
         drop(maps);
         if attributes.from_file && !volatile {
-            // SAFETY: the range is mapped and read-only, and stays so while the caller holds the cache's lock.
-            let bytes =
-                unsafe { std::slice::from_raw_parts(range.start as *const u8, (range.end - range.start) as usize) };
-            let at = self.stubs.binary_search_by_key(&range.start, |known| known.0).unwrap_or_else(|at| {
-                let stubs = process.modules.find(pc).map(|module| module.linkage_stubs());
-                self.stubs.insert(at, (range.start, stubs.unwrap_or_default()));
-                at
-            });
-            return Ok((
-                Source { start: range.start, bytes, settled: true, stubs: &self.stubs[at].1 },
-                range.end,
-                false,
-            ));
+            // The mapping may have grown over one that is known.
+            self.forget_mappings(&own_range);
+            let at = self.settled.partition_point(|known| known.range.end <= pc);
+            let stubs = process.modules.find(pc).map(|module| module.linkage_stubs()).unwrap_or_default();
+            self.settled.insert(at, Settled { range: own_range, stubs });
+            return Ok(self.settled[at].source(range.end));
         }
         self.copy.resize((range.end - pc).min(MAX_BLOCK_BYTES as u64) as usize, 0);
         if let Err(fault) = process.memory().read(pc, &mut self.copy) {

@@ -68,12 +68,12 @@ impl Store {
         // SAFETY: the layout mapped the table for good, and only atomic stores and the processor's jumps touch it.
         let table = unsafe { std::slice::from_raw_parts(layout.table as *const AtomicU64, TABLE_ENTRIES) };
         let mut store = Self { cache: layout.cache.clone(), table, parts: parts(&layout.cache) };
-        // Huge pages pay only under the code that usually runs.
-        for part in store.parts[..RARE_PATHS].iter().filter(|part| part.end - part.start > HUGE_PAGE) {
-            sys::hint(
-                sys::page_ceil(part.start + SMALL_PAGES)..sys::page_floor(part.end - HUGE_PAGE),
-                libc::MADV_HUGEPAGE,
-            );
+        // Under code that seldom runs, huge pages pay only when there is much of it.
+        for (part, small) in [(TRACES, SMALL_PAGES), (BLOCKS, SMALL_PAGES), (RARE_PATHS, SMALL_PAGES + HUGE_PAGE)] {
+            let Range { start, end } = store.parts[part];
+            if end - start > small + HUGE_PAGE {
+                sys::hint(sys::page_ceil(start + small)..sys::page_floor(end - HUGE_PAGE), libc::MADV_HUGEPAGE);
+            }
         }
         store.write(store.cache.start, &emit::prelude(switch::missed_address()));
         store.reset();

@@ -36,7 +36,7 @@ impl Cache {
         let placement =
             Placement { entrance, verify: *is_volatile, exact_flags, ..index.store.placement(Tier::First, countdown) };
         translation.emit(block, version, code, &placement);
-        crate::lock(&self.places).add(Tier::First, pc, translation.marks_of(0));
+        self.places.lock().add(Tier::First, pc, translation.marks_of(0));
         statistics.code_bytes += index.store.install(Tier::First, translation);
         let number = index.add_block(pc, block.bytes.len() as u16, version, translation);
         index[number].is_stub = *is_stand_in || tracer::is_stub(&block.instructions);
@@ -79,7 +79,7 @@ impl Cache {
         let placement = Placement { entrance, exact_flags, ..index.store.placement(Tier::Trace, None) };
         translation.emit_trace(&emitted, &placement);
         let starts = Vec::from_iter(legs.iter().map(|leg| (index[leg.number].pc, leg.read.version)));
-        let mut places = crate::lock(&self.places);
+        let mut places = self.places.lock();
         (0..).zip(&starts).for_each(|(leg, &(pc, _))| places.add(Tier::Trace, pc, translation.marks_of(leg)));
         drop(places);
         statistics.trace_bytes += index.store.install(Tier::Trace, translation);

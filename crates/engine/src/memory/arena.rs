@@ -1,20 +1,20 @@
 //! The engine's own memory. It stays out of the program's half, and its lock can be held across `fork`.
 
+use crate::{BusyGuard, BusyLock};
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard};
 use vakt_pages::{Blocks, Reserve};
 
 pub(crate) static PAGES: Reserve = Reserve::new();
-static HEAP: Mutex<Blocks> = Mutex::new(Blocks::new_with_allocator(&PAGES));
+static HEAP: BusyLock<Blocks> = BusyLock::new(Blocks::new_with_allocator(&PAGES));
 
 /// Zeroed pages that cost nothing until they are touched, and that are never taken back.
 pub fn reserve(length: usize) -> Option<NonNull<u8>> {
     PAGES.take(length)
 }
 
-pub(crate) fn lock() -> MutexGuard<'static, Blocks> {
-    crate::lock(&HEAP)
+pub(crate) fn lock() -> BusyGuard<'static, Blocks> {
+    HEAP.lock()
 }
 
 /// The global allocator that a program which uses the engine must install.

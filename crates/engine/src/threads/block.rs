@@ -50,10 +50,6 @@ unsafe impl Sync for ThreadBlock {}
 
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
-unsafe extern "C" {
-    static mut __libc_single_threaded: u8;
-}
-
 impl ThreadBlock {
     /// Sets up fresh memory, or that of a block whose thread has finished.
     pub(super) fn create(
@@ -144,8 +140,5 @@ pub fn move_to<F: FnOnce(u64) -> Infallible>(block: &'static ThreadBlock, then: 
     }
     let then = Box::into_raw(Box::new(then));
     // SAFETY: there is one thread, the block has what Rust and the C library expect, and nothing returns here.
-    unsafe {
-        __libc_single_threaded = 0;
-        thread_block::move_to(block.thread_pointer(), block.stack_top(), arrive::<F>, then)
-    }
+    unsafe { thread_block::move_to(block.thread_pointer(), block.stack_top(), arrive::<F>, then) }
 }

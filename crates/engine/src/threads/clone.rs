@@ -117,6 +117,7 @@ impl Runner {
     }
 
     fn spawn(&mut self, request: &Request, next_pc: u64) -> i64 {
+        crate::busy_lock::expect_threads();
         let (parent, process) = (&self.thread, self.thread.process);
         let Some(block) = process.threads.new_block(parent.block.table_size, parent.block.call_handler) else {
             return failure(libc::EAGAIN);

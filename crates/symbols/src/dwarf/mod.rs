@@ -3,6 +3,7 @@
 mod catalog;
 mod compiled_file;
 mod entry;
+mod excerpts;
 mod frames;
 mod lines;
 mod names;
@@ -27,6 +28,7 @@ use rustc_hash::FxHashMap;
 use self::catalog::Catalog;
 pub(crate) use self::entry::Key;
 use self::entry::Units;
+pub(crate) use self::excerpts::Excerpts;
 pub(crate) use self::lines::without_dots;
 use self::split::{SplitFiles, SplitUnits};
 use crate::Type;
@@ -69,7 +71,7 @@ impl Uncompressed {
         dwarf
     }
 
-    fn load(image: Arc<Image>, name_of: fn(SectionId) -> Option<&'static str>) -> Self {
+    fn load(image: Arc<Image>, name_of: impl Fn(SectionId) -> Option<&'static str>) -> Self {
         const UNUSED: &[SectionId] = &[SectionId::DebugMacinfo, SectionId::DebugMacro, SectionId::DebugNames];
         Self::new(image, |image| {
             let file = image.object();

@@ -121,6 +121,24 @@ fn separate_debug_file_by_link() {
 }
 
 #[test]
+fn one_unit_of_a_compressed_debug_file_says_what_the_whole_does() {
+    for command in ["gcc -g -O2", "gcc -gdwarf-4", "gcc -g -O2 -flto", "clang -g -O2", "clang -g -gdwarf-aranges"] {
+        let program = Program::build("stacks.c", command);
+        program.run("objcopy --only-keep-debug --compress-debug-sections=zlib program program.debug", &[]);
+        program.run("objcopy --strip-debug --add-gnu-debuglink=program.debug program", &[]);
+        check_lines(&program, &Modules::new(), command);
+        for path in [program.path(), "/lib/x86_64-linux-gnu/libc.so.6".into()] {
+            let [fresh, whole] = [(); 2].map(|()| Modules::new().register_file(&path, 0).unwrap().0);
+            whole.source_lines(&[0]);
+            let addresses = Vec::from_iter(whole.functions().map(|symbol| symbol.address + symbol.size / 2));
+            for &address in addresses.iter().step_by(addresses.len().div_ceil(150)) {
+                assert_eq!(fresh.symbolize(address), whole.symbolize(address), "{command}");
+            }
+        }
+    }
+}
+
+#[test]
 fn separate_debug_file_by_build_id() {
     let program = Program::build("stacks.c", "gcc -g -Wl,--build-id=0x0a1b2c3d");
     program.run("mkdir -p debug/.build-id/0a", &[]);

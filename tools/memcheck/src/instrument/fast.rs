@@ -165,6 +165,12 @@ impl Fast<'_> {
         let (checker, instruction) = (self.checker, &self.block.instructions[index]);
         let accesses = instruction.accesses();
         self.guards.inspect(|guards| guards.instruction(code, index, self.frame(instruction).is_some()));
+        // Half of all instructions touch only registers.
+        let stays_in_frame = matches!(instruction.control, Control::Next | Control::Branch(_));
+        if accesses.is_empty() & (instruction.stack == StackChange::None) & stays_in_frame & self.tracker.is_none() {
+            code.execute();
+            return self.known.forget_after(instruction);
+        }
         if self.version != CLEAN && frames::ends_red_zone(instruction) {
             frames::release_red_zone(code);
         }

@@ -14,7 +14,7 @@ use vakt_ir::{
 };
 
 const LONGEST_FILL: i32 = 160;
-const LONGEST_LOOP: u64 = 768;
+const LONGEST_LOOP: u64 = 2048;
 /// A function that uses its red zone has no more of a frame than this, or it goes unmarked.
 const LARGEST_LEAF: u64 = 16 << 10;
 
