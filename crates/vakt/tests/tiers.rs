@@ -142,3 +142,27 @@ fn hot_vector_rules_tell_the_same_lanes_apart() {
     });
     assert!(calls[0] > 10_000 && calls[1] < 100, "{calls:?}");
 }
+
+#[test]
+fn both_tiers_see_each_bit_of_a_wide_load() {
+    if !vakt_testkit::processor_has("avx") {
+        return vakt_testkit::say_skipped("this processor lacks AVX");
+    }
+    let bench = bench!();
+    let built = bench.compile("gcc -O1 -g", &vakt_testkit::repository("tests/definedness/wide_loads.c"));
+    for hot_after in [0, 2] {
+        assert_eq!(bench.vakt(&format!("--hot-after={hot_after}"), &built).stdout, "0 of 1536 lost\n");
+    }
+}
+
+#[test]
+fn both_tiers_give_the_heap_profile_the_same_times() {
+    let (bench, built) = built(1);
+    let times = [0, 2, 100].map(|hot_after| {
+        let options = format!("--tool=massif --massif-out-file=out --hot-after={hot_after:03}");
+        assert_eq!(bench.vakt(&options, &built).status, 0);
+        let profile = std::fs::read_to_string(bench.path("out")).unwrap();
+        Vec::from_iter(profile.lines().filter(|line| line.starts_with("time=")).map(str::to_owned))
+    });
+    assert!(times[0].len() > 2 && times.iter().all(|it| *it == times[0]), "{times:?}");
+}

@@ -208,5 +208,5 @@ pub fn latest_record(code: &mut Code, segment: &Segment) -> Value {
 }
 
 fn words(segment: &Segment) -> usize {
-    1 + usize::from(segment.end >= End::IndirectJump)
+    Record::new(0, segment).words()
 }

@@ -161,11 +161,11 @@ impl Worker {
     /// Follows the current instruction in Rust.
     pub fn evaluate(&mut self, thread: &mut Thread) {
         let Some(described) = thread.instruction_at(thread.pc()) else { return };
-        if self.touches_only_defined(thread, &described) {
-            return;
-        }
         let accesses = described.instruction.accesses();
         let is_checked = accesses.iter().all(|access| access.shape == Shape::Plain && access.size <= 64);
+        if !is_checked && self.touches_only_defined(thread, &described) {
+            return;
+        }
         let mut stopped = Evaluation { worker: self, thread, described: &described, is_checked };
         if stopped.worker.checker.tracks_values {
             return vakt_definedness::evaluate(&MACHINE, &described.instruction, &described.flow, &mut stopped);
