@@ -14,7 +14,7 @@ use vakt_pages::{LARGEST_PAGE, gaps};
 
 const TABLE: u64 = 1 << 46;
 /// A round 2^46 would put each byte and its shadow in the same cache set and make their loads and stores alias.
-pub const SHADOW_OFFSET: u64 = TABLE.wrapping_sub(TABLE_OFFSET as u64) + SHADOW_BIAS as u64;
+pub const SHADOW_OFFSET: u64 = TABLE.wrapping_add_signed(SHADOW_BIAS as i64 - TABLE_OFFSET);
 const TABLE_SIZE: u64 = TABLE_ENTRIES as u64 * 8;
 const ARENA_SIZE: u64 = 1 << 40;
 pub const HUGE_PAGE: u64 = 2 << 20;
