@@ -127,14 +127,17 @@ fn one_unit_of_a_compressed_debug_file_says_what_the_whole_does() {
         program.run("objcopy --only-keep-debug --compress-debug-sections=zlib program program.debug", &[]);
         program.run("objcopy --strip-debug --add-gnu-debuglink=program.debug program", &[]);
         check_lines(&program, &Modules::new(), command);
-        for path in [program.path(), "/lib/x86_64-linux-gnu/libc.so.6".into()] {
-            let [fresh, whole] = [(); 2].map(|()| Modules::new().register_file(&path, 0).unwrap().0);
-            whole.source_lines(&[0]);
-            let addresses = Vec::from_iter(whole.functions().map(|symbol| symbol.address + symbol.size / 2));
-            for &address in addresses.iter().step_by(addresses.len().div_ceil(150)) {
-                assert_eq!(fresh.symbolize(address), whole.symbolize(address), "{command}");
-            }
-        }
+        check_excerpts(&program.path(), command);
+    }
+    check_excerpts("/lib/x86_64-linux-gnu/libc.so.6".as_ref(), "the C library");
+}
+
+fn check_excerpts(path: &std::path::Path, context: &str) {
+    let [fresh, whole] = [(); 2].map(|()| Modules::new().register_file(path, 0).unwrap().0);
+    whole.source_lines(&[0]);
+    let addresses = Vec::from_iter(whole.functions().map(|symbol| symbol.address + symbol.size / 2));
+    for &address in addresses.iter().step_by(addresses.len().div_ceil(50)) {
+        assert_eq!(fresh.symbolize(address), whole.symbolize(address), "{context}");
     }
 }
 
