@@ -2,6 +2,7 @@
 
 use crate::function::{Function, decode};
 use crate::lifetimes::{IN_LIBRARIES, Method, destroys_parts};
+use crate::linked_in::{LinkedIn, is_glue};
 use crate::objects::Objects;
 use crate::optimised::{Optimised, is_cold_part};
 use crate::tags::MOST_OBJECTS;
@@ -12,11 +13,9 @@ use std::sync::Arc;
 use vakt_engine::Process;
 use vakt_ir::{Anchor, Control};
 use vakt_report::finding::{Gap, Unchecked};
-use vakt_symbols::{Build, FunctionFrame, Module, NameSet, Undescribed};
+use vakt_symbols::{Build, FunctionFrame, Module, NameSet, Symbol, Undescribed};
 
 const DATA_SECTIONS: [&str; 4] = [".data", ".bss", ".rodata", ".data.rel.ro"];
-/// The C library and the compiler link these into every program that uses them.
-const LINKED_IN: [&str; 5] = ["atexit", "at_quick_exit", "pthread_atfork", "call_weak_fn", "init_have_lse_atomics"];
 
 /// These store no pointers, so no tag in memory goes stale while they run.
 const STORE_NO_POINTERS: [&str; 14] = [
@@ -48,6 +47,7 @@ struct Candidate {
     functions: BTreeMap<u64, (u64, Option<Covered>)>,
     /// Where it has the addresses of [`STORE_NO_POINTERS`], once that is asked.
     harmless_imports: Option<Vec<u64>>,
+    linked_in: Option<LinkedIn>,
     /// The verdict says that its code is of a kind that is not covered, so further reasons need not be sought.
     is_given_up: bool,
 }
@@ -73,19 +73,11 @@ pub fn admit(process: &Process, module: &Module, why: &str) {
     }
 }
 
-/// Whether a function with this name is the compiler's or the C library's, and has no variables of the user's.
-fn is_glue(name: &[u8]) -> bool {
-    let is_reserved = name.starts_with(b"_") && !name.starts_with(b"_Z") && !name.starts_with(b"_R");
-    is_reserved || name.starts_with(b"_ZT") || LINKED_IN.iter().any(|known| known.as_bytes() == name)
-}
-
 /// Why some or all of a function's variables are not checked.
-fn shortcoming(module: &Module, described: &Result<FunctionFrame, Undescribed>) -> Option<&'static str> {
+fn shortcoming(described: &Result<FunctionFrame, Undescribed>) -> Option<&'static str> {
     const LINES_ONLY: &str = "its debug information has no variables";
     const REALIGNED: &str = "a function has locals that are aligned to more than 16 bytes";
     Some(match described {
-        // What a static program has besides is the system's libraries.
-        Err(Undescribed::NoDebugInfo) if module.is_static() => return None,
         Err(Undescribed::Assembly) => return None,
         Err(Undescribed::NoDebugInfo) => "partly built without -g",
         Err(Undescribed::SplitFileMissing) => "its .dwo or .dwp files were not found",
@@ -122,6 +114,7 @@ impl Knowledge {
             sections: None,
             functions: BTreeMap::new(),
             harmless_imports: None,
+            linked_in: None,
             is_given_up: false,
         });
     }
@@ -187,7 +180,8 @@ impl Knowledge {
         self.in_libraries.get(&pc).map(|&number| (number, self.methods[number as usize].clone()))
     }
 
-    fn study(&mut self, module: &Arc<Module>, name: &[u8], code: Range<u64>) -> Option<Covered> {
+    fn study(&mut self, module: &Arc<Module>, symbol: &Symbol, code: Range<u64>) -> Option<Covered> {
+        let name = symbol.name();
         let (process, covers_optimised, first_source) = (self.process, self.covers_optimised, self.sources);
         let candidate = self.candidate(code.start)?;
         // Opening the debug information of a large optimised program would take long, and tell nothing new.
@@ -195,7 +189,10 @@ impl Knowledge {
             return None;
         }
         let described = module.function_frame(code.start, false);
-        if let Some(why) = shortcoming(module, &described).filter(|_| !is_glue(name)) {
+        let is_toolchains = is_glue(name)
+            || matches!(described, Err(Undescribed::NoDebugInfo))
+                && candidate.linked_in.get_or_insert_with(|| LinkedIn::of(module)).may_hold(symbol);
+        if let Some(why) = shortcoming(&described).filter(|_| !is_toolchains) {
             admit(process, module, if covers_optimised && why == OPTIMISED { PARTLY_CHECKED } else { why });
             candidate.is_given_up |= [OPTIMISED, OTHER_LANGUAGE].contains(&why);
         }
@@ -227,7 +224,7 @@ impl Knowledge {
         }
         let symbol = module.function_at(pc).filter(|symbol| symbol.size > 0)?;
         let code = symbol.address..symbol.address + symbol.size;
-        let function = self.study(&module, symbol.name(), code.clone());
+        let function = self.study(&module, &symbol, code.clone());
         self.candidate(pc)?.functions.insert(code.start, (code.end, function.clone()));
         function
     }

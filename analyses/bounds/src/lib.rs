@@ -18,6 +18,7 @@ mod instrument;
 mod knowledge;
 mod lifetimes;
 mod linear;
+mod linked_in;
 mod liveness;
 mod locals;
 mod objects;

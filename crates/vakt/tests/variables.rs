@@ -124,7 +124,7 @@ fn every_overrun_of_unoptimised_code_is_found() {
 #[test]
 fn some_overruns_of_optimised_code_are_found() {
     let [count, found, _] = judge_pairs(Family::Optimised, 12);
-    assert!(found * 4 >= count, "{found} of {count}");
+    assert!(found * 3 >= count, "{found} of {count}");
 }
 
 #[test]
@@ -201,4 +201,24 @@ fn a_function_that_the_optimiser_merged_is_not_said_to_lack_debug_information() 
     let bench = bench!();
     let said = bench.vakt("--tool=sgcheck", bench.build("gcc -g -O2", "twins.c", source)).stderr;
     assert!(said.contains("built with optimisation") && !said.contains("without -g"), "{said}");
+}
+
+#[test]
+fn only_the_users_own_code_is_said_to_lack_debug_information() {
+    let builds = [
+        ("rustc -g main.rs -o $0", false),
+        ("g++ -g -static-libstdc++ -static-libgcc main.cpp part.cpp -o $0", false),
+        ("g++ -g --coverage main.cpp part.cpp -o $0", false),
+        ("g++ -c part.cpp && g++ -g main.cpp part.o -o $0", true),
+        ("g++ -c part.cpp && g++ -g -static-libstdc++ main.cpp part.o -o $0", true),
+    ];
+    judge_all(&builds, |&(build, is_said)| {
+        let bench = bench!();
+        bench.write("main.rs", "fn main() {}");
+        bench.write("main.cpp", "void part(); int main() { try { part(); } catch (int *it) { delete it; } }");
+        bench.write("part.cpp", "void part() { throw new int; }");
+        assert_eq!(bench.run(bench.command("sh").args(["-c", build, "mixed"])).status, 0, "{build}");
+        let said = bench.vakt("--tool=sgcheck", bench.path("mixed")).stderr;
+        (said.contains("without -g") != is_said).then(|| format!("{build}\n{said}"))
+    });
 }

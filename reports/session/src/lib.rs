@@ -22,7 +22,7 @@ pub use evidence::{
 pub use leak_search::{Amount, LeakChange, LeakQuery, LeakTotals};
 pub use ledger::Ledger;
 pub use program::add_types;
-pub use reach::Reach;
+pub use reach::{Reach, is_standard};
 pub use session::{Destination, ForkGuard, LossRecord, Member, Open, Outcome, Reported, Run, Session, Setup};
 pub use vakt_explain::text::{clip, count, grouped, printable, terminal_has_colour};
 pub use vakt_explain::{Explainer, Severity, Style, markup, severity, summary};

@@ -74,7 +74,7 @@ fn owner(modules: &Modules, address: u64) -> Owner {
 }
 
 /// Whether a symbol is an instance of one of the standard library's templates or generics.
-fn is_standard(symbol: &str) -> bool {
+pub fn is_standard(symbol: &str) -> bool {
     let has_rusts_hash =
         symbol.len().checked_sub(20).and_then(|at| symbol.get(at..)).is_some_and(|end| end.starts_with("17h"));
     if symbol.starts_with("_R") || has_rusts_hash {
