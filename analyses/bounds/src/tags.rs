@@ -9,7 +9,8 @@ use crate::watched_calls::WatchedCall;
 use std::collections::VecDeque;
 use std::ops::Range;
 use vakt_engine::{ARGUMENT_REGISTERS, GENERAL_REGISTERS, MACHINE, Thread};
-use vakt_ir::{Cells, Comparison, Place, Slots, Test, Value};
+use vakt_ir::BinaryOp::{Compare, Or};
+use vakt_ir::{Cells, Code, Comparison, Place, Slots, Test, Value};
 
 pub const START_BITS: u64 = 46;
 pub const START: u64 = (1 << START_BITS) - 1;
@@ -76,6 +77,16 @@ pub fn tags_of_arguments(thread: &Thread) -> [u64; ARGUMENT_REGISTERS] {
 pub fn tests_for_tagged_arguments() -> [Test; 2] {
     let tag = |index: usize| Place::Slot(slot(cell_of(MACHINE.arguments[index])));
     [0, 1].map(|index| Test::CompareWith(Comparison::LessSigned, Value::ZERO, tag(index)))
+}
+
+/// Adds a rare path for the entry of a function, which runs if any argument may point into a variable.
+pub fn when_any_argument_is_tagged(code: &mut Code, body: impl FnOnce(&mut Code)) {
+    let any = MACHINE.arguments.iter().fold(Value::ZERO, |any, &register| {
+        let tag = code.load(Place::Slot(slot(cell_of(register))), 8);
+        let is_tagged = code.binary(Compare(Comparison::LessSigned), Value::ZERO, tag);
+        code.binary(Or, any, is_tagged)
+    });
+    code.when(Test::Compare(Comparison::NotEqual, any, Value::ZERO), body);
 }
 
 /// Tells one instruction, or one call of a stand-in, from others.

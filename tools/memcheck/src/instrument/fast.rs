@@ -8,8 +8,8 @@ use vakt_bounds::{Frame, Guards, Tracker};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{MACHINE, Mapping};
 use vakt_ir::{
-    Access, AccessKind, Anchor, Block, Cells, Code, Control, HelperId, Instruction, Op, Place, Pointer, Shape,
-    StackChange, Test, Version,
+    Access, AccessKind, Anchor, Block, Cells, Code, Control, Instruction, Op, Place, Pointer, Shape, StackChange, Test,
+    Version,
 };
 
 /// Larger accesses save or restore the processor's whole state.
@@ -70,8 +70,7 @@ impl Known {
     }
 }
 
-/// `first` is called on entry.
-pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, watcher: Option<(HelperId, u64)>) {
+pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, watcher: Option<super::Watcher>) {
     let version = block.version;
     let (tracker, is_managed) = (super::tracker(checker, block), frames::is_managed(checker, block));
     let mut fast = Fast {
@@ -109,10 +108,8 @@ pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, watcher: O
     }
 }
 
-fn enter(code: &mut Code, version: Version, watcher: Option<(HelperId, u64)>) {
-    if let Some((helper, argument)) = watcher {
-        code.call(helper, [argument, 0, 0].map(Into::into));
-    }
+fn enter(code: &mut Code, version: Version, watcher: Option<super::Watcher>) {
+    watcher.inspect(|watcher| watcher.call(code));
     if version == GUARDED {
         code.when(Test::NoBits { place: Place::Slot(UNDEFINED_CELLS), mask: MACHINE.scalar.0 as u32 }, |code| {
             let beyond_first_half = MACHINE.scalar & !Cells(u32::MAX.into());

@@ -69,6 +69,22 @@ pub fn extent(checker: &Memcheck, pc: u64, version: Version) -> Extent {
     }
 }
 
+/// A call into Rust at the entry of a function that then runs as it is.
+#[derive(Clone, Copy)]
+struct Watcher {
+    helper: HelperId,
+    argument: u64,
+    /// There is nothing to do unless the function is passed a variable.
+    needs_tag: bool,
+}
+
+impl Watcher {
+    fn call(self, code: &mut Code) {
+        let call = |code: &mut Code| _ = code.call(self.helper, [self.argument, 0, 0].map(Into::into));
+        if self.needs_tag { vakt_bounds::when_any_argument_is_tagged(code, call) } else { call(code) }
+    }
+}
+
 pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
     let first = &block.instructions[0];
     let may_be_stand_in = first.control == Control::Return;
@@ -79,11 +95,11 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
         full::instrument(checker, block, code);
     } else {
         let watcher = match checker.functions.hooks.at(first.pc) {
-            Some(Hook::Exit) => Some((helper::EXIT, 0)),
+            Some(Hook::Exit) => Some(Watcher { helper: helper::EXIT, argument: 0, needs_tag: false }),
             Some(Hook::Library(index)) => {
                 let prints = checker.functions.library.get(index.into()).function.prints_into_memory().is_some();
                 let is_wanted = prints || checker.bounds.as_ref().is_some_and(Bounds::may_cover_code);
-                is_wanted.then_some((helper::LIBRARY, index.into()))
+                is_wanted.then_some(Watcher { helper: helper::LIBRARY, argument: index.into(), needs_tag: !prints })
             }
             _ => None,
         };
