@@ -190,7 +190,13 @@ impl<'u, 'a> Entry<'u, 'a> {
     }
 
     pub fn children(&self) -> impl Iterator<Item = Self> + '_ {
-        self.outline().children(self.key.offset).filter_map(|offset| self.in_same_unit(offset))
+        self.children_tagged(|_| true)
+    }
+
+    /// The others are not read, and a large unit has tens of thousands.
+    pub fn children_tagged<F: Fn(DwTag) -> bool>(&self, is_wanted: F) -> impl Iterator<Item = Self> {
+        let wanted = self.outline().children(self.key.offset).filter(move |child| is_wanted(child.0));
+        wanted.filter_map(|(_, offset)| self.in_same_unit(offset))
     }
 
     pub fn root(&self) -> Option<Self> {

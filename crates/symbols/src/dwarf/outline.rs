@@ -1,11 +1,12 @@
 //! The shape of a unit's tree. DWARF itself leads neither to an entry's parent nor past its descendants.
 
-use gimli::{Unit, UnitOffset};
+use gimli::{DwTag, Unit, UnitOffset};
 
 use super::Reader;
 
 struct Node {
     offset: UnitOffset,
+    tag: DwTag,
     /// The root names itself.
     parent: u32,
     /// The index after the last descendant's.
@@ -25,7 +26,12 @@ impl Outline {
             match entries.read_abbreviation() {
                 Ok(Some(abbreviation)) if entries.skip_attributes(abbreviation.attributes()).is_ok() => {
                     let end = if abbreviation.has_children() { u32::MAX } else { index + 1 };
-                    nodes.push(Node { offset, parent: open.last().copied().unwrap_or(index), end });
+                    nodes.push(Node {
+                        offset,
+                        tag: abbreviation.tag(),
+                        parent: open.last().copied().unwrap_or(index),
+                        end,
+                    });
                     open.extend(abbreviation.has_children().then_some(index));
                 }
                 Ok(None) => open.pop().into_iter().for_each(|parent| nodes[parent as usize].end = index),
@@ -39,12 +45,12 @@ impl Outline {
         Some(self.0[self.0[self.index(offset)?].parent as usize].offset).filter(|&parent| parent != offset)
     }
 
-    pub fn children(&self, offset: UnitOffset) -> impl Iterator<Item = UnitOffset> {
+    pub fn children(&self, offset: UnitOffset) -> impl Iterator<Item = (DwTag, UnitOffset)> {
         let (mut next, end) = self.index(offset).map_or((0, 0), |index| (index + 1, self.0[index].end as usize));
         std::iter::from_fn(move || {
             let child = self.0.get(next).filter(|_| next < end)?;
             next = child.end as usize;
-            Some(child.offset)
+            Some((child.tag, child.offset))
         })
     }
 

@@ -124,13 +124,9 @@ impl<'a> DebugInfo<'a> {
         let mut globals = Vec::new();
         let mut pending = vec![self.function_at(offset)?.root()?];
         while let Some(scope) = pending.pop() {
-            for entry in scope.children() {
-                match entry.tag() {
-                    gimli::DW_TAG_namespace => pending.push(entry),
-                    gimli::DW_TAG_variable => globals.extend(self.global(module, &entry)),
-                    _ => {}
-                }
-            }
+            pending.extend(scope.children_tagged(|tag| tag == gimli::DW_TAG_namespace));
+            let variables = scope.children_tagged(|tag| tag == gimli::DW_TAG_variable);
+            globals.extend(variables.filter_map(|entry| self.global(module, &entry)));
         }
         Some(globals)
     }
