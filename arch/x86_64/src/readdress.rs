@@ -68,3 +68,57 @@ impl Assembler {
         self.raw(&operand[operand_length(operand)..]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use iced_x86::{Decoder, Mnemonic, OpKind, Register};
+
+    /// All that the instruction says, but for its address.
+    fn essence(it: &Instruction) -> impl PartialEq + std::fmt::Debug + use<> {
+        let operands = (0..it.op_count()).map(|at| (it.op_kind(at), it.op_register(at), it.try_immediate(at).ok()));
+        let prefixes = (it.has_lock_prefix(), it.has_rep_prefix(), it.has_repne_prefix());
+        let lanes =
+            (it.op_mask(), it.zeroing_masking(), it.is_vsib().then(|| (it.memory_index(), it.memory_index_scale())));
+        (it.mnemonic(), it.memory_size(), Vec::from_iter(operands), prefixes, lanes)
+    }
+
+    #[test]
+    fn only_the_address_changes() {
+        const STARTS: [&[u8]; 10] = [
+            &[],
+            &[0x64],
+            &[0x65, 0x66],
+            &[0x67, 0x0f],
+            &[0xf3, 0x4f],
+            &[0x66, 0x0f, 0x38],
+            &[0xc4],
+            &[0xc5],
+            &[0x62],
+            &[0x8f],
+        ];
+        let (mut state, mut mnemonics) = (1_u128, std::collections::HashSet::new());
+        for round in 0..1_000_000 {
+            state = state.wrapping_mul(0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645).wrapping_add(1);
+            let bytes = [STARTS[round % STARTS.len()], &state.to_be_bytes()].concat();
+            let old = Decoder::new(64, &bytes, 0).decode();
+            let is_special = old.is_invalid() || old.mnemonic() == Mnemonic::Xlatb;
+            if is_special || old.op_kinds().all(|kind| kind != OpKind::Memory) {
+                continue;
+            }
+            let (mut code, base, displacement) =
+                (Assembler::default(), [0, 1, 2, 3, 5, 6, 7][round % 7], round as i64 - 9);
+            code.readdressed(&old, &bytes[..old.len()], base, displacement);
+            let new = Decoder::new(64, &code.bytes, 0).decode();
+            assert_eq!((new.len(), essence(&new)), (code.bytes.len(), essence(&old)), "{bytes:02x?}");
+            let index = if new.is_vsib() { Register::None } else { new.memory_index() };
+            assert_eq!(
+                (new.segment_prefix(), new.memory_base(), index, new.memory_displacement64() as i64),
+                (Register::None, Register::RAX + u32::from(base), Register::None, displacement),
+                "{bytes:02x?}"
+            );
+            mnemonics.insert(old.mnemonic());
+        }
+        assert!(mnemonics.len() > 700, "{}", mnemonics.len());
+    }
+}
