@@ -24,7 +24,7 @@ pub use output::{answer_with, check_writable, command, finish_with, write_file, 
 pub use places::Places;
 pub use pool::Pool;
 pub use segments::{End, Probe, Segment, Segments};
-pub use simulation::{Core, Lines, Lister, MOST_SEGMENTS, Machine, Miss, Payer, SPARE};
+pub use simulation::{Bill, Core, Lines, Lister, MOST_SEGMENTS, Machine, Miss, Payer, SPARE, bill_of};
 pub use switch::Switch;
 
 use vakt_engine::Needs;

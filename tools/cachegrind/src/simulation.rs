@@ -52,7 +52,7 @@ impl Simulation {
     }
 
     pub fn run_irregular(&mut self, segment: u32, irregular: &Irregular) {
-        let costs = self.core.run_irregular(&self.segments.all()[segment as usize], irregular);
+        let costs = self.core.run_irregular(&self.segments.all()[segment as usize], irregular, None);
         self.findings.add_irregular(segment, &costs);
     }
 }

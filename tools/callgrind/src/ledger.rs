@@ -1,13 +1,14 @@
 //! What each segment has cost one thread, in each context.
 
-use crate::lines::{self, LineCosts};
 use crate::misses::Misses;
 use crate::paths::Paths;
 use crate::trace::Record;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::AtomicU64;
 use vakt_profiling::Event::{self, Bc, Bi, Dr, Dw, Ge, Ir};
-use vakt_profiling::{Core, EVENTS, Irregular, Machine, Segment, Segments, Tally, add_tally};
+use vakt_profiling::{
+    Bill, Core, EVENTS, Irregular, Machine, Payer, Segment, Segments, Tally, USUAL_EVENTS, add_tally, bill_of,
+};
 
 /// The counters of one segment in one context. The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -84,7 +85,8 @@ pub struct Ledger {
     packed: Vec<u64>,
     /// Rare costs, which belong to a segment's last instruction.
     extras: FxHashMap<Cell, Tally>,
-    line_costs: LineCosts,
+    /// What [`Core::lines`] have charged, by [`payer`].
+    bills: Vec<Bill>,
 }
 
 impl Ledger {
@@ -105,7 +107,7 @@ impl Ledger {
             packed: Vec::new(),
             latest: Cell::default(),
             extras: FxHashMap::default(),
-            line_costs: LineCosts::default(),
+            bills: Vec::new(),
         }
     }
 
@@ -152,7 +154,10 @@ impl Ledger {
 
     /// Brings the cells up to date, for [`runs`](Self::runs) and [`for_each`](Self::for_each).
     pub fn settle(&mut self) {
-        self.core.lines.iter_mut().for_each(|lines| self.line_costs.collect(lines));
+        // The calls that loaded the lines which have been evicted are over, so no clock has their costs.
+        for (payer, more) in (0..).zip(self.core.lines.iter_mut().flat_map(|lines| lines.take_bills())) {
+            add_bill(bill_of(&mut self.bills, payer), &more);
+        }
         (0..RECENT).for_each(|place| self.tell_cells(place));
     }
 
@@ -229,12 +234,17 @@ impl Ledger {
     #[inline(never)]
     fn charge_misses(&mut self, record: Record, place: usize) {
         let cell = self.recent_cells[place % RECENT];
-        if let Some(lines) = &mut self.core.lines {
-            let (segment, clock) =
-                (&self.segments.all()[record.number() as usize], self.collecting.then_some(&mut self.clock));
-            return self.line_costs.run(lines, (cell, segment), (record, &self.misses), clock);
-        }
-        for miss in self.misses.of(record).filter(|_| self.collecting) {
+        for mut miss in self.misses.of(record).filter(|_| self.collecting) {
+            if let Some(lines) = &mut self.core.lines
+                && let Some(event) = [Ir, Dr, Dw].into_iter().find(|&event| event as u8 == miss.event)
+            {
+                let outcome = lines.complete(miss.fill as usize, event, Some(payer(cell, miss.probe)));
+                miss.again = outcome.again;
+                if let Some(event) = outcome.write_back {
+                    bill_of(&mut self.bills, payer(cell, miss.probe))[event as usize - USUAL_EVENTS] += 1;
+                    self.clock[event as usize] += 1;
+                }
+            }
             let (words, events) = (cell.0 as usize + MISSES + 2 * usize::from(miss.probe), usize::from(miss.event) + 1);
             for sums in [&mut self.cells[words..][..2], &mut self.clock[events..][..2]] {
                 sums[0] += 1;
@@ -246,10 +256,8 @@ impl Ledger {
     pub fn run_irregular(&mut self, context: u32, number: u32, irregular: &Irregular) {
         self.latest = self.admit(context, number);
         if self.is_detailed {
-            if let Some(lines) = &mut self.core.lines {
-                lines.payer = self.collecting.then_some(lines::payer(self.latest, 0));
-            }
-            let costs = self.core.run_irregular(&self.segments.all()[number as usize], irregular);
+            let payer = self.collecting.then_some(payer(self.latest, 0));
+            let costs = self.core.run_irregular(&self.segments.all()[number as usize], irregular, payer);
             self.add_extra(self.latest, &costs);
         } else if self.collecting {
             self.cells[self.latest.0 as usize + RUNS] += irregular.instructions();
@@ -273,10 +281,12 @@ impl Ledger {
             let words = &self.cells[start..][..size(segment)];
             start += words.len();
             let (runs, extra) = (words[RUNS], self.extras.get(&cell));
-            let mut of_lines = self.line_costs.of(cell, segment.length).peekable();
-            if runs > 0 || extra.is_some() || of_lines.peek().is_some() {
+            let bills = self.bills.iter().skip(payer(cell, 0) as usize).zip(&segment.probes);
+            if runs > 0 || extra.is_some() || bills.clone().any(|(bill, _)| *bill != Bill::default()) {
                 segment.costs(runs, words[MISSES..].as_chunks().0, extra, &mut costs);
-                of_lines.for_each(|(instruction, more)| add_tally(&mut costs[instruction], more));
+                bills.for_each(|(bill, probe)| {
+                    add_bill(&mut costs[usize::from(probe.instruction)][USUAL_EVENTS..], bill)
+                });
                 visit(cell, &costs);
             }
         }
@@ -292,13 +302,22 @@ impl Ledger {
             words[MISSES..].fill(0);
         }
         self.extras.clear();
-        self.line_costs.zero();
+        self.bills.clear();
     }
 
     /// Charges the lines that are still in the caches, which would otherwise be charged when they are evicted.
     pub fn settle_lines(&mut self) {
         self.core.lines.iter_mut().for_each(|lines| lines.settle());
     }
+}
+
+/// Each probe of each cell has a number of its own, and those of one cell follow one another.
+fn payer(cell: Cell, probe: u8) -> Payer {
+    (cell.0 + MISSES as u32) / 2 + u32::from(probe)
+}
+
+fn add_bill(sums: &mut [u64], bill: &Bill) {
+    sums.iter_mut().zip(bill).for_each(|(sum, cost)| *sum += cost);
 }
 
 fn size(segment: &Segment) -> usize {

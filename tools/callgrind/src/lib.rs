@@ -7,7 +7,6 @@ mod dump;
 mod graph;
 mod harvest;
 mod ledger;
-mod lines;
 mod misses;
 mod monitor;
 mod paths;

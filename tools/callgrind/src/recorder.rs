@@ -117,6 +117,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     pub fn rewind(&mut self) {
         self.trace.rewind();
         self.ledger.misses.clear();
+        self.ledger.core.lines.iter_mut().for_each(|lines| lines.end_batch());
     }
 
     fn simulate(&mut self) {

@@ -114,18 +114,24 @@ impl FirstLevel {
     /// The short cut. It makes accesses up to the first of which [`misses`](Self::misses) must be asked, if there is one.
     ///
     /// Each is an address, and a word whose low byte is the distance to its last byte. A hint leads into the set of the
-    /// first byte's line, so the last byte's is found there only if they are one.
+    /// first byte's line, so the last byte's is found there only if they are one. `hit` is given the line's
+    /// [place](Self::load) and the two words.
     #[inline(always)]
-    pub fn count_plain_hits(&mut self, accesses: &[[AtomicU64; 2]]) -> Option<usize> {
+    pub fn count_plain_hits(
+        &mut self,
+        accesses: &[[AtomicU64; 2]],
+        mut hit: impl FnMut(usize, u64, u64),
+    ) -> Option<usize> {
         let (hints, words, mut now) = (&*self.hints, self.words.first_chunk_mut::<{ HINTS + 1 }>()?, self.now);
         let hits = accesses.iter().position(|[address, reach]| {
-            let first = address.load(Relaxed);
+            let (first, reach) = (address.load(Relaxed), reach.load(Relaxed));
             let way = usize::from(hints[(first >> USUAL_SHIFT) as usize % HINTS]);
-            if words[way] != first.wrapping_add(reach.load(Relaxed) & 0xff) >> USUAL_SHIFT {
+            if words[way] != first.wrapping_add(reach & 0xff) >> USUAL_SHIFT {
                 return true;
             }
             now += 1;
             words[way + 1] = now;
+            hit(way / 2, first, reach);
             false
         });
         self.now = now;
@@ -143,18 +149,47 @@ impl FirstLevel {
 
     #[inline(always)]
     fn misses_line(&mut self, cache: usize, line: u64) -> bool {
+        self.use_line(cache, line).1 != line
+    }
+
+    pub fn places(&self) -> usize {
+        self.used / 2
+    }
+
+    /// Uses the line that starts here. Gives the place that it has for as long as it stays, and if it was missing, the
+    /// start of the line that had that place.
+    #[inline(always)]
+    pub fn load(&mut self, start: u64) -> (usize, Option<u64>) {
+        let cache = usize::from(start & FETCH != 0);
+        let Layout { shift, mark, .. } = self.layouts[cache];
+        let line = start >> shift | mark;
+        let (way, held) = self.use_line(cache, line);
+        (way / 2, (held != line).then_some(held << shift))
+    }
+
+    /// The place and the start of each line.
+    pub fn lines(&self) -> impl Iterator<Item = (usize, u64)> {
+        let shift = |way: usize| self.layouts[usize::from(way >= self.layouts[1].start)].shift;
+        let ways = (0..self.used).step_by(2).filter(|&way| self.words[way] != EMPTY[0]);
+        ways.map(move |way| (way / 2, self.words[way] << shift(way)))
+    }
+
+    /// Gives the line's way, and what that held before.
+    #[inline(always)]
+    fn use_line(&mut self, cache: usize, line: u64) -> (usize, u64) {
         self.now += 1;
-        match &mut self.words[usize::from(self.hints[line as usize % HINTS])..] {
+        let way = usize::from(self.hints[line as usize % HINTS]);
+        match &mut self.words[way..] {
             [held, last_use, ..] if *held == line => {
                 *last_use = self.now;
-                false
+                (way, line)
             }
-            _ => self.misses_in_set(cache, line),
+            _ => self.use_in_set(cache, line),
         }
     }
 
     #[inline(always)]
-    fn misses_in_set(&mut self, cache: usize, line: u64) -> bool {
+    fn use_in_set(&mut self, cache: usize, line: u64) -> (usize, u64) {
         let (hint, layout) = (&mut self.hints[line as usize % HINTS], &self.layouts[cache]);
         let start = layout.start + (line & layout.set_mask) as usize * layout.words_in_set;
         let set = self.words[start..start + layout.words_in_set].as_chunks_mut::<2>().0;
@@ -167,7 +202,7 @@ impl FirstLevel {
             (chosen, least) = (select_unpredictable(last_use < least, index, chosen), least.min(last_use));
         }
         *hint = (start + 2 * chosen) as u16;
-        std::mem::replace(&mut set[chosen], [line, self.now])[0] != line
+        (start + 2 * chosen, std::mem::replace(&mut set[chosen], [line, self.now])[0])
     }
 }
 
@@ -188,7 +223,8 @@ mod tests {
                 // Some lines share their hints.
                 let address = (seed & FETCH) | ((seed >> 40) % 12_000 + (seed >> 28 & 3) * 64 * HINTS as u64);
                 let size = 1 << (seed >> 20 & 3);
-                let is_doubtful = quick.count_plain_hits(&[[address, size - 1].map(AtomicU64::new)]).is_some();
+                let is_doubtful =
+                    quick.count_plain_hits(&[[address, size - 1].map(AtomicU64::new)], |_, _, _| {}).is_some();
                 let expected = plain[usize::from(address & FETCH != 0)].misses(address, size);
                 assert_eq!(is_doubtful && quick.misses(address, size), expected);
             }

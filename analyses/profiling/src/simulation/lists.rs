@@ -166,5 +166,10 @@ impl Lists {
 
 #[inline(always)]
 pub fn label_of(word: &AtomicU64) -> u64 {
-    word.load(Relaxed) << 16 >> 24
+    label_in(word.load(Relaxed))
+}
+
+#[inline(always)]
+pub fn label_in(word: u64) -> u64 {
+    word << 16 >> 24
 }

@@ -5,18 +5,19 @@
 
 mod caches;
 mod filter;
+mod last_lines;
 mod lines;
 mod lists;
 mod predictor;
 mod prefetcher;
 
-pub use lines::{Lines, Payer};
+pub use lines::{Bill, Lines, Payer, bill_of};
 pub use lists::{Lister, MOST_SEGMENTS, SPARE};
 
 use crate::{EVENTS, Event, Irregular, Probe, Segment, Tally};
 use caches::{Cache, FETCH, FirstLevel};
-use lines::SharedLines;
-use lists::{INDIRECT, Lists, label_of};
+use last_lines::SharedLines;
+use lists::{INDIRECT, Lists, label_in, label_of};
 use predictor::Predictor;
 use prefetcher::Prefetcher;
 use std::sync::atomic::Ordering::Relaxed;
@@ -97,7 +98,7 @@ pub struct Core {
     last_level: Arc<Cache>,
     predictor: Box<Predictor>,
     prefetcher: Option<Box<Prefetcher>>,
-    /// If there are any, they are the caches. The tool then takes the accesses from [`list`](Self::list) to them.
+    /// If there are any, they are the caches. The tool then calls [`run_lines`](Self::run_lines).
     pub lines: Option<Box<Lines>>,
 }
 
@@ -125,7 +126,7 @@ impl Core {
     pub fn run(&mut self, mut missed: impl FnMut(Miss)) {
         let (accesses, branches) = self.lists.take();
         let mut position = 0;
-        while let Some(hits) = self.first_level.count_plain_hits(&accesses[position..]) {
+        while let Some(hits) = self.first_level.count_plain_hits(&accesses[position..], |_, _, _| {}) {
             position += hits;
             let [address, rest] = accesses[position].each_ref().map(|word| word.load(Relaxed));
             let outcome = match rest & 0xff {
@@ -141,17 +142,26 @@ impl Core {
         self.predictor.follow(outcomes, |position| missed(Miss { label: label_of(&branches[position]), again: false }));
     }
 
-    /// In place of [`run`](Self::run): gives the label and the address of each access, and of each mispredicted branch.
-    pub fn list(&mut self, mut visit: impl FnMut(u64, u64)) {
-        let (accesses, branches) = self.lists.take();
-        for entry in accesses {
-            let [address, rest] = entry.each_ref().map(|word| word.load(Relaxed));
-            if rest & 0xff != INDIRECT || self.predictor.misses_target(rest >> 48, address) {
-                visit(label_of(&entry[1]), address);
+    /// In place of [`run`](Self::run), where there are [`lines`](Self::lines). It gives the label of each miss, and for
+    /// an access the fill to [complete](Lines::complete), the latest first. `is_write` is asked about labels.
+    #[inline(always)]
+    pub fn run_lines(&mut self, is_write: impl Fn(u64) -> bool, mut missed: impl FnMut(u64, usize)) {
+        let Some(lines) = self.lines.as_deref_mut() else { return };
+        let ((accesses, branches), first_fill, mut position) = (self.lists.take(), lines.next_fill(), 0);
+        while let Some(hits) = lines.count_plain_hits(&accesses[position..], |rest| is_write(label_in(rest))) {
+            position += hits;
+            let [address, rest] = accesses[position].each_ref().map(|word| word.load(Relaxed));
+            let label = label_in(rest);
+            match rest & 0xff {
+                INDIRECT if self.predictor.misses_target(rest >> 48, address) => missed(label, 0),
+                INDIRECT => {}
+                reach => lines.touch(address..address.saturating_add(reach + 1), 1, is_write(label), label),
             }
+            position += 1;
         }
+        lines.misses_from(first_fill).for_each(|(label, fill)| missed(label, fill));
         let outcomes = branches.iter().map(|word| word.load(Relaxed) as u8);
-        self.predictor.follow(outcomes, |position| visit(label_of(&branches[position]), 0));
+        self.predictor.follow(outcomes, |position| missed(label_of(&branches[position]), 0));
     }
 
     /// If the first level misses, says whether the last does too.
@@ -165,8 +175,8 @@ impl Core {
         })
     }
 
-    /// All the costs of an irregular segment, this time.
-    pub fn run_irregular(&mut self, segment: &Segment, irregular: &Irregular) -> Tally {
+    /// All the costs of an irregular segment, this time, but for what `payer` will owe for its lines.
+    pub fn run_irregular(&mut self, segment: &Segment, irregular: &Irregular, payer: Option<Payer>) -> Tally {
         /// Within this many rounds the predictor has learnt a loop.
         const LEARNING: u64 = 12;
         let (mut costs, line) = ([0; EVENTS], self.options.d1.line);
@@ -175,8 +185,11 @@ impl Core {
             costs[probe.event as usize] += times;
             self.lists.forget(address, probe.size.into());
             if let Some(lines) = &mut self.lines {
-                let events = lines.access(probe.event, address, u64::from(probe.size) * times.max(1), times.max(1));
-                events.iter().for_each(|&event| costs[event as usize] += 1);
+                let bytes = address..address.saturating_add(u64::from(probe.size) * times.max(1));
+                if let Some(outcome) = lines.access(probe.event, bytes, times.max(1), payer) {
+                    probe.event.add_misses(&mut costs, [1, outcome.again.into()]);
+                    outcome.write_back.into_iter().for_each(|event| costs[event as usize] += 1);
+                }
             } else if let Some(again) = self.touch(address, probe.size.into()) {
                 probe.event.add_misses(&mut costs, [1, again.into()]);
             }
