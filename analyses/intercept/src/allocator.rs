@@ -96,7 +96,7 @@ impl Allocator {
 
     #[inline(always)]
     fn release_event<O: Observer>(&mut self, thread: &mut Thread, block: u64) -> Event {
-        if !O::KEEPS_RELEASE_STACKS {
+        if !O::KEEPS_RELEASE_STACKS && self.heap.traffic.is_none() {
             return Event::default();
         }
         self.heap.blocks.expect_free(block);
@@ -168,7 +168,7 @@ impl Allocator {
         let spelled = Call::spelled(row, thread);
         let (outcome, result) = (self.replace(thread, call, tool), thread.register(MACHINE.result));
         let stored = || call.destination.and_then(|address| thread.memory().word(address)).filter(|_| result == 0);
-        thread.process.session.print(&match row.action {
+        thread.process.session.trace(&match row.action {
             _ if outcome != Outcome::Return => spelled,
             Action::Release | Action::Summarize(_) => spelled,
             Action::Measure | Action::Answer(_) => format!("{spelled} = {result}"),
@@ -304,6 +304,7 @@ impl Allocator {
             fill(thread, allocation.start..allocation.start + request.size, byte);
         }
         tool.allocated(thread, &allocation, &request, call.clears);
+        self.heap.traffic.iter().for_each(|traffic| traffic.count(event.stack, false, request.size));
         Some(allocation.start)
     }
 
@@ -384,6 +385,7 @@ impl Allocator {
                     fill(thread, block.range(), byte);
                 }
                 tool.released(thread, block);
+                self.heap.traffic.iter().for_each(|traffic| traffic.count(event.stack, true, block.size));
             },
         );
         let (kind, block) = match freed {

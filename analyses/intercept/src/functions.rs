@@ -261,9 +261,13 @@ impl AllocatorFunctions {
         self.has_branded_allocator.load(Relaxed)
     }
 
+    pub fn is_glibc(&self) -> bool {
+        self.is_glibc.load(Relaxed)
+    }
+
     /// Whether `realloc` to no bytes releases the block, or gives an empty one.
     pub(crate) fn frees_on_zero(&self) -> bool {
-        let natively = || self.is_glibc.load(Relaxed) && !self.has_branded_allocator();
+        let natively = || self.is_glibc() && !self.has_branded_allocator();
         self.process.options.realloc_zero_bytes_frees.unwrap_or_else(natively)
     }
 

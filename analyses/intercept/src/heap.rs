@@ -2,10 +2,12 @@
 
 use crate::AllocatorFunctions;
 use crate::arena::Arena;
+use crate::trees::Traffic;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
-use vakt_engine::{Process, Thread};
+use vakt_engine::{Process, Thread, lock};
 use vakt_heap::{Allocation, Block, Config, Event, Family, Heap, Request, Stacks};
+use vakt_options::MemoryTree;
 use vakt_report::{Problem, finding};
 
 /// What a tool hears of the heap.
@@ -35,6 +37,7 @@ pub struct ProgramHeap {
     pub stacks: Stacks,
     /// How many threads have been given an [`Allocator`](crate::Allocator).
     pub(crate) users: AtomicUsize,
+    pub(crate) traffic: Option<Box<Traffic>>,
 }
 
 impl ProgramHeap {
@@ -53,11 +56,13 @@ impl ProgramHeap {
         let config = Config { quarantine_bytes, min_guard: process.options.redzone_size };
         let blocks = Arena::new(process, bytes, forbidden).and_then(|arena| Heap::new(arena, config));
         let (blocks, stacks) = blocks.zip(Stacks::new::<Arena>()).ok_or("cannot reserve address space for the heap")?;
-        Ok(Self { functions: AllocatorFunctions::new(process), blocks, stacks, users: 0.into() })
+        let traffic = (process.options.xtree_memory == MemoryTree::Full).then(Box::default);
+        Ok(Self { functions: AllocatorFunctions::new(process), blocks, stacks, users: 0.into(), traffic })
     }
 
     pub fn lock_for_fork(&self) -> impl Sized {
-        (self.functions.own.lock_for_fork(), self.blocks.lock_for_fork(), self.stacks.lock_for_fork())
+        let own = (self.functions.own.lock_for_fork(), self.blocks.lock_for_fork(), self.stacks.lock_for_fork());
+        (own, self.traffic.as_ref().map(|traffic| lock(&traffic.0)))
     }
 
     /// The block as a report takes it.

@@ -15,6 +15,7 @@ mod own;
 mod pools;
 mod stale;
 mod stand_in;
+mod trees;
 
 pub use allocator::Allocator;
 pub use call::AllocatorFunction;

@@ -83,7 +83,11 @@ impl OpenFiles {
         if mode == TrackFds::Bad {
             return;
         }
-        session.note(&format!("{} at exit.", self.count()));
+        let heading = format!("{} at exit.", self.count());
+        match self.open().any(|(_, record)| !record.opened.is_empty() || mode == TrackFds::All) {
+            true => session.print(&heading),
+            false => session.note(&heading),
+        }
         for (fd, record) in self.open() {
             if !record.opened.is_empty() {
                 let finding = finding("FdNotClosed", record.headline(fd));

@@ -131,7 +131,7 @@ options! {
         "modify-fds" modify_fds: ModifyFds = "no";
     }
 
-    "Call trees of the heap (Memcheck)" for EVERY_TOOL {
+    "Call trees of the heap" for EVERY_TOOL {
         /// At exit, write the blocks in use by their stacks; with `full`, also all that was allocated and freed.
         "xtree-memory" xtree_memory: MemoryTree = "none";
         /// Write that tree to this file: in Massif's form if the name has `.ms`, and otherwise in Callgrind's.
@@ -483,14 +483,19 @@ impl Options {
             (self.leak_check, self.show_leak_kinds) = (LeakCheck::Full, Set::all());
         }
         let is_contradicted = self.tool != Tool::Memcheck && self.check_variables != (self.tool == Tool::Sgcheck);
+        let keeps_blocks = HEAP_CHECKERS.contains(&self.tool)
+            || matches!(self.tool, Tool::Helgrind | Tool::Drd)
+            || self.tool == Tool::Massif && self.heap && !self.pages_as_heap;
         if self.help || self.version {
             Ok(())
         } else if self.xml && self.xml_file.is_none() && self.xml_fd.is_none() && self.xml_socket.is_none() {
             Err("--xml=yes needs a place to write: add --xml-file, --xml-fd or --xml-socket")
         } else if self.exit_on_first_error && self.error_exitcode == 0 {
             Err("--exit-on-first-error=yes needs a status to exit with: add --error-exitcode=1")
-        } else if (self.xtree_leak || self.xtree_memory != MemoryTree::None) && !HEAP_CHECKERS.contains(&self.tool) {
-            Err("--xtree-memory and --xtree-leak go with --tool=memcheck; massif and dhat have trees of their own")
+        } else if self.xtree_leak && !HEAP_CHECKERS.contains(&self.tool) {
+            Err("--xtree-leak goes with --tool=memcheck, which searches for leaks")
+        } else if self.xtree_memory != MemoryTree::None && !keeps_blocks {
+            Err("--xtree-memory goes with --tool=memcheck, helgrind or drd, or with massif unless it measures pages")
         } else if self.modify_fds != ModifyFds::No && self.track_fds == TrackFds::No {
             Err("--modify-fds helps --track-fds to see a closed descriptor in use: add --track-fds=yes")
         } else if self.pages_as_heap && self.stacks {

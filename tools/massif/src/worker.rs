@@ -149,5 +149,6 @@ impl ToolThread for Worker {
         let moved = self.stack.as_mut().map_or(0, |stack| stack.tell(thread, history));
         history.pass_time(instructions, moved);
         profile::finish(self.tool, history);
+        self.tool.heap.program.write_trees();
     }
 }

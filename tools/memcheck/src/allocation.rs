@@ -19,9 +19,6 @@ impl Observer for &Memcheck {
         }
         self.state.shadow.fill(allocation.start, request.size, byte);
         self.state.shadow.prefetch(allocation.upcoming);
-        if let Some(traffic) = &self.traffic {
-            traffic.count(request.event.stack, false, request.size);
-        }
     }
 
     fn moved(&mut self, thread: &mut Thread, old: &Block, new_start: u64, length: u64) {
@@ -37,9 +34,6 @@ impl Observer for &Memcheck {
             return self.large_blocks.fill_freed(self.state.shadow, block.start, block.size, FORBIDDEN);
         }
         self.state.shadow.fill(block.start, block.size, FORBIDDEN);
-        if let Some(traffic) = &self.traffic {
-            traffic.count(block.freed.unwrap_or_default().stack, true, block.size);
-        }
     }
 
     fn wrote(&mut self, thread: &mut Thread, range: Range<u64>) {

@@ -127,7 +127,7 @@ pub fn finish(worker: &mut Worker, thread: &mut Thread) {
     if options.show_owners {
         Owners::tell_at_exit(&checker.inspector());
     }
-    crate::trees::write(checker);
+    checker.heap.write_trees();
 }
 
 /// The hooks of `--track-leaks`.

@@ -22,7 +22,6 @@ mod resumed;
 mod stack;
 mod state;
 mod strings;
-mod trees;
 mod variables;
 mod watched;
 mod worker;
@@ -55,7 +54,6 @@ pub struct Memcheck {
     meeting_places: hoisted::MeetingPlaces,
     owners: Owners,
     records: requests::Records,
-    traffic: Option<Box<trees::Traffic>>,
     /// The program has called `exit`, so its C library expects to be wound up.
     is_exiting: AtomicBool,
     /// Of each helper, by the threads that have ended.
@@ -90,7 +88,6 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         large_blocks: Default::default(),
         functions: Functions::default(),
         records: requests::Records::default(),
-        traffic: (options.xtree_memory == vakt_options::MemoryTree::Full).then(Box::default),
         is_exiting: false.into(),
         calls: Default::default(),
     }))
@@ -161,7 +158,6 @@ impl Tool for Memcheck {
     fn with_locks_held(&self, fork: &mut dyn FnMut()) {
         let _records = (vakt_engine::lock(&self.records.all), vakt_engine::lock(&self.meeting_places.all));
         let _locks = (self.heap.lock_for_fork(), self.state.lock_for_fork());
-        let _traffic = self.traffic.as_ref().map(|traffic| vakt_engine::lock(&traffic.0));
         let _bounds = self.bounds.as_ref().map(Bounds::lock_for_fork);
         let _leaks = (self.owners.lock_for_fork(), self.losses.as_ref().map(Losses::lock_for_fork));
         fork();

@@ -190,6 +190,13 @@ impl Session {
         }
     }
 
+    /// One line of a trace that an option has asked for.
+    pub fn trace(&self, line: &str) {
+        if self.is_checked {
+            self.lock().printer.trace(line);
+        }
+    }
+
     /// What the program prints through a client request.
     pub fn relay(&self, thread: u32, text: &str) {
         self.lock().printer.relay(thread, text);

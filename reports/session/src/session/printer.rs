@@ -201,8 +201,12 @@ impl Printer {
 
     /// Lines that are already printable, each with the style's prefix.
     fn prefixed<'a>(&self, lines: impl IntoIterator<Item = &'a String>) -> String {
+        self.marked("==", lines)
+    }
+
+    fn marked<'a>(&self, mark: &str, lines: impl IntoIterator<Item = &'a String>) -> String {
         let time = if self.options.time_stamp { self.time() + " " } else { String::new() };
-        let prefix = if self.is_classic() { format!("=={time}{}== ", self.pid) } else { time };
+        let prefix = if self.is_classic() { format!("{mark}{time}{}{mark} ", self.pid) } else { time };
         lines.into_iter().map(|line| format!("{prefix}{line}\n")).collect()
     }
 
@@ -213,6 +217,14 @@ impl Printer {
     pub fn message(&mut self, text: &str) {
         let lead = if self.is_classic() { "" } else { "vakt: " };
         self.report(&Vec::from_iter(text.lines().map(|line| format!("{lead}{}", printable(line)))));
+    }
+
+    /// The classic style marks the lines of a trace with dashes.
+    pub fn trace(&mut self, line: &str) {
+        match self.is_classic() {
+            true => self.write_lines(&self.marked("--", [&printable(line).to_string()])),
+            false => self.message(line),
+        }
     }
 
     /// The classic style marks the program's own lines with stars.

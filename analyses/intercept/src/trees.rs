@@ -1,6 +1,6 @@
 //! `--xtree-memory` and `--xtree-leak`: the heap and its leaks as call trees, for the viewers of profiles.
 
-use crate::Memcheck;
+use crate::ProgramHeap;
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -22,7 +22,7 @@ type Row = (Vec<Frame>, Vec<u64>);
 
 /// What each stack has allocated and freed, for `--xtree-memory=full`.
 #[derive(Default)]
-pub struct Traffic(pub Mutex<FxHashMap<StackId, [u64; 6]>>);
+pub(crate) struct Traffic(pub Mutex<FxHashMap<StackId, [u64; 6]>>);
 
 impl Traffic {
     #[cold]
@@ -36,27 +36,36 @@ fn add_block(table: &mut FxHashMap<StackId, [u64; 6]>, stack: StackId, column: u
     (row[column], row[column + 1]) = (row[column] + bytes, row[column + 1] + 1);
 }
 
-/// Call after the last search for leaks.
-pub fn write(checker: &Memcheck) {
-    let (process, options) = (checker.process, &checker.process.options);
-    if options.xtree_memory != MemoryTree::None {
-        let mut table = checker.traffic.as_ref().map(|traffic| lock(&traffic.0).clone()).unwrap_or_default();
-        checker.heap.blocks.live_blocks().for_each(|it| add_block(&mut table, it.allocated.stack, 0, it.size));
-        let events = &MEMORY_EVENTS[..if options.xtree_memory == MemoryTree::Full { 6 } else { 2 }];
-        let row = |(stack, values): (_, [u64; 6])| {
-            (callers(process, checker.heap.stacks.frames(stack)), values[..events.len()].to_vec())
-        };
-        write_tree(process, "memory", &options.xtree_memory_file, events, &Vec::from_iter(table.into_iter().map(row)));
-    }
-    if options.xtree_leak {
-        let rows = process.session.leaks_not_hidden().into_iter().map(|(leak, stack)| {
-            let order = [LeakClass::Reachable, LeakClass::Possible, LeakClass::Indirect, LeakClass::Definite];
-            let only_own = |value: u64| order.map(|class| if class == leak.class { value } else { 0 });
-            let indirect = leak.indirect_bytes.unwrap_or(0);
-            let (bytes, blocks) = (only_own(leak.bytes.unwrap_or(0) + indirect), only_own(leak.blocks.unwrap_or(0)));
-            (callers(process, &stack), [&bytes[..], &[indirect], &blocks].concat())
-        });
-        write_tree(process, "leak", &options.xtree_leak_file, &LEAK_EVENTS, &Vec::from_iter(rows));
+impl ProgramHeap {
+    /// Call at exit, after the last search for leaks.
+    pub fn write_trees(&self) {
+        let (process, options) = (self.functions.process, &self.functions.process.options);
+        if options.xtree_memory != MemoryTree::None {
+            let mut table = self.traffic.as_ref().map(|traffic| lock(&traffic.0).clone()).unwrap_or_default();
+            self.blocks.live_blocks().for_each(|it| add_block(&mut table, it.allocated.stack, 0, it.size));
+            let events = &MEMORY_EVENTS[..if options.xtree_memory == MemoryTree::Full { 6 } else { 2 }];
+            let row = |(stack, values): (_, [u64; 6])| {
+                (callers(process, self.stacks.frames(stack)), values[..events.len()].to_vec())
+            };
+            write_tree(
+                process,
+                "memory",
+                &options.xtree_memory_file,
+                events,
+                &Vec::from_iter(table.into_iter().map(row)),
+            );
+        }
+        if options.xtree_leak {
+            let rows = process.session.leaks_not_hidden().into_iter().map(|(leak, stack)| {
+                let order = [LeakClass::Reachable, LeakClass::Possible, LeakClass::Indirect, LeakClass::Definite];
+                let only_own = |value: u64| order.map(|class| if class == leak.class { value } else { 0 });
+                let indirect = leak.indirect_bytes.unwrap_or(0);
+                let (bytes, blocks) =
+                    (only_own(leak.bytes.unwrap_or(0) + indirect), only_own(leak.blocks.unwrap_or(0)));
+                (callers(process, &stack), [&bytes[..], &[indirect], &blocks].concat())
+            });
+            write_tree(process, "leak", &options.xtree_leak_file, &LEAK_EVENTS, &Vec::from_iter(rows));
+        }
     }
 }
 
