@@ -18,7 +18,7 @@
 void AnnotateBenignRaceSized(const char *, int, const volatile void *, long, const char *);
 int __tsan_get_report_data(void *, const char **, int *, int *, int *, int *, int *, int *, int *, void **, long);
 int __tsan_get_report_mop(void *, long, int *, void **, int *, int *, int *, void **, long);
-void *__tsan_get_current_report(void);
+void *__tsan_get_current_report(void), __tsan_check_no_mutexes_held(void);
 void __tsan_java_alloc(void *, long), __tsan_java_move(void *, void *, long);
 void __tsan_java_mutex_lock(void *), __tsan_java_mutex_unlock(void *);
 void AnnotateRWLockAcquired(const char *, int, void *, long), AnnotateRWLockReleased(const char *, int, void *, long);
@@ -215,6 +215,8 @@ int main(int count, char **words) {
     SCENE("misuse-unjoined") leave_unjoined(0);
     SCENE("misuse-mode") AnnotateRWLockAcquired("", 0, &own_lock, 1), AnnotateRWLockReleased("", 0, &own_lock, 0);
     SCENE("misuse-claim") AnnotateRWLockAcquired("", 0, &own_lock, 1), AnnotateRWLockAcquired("", 0, &own_lock, 0);
+    SCENE("misuse-held") pthread_mutex_lock(&guard), __tsan_check_no_mutexes_held(), pthread_mutex_unlock(&guard);
+    SCENE("right-unheld") pthread_mutex_lock(&guard), pthread_mutex_unlock(&guard), __tsan_check_no_mutexes_held();
     SCENE("jump") together(add_after_jump, add);
     SCENE("right-fiber") with_fiber(0);
     SCENE("fiber") with_fiber(__tsan_switch_to_fiber_no_sync);

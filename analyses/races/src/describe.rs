@@ -1,7 +1,7 @@
 //! From a problem to a finding.
 
 use crate::order::{Awaited, Edge, Wait};
-use crate::{Detector, Entry, Misuse, Mode, Problem, Race, Record, Site};
+use crate::{Detector, Entry, Misuse, Mode, Primitive, Problem, Race, Record, Site};
 use vakt_report::finding::{self, Access, Address, Finding, Gap, Kind, Object, Op, Related, Unchecked};
 use vakt_report::{Block, Evidence, Session};
 use vakt_symbols::Modules;
@@ -46,6 +46,17 @@ fn numbered(thread: u32) -> finding::Thread {
 
 fn operation(side: Entry) -> Op {
     if side.record.writes() { Op::Write } else { Op::Read }
+}
+
+/// In words, and in DRD's suppressions.
+fn names_of(primitive: Primitive) -> (&'static str, &'static str) {
+    match primitive {
+        Primitive::Mutex => ("mutex", "MutexErr"),
+        Primitive::ReadWriteLock => ("read-write lock", "RwlockErr"),
+        Primitive::Condition => ("condition", "CondErr"),
+        Primitive::Semaphore => ("semaphore", "SemaphoreErr"),
+        Primitive::Barrier => ("barrier", "BarrierErr"),
+    }
 }
 
 impl Describer<'_> {
@@ -161,8 +172,19 @@ impl Describer<'_> {
                 let checks = if noun == "barrier" { ["Misc", "BarrierErr"] } else { CONDITION };
                 (checks, format!("it {verb} a {noun} on which {who} waiting"), None)
             }
-            Misuse::BarrierSetUpTwice => {
-                (["Misc", "BarrierErr"], "it set up again a barrier that had not been destroyed".to_owned(), None)
+            Misuse::NotSetUp(primitive) => {
+                let (noun, check) = names_of(primitive);
+                (["Misc", check], format!("it used a {noun} that was never set up, or has been written over"), None)
+            }
+            Misuse::SetUpTwice(primitive) => {
+                let (noun, check) = names_of(primitive);
+                (["Misc", check], format!("it set up again a {noun} that had not been destroyed"), None)
+            }
+            Misuse::Abandoned { lock, taken } => {
+                (MUTEX, format!("it returned while holding {}, which is one of its locals", name(lock)), Some(taken))
+            }
+            Misuse::StillHeld { lock, taken } => {
+                (MUTEX, format!("it holds {}, where it is to hold no lock", name(lock)), Some(taken))
             }
             Misuse::TwoMutexes { own, other } => {
                 let (own, other) = (name(own), name(other));

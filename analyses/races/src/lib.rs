@@ -34,7 +34,7 @@ pub use hindsight::Guess;
 pub use lanes::{Birth, Identity};
 pub use locks::Mode;
 pub use order::Awaited;
-pub use problem::{Misuse, Problem, Race};
+pub use problem::{Misuse, Primitive, Problem, Race};
 pub use record::{Entry, Nature, Record, granules};
 pub use sites::{Place, Site};
 pub use thread::ThreadState;

@@ -205,7 +205,34 @@ impl ThreadState {
     pub fn initialize(&mut self, address: u64, site: Option<Site>) {
         self.discard(address, site);
         if self.unwatched_stack.contains(&address) {
-            self.open_object(address).make_object(address, &mut self.spares).lock.was_initialized = true;
+            self.note_set_up(address);
+        }
+    }
+
+    pub fn note_set_up(&mut self, address: u64) {
+        self.open_object(address).make_object(address, &mut self.spares).lock.was_initialized = true;
+    }
+
+    /// Whether [that](Self::note_set_up) has been noted of an object which has not ended since, and which nobody waits on.
+    pub fn is_set_up_and_idle(&self, address: u64) -> bool {
+        self.look(address, |object| object.lock.was_initialized && object.waits.blocked == 0) == Some(true)
+    }
+
+    /// The program says that the thread holds no lock.
+    pub fn check_none_held(&mut self) {
+        self.drop_lost_locks();
+        for at in 0..self.held.list.len() {
+            let held = &self.held.list[at];
+            self.misused(Misuse::StillHeld { lock: held.address, taken: held.site });
+        }
+    }
+
+    /// The frame in which a lock lies has returned.
+    pub fn abandon(&mut self, lock: u64) {
+        self.drop_lost_locks();
+        if let Some(at) = self.held.position(lock) {
+            self.misused(Misuse::Abandoned { lock, taken: self.held.list[at].site });
+            while self.unlock(lock, None, false) {}
         }
     }
 

@@ -62,6 +62,16 @@ impl Race {
     }
 }
 
+/// The kinds of object that the thread functions work on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Primitive {
+    Mutex,
+    ReadWriteLock,
+    Condition,
+    Semaphore,
+    Barrier,
+}
+
 /// Locks are given by address, and threads by number. `taken` is where the lock was taken.
 pub enum Misuse {
     NotLocked {
@@ -95,7 +105,19 @@ pub enum Misuse {
         noun: &'static str,
         waiters: u64,
     },
-    BarrierSetUpTwice,
+    /// Its bytes are garbage.
+    NotSetUp(Primitive),
+    SetUpTwice(Primitive),
+    /// The frame in which it lies has returned.
+    Abandoned {
+        lock: u64,
+        taken: Site,
+    },
+    /// The program has said that the thread holds no lock here.
+    StillHeld {
+        lock: u64,
+        taken: Site,
+    },
     TwoMutexes {
         own: u64,
         other: u64,

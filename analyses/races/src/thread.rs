@@ -112,7 +112,7 @@ impl ThreadState {
         }
     }
 
-    /// Before a join or a detach: afterwards, the handle may stand for another thread already.
+    /// Before a join, a detach or a cancellation: afterwards, the handle may stand for another thread already.
     pub fn thread_of(&mut self, handle: u64) -> Option<Identity> {
         let roster = self.detector.lanes.roster();
         let known = roster.handles.get(&handle)?;

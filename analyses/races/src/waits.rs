@@ -71,13 +71,6 @@ impl ThreadState {
         }
     }
 
-    /// Minds a barrier that is idle, and has not been destroyed since it was set up.
-    pub fn check_not_set_up(&mut self, barrier: u64) {
-        if self.look(barrier, |object| object.waits.round_size != 0 && object.waits.blocked == 0) == Some(true) {
-            self.misused(Misuse::BarrierSetUpTwice);
-        }
-    }
-
     pub fn initialize_barrier(&mut self, barrier: u64, round_size: u64, site: Option<Site>) {
         match self.look(barrier, |object| object.waits.misuse_if_awaited("set up again")).flatten() {
             Some(misuse) => self.misused(misuse),

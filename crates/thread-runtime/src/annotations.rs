@@ -163,6 +163,7 @@ steps! {
         let depth = if flags & RECURSIVE_LOCK != 0 { depth as u32 } else { u32::from(flags & TRY_LOCK_FAILED == 0) };
         (0..depth).for_each(|_| it.locked(address, mode(flags & READ_LOCK != 0)))
     };
+    __tsan_check_no_mutexes_held => |it, _| it.state.check_none_held();
     __tsan_mutex_pre_signal __tsan_mutex_post_divert __tsan_ignore_thread_begin => |it, _| it.ignore_all(true);
     __tsan_mutex_post_unlock __tsan_mutex_post_signal __tsan_mutex_pre_divert __tsan_ignore_thread_end => |it, _| it.ignore_all(false);
 

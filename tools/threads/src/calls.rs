@@ -2,13 +2,13 @@
 
 use crate::deliberate::character_tables;
 use crate::functions::{Function, Hook};
+use crate::objects::primitive_of;
 use crate::slots;
 use crate::worker::Worker;
 use vakt_engine::{MACHINE, Thread};
 use vakt_intercept::LibraryCall;
 use vakt_ir::ReturnAddress;
-use vakt_options::Personality;
-use vakt_races::{Awaited, Guess, Identity, Misuse, Nature, Round, Site};
+use vakt_races::{Awaited, Guess, Identity, Misuse, Nature, Primitive, Round, Site};
 
 /// `pthread_once` calls the program's function from within this many bytes of stack.
 const ONCE_FRAMES: u64 = 512;
@@ -52,14 +52,14 @@ impl Calls {
     pub fn hide_accesses(&self) -> bool {
         self.0.last().is_some_and(|call| call.hides_accesses)
     }
-
-    fn watch_return(&self, thread: &mut Thread) {
-        let lowest = self.0.last().map(|call| call.sp - if matches!(call.kept, Kept::Once) { ONCE_FRAMES } else { 0 });
-        thread.set_slot(slots::WATCHED_SP, lowest.unwrap_or(u64::MAX));
-    }
 }
 
 impl Worker {
+    fn watch_return(&self, thread: &mut Thread) {
+        let end = |call: &Call| call.sp - if matches!(call.kept, Kept::Once) { ONCE_FRAMES } else { 0 };
+        thread.set_slot(slots::WATCHED_SP, self.calls.0.last().map_or(u64::MAX, end).min(self.locals.lowest_end()));
+    }
+
     fn function_of(&self, call: &Call) -> Option<Function> {
         call.hook.map(|hook| self.checker.functions.get(hook).1)
     }
@@ -67,7 +67,7 @@ impl Worker {
     pub fn enter_handler(&mut self, thread: &mut Thread, frame: u64) {
         if !self.calls.0.is_empty() {
             self.calls.0.push(Call { sp: frame, caller: thread.memory().word(frame).unwrap_or(0), ..Call::default() });
-            self.calls.watch_return(thread);
+            self.watch_return(thread);
         }
     }
 
@@ -109,7 +109,7 @@ impl Worker {
                 self.calls.0.push(call);
             }
         }
-        self.calls.watch_return(thread);
+        self.watch_return(thread);
     }
 
     /// The site of a call that uses an object. With one thread, that races with nothing.
@@ -122,6 +122,16 @@ impl Worker {
     #[inline]
     fn begin_call(&mut self, thread: &mut Thread, function: Function, call: &mut Call) -> bool {
         let (functions, [first, second, third, ..]) = (&self.checker.functions, call.arguments);
+        let named = || primitive_of(call.hook.map_or("", |hook| functions.get(hook).0));
+        match function {
+            Function::Initialize | Function::InitializeBarrier => {
+                self.check_not_set_up(thread, named(), first, call.caller)
+            }
+            Function::Wait | Function::Signal { .. } => self.check_set_up(thread, Primitive::Condition, first),
+            Function::Post | Function::Take => self.check_set_up(thread, Primitive::Semaphore, first),
+            Function::Barrier | Function::Destroy => self.check_set_up(thread, named(), first),
+            _ => {}
+        }
         match function {
             Function::Uses(_) if functions.is_system(call.caller) => return false,
             Function::Uses(index) => {
@@ -167,15 +177,7 @@ impl Worker {
                     Function::Destroy => call.is_blamed = !self.state.destroy(first, site),
                     Function::Post => self.state.release(first, site),
                     Function::Barrier => call.kept = Kept::Round(self.state.arrive(first, site)),
-                    _ => {
-                        // One on the stack may be that of an earlier frame.
-                        if thread.process.options.personality == Personality::Valgrind
-                            && !thread.stack().contains(&first)
-                        {
-                            self.state.check_not_set_up(first);
-                        }
-                        self.state.initialize_barrier(first, u64::from(third as u32), site);
-                    }
+                    _ => self.state.initialize_barrier(first, u64::from(third as u32), site),
                 }
             }
             Function::Take => call.site = self.site_of_use(thread).unwrap_or_default(),
@@ -198,13 +200,13 @@ impl Worker {
                 call.is_blamed = self.state.has_problems();
             }
             // A new thread may know its own handle before its creator has told us.
-            Function::Detach if first != thread.thread_pointer() => {
+            Function::DetachOrCancel if first != thread.thread_pointer() => {
                 self.state.thread_of(first);
                 call.is_blamed = self.state.has_problems();
             }
             Function::Name if first == thread.thread_pointer() => self.rename(thread, second),
             Function::Name
-            | Function::Detach
+            | Function::DetachOrCancel
             | Function::Create
             | Function::EnterGuard
             | Function::LockStream
@@ -225,7 +227,10 @@ impl Worker {
             // The function that `pthread_once` called may be the one that returns.
             self.state.release(arguments[0], None);
         }
-        self.calls.watch_return(thread);
+        if sp >= self.locals.lowest_end() {
+            self.end_locals(thread);
+        }
+        self.watch_return(thread);
     }
 
     #[inline]
@@ -240,6 +245,10 @@ impl Worker {
             }
             (Function::Lock { mode, .. }, _) if [0, libc::EOWNERDEAD].contains(&error) => {
                 self.state.locked(first, mode, call.site, self.checker.detector.has_threads());
+                self.note_locked(thread, first);
+            }
+            (Function::Initialize | Function::InitializeBarrier, _) if error == 0 => {
+                self.note_set_up(thread, primitive_of(name), first, call.caller);
             }
             (_, Kept::Library(pending)) => self.leave_library(thread, pending, call.site),
             (Function::Wait, _) => self.end_wait(thread, call, error == 0),

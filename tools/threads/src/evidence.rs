@@ -65,6 +65,8 @@ pub struct Known {
     pub admitted: FxHashSet<u64>,
     /// Pairs of instructions that were taken for an atomic's, and have been looked into.
     pub excused: FxHashSet<[u64; 2]>,
+    /// The addresses of the objects that have been reported as never set up.
+    pub garbage: FxHashSet<u64>,
 }
 
 impl Known {

@@ -41,7 +41,7 @@ pub enum Function {
     Join {
         waits: bool,
     },
-    Detach,
+    DetachOrCancel,
     Name,
     /// A constructor of libstdc++'s `std::ctype<char>`.
     NewCharacterFacet,
@@ -85,7 +85,7 @@ const ROWS: &[(Function, &[&str])] = &[
     (Create, &["pthread_create"]),
     (Join { waits: true }, &["pthread_join", "thrd_join"]),
     (Join { waits: false }, &["pthread_tryjoin_np", "pthread_timedjoin_np", "pthread_clockjoin_np"]),
-    (Detach, &["pthread_detach"]),
+    (DetachOrCancel, &["pthread_detach", "pthread_cancel"]),
     (Name, &["pthread_setname_np"]),
     (NewCharacterFacet, &["_ZNSt5ctypeIcEC2EPKtbm", "_ZNSt5ctypeIcEC2EP15__locale_structPKtbm"]),
 ];

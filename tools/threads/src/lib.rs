@@ -16,6 +16,7 @@ mod instrument;
 mod kernel;
 mod library;
 mod manner;
+mod objects;
 mod report;
 mod runs;
 mod slots;
@@ -26,7 +27,7 @@ mod worker;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use vakt_engine::{Extent, Needs, Process, Thread, Tool, ToolThread, lock};
 use vakt_intercept::ProgramHeap;
@@ -50,6 +51,8 @@ pub struct ThreadChecker {
     evidence: Mutex<evidence::Known>,
     /// Counts the instructions that may make runs, so that neighbours get different slots.
     run_makers: AtomicUsize,
+    /// This process is the child of a `fork`.
+    has_forked: AtomicBool,
     diagnostics: Option<diagnostics::Diagnostics>,
 }
 
@@ -97,6 +100,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         tags: Mutex::default(),
         evidence: Mutex::new(evidence::Known::new(&process.options)),
         run_makers: 0.into(),
+        has_forked: false.into(),
         diagnostics: diagnostics::Diagnostics::new(&process.options),
     }))
 }

@@ -4,9 +4,11 @@ use crate::calls::Calls;
 use crate::filter::Filter;
 use crate::functions::Hook;
 use crate::manner::Manner;
+use crate::objects::Locals;
 use crate::runs::Runs;
 use crate::{ThreadChecker, slots};
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{Thread, ToolThread, lock};
 use vakt_heap::{Allocation, Block, Request};
 use vakt_intercept::{Allocator, AllocatorFunction, Observer};
@@ -29,6 +31,7 @@ pub struct Worker {
     filtered_at: Record,
     pub runs: Runs,
     pub calls: Calls,
+    pub locals: Locals,
     /// The thread that this one started last.
     pub child: Option<Identity>,
     /// Taken out while it calls back.
@@ -60,6 +63,7 @@ impl Worker {
             filter: Filter::new(checker, thread),
             runs: Runs::default(),
             calls: Calls::default(),
+            locals: Locals::default(),
             child: None,
             allocator: Some(Allocator::new(&checker.heap, thread.process.session.stack_depth()).into()),
             system_call: "",
@@ -194,11 +198,13 @@ impl ToolThread for Worker {
     }
 
     fn forked(&mut self, _: &mut Thread) {
+        self.checker.has_forked.store(true, Relaxed);
         self.state.forked();
     }
 
     fn finish(&mut self, thread: &mut Thread) {
         self.checker.diagnostics.iter().for_each(|it| it.list_undestroyed(thread.process));
+        self.checker.heap.write_trees();
     }
 
     fn signal_entered(&mut self, thread: &mut Thread, frame: Range<u64>) {

@@ -5,12 +5,21 @@ use vakt_testkit::bench;
 
 #[test]
 fn every_function_in_the_headers_links() {
-    let script = "for name in allocator asan coverage lsan ubsan; do echo \"#include <sanitizer/${name}_interface.h>\"; done >all.c
-        echo '#include <sanitizer/linux_syscall_hooks.h>' >>all.c
-        names=$(vakt-cc -E all.c | grep -oE '\\b__(asan|lsan|ubsan|sanitizer)_\\w+ *\\(' | tr -d ' (' | sort -u)
-        echo \"void *all[] = {$(printf '%s,' $names)}; int main(void) { return sizeof all / sizeof *all < 700; }\" >>all.c
-        vakt-cc all.c; ./a.out";
-    succeed(&bench!(), "clang", script);
+    let of_addresses =
+        "allocator_interface asan_interface coverage_interface lsan_interface ubsan_interface linux_syscall_hooks";
+    for (checks, headers, fewest) in
+        [("address", of_addresses, 700), ("thread", "tsan_interface tsan_interface_atomic", 100)]
+    {
+        // Only the program can define `__tsan_on_finalize`.
+        let script = format!(
+            "printf '#include <sanitizer/%s.h>\\n' {headers} >all.c
+            names=$(vakt-cc -E all.c | grep -oE '\\b__(asan|lsan|ubsan|tsan|sanitizer)_\\w+ *\\(' | tr -d ' (' | sort -u)
+            names=$(printf '%s,' $names | sed s/__tsan_on_finalize,//)
+            echo \"void *all[] = {{$names}}; int main(void) {{ return sizeof all / sizeof *all < {fewest}; }}\" >>all.c
+            vakt-cc -fsanitize={checks} all.c; ./a.out"
+        );
+        succeed(&bench!(), "clang", &script);
+    }
 }
 
 #[test]

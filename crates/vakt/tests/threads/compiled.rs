@@ -35,6 +35,8 @@ fn orders_fibers_and_annotations_are_known() {
                 "misuse-unjoined",
                 "misuse-mode",
                 "misuse-claim",
+                "misuse-held",
+                "right-unheld",
             ]
             .map(str::to_owned),
         ),

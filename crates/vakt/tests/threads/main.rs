@@ -178,6 +178,16 @@ fn each_mistake_is_reported_once_and_can_be_turned_off() {
         ("--tool=drd", "signal", ""),
         ("--tool=drd --exclusive-threshold=20", "slow", "it held accounts[0] for"),
         ("--tool=drd --shared-threshold=20", "slow", "it held table for"),
+        ("--tool=helgrind", "garbage-semaphore", "a semaphore that was never set up"),
+        ("--tool=helgrind", "garbage-barrier", "a barrier that was never set up"),
+        ("--tool=helgrind", "garbage-condition", "a condition that was never set up"),
+        ("--tool=drd", "stray-byte", "a condition that was never set up"),
+        ("--tool=drd", "cancel-joined", "thread 2 has been joined already"),
+        ("--tool=drd", "abandoned", "returned while holding"),
+        ("--tool=drd", "fiber", ""),
+        ("--tool=drd --personality=valgrind", "twice", "set up again a semaphore"),
+        ("--tool=drd", "twice", ""),
+        ("--tool=drd --personality=valgrind", "afresh", ""),
     ];
     for (options, name, expected) in scenes {
         let run = scene(&bench, options, &program, name);

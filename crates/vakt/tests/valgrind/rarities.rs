@@ -52,7 +52,12 @@ fn the_heap_and_its_leaks_are_written_as_trees() {
     let trees = "--xtree-memory=full --xtree-memory-file=heap.kcg --xtree-leak=yes --xtree-leak-file=leaks.kcg";
     run(&bench, trees, "recursion");
     run(&bench, "--xtree-memory=allocs --xtree-memory-file=heap.ms", "recursion");
+    for tool in ["massif", "helgrind"] {
+        run(&bench, &format!("--tool={tool} --xtree-memory=full --xtree-memory-file={tool}.kcg"), "recursion");
+    }
     let totals = [
+        ("massif.kcg", "totals: 15 3 22 4 7 1\n"),
+        ("helgrind.kcg", "totals: 15 3 22 4 7 1\n"),
         ("heap.kcg", "totals: 15 3 22 4 7 1\n"),
         ("leaks.kcg", "totals: 0 0 0 15 0 0 0 0 3\n"),
         ("heap.ms", "mem_heap_B=15\n"),
@@ -87,10 +92,8 @@ fn the_name_decides_what_counts_as_an_error() {
     assert_eq!(own("--tool=helgrind", "peek").kinds(), ["data-race"]);
     assert_eq!(run(&bench, "--tool=helgrind", "peek").findings.len(), 0);
     assert_eq!(messages(&own("--tool=helgrind", "set_ups")), ["thread 2 has been joined already"]);
-    assert_eq!(
-        messages(&run(&bench, "--tool=drd", "set_ups"))[0],
-        "it set up again a barrier that had not been destroyed"
-    );
+    let twice = ["mutex", "barrier"].map(|noun| format!("it set up again a {noun} that had not been destroyed"));
+    assert_eq!(messages(&run(&bench, "--tool=drd", "set_ups"))[..2], twice);
 }
 
 #[test]
@@ -98,7 +101,7 @@ fn calls_on_locks_are_traced_and_tracked() {
     let bench = set_up();
     let traced = run(&bench, "--tool=drd --trace-barrier=yes --trace-fork-join=yes", "set_ups").stderr;
     crate::assert_in_order(&traced, &["[1] pthread_barrier_init(0x", ") = 0", "pthread_create(", "pthread_join("]);
-    assert!(!traced.contains("pthread_mutex"), "{traced}");
+    assert!(!traced.contains("[1] pthread_mutex"), "{traced}");
     for (level, left) in [("yes", 0), ("all", 1)] {
         let log = run(&bench, &format!("--tool=helgrind --track-destroy={level}"), "set_ups").stderr;
         let counts = ["with no call to destroy it", "was never destroyed"].map(|words| log.matches(words).count());
