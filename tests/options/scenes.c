@@ -28,6 +28,11 @@ static void races(void) {
 }
 
 static void below_stack(void) { __asm__ volatile("lea -8192(%%rsp), %%rax; mov (%%rax), %%eax" ::: "rax"); }
+static void load_below_stack(void) {
+    int stale;
+    __asm__ volatile("test %%eax, -4096(%%rsp); mov %%eax, -12288(%%rsp); mov -8192(%%rsp), %0" : "=a"(stale) : "a"(0));
+    if (stale == 12345) puts("stale");
+}
 static void overrun(void) { for (int index = 0; index <= 4; index++) table[index] = 0; }
 static void print(void) { puts("text"); }
 static void child(void) { execl("/bin/true", "true", "skipped", NULL); }
@@ -58,6 +63,7 @@ int main(int count, char **words) {
 #define SCENE(name) if (!strcmp(words[1], #name)) name()
     SCENE(races);
     SCENE(below_stack);
+    SCENE(load_below_stack);
     SCENE(overrun);
     SCENE(print);
     SCENE(child);

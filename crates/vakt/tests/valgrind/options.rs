@@ -49,7 +49,7 @@ const EFFECTS: &[(&str, &str)] = &[
     ("--run-cxx-freeres=no", "!suppressed: 0 bytes"),
     ("--run-cxx-freeres=no --default-suppressions=no", "!still reachable: 0 bytes"),
     ("--trace-syscalls=yes", "wait4("),
-    ("--trace-malloc=yes", " malloc(12) = 0x"),
+    ("--trace-malloc=yes", "-- malloc(12) = 0x"),
     ("--realloc-zero-bytes-frees=no", "6 allocs, 4 frees"),
 ];
 
@@ -79,6 +79,7 @@ const SCENES: &[(&str, &str, &str, &str)] = &[
     ("--tool=helgrind", "--trust-plain-moves=no", "Possible data race", "./stripped races"),
     ("--tool=drd", "--show-confl-seg=no", "!call_store", "./scenes races"),
     ("", "--ignore-range-below-sp=8192-8189", "!Invalid read", "./scenes below_stack"),
+    ("", "--ignore-range-below-sp=8192-8189", "ERROR SUMMARY: 0 errors", "./scenes load_below_stack"),
     ("", "--check-variables=no", "!table[4]", "./scenes overrun"),
     ("--report-style=explained", "--color=yes", "\x1b[0m", "./scenes overrun"),
     ("", "--run-libc-freeres=no", "!All heap blocks were freed", "./scenes print"),

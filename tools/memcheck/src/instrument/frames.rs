@@ -29,8 +29,18 @@ pub fn is_in_frame(instruction: &Instruction, access: &Access) -> bool {
 }
 
 /// Whether an access below the stack pointer would be the function's own use of its red zone, or a probe.
-pub fn is_red_zone(access: &Access) -> bool {
+pub fn is_red_zone(instruction: &Instruction, access: &Access) -> bool {
     matches!(access.anchor, Anchor::Stack(_) | Anchor::StackIndexed | Anchor::Frame(..0))
+        && !loads_from_below(instruction, access)
+}
+
+/// Whether the instruction loads a register from below the red zone. A probe of the stack only writes or tests there.
+pub fn loads_from_below(instruction: &Instruction, access: &Access) -> bool {
+    let is_below = matches!(access.anchor, Anchor::Stack(offset) if offset < -i32::from(MACHINE.red_zone));
+    let conditions = MACHINE.scalar & !MACHINE.general;
+    is_below
+        && (access.kind, instruction.stack) == (AccessKind::Read, StackChange::None)
+        && !(instruction.writes & !conditions).is_empty()
 }
 
 /// `body` gets the access's address and the stack pointer.

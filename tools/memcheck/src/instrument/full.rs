@@ -99,6 +99,11 @@ impl Memory<'_> {
         &self.instruction.accesses()[usize::from(number)]
     }
 
+    fn part(&self, number: u8, offset: u16, size: u8) -> Part {
+        let part = Part::of(self.access(number), offset, size);
+        Part { may_dangle: part.may_dangle || frames::loads_from_below(self.instruction, self.access(number)), ..part }
+    }
+
     fn check_addresses(&mut self, code: &mut Code) {
         let accesses = self.instruction.accesses();
         if accesses.iter().any(|access| access.shape != Shape::Plain || access.size > 64) {
@@ -125,14 +130,15 @@ impl Memory<'_> {
     /// Calls the helper if the access may be to a frame that has returned, and notes a use of the red zone.
     fn check_stack(&self, code: &mut Code, helper: HelperId, number: u8, part: Part, shadow: Temp) {
         let (access, stores) = (self.access(number), helper == helper::STORE);
-        if frames::is_red_zone(access) && !stores {
+        let is_red_zone = frames::is_red_zone(self.instruction, access);
+        if is_red_zone && !stores {
             return;
         }
         frames::when_below_stack(code, number, access, |code, address, sp| {
             if stores {
                 frames::note_red_zone(code, sp);
             }
-            if frames::is_red_zone(access) {
+            if is_red_zone {
                 return;
             }
             let depth = code.binary(BinaryOp::Sub, sp, address);
@@ -154,7 +160,7 @@ impl Inline for Memory<'_> {
         if self.checker.functions.reads_past_strings(self.instruction) {
             return code.variable(Value::ZERO).into();
         }
-        let part = Part::of(self.access(number), offset, size);
+        let part = self.part(number, offset, size);
         let shadow = code.load(Place::Shadow(Pointer::Access(number), offset.into()), size);
         code.when(not_zero(shadow), |code| {
             if self.checker.tracks_origins {
@@ -169,7 +175,7 @@ impl Inline for Memory<'_> {
 
     fn store(&mut self, code: &mut Code, number: u8, offset: u16, size: u8, bits: Value) {
         let access = self.access(number);
-        let (part, place) = (Part::of(access, offset, size), Place::Shadow(Pointer::Access(number), offset.into()));
+        let (part, place) = (self.part(number, offset, size), Place::Shadow(Pointer::Access(number), offset.into()));
         let is_in_frame = frames::is_in_frame(self.instruction, access);
         if is_in_frame && bits == Value::ZERO {
             return code.store(place, size, bits);
