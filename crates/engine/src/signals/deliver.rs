@@ -65,8 +65,12 @@ impl Runner {
             }
             self.thread.signals.waiting_mask = None;
             if !self.thread.signals.host_mask_is_stale || set_host_mask(self.thread.signals.mask & ALL_BUT_FAULTS) {
-                self.thread.signals.host_mask_is_stale = false;
-                return before != (self.thread.pc(), self.thread.sp());
+                let would_starve = self.thread.signals.ticks.would_starve(mailbox.ordinary.peek());
+                self.thread.signals.host_mask_is_stale = would_starve;
+                if !would_starve {
+                    return before != (self.thread.pc(), self.thread.sp());
+                }
+                mailbox.ordinary.take();
             }
         }
     }
@@ -112,6 +116,7 @@ impl Runner {
     }
 
     pub(crate) fn return_from_handler(&mut self) {
+        self.thread.signals.ticks.handler_returned = true;
         match frame::pop(&mut self.thread) {
             Some(frame) => self.tool.signal_returned(&mut self.thread, frame),
             None => self.force(Info::fault(libc::SIGSEGV, libc::SI_KERNEL, 0), Trap::default()),

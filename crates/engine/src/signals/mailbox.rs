@@ -26,7 +26,7 @@ impl Slot {
         Some(self.0[0].load(SeqCst) as i32).filter(|&signal| signal != 0)
     }
 
-    fn peek(&self) -> Option<Info> {
+    pub fn peek(&self) -> Option<Info> {
         self.signal().map(|_| Info(self.0.each_ref().map(|word| word.load(SeqCst))))
     }
 

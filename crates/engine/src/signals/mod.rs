@@ -14,6 +14,7 @@ mod host;
 pub mod info;
 pub mod mailbox;
 pub mod state;
+mod ticks;
 
 pub use actions::{die_after_seconds, die_by};
 pub use deliver::{hold_off, set_host_mask};

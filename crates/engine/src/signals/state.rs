@@ -2,6 +2,7 @@
 
 use super::actions::Actions;
 use super::info::bit;
+use super::ticks::Ticks;
 use std::sync::{Arc, Mutex};
 
 const DISARMS: u64 = 1 << 31;
@@ -54,12 +55,13 @@ pub struct State {
     pub alternate: AlternateStack,
     /// The thread begins a process whose handlers are to be reset.
     pub clears_handlers: bool,
+    pub(super) ticks: Ticks,
 }
 
 impl State {
     pub fn new(actions: SharedActions, mask: u64) -> Self {
-        let alternate = AlternateStack::default();
-        Self { actions, mask, waiting_mask: None, host_mask_is_stale: true, alternate, clears_handlers: false }
+        let (alternate, ticks) = Default::default();
+        Self { actions, mask, waiting_mask: None, host_mask_is_stale: true, alternate, clears_handlers: false, ticks }
     }
 
     pub fn blocks(&self, signal: i32) -> bool {
