@@ -13,6 +13,8 @@ pub struct Frame {
     pub function: Option<String>,
     /// As the linker spells it, which is what suppressions match.
     pub linkage_name: Option<String>,
+    /// For an inlined function, its name with no scope or parameters, by which Valgrind knows it.
+    pub declared_name: Option<String>,
     /// Absolute, if the compiler recorded where it ran.
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -49,6 +51,7 @@ impl Module {
         let offset = self.offset_of(address);
         let mut frames = self.with_unit_at(offset, |info| Some(info.frames(offset))).unwrap_or_default();
         let mut outermost = frames.pop().unwrap_or_default();
+        outermost.declared_name = None;
         if let Some(name) = best_name(&self.function_aliases(address), outermost.linkage_name.as_deref()) {
             outermost.set_name(name);
         }

@@ -15,6 +15,9 @@ record! {
         pub module: Option<String>,
         /// The symbol as the linker has it, when that differs from `function`.
         pub linkage_name: Option<String>,
+        /// What a suppression for Valgrind must call an inlined function. It is not kept in files.
+        #[serde(skip_serializing)]
+        pub declared_name: Option<String>,
         /// This call was inlined into the next frame.
         pub inlined: bool,
         /// The function had ended with a jump to the previous frame's, and so was no longer on the stack.

@@ -244,7 +244,7 @@ pub struct HeapUsage {
 
 /// What the debug information says of a place, as a finding holds it.
 pub fn named_frame(found: vakt_symbols::Frame) -> Frame {
-    let vakt_symbols::Frame { function, linkage_name, file, line, column, inlined, .. } = found;
+    let vakt_symbols::Frame { function, linkage_name, declared_name, file, line, column, inlined, .. } = found;
     let linkage_name = linkage_name.filter(|name| Some(name) != function.as_ref());
-    Frame { function, linkage_name, file, line, column, inlined, ..Frame::default() }
+    Frame { function, linkage_name, declared_name, file, line, column, inlined, ..Frame::default() }
 }

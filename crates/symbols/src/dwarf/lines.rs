@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::entry::Entry;
 use super::{DebugInfo, names};
 use crate::{Frame, Language, Module};
 
@@ -35,7 +36,7 @@ impl Module {
     }
 }
 
-impl DebugInfo<'_> {
+impl<'a> DebugInfo<'a> {
     /// The functions at `offset`, innermost first.
     pub fn frames(&self, offset: u64) -> Vec<Frame> {
         let mut frames = Vec::new();
@@ -44,9 +45,11 @@ impl DebugInfo<'_> {
                 let mut frame = function.location.map(frame_at).unwrap_or_default();
                 if let Some(name) = function.function {
                     frame.set_name(name.name.to_string_lossy().into_owned());
+                    let entry = self.entry_at(offset, function.dw_die_offset);
+                    frame.declared_name = entry.as_ref().and_then(|entry| entry.name());
                     // GCC gives no linkage name to a C++ function that only its own file can see.
                     if frame.function == frame.linkage_name && Language::of(name.language) == Language::Cpp {
-                        frame.function = self.qualified_name(offset, function.dw_die_offset).or(frame.function);
+                        frame.function = entry.and_then(|entry| names::function(&entry)).or(frame.function);
                     }
                 }
                 frames.push(frame);
@@ -79,9 +82,9 @@ impl DebugInfo<'_> {
         std::iter::from_fn(|| frames.next().ok()?).skip(1).last()?.location?.line
     }
 
-    fn qualified_name(&self, offset: u64, entry: Option<gimli::UnitOffset>) -> Option<String> {
+    fn entry_at(&self, offset: u64, entry: Option<gimli::UnitOffset>) -> Option<Entry<'_, 'a>> {
         let unit = self.finish(self.lines.find_dwarf_and_unit(offset))?;
-        names::function(&self.units().entry_in(&unit, entry?)?)
+        self.units().entry_in(&unit, entry?)
     }
 }
 

@@ -99,3 +99,19 @@ fn each_tool_takes_the_suppressions_that_the_other_writes() {
         assert_in_order(&run.stdout, &["ERROR SUMMARY: 0 errors from 0 contexts (suppressed: 6 from 6)"]);
     }
 }
+
+#[test]
+fn they_agree_on_the_names_of_inlined_functions() {
+    let bench = with_programs();
+    let source = "struct Box { template <class T> static T *make() { return new T; } };
+        int *volatile kept;
+        int main() { kept = Box::make<int>(), kept = 0; }";
+    bench.write("inlined.cpp", source);
+    assert_eq!(shell(&bench, "g++ -g -O2 inlined.cpp -o inlined").status, 0);
+    for (writer, reader) in [("valgrind", VALGRIND), (VALGRIND, "valgrind")] {
+        let write =
+            format!("{writer} --leak-check=full --gen-suppressions=all ./inlined 2>&1 | grep -v ^== | tee supp");
+        let run = shell(&bench, &format!("{write}; {reader} --leak-check=full --suppressions=supp ./inlined"));
+        assert_in_order(&run.stdout, &["fun:make<int>", "0 errors from 0 contexts (suppressed: 1 from 1)"]);
+    }
+}

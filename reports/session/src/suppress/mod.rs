@@ -112,11 +112,12 @@ impl Pattern {
         let frame = &call.frame;
         match self {
             Self::Function(pattern) if pattern == "(below main)" => frame.is_start_up(),
+            Self::Function(pattern) if pattern == spelling::UNKNOWN_INLINED => frame.inlined,
             Self::Function(pattern) => {
                 let function = frame.function.as_deref();
                 like(pattern, function)
                     || function.is_some_and(|name| spelling::are_both_clone(pattern, name))
-                    || call.aliases.iter().any(|name| like(pattern, Some(name)))
+                    || call.aliases.iter().chain(&frame.declared_name).any(|name| like(pattern, Some(name)))
             }
             // Valgrind's replacements live in a library of its own.
             Self::Module(pattern) => {
@@ -145,7 +146,12 @@ pub(crate) struct Generated {
 impl Generated {
     pub fn new(finding: &Finding) -> Self {
         let names = kind::names(finding);
-        let frame = |frame: &Frame| match frame.linkage_name.as_ref().or(frame.function.as_ref()) {
+        let frame = |frame: &Frame| match frame
+            .declared_name
+            .as_ref()
+            .or(frame.linkage_name.as_ref())
+            .or(frame.function.as_ref())
+        {
             _ if frame.is_start_up() => None,
             Some(name) => Some(("fun", name.clone())),
             None => Some(("obj", frame.module.clone().unwrap_or_else(|| "*".to_owned()))),

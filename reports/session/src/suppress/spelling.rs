@@ -6,6 +6,8 @@
 use super::entry::Pattern;
 use vakt_finding::Frame;
 
+/// Stands for an inlined function whose name Valgrind could not read.
+pub(super) const UNKNOWN_INLINED: &str = "UnknownInlinedFun";
 const THREAD_WRAPPERS: &[&str] = &["mythread_wrapper", "vgDrd_thread_wrapper"];
 const THREAD_START: &str = "start_thread";
 const CLONES: &[&str] = &["clone", "clone3", "__clone", "__clone3"];
