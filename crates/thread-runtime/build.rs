@@ -6,8 +6,8 @@ use std::path::Path;
 use vakt_libc::{Body, Library, TABLES};
 
 /// They carry messages or make descriptors. Those that the table lacks touch no memory that matters.
-const MESSAGES: &str = "write writev pwrite pwrite64 pwritev send sendto sendmsg sendmmsg shutdown eventfd_write \
-    timerfd_settime read readv pread pread64 preadv recv recvfrom recvmsg recvmmsg eventfd_read __read_chk __recv_chk \
+const MESSAGES: &str = "write writev pwrite pwrite64 pwritev pwritev2 send sendto sendmsg sendmmsg shutdown eventfd_write \
+    timerfd_settime read readv pread pread64 preadv preadv2 recv recvfrom recvmsg recvmmsg eventfd_read __read_chk __recv_chk \
     __recvfrom_chk connect accept accept4 fcntl fcntl64 flock lockf dup dup2 dup3 epoll_ctl poll __poll_chk ppoll select \
     pselect epoll_wait epoll_pwait eventfd timerfd_create socketpair sendfile splice tee kill pthread_kill sigqueue \
     pthread_sigqueue timer_settime setitimer alarm sigtimedwait sigwaitinfo mq_send mq_timedsend mq_receive \
@@ -16,7 +16,7 @@ const MESSAGES: &str = "write writev pwrite pwrite64 pwritev send sendto sendmsg
 const ELSEWHERE: &str = "close mmap mmap64 munmap mremap sigaction signal sigwait flockfile ftrylockfile funlockfile \
     dlopen dlclose chroot setrlimit setrlimit64 prlimit prlimit64 makecontext swapcontext getcontext setcontext \
     setjmp _setjmp __sigsetjmp longjmp _longjmp siglongjmp __longjmp_chk vfork fork _exit pthread_once \
-    pthread_barrier_init pthread_barrier_destroy pthread_barrier_wait pthread_tryjoin_np pthread_timedjoin_np";
+    pthread_barrier_init pthread_barrier_destroy pthread_barrier_wait";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");

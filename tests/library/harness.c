@@ -135,6 +135,22 @@ pthread_t thread(void) {
     return id;
 }
 
+timer_t timer(void) {
+    timer_t id;
+    timer_create(CLOCK_MONOTONIC, NULL, &id);
+    return id;
+}
+
+static void *tell_id(void *id) { return (void *)(long)__atomic_exchange_n((int *)id, gettid(), __ATOMIC_RELEASE); }
+
+pthread_t ended_thread(void) {
+    pthread_t handle;
+    int id = 0;
+    pthread_create(&handle, NULL, tell_id, &id);
+    while (!__atomic_load_n(&id, __ATOMIC_ACQUIRE) || tgkill(getpid(), id, 0) == 0) usleep(100);
+    return handle;
+}
+
 void *message(char *three_bytes) {
     static struct iovec piece;
     static struct mmsghdr header;

@@ -1,6 +1,7 @@
 // The words in which the table of library functions writes its examples. harness.c has what they do.
 #define _GNU_SOURCE
 #include <alloca.h>
+#include <argp.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -102,6 +103,7 @@ void with_list_4(void *, void *, void *, void *, ...), with_list_5(void *, void 
 FILE *input(void), *output(void);
 int file(void), terminal(void), connected(void), listener(void), ready_events(void), queue(void), child(void);
 long pending(void);
-pthread_t thread(void);
+timer_t timer(void);
+pthread_t thread(void), ended_thread(void);
 void *message(char *three_bytes), *pile(void), *pattern(void), *decoder(void), *idle(void *);
 int descending(const char *, const char *);

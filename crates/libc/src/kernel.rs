@@ -85,6 +85,12 @@ impl Wrapped {
         });
         let outcome = perform();
         self.after(system_call, caller, outcome, &saved, listener);
+        // Whether a child has ended yet is chance, so the room for its status must be there either way.
+        if self.system_call == "wait4" && self.widen(outcome.0) == 0 {
+            self.after(system_call, caller, (1, 0), &saved, &mut |effect: Effect| {
+                listener.effect(Effect { access: Access::Keep, ..effect })
+            });
+        }
         if let (true, Ok(taken @ 1..)) = (has_long_buffer, u64::try_from(self.widen(outcome.0))) {
             self.before(system_call, caller, &mut |effect: Effect| {
                 if is_long(&effect) {

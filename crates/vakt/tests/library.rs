@@ -148,11 +148,7 @@ fn the_table_has_every_function_of_glibc_that_clangs_runtime_intercepts() {
     let glibc = symbols(output("nm", &["--defined-only", "-D", &find("libc.so.6"), &find("libm.so.6")]));
     let wanted = intercepted.iter().filter_map(|name| glibc.get(name.strip_prefix("__interceptor_")?));
     let allocating = allocators::ROWS.iter().flat_map(|row| row.names.split(' '));
-    // Clang 19's runtime has these too. The first four need no row, and docs/compiled.md says that the rest have none.
-    let since_clang_14 = "makecontext munmap pthread_detach pthread_exit argp_parse dn_comp dn_expand preadv2 pwritev2 \
-        pthread_getaffinity_np pthread_timedjoin_np pthread_tryjoin_np";
-    let known = functions().map(|named| named.name).chain(allocating).chain(since_clang_14.split(' '));
-    let known = BTreeSet::from_iter(known);
+    let known = BTreeSet::from_iter(functions().map(|named| named.name).chain(allocating));
     assert!(wanted.clone().count() > 400);
     assert_eq!(Vec::from_iter(wanted.filter(|name| !known.contains(name.as_str()))), [] as [&String; 0]);
 }

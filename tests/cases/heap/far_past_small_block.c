@@ -1,6 +1,6 @@
 // An index lands far beyond every block of its size.
 // expect: heap-buffer-overflow or wild-access
-// modes: memcheck addrcheck sgcheck
+// modes: memcheck addrcheck sgcheck compiled
 // builds: gcc -O0
 #include <stdlib.h>
 

@@ -5,6 +5,7 @@ use libc::{addrinfo, hostent, protoent, servent};
 
 const HOST: Len = one::<hostent>();
 const PROTOCOL: Len = one::<protoent>();
+const SERVICE: Len = one::<servent>();
 /// A `struct netent`.
 const NETWORK: Len = Bytes(24);
 const ETHERNET: Len = Bytes(6);
@@ -66,7 +67,15 @@ pub(super) const CALLS: &[Function] = &[
     call("getprotobynumber_r", &[V, Writes(PROTOCOL), Keeps(bytes(3)), V, WORD_OUT],
         "6, WHOLE(OBJ(struct protoent)), KEPT(BUF(999)), 999, BUF(8)"),
     call("getprotoent_r", &[Writes(PROTOCOL), Keeps(bytes(2)), V, WORD_OUT], "WHOLE(OBJ(struct protoent)), KEPT(BUF(999)), 999, BUF(8)"),
-    call("getservbyname", &[TEXT, TEXT], "WHOLE(TEXT('ftp')), WHOLE(TEXT('tcp'))").keeps(one::<servent>()),
+    call("getservbyname", &[TEXT, TEXT], "WHOLE(TEXT('ftp')), WHOLE(TEXT('tcp'))").keeps(SERVICE),
+    call("getservbyname_r", &[TEXT, TEXT, Writes(SERVICE), Keeps(bytes(4)), V, WORD_OUT],
+        "WHOLE(TEXT('ftp')), WHOLE(TEXT('tcp')), WHOLE(OBJ(struct servent)), KEPT(BUF(999)), 999, BUF(8)"),
+    call("getservbyport_r", &[V, TEXT, Writes(SERVICE), Keeps(bytes(4)), V, WORD_OUT],
+        "0, WHOLE(TEXT('tcp')), WHOLE(OBJ(struct servent)), KEPT(BUF(999)), 999, BUF(8)"),
+    call("getservent_r", &[Writes(SERVICE), Keeps(bytes(2)), V, WORD_OUT], "WHOLE(OBJ(struct servent)), KEPT(BUF(999)), 999, BUF(8)"),
+    call("dn_comp", &[TEXT, filled(1, Some(2)), V, V, V], "TEXT('a.b'), BUF(5), 99, NULL, NULL"),
+    call("dn_expand", &[V, V, Reads(Len::Result { unit: 1, ends: false, limit: None }), Walk(expanded_name, true), V],
+        "NULL, __LONG_MAX__, TEXT('\\2xy'), BUF(3), 99"),
 
     call("ether_aton", &[TEXT], "TEXT('0:0:0:0:0:1')").keeps(ETHERNET),
     call("ether_aton_r", &[TEXT, Writes(ETHERNET)], "TEXT('0:0:0:0:0:1'), BUF(6)"),
@@ -92,6 +101,12 @@ fn address(call: &mut Visit, address: u64) {
 fn parsed_address(call: &mut Visit, address: u64) {
     if call.count() == Some(1) {
         call.write(address, address_size(call));
+    }
+}
+
+fn expanded_name(call: &mut Visit, name: u64) {
+    if call.count().is_some() {
+        call.write(name, call.text_size(name, 1, u64::MAX).unwrap_or(0));
     }
 }
 

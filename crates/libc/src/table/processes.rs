@@ -1,6 +1,7 @@
 //! Processes, signals, threads and what they share.
 
 use super::words::*;
+use crate::Access;
 use libc::{pthread_attr_t, sched_param, siginfo_t, timespec};
 
 const SIGNALS_OUT: Parameter = WORD_OUT;
@@ -12,7 +13,7 @@ const TEXTS: Parameter = Walk(text_list, false);
 #[rustfmt::skip]
 pub(super) const CALLS: &[Function] = &[
     idle("_exit vfork __cxa_atexit signal dlclose mmap mmap64 mprotect mlock munlock mlockall munlockall"),
-    idle("longjmp _longjmp siglongjmp __longjmp_chk swapcontext"),
+    idle("longjmp _longjmp siglongjmp __longjmp_chk makecontext swapcontext munmap pthread_detach pthread_exit"),
     call("system", &[PATH], "WHOLE(TEXT(''))").output(),
     kernel("execve", "execve", 3, "TEXT('none'), OBJ(two_pointers, INNER(TEXT('a'))), OBJ(char *)").output(),
     kernel("execv", "execve", 2, "TEXT('none'), OBJ(two_pointers, INNER(TEXT('a')))").output(),
@@ -24,6 +25,8 @@ pub(super) const CALLS: &[Function] = &[
     kernel("waitpid", "wait4", 3, "child(), BUF(4), 0"),
     kernel("wait4", "wait4", 4, "child(), BUF(4), 0, OBJ(struct rusage)"),
     kernel("waitid", "waitid", 4, "P_PID, child(), BUF(28), WEXITED"),
+    call("argp_parse", &[Reads(Bytes(56)), V, Walk(counted_texts, false), V, Writes(BytesIfZero(4)), V],
+        "WHOLE(OBJ(struct argp)), 1, WHOLE(OBJ(char *, INNER(WHOLE(TEXT('a'))))), ARGP_SILENT, BUF(4), NULL"),
     call("getenv secure_getenv unsetenv", &[TEXT], "TEXT('NONE')"),
     call("setenv", &[TEXT, TEXT, V], "TEXT('SOME'), TEXT('abc'), 1"),
     call("putenv", &[Keeps(STRING)], "KEPT(TEXT('NONE'))"),
@@ -66,6 +69,12 @@ pub(super) const CALLS: &[Function] = &[
 
     call("pthread_create", &[WORD_OUT, ATTRIBUTES, V, V], "BUF(8), NULL, idle, NULL").synchronising(),
     call("pthread_join", &[V, Writes(BytesIfZero(8))], "thread(), BUF(8)").synchronising(),
+    call("pthread_tryjoin_np", &[V, Writes(BytesIfZero(8))], "ended_thread(), BUF(8)").synchronising(),
+    call("pthread_timedjoin_np", &[V, Writes(BytesIfZero(8)), reads::<timespec>()],
+        "ended_thread(), BUF(8), WHOLE(OBJ(struct timespec))").synchronising(),
+    call("pthread_clockjoin_np", &[V, Writes(BytesIfZero(8)), V, reads::<timespec>()],
+        "ended_thread(), BUF(8), CLOCK_MONOTONIC, WHOLE(OBJ(struct timespec))").synchronising(),
+    call("pthread_getaffinity_np", &[V, V, Writes(bytes(1))], "pthread_self(), sizeof(cpu_set_t), OBJ(cpu_set_t)").versioned(),
     call("pthread_setname_np", &[V, TEXT], "pthread_self(), TEXT('abc')").synchronising(),
     call("pthread_getname_np", &[V, Writes(bytes(2)), V], "pthread_self(), BUF(16), 16"),
     call("pthread_getcpuclockid", &[V, INT_OUT], "pthread_self(), BUF(4)"),
@@ -93,20 +102,36 @@ pub(super) const CALLS: &[Function] = &[
 
 /// A list of strings that ends with a null pointer.
 fn text_list(call: &mut Visit, list: u64) {
-    let word = |call: &Visit, address| call.caller.can_read(address).then(|| call.load(address, 8)).flatten();
     let count =
         (list..u64::MAX).step_by(8).take_while(|&slot| word(call, slot).is_some_and(|text| text != 0)).count() as u64;
     call.read(list, 8 * (count + 1));
+    texts_of(call, list, count);
+}
+
+/// The same for a list with as many as the second argument says.
+fn counted_texts(call: &mut Visit, list: u64) {
+    let count = u64::try_from(call.argument(1) as i32).unwrap_or(0);
+    call.read(list, 8 * count);
+    texts_of(call, list, count);
+}
+
+fn texts_of(call: &mut Visit, list: u64, count: u64) {
     for index in 0..count {
         let text = word(call, list + 8 * index).filter(|&text| call.caller.can_read(text));
         call.read_text(text.unwrap_or(0), 1, u64::MAX);
     }
 }
 
-/// Filled if the result names a process or a signal.
+fn word(call: &Visit, address: u64) -> Option<u64> {
+    call.caller.can_read(address).then(|| call.load(address, 8)).flatten()
+}
+
+/// Filled if the result names a process or a signal. If there is none yet, it might have been.
 fn status<const SIZE: usize>(call: &mut Visit, status: u64) {
-    if let Some(1..) = call.count() {
-        call.write(status, SIZE as u64);
+    match call.count() {
+        Some(0) => call.effect(Access::Keep, status, SIZE as u64),
+        Some(_) => call.write(status, SIZE as u64),
+        None => {}
     }
 }
 

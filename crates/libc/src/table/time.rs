@@ -8,10 +8,11 @@ const PARTS: Parameter = reads::<tm>();
 
 #[rustfmt::skip]
 pub(super) const CALLS: &[Function] = &[
-    // The first four are answered without the kernel.
+    // The first five are answered without the kernel.
     call("time", &[writes::<time_t>()], "OBJ(time_t)"),
     call("gettimeofday", &[writes::<timeval>(), Writes(Bytes(8))], "OBJ(struct timeval), OBJ(struct timezone)"),
     call("clock_gettime", &[V, writes::<timespec>()], "CLOCK_MONOTONIC, OBJ(struct timespec)"),
+    call("timespec_get", &[writes::<timespec>(), V], "OBJ(struct timespec), TIME_UTC"),
     call("clock_getres", &[V, writes::<timespec>()], "CLOCK_MONOTONIC, OBJ(struct timespec)"),
     call("clock_settime", &[V, reads::<timespec>()], "CLOCK_MONOTONIC, OBJ(struct timespec)"),
     call("clock_getcpuclockid", &[V, INT_OUT], "0, BUF(4)"),
@@ -20,6 +21,9 @@ pub(super) const CALLS: &[Function] = &[
     kernel("nanosleep", "nanosleep", 2, "OBJ(struct timespec), NULL"),
     kernel("getitimer", "getitimer", 2, "ITIMER_VIRTUAL, OBJ(struct itimerval)"),
     kernel("setitimer", "setitimer", 3, "ITIMER_VIRTUAL, OBJ(struct itimerval), OBJ(struct itimerval)"),
+    call("timer_create", &[V, V, Writes(BytesIfZero(8))], "CLOCK_MONOTONIC, NULL, OBJ(timer_t)").versioned(),
+    kernel("timer_gettime", "timer_gettime", 2, "timer(), OBJ(struct itimerspec)").versioned(),
+    kernel("timer_settime", "timer_settime", 4, "timer(), 0, OBJ(struct itimerspec), OBJ(struct itimerspec)").versioned(),
     kernel("timerfd_gettime", "timerfd_gettime", 2, "timerfd_create(CLOCK_MONOTONIC, 0), OBJ(struct itimerspec)"),
     kernel("timerfd_settime", "timerfd_settime", 4,
         "timerfd_create(CLOCK_MONOTONIC, 0), 0, OBJ(struct itimerspec), OBJ(struct itimerspec)"),

@@ -64,10 +64,12 @@ impl Memory for Pages {
         let fresh = open_end.load(Relaxed)..range.end.next_multiple_of(HUGE_PAGE);
         if !fresh.is_empty() {
             open_end.store(fresh.end, Relaxed);
-            sys::open(fresh);
+            sys::open(fresh.clone());
         }
         if crate::settings::flags().poison_heap && super::is_shadowed() {
-            shadow::fill(range, shadow::HEAP_GUARD);
+            // What has been opened ahead of need no longer faults, so it is a guard zone too.
+            let end = if fresh.is_empty() { range.end } else { fresh.end };
+            shadow::fill(range.start..end, shadow::HEAP_GUARD);
         }
     }
 
