@@ -24,6 +24,9 @@ impl Writer {
             let is_epoch = |w: &[u8]| w.iter().all(u8::is_ascii_digit);
             word.as_bytes().windows(3).any(is_clock) || word.as_bytes().windows(10).any(is_epoch)
         };
+        // Rust's harness names a test, and leaves the line open for its result.
+        let open_line = prefix.find("test ").filter(|_| prefix.trim_end().ends_with(" ..."));
+        let prefix = &prefix[..open_line.unwrap_or(prefix.len())];
         let words = prefix.split([' ', '[', ']', '"']).filter(|word| !word.is_empty() && !is_time(word));
         Self { pid: None, label: words.flat_map(|word| [word, " "]).collect() }
     }

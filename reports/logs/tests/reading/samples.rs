@@ -88,6 +88,12 @@ fn a_question_that_quotes_its_log_counts_once() {
 }
 
 #[test]
+fn the_name_of_a_rust_test_before_a_headline_changes_nothing() {
+    let log = sample("miri/freed.log");
+    assert_eq!(findings(format!("test queue::tests::pops ... {log}")), findings(&log));
+}
+
+#[test]
 fn a_report_that_lost_its_head_is_still_read() {
     let log = sample("asan/freed-node-macos.log");
     for start in ["READ of size", "    #1 0x563eeb2c9aca", "freed by", "previously", "SUMMARY"] {
