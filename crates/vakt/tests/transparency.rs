@@ -67,6 +67,10 @@ fn programs_written_elsewhere() {
             bench.run(command.args(["-e", "-o", "pipefail"]).arg(script))
         };
         let (native, is_quiet) = (run(false), !fs::read_to_string(script).unwrap().starts_with("# findings:"));
+        if native.status == UNAVAILABLE {
+            vakt_testkit::say_skipped(&format!("{}: this system has no such program", script.display()));
+            return None;
+        }
         assert_eq!(native.status, 0, "{}: {}", script.display(), native.stderr);
         complaint(script, "memcheck", &native, &run(true), is_quiet.then_some(""))
     });
