@@ -22,3 +22,9 @@ pub struct SignalState {
 
 /// No system call has this number or a higher one. A call that this processor lacks is given one of them.
 pub const FIRST_ABSENT_CALL: u32 = 0x8000;
+
+/// The address that a load or a store through this pointer reaches.
+#[inline(always)]
+pub const fn without_tag(pointer: u64) -> u64 {
+    pointer & UNTAGGED_BITS
+}

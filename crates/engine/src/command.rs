@@ -98,7 +98,7 @@ fn prepare(
     let (Invocation { mut options, command, warnings }, program) = if handover.is_some() {
         continuation(&arguments[2..], &environment)?
     } else {
-        let invocation = Invocation::parse(arguments, &environment).map_err(|error| error.to_string())?;
+        let invocation = Invocation::parse(arguments.clone(), &environment).map_err(|error| error.to_string())?;
         let program = invocation.command.first().cloned().unwrap_or_default();
         (invocation, program)
     };
@@ -121,6 +121,9 @@ fn prepare(
         let no_tool: MakeTool = |_| Ok(Box::new(NoTool));
         (needs, make_tool, debugger) = (Needs::NOTHING, no_tool, None);
         only_follow(&mut options);
+    }
+    if needs.shadow {
+        crate::memory::direction::turn_downwards(&arguments, &variables)?;
     }
     let make_debugger = debugger.map(|set_up| set_up(&mut options)).transpose()?;
     if make_debugger.is_none() {

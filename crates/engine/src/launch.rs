@@ -6,7 +6,7 @@ use crate::debug::Debugging;
 use crate::file_limits::{self, Lift};
 use crate::handover::Handover;
 use crate::loader::{self, Resolved, Unrunnable};
-use crate::memory::layout::{LOW_STACK_TOP, Layout};
+use crate::memory::layout::{Layout, low_stack_top};
 use crate::memory::limits::Limits;
 use crate::open_files::OpenFiles;
 use crate::process::Process;
@@ -100,9 +100,6 @@ impl Launch {
 
     fn claim_layout(&self) -> Result<Layout, LaunchError> {
         let has_shadow = self.needs.shadow;
-        if let Some(why) = Layout::obstacle().filter(|_| has_shadow) {
-            return Err(LaunchError::System(why));
-        }
         let layout =
             Layout::claim(has_shadow, (self.options.code_cache_size << 20).min(vakt_host::patch::LARGEST_CACHE));
         let mut layout = layout.ok_or(LaunchError::AddressSpace { has_shadow })?;
@@ -112,7 +109,7 @@ impl Launch {
                 return Err(LaunchError::StackSize(size));
             }
             // The kernel left room below its own stack for the old limit only.
-            layout.stack_top.get_or_insert(LOW_STACK_TOP);
+            layout.stack_top.get_or_insert(low_stack_top());
         }
         Ok(layout)
     }

@@ -6,4 +6,4 @@ mod size;
 
 pub use ranges::{gaps, is_mostly_untouched, touched};
 pub use reserve::{Blocks, Reserve};
-pub use size::{LARGEST_PAGE, SMALLEST_PAGE, page_ceil, page_floor, page_size};
+pub use size::{LARGEST_PAGE, SMALLEST_PAGE, address_limit, page_ceil, page_floor, page_size};

@@ -10,14 +10,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use vakt_pages::{Blocks, Reserve};
 
 /// Nearly all of it is for the heap's tables, of which next to nothing is touched.
-const SIZE: u64 = 1 << 39;
+fn size() -> u64 {
+    (crate::shadow::address_space() / 8).min(1 << 39)
+}
 
 static START: AtomicU64 = AtomicU64::new(0);
 static PAGES: Reserve = Reserve::new();
 static BLOCKS: Mutex<Blocks> = Mutex::new(Blocks::new_with_allocator(&PAGES));
 
 pub fn map() -> Option<()> {
-    START.store(sys::map(None, SIZE, sys::READ_WRITE)?, Relaxed);
+    START.store(sys::map(None, size(), sys::READ_WRITE)?, Relaxed);
     sys::advise(range(), libc::MADV_DONTDUMP);
     sys::advise(range(), libc::MADV_NOHUGEPAGE);
     // SAFETY: it has just been mapped for this alone, and the program has not started.
@@ -26,7 +28,7 @@ pub fn map() -> Option<()> {
 }
 
 pub fn range() -> Range<u64> {
-    START.load(Relaxed)..START.load(Relaxed) + SIZE
+    START.load(Relaxed)..START.load(Relaxed) + size()
 }
 
 /// Zeroed pages that are never taken back.

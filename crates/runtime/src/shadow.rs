@@ -5,14 +5,11 @@
 use crate::program::{self, load, store};
 use crate::sys;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use vakt_abi::{ADDRESS_LIMIT as ADDRESS_SPACE, LARGEST_PAGE as PAGE};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use vakt_abi::{ADDRESS_LIMIT, KERNELS_DIFFER_IN_ADDRESS_BITS, LARGEST_PAGE as PAGE};
 
 pub const GRANULE: u64 = 8;
 pub const OFFSET: u64 = vakt_native::SHADOW_OFFSET;
-pub const RANGE: Range<u64> = OFFSET..of(ADDRESS_SPACE);
-/// The shadow of the shadow. Its first page is left readable, since tests read whole words.
-pub const GAP: Range<u64> = of(OFFSET) + PAGE..of(RANGE.end) / PAGE * PAGE;
 /// From this many shadow bytes up, clearing gives the pages back.
 const DISCARDED_FROM: u64 = 64 << 10;
 
@@ -35,26 +32,44 @@ pub const BETWEEN_MEMBERS: u8 = 0xbb;
 pub const WATCHED: u8 = 0xd0;
 
 static IS_GAP_OPEN: AtomicBool = AtomicBool::new(false);
+static ADDRESS_SPACE: AtomicU64 = AtomicU64::new(ADDRESS_LIMIT);
+
+#[inline(always)]
+pub fn address_space() -> u64 {
+    if KERNELS_DIFFER_IN_ADDRESS_BITS { ADDRESS_SPACE.load(Relaxed) } else { ADDRESS_LIMIT }
+}
+
+#[inline(always)]
+pub fn range() -> Range<u64> {
+    OFFSET..of(address_space())
+}
+
+/// The shadow of the shadow. Its first page is left readable, since tests read whole words.
+#[inline(always)]
+pub fn gap() -> Range<u64> {
+    of(OFFSET) + PAGE..of(range().end) / PAGE * PAGE
+}
 
 pub fn map() -> Option<()> {
-    sys::map(Some(RANGE.start), GAP.start - RANGE.start, sys::READ_WRITE)?;
-    sys::map(Some(GAP.start), GAP.end - GAP.start, libc::PROT_NONE)?;
-    sys::map(Some(GAP.end), RANGE.end - GAP.end, sys::READ_WRITE)?;
-    sys::advise(RANGE, libc::MADV_DONTDUMP);
-    sys::advise(RANGE, libc::MADV_NOHUGEPAGE);
+    ADDRESS_SPACE.store(vakt_pages::address_limit(), Relaxed);
+    sys::map(Some(range().start), gap().start - range().start, sys::READ_WRITE)?;
+    sys::map(Some(gap().start), gap().end - gap().start, libc::PROT_NONE)?;
+    sys::map(Some(gap().end), range().end - gap().end, sys::READ_WRITE)?;
+    sys::advise(range(), libc::MADV_DONTDUMP);
+    sys::advise(range(), libc::MADV_NOHUGEPAGE);
     Some(())
 }
 
 /// Leaves the gap to the program, and gives it a shadow. CUDA's driver wants addresses there.
 pub fn open_gap() {
-    let end_of_shadow = of(GAP.end).next_multiple_of(PAGE);
-    sys::open(GAP.start..end_of_shadow);
-    sys::unmap(end_of_shadow..GAP.end);
+    let end_of_shadow = of(gap().end).next_multiple_of(PAGE);
+    sys::open(gap().start..end_of_shadow);
+    sys::unmap(end_of_shadow..gap().end);
     IS_GAP_OPEN.store(true, Relaxed);
 }
 
 pub fn mappings() -> [Range<u64>; 2] {
-    [RANGE.start..if IS_GAP_OPEN.load(Relaxed) { of(GAP.end) } else { GAP.end }, GAP.end..RANGE.end]
+    [range().start..if IS_GAP_OPEN.load(Relaxed) { of(gap().end) } else { gap().end }, gap().end..range().end]
 }
 
 #[inline(always)]
@@ -74,7 +89,7 @@ pub const fn up(address: u64) -> u64 {
 
 /// Whether the program could own this address, and so whether it has a shadow.
 pub fn covers(address: u64) -> bool {
-    address < ADDRESS_SPACE && (!RANGE.contains(&address) || IS_GAP_OPEN.load(Relaxed) && GAP.contains(&address))
+    address < address_space() && (!range().contains(&address) || IS_GAP_OPEN.load(Relaxed) && gap().contains(&address))
 }
 
 #[inline(always)]
@@ -189,7 +204,7 @@ pub fn is_allowed(start: u64, len: u64) -> bool {
 
 #[inline(never)]
 fn is_long_range_allowed(start: u64, len: u64) -> bool {
-    let Some(last) = start.checked_add(len - 1).filter(|&last| last < ADDRESS_SPACE) else { return false };
+    let Some(last) = start.checked_add(len - 1).filter(|&last| last < address_space()) else { return false };
     let (mut at, end) = (of(start), of(last));
     while at + 32 <= end {
         if load::<[u64; 4]>(at).iter().fold(0, |all, word| all | word) != 0 {

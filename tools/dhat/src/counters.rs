@@ -16,8 +16,11 @@ pub const HALF_FULL: HelperId = HelperId(8);
 /// The instruction's accesses must be worked out.
 pub const IRREGULAR: HelperId = HelperId(9);
 
-const HEAP_BITS: u64 = 37;
-pub const HEAP_SIZE: u64 = 1 << HEAP_BITS;
+/// The logarithm of the heap's size. Where the kernel has few address bits, the heap starts lower and is smaller.
+pub fn heap_bits(heap_start: u64) -> u64 {
+    u64::from(heap_start.trailing_zeros() - 2).min(37)
+}
+
 vakt_ir::slots! {
     from FREE_SLOTS;
     TO_READS: 8;
@@ -44,8 +47,8 @@ pub fn instrument(heap_start: u64, instruction: &Instruction, code: &mut Code) {
     }
     for (index, access) in (0..).zip(accesses).filter(|(_, access)| may_be_in_heap(access.anchor)) {
         let address = code.address(Pointer::Access(index), 0);
-        let region = code.binary(BinaryOp::ShiftRight, address, HEAP_BITS);
-        code.when(Test::Compare(Comparison::Equal, region, (heap_start >> HEAP_BITS).into()), |code| {
+        let region = code.binary(BinaryOp::ShiftRight, address, heap_bits(heap_start));
+        code.when(Test::Compare(Comparison::Equal, region, (heap_start >> heap_bits(heap_start)).into()), |code| {
             for (_, distance) in directions(access.kind).into_iter().zip(DISTANCES).filter(|entry| entry.0) {
                 count(code, index, distance, access.size);
             }
@@ -98,16 +101,19 @@ impl Counters {
         const SKEW: u64 = 0x4_0440;
         /// The start of the heap, where small blocks lie side by side.
         const DENSE: Range<u64> = 4 << 20..16 << 30;
-        const STRIDE: u64 = HEAP_SIZE + (1 << 30);
-        let starts = (1..1 << 10).map(|index| index * STRIDE + index % 2 * SKEW);
-        let starts: Vec<_> = starts.filter(|&start| process.has_shadow_for(&(start..start + STRIDE))).collect();
+        let heap_size = 1 << heap_bits(heap_start);
+        let stride = heap_size + (1 << 30);
+        let starts = (1..1 << 10).map(|index| index * stride + index % 2 * SKEW);
+        let starts: Vec<_> = starts.filter(|&start| process.has_shadow_for(&(start..start + stride))).collect();
         let pairs = starts.as_chunks().0.iter();
         let plane = |pair: &[u64; 2]| Plane { distances: pair.map(|start| start.wrapping_sub(heap_start)), threads: 0 };
         let planes: Vec<_> = pairs.map(plane).collect();
-        if planes.is_empty() || !heap_start.is_multiple_of(HEAP_SIZE) {
+        if planes.is_empty() || !heap_start.is_multiple_of(heap_size) {
             return Err("cannot reserve address space for the counters".into());
         }
-        starts[..2].iter().for_each(|start| process.shadow().expect_dense(start + DENSE.start..start + DENSE.end));
+        starts[..2]
+            .iter()
+            .for_each(|start| process.shadow().expect_dense(start + DENSE.start..start + DENSE.end.min(heap_size)));
         Ok(Self { process, shadow: process.shadow(), planes, used: 0, buffer: Box::new([0; CHUNK]) })
     }
 

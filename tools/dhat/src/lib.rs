@@ -32,8 +32,8 @@ struct Dhat {
 
 pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     check_writable(&process.options.dhat_out_file)?;
-    let heap = Heap::new(process, counters::HEAP_SIZE)?;
     let heap_start = process.tool_heap().map_or(0, |range| range.start);
+    let heap = Heap::new(process, 1 << counters::heap_bits(heap_start))?;
     let ledger = Mutex::new(Ledger::new(counters::Counters::new(process, heap_start)?));
     Ok(Box::new(Dhat { process, mode: process.options.mode, heap, heap_start, copies: Copies::default(), ledger }))
 }

@@ -12,3 +12,5 @@ pub const ELF_MACHINE: u16 = 183;
 pub const ADDRESS_LIMIT: u64 = 1 << 48;
 pub const SMALLEST_PAGE: u64 = 4 << 10;
 pub const LARGEST_PAGE: u64 = 64 << 10;
+pub const KERNELS_DIFFER_IN_ADDRESS_BITS: bool = true;
+pub const UNTAGGED_BITS: u64 = u64::MAX >> 8;

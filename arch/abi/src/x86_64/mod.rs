@@ -16,3 +16,7 @@ pub const ADDRESS_LIMIT: u64 = 1 << 47;
 pub const SMALLEST_PAGE: u64 = 4096;
 /// A multiple of this is a whole number of pages, whatever size the kernel has chosen.
 pub const LARGEST_PAGE: u64 = 4096;
+/// Whether a kernel may have been built with less than [`ADDRESS_LIMIT`].
+pub const KERNELS_DIFFER_IN_ADDRESS_BITS: bool = false;
+/// The processor ignores the other bits of an address, so a program may keep a tag there.
+pub const UNTAGGED_BITS: u64 = u64::MAX;

@@ -3,18 +3,21 @@
 //! With a shadow, from the bottom: the program, the code cache, a gap, the table of indirect targets, the shadow, the
 //! engine's arena, and whatever the kernel mapped for the engine. All that is not the program's is reserved, so the
 //! kernel has no choice but to put the program's mappings low, next to the cache. Without one, nothing is reserved.
+//!
+//! The addresses here are for a kernel with 47 bits or more. With fewer, they are all [`scaled`] down.
 
 use super::arena;
 use super::maps::kernel_mappings;
 use crate::sys::{self, READ_WRITE};
 use std::ops::Range;
-use vakt_abi::ADDRESS_LIMIT;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use vakt_abi::KERNELS_DIFFER_IN_ADDRESS_BITS;
 use vakt_host::lookup::{SHADOW_BIAS, TABLE_ENTRIES, TABLE_OFFSET};
 use vakt_pages::{LARGEST_PAGE, gaps};
 
 const TABLE: u64 = 1 << 46;
-/// A round 2^46 would put each byte and its shadow in the same cache set and make their loads and stores alias.
-pub const SHADOW_OFFSET: u64 = TABLE.wrapping_add_signed(SHADOW_BIAS as i64 - TABLE_OFFSET);
+/// A round offset would put each byte and its shadow in the same cache set and make their loads and stores alias.
+const SHADOW_FROM_TABLE: i64 = SHADOW_BIAS as i64 - TABLE_OFFSET;
 const TABLE_SIZE: u64 = TABLE_ENTRIES as u64 * 8;
 const ARENA_SIZE: u64 = 1 << 40;
 pub const HUGE_PAGE: u64 = 2 << 20;
@@ -28,9 +31,31 @@ const LOW: u64 = 0x1600_0000_0000;
 const LIFT: u64 = 0x1100_0000_0000;
 /// For a tool's heap, and then for the main stack to grow down into.
 const TOOL_HEAP: Range<u64> = 0x0800_0000_0000..0x0a00_0000_0000;
-pub const LOW_STACK_TOP: u64 = 0x0fff_0000_0000;
+const LOW_STACK_TOP: u64 = 0x0fff_0000_0000;
 const LOW_BREAK: u64 = 0x0555_5555_0000;
 const HIGH_BREAK: u64 = 0x5580_0000_0000;
+/// Where the heap has been scaled down, it may go on up to here.
+const TOOL_HEAP_LIMIT: u64 = 0x0e00_0000_0000;
+
+static SCALED_TABLE: AtomicU64 = AtomicU64::new(0);
+
+/// From a byte to its shadow.
+#[inline(always)]
+pub fn shadow_offset() -> u64 {
+    let table = if KERNELS_DIFFER_IN_ADDRESS_BITS { SCALED_TABLE.load(Relaxed) } else { TABLE };
+    table.wrapping_add_signed(SHADOW_FROM_TABLE)
+}
+
+/// Halves an address as often as it takes for the engine to lie well above [`HIGH`].
+fn scaled(address: u64) -> u64 {
+    let engine = scaled as *const () as u64;
+    let is_enough = |halvings: &u32| !KERNELS_DIFFER_IN_ADDRESS_BITS || HIGH >> halvings <= engine - engine / 16;
+    address >> (0..u64::BITS).find(is_enough).unwrap_or(0) & !(LARGEST_PAGE - 1)
+}
+
+pub fn low_stack_top() -> u64 {
+    scaled(LOW_STACK_TOP)
+}
 
 pub struct Layout {
     pub has_shadow: bool,
@@ -55,16 +80,6 @@ impl Layout {
         Some(layout)
     }
 
-    /// Why there is no room for a shadow, if the kernel's own layout is the reason.
-    pub fn obstacle() -> Option<&'static str> {
-        if address_limit() < 2 * TABLE {
-            return Some("this kernel's addresses have fewer than the 47 bits that the shadow memory needs");
-        }
-        let is_in_the_way = (TABLE..TABLE + ARENA_SIZE).contains(&(address_limit as *const () as u64));
-        is_in_the_way
-            .then_some("with no limit on the stack, this kernel leaves no room for the shadow memory; set `ulimit -s`")
-    }
-
     fn plain(cache_size: u64) -> Option<Self> {
         let table = sys::map_fresh(None, TABLE_SIZE, READ_WRITE, 0)?;
         Some(Self {
@@ -73,29 +88,34 @@ impl Layout {
             program_end: u64::MAX,
             cache: map_cache(cache_size)?,
             table,
-            default_break: HIGH_BREAK,
+            default_break: scaled(HIGH_BREAK),
             stack_top: None,
             reserved: std::iter::once(table..table + TABLE_SIZE).collect(),
         })
     }
 
     fn with_shadow(cache_size: u64) -> Option<Self> {
-        let user_end = address_limit() - LARGEST_PAGE;
+        let user_end = vakt_pages::address_limit() - LARGEST_PAGE;
         let engine: Vec<_> =
             kernel_mappings()?.into_iter().map(|line| line.0).filter(|range| range.start < user_end).collect();
-        let lowest_high = engine.iter().map(|range| range.start).filter(|&start| start >= HIGH).min()?;
-        let arena_start = (lowest_high - ARENA_SIZE) / HUGE_PAGE * HUGE_PAGE - HUGE_PAGE;
-        let mut program_end = ((arena_start - SHADOW_OFFSET) / HUGE_PAGE * HUGE_PAGE).min(PROGRAM_END);
-        let lift =
-            if engine.iter().any(|range| (LOW_BREAK - ARENA_SIZE..LOW).contains(&range.start)) { LIFT } else { 0 };
-        let tool_heap = TOOL_HEAP.start + lift..TOOL_HEAP.end + lift;
+        let [table, high, low_break] = [TABLE, HIGH, LOW_BREAK].map(scaled);
+        SCALED_TABLE.store(table, Relaxed);
+        let (offset, arena_size) = (shadow_offset(), ARENA_SIZE.min(table / 4));
+        let lowest_high = engine.iter().map(|range| range.start).filter(|&start| start >= high).min()?;
+        let arena_start = (lowest_high - arena_size) / HUGE_PAGE * HUGE_PAGE - HUGE_PAGE;
+        let mut program_end = ((arena_start - offset) / HUGE_PAGE * HUGE_PAGE).min(scaled(PROGRAM_END));
+        let in_the_way = scaled(LOW_BREAK - ARENA_SIZE)..scaled(LOW);
+        let lift = if engine.iter().any(|range| in_the_way.contains(&range.start)) { scaled(LIFT) } else { 0 };
+        let heap_start = scaled(TOOL_HEAP.start);
+        let heap_end = (heap_start + (TOOL_HEAP.end - TOOL_HEAP.start)).min(scaled(TOOL_HEAP_LIMIT));
+        let tool_heap = heap_start + lift..heap_end + lift;
         let mut reserved = vec![program_end..u64::MAX, tool_heap.clone()];
         for gap in gaps(program_end..user_end, &engine) {
             sys::map_fresh(Some(gap.start), gap.end - gap.start, libc::PROT_NONE, 0)?;
         }
         // The engine's break lies where some shadow would be, so the program cannot have the addresses it stands for.
-        for taken in engine.iter().filter(|range| (SHADOW_OFFSET..arena_start).contains(&range.start)) {
-            let denied = sys::page_floor(taken.start - SHADOW_OFFSET)..sys::page_ceil(taken.end - SHADOW_OFFSET);
+        for taken in engine.iter().filter(|range| (offset..arena_start).contains(&range.start)) {
+            let denied = sys::page_floor(taken.start - offset)..sys::page_ceil(taken.end - offset);
             for gap in gaps(denied, &reserved.iter().rev().take(1).cloned().collect::<Vec<_>>()) {
                 sys::map_fresh(Some(gap.start), gap.end - gap.start, libc::PROT_NONE, 0);
                 reserved.push(gap);
@@ -111,9 +131,9 @@ impl Layout {
             program_end = sys::map_fresh(Some(cache.start - sys::page_size()), sys::page_size(), libc::PROT_NONE, 0)?;
             reserved.push(program_end..cache.start);
         }
-        let shadow = sys::page_floor(SHADOW_OFFSET)..sys::page_ceil(SHADOW_OFFSET + program_end);
-        let arena = arena_start..arena_start + ARENA_SIZE;
-        for range in gaps(shadow, &engine).into_iter().chain([TABLE..TABLE + TABLE_SIZE, arena.clone()]) {
+        let shadow = sys::page_floor(offset)..sys::page_ceil(offset + program_end);
+        let arena = arena_start..arena_start + arena_size;
+        for range in gaps(shadow, &engine).into_iter().chain([table..table + TABLE_SIZE, arena.clone()]) {
             let flags = sys::ANONYMOUS | libc::MAP_FIXED;
             // SAFETY: this replaces only the placeholders that were mapped above.
             if sys::is_failure(unsafe { sys::map(range.start, range.end - range.start, READ_WRITE, flags, -1, 0) }) {
@@ -128,9 +148,9 @@ impl Layout {
             tool_heap: Some(tool_heap),
             program_end,
             cache,
-            table: TABLE,
-            default_break: LOW_BREAK + lift,
-            stack_top: Some(LOW_STACK_TOP + lift),
+            table,
+            default_break: low_break + lift,
+            stack_top: Some(low_stack_top() + lift),
             reserved,
         })
     }
@@ -147,12 +167,6 @@ impl Layout {
     pub fn is_reserved(&self, range: &Range<u64>) -> bool {
         self.reserved.iter().any(|reserved| reserved.start < range.end && range.start < reserved.end)
     }
-}
-
-/// Some kernels have fewer bits than the processor. All put the first stack, and the program's name, near the top.
-fn address_limit() -> u64 {
-    // SAFETY: it takes any key.
-    unsafe { libc::getauxval(libc::AT_EXECFN) }.next_power_of_two().min(ADDRESS_LIMIT)
 }
 
 fn map_cache(size: u64) -> Option<Range<u64>> {

@@ -1,6 +1,7 @@
 //! The address space: who owns what, the program's memory, and its shadow.
 
 pub mod arena;
+pub mod direction;
 pub mod layout;
 pub mod limits;
 pub mod listing;

@@ -1,6 +1,6 @@
 //! One byte beside each of the program's, for a tool to use as it likes. It starts as 0.
 
-use super::layout::SHADOW_OFFSET;
+use super::layout::shadow_offset;
 use crate::descriptors::Hidden;
 use crate::sys::{self, READ_WRITE, page_ceil, page_floor};
 use std::fs::File;
@@ -47,7 +47,7 @@ impl Shadow {
     #[inline]
     fn span(self, address: u64, length: u64) -> (*mut u8, usize) {
         let start = address.min(self.end);
-        ((start + SHADOW_OFFSET) as *mut u8, length.min(self.end - start) as usize)
+        ((start + shadow_offset()) as *mut u8, length.min(self.end - start) as usize)
     }
 
     #[inline]
@@ -158,8 +158,8 @@ impl Shadow {
         }
         for edge in [start..pages.start, pages.end..end] {
             // Reading costs no memory, so a page that is right already stays untouched.
-            if let Some(first) = self.first_unlike(edge.start - SHADOW_OFFSET, edge.end - edge.start, byte) {
-                let (bytes, length) = self.span(first, edge.end - SHADOW_OFFSET - first);
+            if let Some(first) = self.first_unlike(edge.start - shadow_offset(), edge.end - edge.start, byte) {
+                let (bytes, length) = self.span(first, edge.end - shadow_offset() - first);
                 // SAFETY: as in `get`.
                 unsafe { bytes.write_bytes(byte, length) };
             }
@@ -168,19 +168,22 @@ impl Shadow {
 
     /// Asks for huge pages under a range that will be used densely.
     pub fn expect_dense(self, range: Range<u64>) {
-        sys::hint(page_floor(range.start + SHADOW_OFFSET)..page_floor(range.end + SHADOW_OFFSET), libc::MADV_HUGEPAGE);
+        sys::hint(
+            page_floor(range.start + shadow_offset())..page_floor(range.end + shadow_offset()),
+            libc::MADV_HUGEPAGE,
+        );
     }
 
     /// Moves the shadow around this address onto a huge page now, if the kernel can.
     pub fn use_huge_page(self, address: u64) {
         const HUGE_PAGE: u64 = 2 << 20;
-        let start = (address.min(self.end) + SHADOW_OFFSET) & !(HUGE_PAGE - 1);
+        let start = (address.min(self.end) + shadow_offset()) & !(HUGE_PAGE - 1);
         sys::hint(start..start + HUGE_PAGE, libc::MADV_COLLAPSE);
     }
 
     #[inline]
     pub fn prefetch(self, address: u64) {
-        prefetch(address.wrapping_add(SHADOW_OFFSET));
+        prefetch(address.wrapping_add(shadow_offset()));
     }
 }
 

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_heap::{Host, Memory, small_area};
 
-const SIZE: u64 = 1 << 40;
+const LARGEST_SIZE: u64 = 1 << 40;
 const HUGE_PAGE: u64 = 2 << 20;
 /// Small programs stay on small pages.
 const HUGE_PAGES_FROM: u64 = 8 << 20;
@@ -19,8 +19,9 @@ pub struct Pages {
 
 impl Pages {
     pub fn new() -> Option<Self> {
-        let start = sys::map(None, SIZE + HUGE_PAGE, libc::PROT_NONE)?.next_multiple_of(HUGE_PAGE);
-        let range = start..start + SIZE;
+        let size = LARGEST_SIZE.min(shadow::address_space() / 8);
+        let start = sys::map(None, size + HUGE_PAGE, libc::PROT_NONE)?.next_multiple_of(HUGE_PAGE);
+        let range = start..start + size;
         let small = small_area(&range);
         sys::advise(range.clone(), libc::MADV_NOHUGEPAGE);
         sys::advise(start + HUGE_PAGES_FROM..small.end, libc::MADV_HUGEPAGE);

@@ -1,7 +1,6 @@
 //! Mappings, whose shadow must not outlive them.
 
 use crate::shadow;
-use vakt_abi::ADDRESS_LIMIT;
 use vakt_pages::page_size;
 
 /// Memory that is mapped anew must not inherit the marks of what was there.
@@ -23,7 +22,7 @@ intercept! {
     };
     // Once it is unmapped, another thread may have the range.
     munmap(start, len) => |real| {
-        if start.is_multiple_of(page_size()) && (1..ADDRESS_LIMIT).contains(&len) {
+        if start.is_multiple_of(page_size()) && (1..crate::shadow::address_space()).contains(&len) {
             forget_mapping(start, len);
         }
         real()

@@ -21,9 +21,9 @@ fn locate(address: u64) -> (&'static std::ffi::CStr, String, u64, u64) {
             (kind, object.name.unwrap_or_default(), object.address.map_or(0, |start| start.0), object.size.unwrap_or(0))
         }
         _ if crate::thread_checks::are_linked() => locate_unmarked(address),
-        _ if shadow::GAP.contains(&address) => (c"shadow gap", String::new(), 0, 0),
-        _ if (shadow::RANGE.start..shadow::GAP.start).contains(&address) => (c"low shadow", String::new(), 0, 0),
-        _ if shadow::RANGE.contains(&address) => (c"high shadow", String::new(), 0, 0),
+        _ if shadow::gap().contains(&address) => (c"shadow gap", String::new(), 0, 0),
+        _ if (shadow::range().start..shadow::gap().start).contains(&address) => (c"low shadow", String::new(), 0, 0),
+        _ if shadow::range().contains(&address) => (c"high shadow", String::new(), 0, 0),
         _ => (c"heap-invalid", String::new(), 0, 0),
     }
 }

@@ -258,7 +258,7 @@ pub fn crash(origin: Origin, mut signal: FatalSignal, is_write: bool) -> ! {
         let mut op = Some(if is_write { Op::Write } else { Op::Read });
         if signal.address == origin.pc && signal.code != libc::SI_KERNEL {
             op = Some(Op::Execute);
-        } else if shadow::GAP.contains(&signal.address) && !is_write {
+        } else if shadow::gap().contains(&signal.address) && !is_write {
             // It was the check before the access that faulted.
             (op, signal.address) = (None, (signal.address - shadow::OFFSET) * shadow::GRANULE);
             signal.code = UNMAPPED;

@@ -54,7 +54,7 @@ fn leave_frames() {
     } else if (start..start + size).contains(&here) {
         clear_frames(here..start + size);
     } else {
-        clear_frames(here..(here + UNKNOWN_STACK).min(vakt_abi::ADDRESS_LIMIT) - 8 * GRANULE);
+        clear_frames(here..(here + UNKNOWN_STACK).min(crate::shadow::address_space()) - 8 * GRANULE);
     }
 }
 
