@@ -4,6 +4,9 @@
 //! first. That word's shadow is marked while the frame stands. The mark means "defined, but tell me", so the tests that
 //! Memcheck makes of every store anyway lead here, and cost nothing more. A mark is only a hint: the unwind tables have
 //! the last word, and one that was left behind is dropped.
+//!
+//! Where calls use a link register, the mark is on the record in which a function saves that. Some compilers put the record
+//! below the locals, so that an overrun meets the caller's.
 
 use crate::check::describe_local;
 use crate::function::decode;
@@ -16,11 +19,11 @@ use vakt_engine::{MACHINE, Process, Thread};
 use vakt_host::idioms::{canary_of, reads_canary};
 use vakt_ir::flow::Flow;
 use vakt_ir::{
-    Access, AccessKind, Anchor, Block, Cells, Code, Comparison, Control, Instruction, Place, Pointer, StackChange,
-    Test, Value,
+    Access, AccessKind, Anchor, Block, Cells, Code, Comparison, Control, Instruction, Place, Pointer, ReturnAddress,
+    StackChange, Test, Value,
 };
 use vakt_report::finding::{Object, Storage};
-use vakt_symbols::{ABOVE_FRAME_POINTER, Module, SavedArea};
+use vakt_symbols::{ABOVE_FRAME_BASE, Module, SavedArea};
 
 /// A smaller frame only aligns the stack.
 const SMALLEST_FRAME: i32 = 16;
@@ -82,11 +85,11 @@ impl Guards<'_> {
     #[inline]
     pub fn instruction(&self, code: &mut Code, index: usize, has_tags: bool) {
         let (before, [instruction, after @ ..]) = self.block.instructions.split_at(index) else { return };
+        if let ReturnAddress::InRegister(link) = MACHINE.return_address {
+            return self.follow_record(code, MACHINE.cell_of(link), before.last(), instruction);
+        }
         if let Some((place, is_defined)) = self.word_to_mark(before, instruction, after) {
-            match is_defined {
-                true => code.store(place, 8, self.marked_word()),
-                false => Self::replace(code, place, Value::ZERO, self.marked_word()),
-            }
+            self.set_mark(code, place, is_defined);
         }
         if !has_tags
             && self.may_overrun_leaf(index)
@@ -96,6 +99,30 @@ impl Guards<'_> {
         }
         if let Some(place) = self.word_to_unmark(before, instruction, after) {
             Self::replace(code, place, self.marked_word(), Value::ZERO);
+        }
+    }
+
+    fn set_mark(&self, code: &mut Code, place: Place, is_defined: bool) {
+        match is_defined {
+            true => code.store(place, 8, self.marked_word()),
+            false => Self::replace(code, place, Value::ZERO, self.marked_word()),
+        }
+    }
+
+    fn follow_record(&self, code: &mut Code, link: Cells, previous: Option<&Instruction>, instruction: &Instruction) {
+        let growth = |it: &Instruction| if let StackChange::By(bytes) = it.stack { bytes } else { 0 };
+        // The link register may also be spilled like any other.
+        let record = |it: &Instruction, kind: AccessKind, cells: Cells| match *it.accesses().first()? {
+            Access { anchor: Anchor::Stack(offset), kind: own, .. } if own == kind && !(cells & link).is_empty() => {
+                (growth(it) != 0 || !(cells & linear::frame_cell()).is_empty()).then_some(offset)
+            }
+            _ => None,
+        };
+        if let Some(offset) = previous.and_then(|it| Some(record(it, AccessKind::Write, it.reads)? - growth(it))) {
+            self.set_mark(code, shadow_at(MACHINE.stack_pointer, offset), self.is_fast);
+        }
+        if let Some(offset) = record(instruction, AccessKind::Read, instruction.writes) {
+            Self::replace(code, shadow_at(MACHINE.stack_pointer, offset), self.marked_word(), Value::ZERO);
         }
     }
 
@@ -228,7 +255,7 @@ fn stores_element(process: &Process, pc: u64) -> Option<bool> {
 /// The variable in which the write begins, or else the frame's only array or structure.
 fn variable_overrun(module: &Arc<Module>, pc: u64, cfa: u64, address: u64) -> Option<Object> {
     let function = module.function_at(pc)?.address;
-    let (locals, base) = (module.function_frame(function, true).ok()?.locals, cfa - ABOVE_FRAME_POINTER);
+    let (locals, base) = (module.function_frame(function, true).ok()?.locals, cfa - ABOVE_FRAME_BASE);
     let holding = locals.iter().filter(|local| extent(local).contains(&(address.wrapping_sub(base) as i64)));
     let mut found = Vec::from_iter(holding);
     if found.is_empty() {
@@ -245,7 +272,7 @@ pub fn judge_write(thread: &mut Thread, touched: Range<u64>, marked: u64, is_ins
     (word >= thread.sp() && thread.slot(LAST_OVERRUN) != point_reached(thread)).then_some(())?;
     let (pc, cfa) = thread.frame_holding(word)?;
     let module = thread.process.modules.find(pc)?;
-    let (memory, saved_size) = (thread.memory(), module.saved_area_at(pc)?.size);
+    let (memory, SavedArea { size: saved_size, above, .. }) = (thread.memory(), module.saved_area_at(pc)?);
     let canary = memory.word(canary_of(thread.thread_pointer()));
     // Unwinders, collectors and fibers replace whole saved words on purpose.
     let is_meant = || {
@@ -255,10 +282,13 @@ pub fn judge_write(thread: &mut Thread, touched: Range<u64>, marked: u64, is_ins
         Some(below @ 1..) => {
             (below <= CANARY_REACH && memory.word(word) == canary).then_some("the stack protector's canary")?
         }
-        _ if is_meant() => return None,
+        _ if word >= cfa - above || is_meant() => return None,
         _ if saved_size <= MACHINE.pushed_by_call().into() => "the return address",
         _ => "the saved registers",
     };
+    // With no locals of its own below the record, the frame has been reached from that of the function which it called.
+    let below = (MACHINE.pushed_by_call() == 0 && word > thread.sp()).then(|| thread.frame_holding(word - 1)).flatten();
+    let (owner, cfa) = below.unwrap_or((pc, cfa));
     // A variable that was passed to the function at work is checked when that returns, and can then be named.
     let passed = tags_of_arguments(thread).map(|tag| tag & START).into_iter().filter(|&start| start < word);
     let (is_call_watched, sp) = (thread.slot(WATCHED_CALL_ENDS) > thread.sp(), thread.sp());
@@ -268,5 +298,6 @@ pub fn judge_write(thread: &mut Thread, touched: Range<u64>, marked: u64, is_ins
         return None;
     }
     let unnamed = Object { storage: Some(Storage::Stack), ..Object::default() };
-    Some(Smash { pc, what, object: variable_overrun(&module, pc, cfa, touched.start).unwrap_or(unnamed) })
+    let object = thread.process.modules.find(owner).and_then(|it| variable_overrun(&it, owner, cfa, touched.start));
+    Some(Smash { pc, what, object: object.unwrap_or(unnamed) })
 }

@@ -25,10 +25,7 @@ const STORE_NO_POINTERS: [&str; 14] = [
 /// A stub that leads to another module has jumped within this many bytes.
 const LONGEST_STUB: u64 = 16;
 
-const OPTIMISED: &str = match crate::KNOWS_EVERY_FRAME {
-    true => "built with optimisation, of which --tool=sgcheck checks more",
-    false => "built with optimisation",
-};
+const OPTIMISED: &str = "built with optimisation, of which --tool=sgcheck checks more";
 const PARTLY_CHECKED: &str = "built with optimisation, so they were checked only in part";
 const OTHER_LANGUAGE: &str = "not C or C++ from GCC or Clang";
 

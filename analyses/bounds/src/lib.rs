@@ -38,7 +38,6 @@ pub use lifetimes::{Destroyed, Graveyard};
 pub use tables::TABLE_SIZE;
 pub use tags::{SLOTS, ThreadTags, clear_registers, tests_for_tagged_arguments, when_any_argument_is_tagged};
 pub use tracker::Tracker;
-pub use vakt_host::idioms::KNOWS_EVERY_FRAME;
 pub use watched_calls::WatchedCall;
 
 use knowledge::{Covered, Knowledge};
@@ -61,7 +60,7 @@ impl Bounds {
         let (has_candidates, is_active) = (false.into(), false.into());
         Self {
             process,
-            knowledge: Knowledge::new(process, covers_optimised && KNOWS_EVERY_FRAME).into(),
+            knowledge: Knowledge::new(process, covers_optimised).into(),
             graveyard: Mutex::default(),
             has_candidates,
             is_active,

@@ -33,7 +33,7 @@ impl Inspect for Inspector<'_> {
 
     #[inline]
     fn word(&self, address: u64) -> u64 {
-        self.process.memory().word(address).unwrap_or(0)
+        vakt_engine::without_tag(self.process.memory().word(address).unwrap_or(0))
     }
 
     fn counts(&self, address: u64) -> bool {

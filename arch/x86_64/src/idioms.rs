@@ -11,8 +11,6 @@ const CANARY: i32 = 0x28;
 pub const SECOND_RESULT: u16 = general(RDX);
 /// The registers besides its arguments in which a function may be passed a pointer.
 pub const HIDDEN_ARGUMENTS: &[u16] = &[];
-/// Whether the frames of optimised functions can be followed too.
-pub const KNOWS_EVERY_FRAME: bool = true;
 /// How far a prologue lowers the stack pointer before it copies that to the frame pointer.
 pub const SAVED_FRAME_POINTER: i32 = 8;
 /// The saved frame pointer and the return address.
@@ -54,6 +52,11 @@ pub fn of_frame(code: &mut [Described], _bytes: &[u8]) -> FrameIdioms {
         rooms: indexes().filter_map(|at| room_by_gcc(code, at).or_else(|| room_by_clang(code, at))).flatten().collect(),
         ..FrameIdioms::default()
     }
+}
+
+/// The targets in those tables of a function whose addresses no one instruction shows. Here there are none.
+pub fn labels_in_formed_tables(_code: &[u8], _start: u64, _read: impl Fn(u64) -> Option<u64>) -> Vec<u64> {
+    Vec::new()
 }
 
 /// The word of the frame that the instruction touches at a constant offset.

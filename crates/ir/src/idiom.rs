@@ -20,6 +20,8 @@ pub struct FrameIdioms {
     pub base: Option<(u16, i32)>,
     /// The instructions that end a frame without restoring the frame pointer.
     pub ends: Vec<u64>,
+    /// How many instructions set a restated frame up.
+    pub prologue: usize,
 }
 
 /// A step in making room for `alloca` or for a variable-length array. Registers are given by their cells.

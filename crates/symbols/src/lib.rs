@@ -41,7 +41,7 @@ pub use symbolize::{Frame, code_addresses};
 pub use tail_calls::TailCall;
 pub use types::{Language, Member, Record, Scalar, Type, TypeKind, TypeRef};
 pub use unwind::{Basis, CallFrame, KnownStacks, Registers, SavedArea, StackShape, StackShapes, Unwinder, WalkStart};
-pub use vakt_abi::frames::{ABOVE_FRAME_BASE, ABOVE_FRAME_POINTER, RED_ZONE};
+pub use vakt_abi::frames::{ABOVE_FRAME_BASE, RED_ZONE};
 pub use variable::{Function, Part, Place, Variable};
 
 /// Why a file could not be registered as a module.

@@ -52,6 +52,9 @@ impl Module {
         let mut frames = self.with_unit_at(offset, |info| Some(info.frames(offset))).unwrap_or_default();
         let mut outermost = frames.pop().unwrap_or_default();
         outermost.declared_name = None;
+        if let Some((line, column)) = frames.is_empty().then(|| self.statement_hidden_by_end(address)).flatten() {
+            (outermost.line, outermost.column) = (Some(line), column);
+        }
         if let Some(name) = best_name(&self.function_aliases(address), outermost.linkage_name.as_deref()) {
             outermost.set_name(name);
         }

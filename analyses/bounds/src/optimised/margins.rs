@@ -10,7 +10,7 @@ use crate::locals::{extent, is_aggregate, is_in_scope};
 use crate::objects::Variable;
 use crate::sites::{LARGEST_PADDING, is_read_only, symbol_at};
 use vakt_engine::MACHINE;
-use vakt_symbols::{ABOVE_FRAME_POINTER, TypeKind};
+use vakt_symbols::{ABOVE_FRAME_BASE, TypeKind};
 
 /// A function that makes calls keeps nothing below its stack pointer. This much of that is watched.
 const BELOW_STACK_POINTER: i64 = 64;
@@ -45,7 +45,7 @@ impl Knowledge {
             None if is_lowest && !function.returns.is_empty() => local.offset - BELOW_STACK_POINTER,
             _ => local.offset,
         };
-        let ceiling = higher.first().map_or(ABOVE_FRAME_POINTER as i64, |neighbour| neighbour.offset);
+        let ceiling = higher.first().map_or(ABOVE_FRAME_BASE as i64, |neighbour| neighbour.offset);
         // A collector scans the stack from a scalar's address.
         let [before, after] = [local.offset - floor, ceiling - extent(local).end]
             .map(|bytes| if is_aggregate(&local.ty) { bytes as u64 } else { 0 });

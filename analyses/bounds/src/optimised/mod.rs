@@ -26,9 +26,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use sum::Source;
 use vakt_engine::{MACHINE, Process};
+use vakt_host::idioms::{labels_in_formed_tables, reads_canary};
 use vakt_ir::flow::Flow;
 use vakt_ir::{Cells, Control, Instruction, StackChange};
-use vakt_symbols::{ABOVE_FRAME_POINTER, Module};
+use vakt_symbols::{ABOVE_FRAME_BASE, Module};
 
 /// No table of a `switch` is followed further.
 const MOST_LABELS: u64 = 4096;
@@ -50,7 +51,7 @@ pub struct Optimised {
 
 /// An offset from the stack pointer at a function's entry, as one from where its frame pointer would be.
 fn in_frame(offset: i64) -> i64 {
-    offset + ABOVE_FRAME_POINTER as i64 - i64::from(MACHINE.pushed_by_call())
+    offset + ABOVE_FRAME_BASE as i64 - i64::from(MACHINE.pushed_by_call())
 }
 
 /// GCC moves a function's rare paths to a symbol of their own.
@@ -72,7 +73,7 @@ fn decode_with_cold_parts(process: &Process, module: &Module, code: &Range<u64>)
 }
 
 /// Everywhere that a computed jump could go: each constant is read as a table of addresses, and as one of distances.
-fn labels(process: &Process, module: &Module, code: &[(Instruction, Flow)]) -> Vec<u64> {
+fn labels(process: &Process, module: &Module, function: &Range<u64>, code: &[(Instruction, Flow)]) -> Vec<u64> {
     if code.iter().all(|it| it.0.control != Control::Jump(None)) {
         return Vec::new();
     }
@@ -85,7 +86,9 @@ fn labels(process: &Process, module: &Module, code: &[(Instruction, Flow)]) -> V
     tables.sort_unstable();
     tables.dedup();
     let is_code = |target: &u64| module.code_ranges().any(|code| code.contains(target));
-    let mut labels = tables.clone();
+    let bytes = module.file_bytes_at(function.start).and_then(|it| it.get(..(function.end - function.start) as usize));
+    let mut labels = labels_in_formed_tables(bytes.unwrap_or_default(), function.start, |at| memory.word(at));
+    labels.extend(&tables);
     for table in tables {
         let addresses = (0..MOST_LABELS).map_while(|index| memory.word(table + 8 * index));
         let distances = (0..MOST_LABELS).map_while(|index| memory.word(table + 4 * index));
@@ -134,7 +137,7 @@ fn locals_of(module: &Arc<Module>, range: Range<u64>, code: &[Traced], user: Opt
         for access in instruction.accesses() {
             let Some(offset) = offset_of(registers.address(access)) else { continue };
             used.push(offset..offset + i64::from(access.size));
-            canary = canary.or(Some(offset).filter(|_| vakt_host::idioms::reads_canary(last)));
+            canary = canary.or(Some(offset).filter(|_| reads_canary(last)));
         }
     }
     addressed.sort_unstable();
@@ -144,7 +147,12 @@ fn locals_of(module: &Arc<Module>, range: Range<u64>, code: &[Traced], user: Opt
             frame.above_stack_pointer.iter_mut().for_each(|local| local.offset += in_frame(depth));
             frame.locals.append(&mut frame.above_stack_pointer);
         }
-        let saved = ABOVE_FRAME_POINTER as i64 - module.saved_area_at(user)?.size as i64;
+        let saved = match module.saved_area_at(user) {
+            Some(area) if area.above == 0 => ABOVE_FRAME_BASE as i64 - area.size as i64,
+            None if MACHINE.pushed_by_call() != 0 => return None,
+            // The locals reach up to the caller's frame.
+            _ => ABOVE_FRAME_BASE as i64,
+        };
         // A pointer just past an array says nothing about what lies there.
         used.extend(addressed.iter().map(|&offset| offset..offset));
         Some(slots::of(frame.locals, canary.unwrap_or(saved).min(saved), &used))
@@ -170,7 +178,7 @@ impl Optimised {
             }
         }
         let listing = Listing { code: &code, rooms: &rooms::of(&code), leaves: &leaves, table_entry: &table_entry };
-        let before = origins::trace(&listing, range.start, &labels(process, module, &code));
+        let before = origins::trace(&listing, range.start, &labels(process, module, &range, &code));
         let traced = before.iter().enumerate().filter(|(index, _)| range.contains(&code[*index].0.pc));
         let traced = Vec::from_iter(traced.filter_map(|(index, registers)| Some((index, registers.as_ref()?))));
         let mut plans: FxHashMap<_, _> = traced

@@ -193,7 +193,11 @@ impl Registers {
             true => self.0[cell],
             false => self.0[cell].reworked(true),
         };
-        access.address_cells.indexes().map(term).fold(base.plus(Constant(access.displacement as u64)), Origin::plus)
+        // An index that is only part of a register is not among the cells.
+        let is_indexed = matches!(access.anchor, Anchor::Unknown | Anchor::StackIndexed);
+        let has_narrow_index = is_indexed && access.sum.is_none() && access.shape == Shape::Plain;
+        let terms = access.address_cells.indexes().map(term).chain(has_narrow_index.then_some(NUMBER));
+        terms.fold(base.plus(Constant(access.displacement as u64)), Origin::plus)
     }
 
     /// Whether the access itself adds an index to a constant address.
@@ -268,6 +272,8 @@ impl Registers {
             StackChange::None => self.get(sp),
             StackChange::By(bytes) => self.get(sp).plus(Constant(i64::from(bytes) as u64)),
             StackChange::ToFrame(bytes) => self.get(MACHINE.frame_pointer).plus(Constant(i64::from(bytes) as u64)),
+            // The size of a large frame may not fit in an instruction.
+            StackChange::Adjusted if after.depth().is_some() && after.depth() != self.depth() => after.get(sp),
             StackChange::Adjusted | StackChange::Replaced => Unknown,
         };
         if let Some(room) = step.room {

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use vakt_engine::{MACHINE, Thread, lock};
 use vakt_ir::flow::{Binary, Effect, Flow, Operation};
 use vakt_ir::{Cells, Control, Instruction, StackChange};
-use vakt_symbols::{ABOVE_FRAME_POINTER, CallFrame, Place, Registers};
+use vakt_symbols::{ABOVE_FRAME_BASE, CallFrame, Place, Registers};
 
 pub const ALIGNMENT: u64 = 16;
 /// Where the stack is probed page by page, only what is left over is taken at once.
@@ -151,7 +151,7 @@ impl ThreadTags {
         let (number, start) = (tag >> START_BITS, tag & START);
         let registers =
             Registers::from_machine_order(std::array::from_fn(|cell| thread.register(MACHINE.cells[cell].start)));
-        let cfa = Some(thread.register(MACHINE.frame_pointer).wrapping_add(ABOVE_FRAME_POINTER));
+        let cfa = Some(thread.register(MACHINE.frame_pointer).wrapping_add(ABOVE_FRAME_BASE));
         let (frame, memory) = (CallFrame { registers, cfa, ..CallFrame::at(thread.pc()) }, thread.memory());
         let functions = thread.process.modules.find(frame.pc).map(|it| it.functions_in(&frame, |at| memory.word(at)));
         let mut variables = functions.into_iter().flatten().flat_map(|function| function.variables);

@@ -14,7 +14,7 @@ use vakt_engine::{MACHINE, Thread};
 use vakt_heap::{Block, StackId};
 use vakt_intercept::ProgramHeap;
 use vakt_ir::Cells;
-use vakt_symbols::{ABOVE_FRAME_POINTER, KnownStacks, StackShapes};
+use vakt_symbols::{ABOVE_FRAME_BASE, KnownStacks, StackShapes};
 
 /// From this size on, only the pages that were ever used are searched for pointers.
 const LARGE_RANGE: u64 = 1 << 20;
@@ -277,7 +277,7 @@ impl Visit<'_> {
             return self.erase(pointer);
         };
         // A pointer in any other part of an unoptimised frame is a copy that its statement is done with.
-        let offset = address.wrapping_sub(cfa - ABOVE_FRAME_POINTER) as i64;
+        let offset = address.wrapping_sub(cfa - ABOVE_FRAME_BASE) as i64;
         if function.has_variable_at(pc, offset..offset + 1) {
             self.variable_overwritten(address, pointer, site);
         }

@@ -75,8 +75,8 @@ pub(super) struct Release(pub u64);
 impl Release {
     /// Also gives the bytes by which they move the stack pointer, and how many instructions they are.
     pub fn of(instructions: &[Instruction]) -> (Self, i32, usize) {
-        let restored =
-            |it: &Instruction| (it.writes & MACHINE.general).indexes().next().filter(|_| it.accesses().len() == 1);
+        let is_from_top = |it: &Instruction| it.accesses().len() == 1 && !matches!(it.stack, StackChange::By(9..));
+        let restored = |it: &Instruction| (it.writes & MACHINE.general).indexes().next().filter(|_| is_from_top(it));
         let is_pop =
             |it: &&Instruction| it.control == Control::Next && it.stack == StackChange::By(8) && restored(it).is_some();
         let most = if matches!(instructions[0].stack, StackChange::By(_)) { 6 } else { 0 };

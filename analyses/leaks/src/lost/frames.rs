@@ -1,5 +1,6 @@
 //! The pointers that die when a variable's block or a whole frame ends.
 
+use super::RESULT_KEY;
 use super::deaths::{Site, Visit};
 use super::events::Release;
 use super::function::Function;
@@ -7,8 +8,9 @@ use super::notes::Cause;
 use crate::WORD;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::MACHINE;
+use vakt_host::idioms::HIDDEN_ARGUMENTS;
 use vakt_ir::Cells;
-use vakt_symbols::ABOVE_FRAME_POINTER;
+use vakt_symbols::ABOVE_FRAME_BASE;
 
 /// A block with no more notes than this may well have no pointer but the one that a function returns.
 const FEW_NOTES: u8 = 8;
@@ -36,15 +38,16 @@ impl Visit<'_> {
 
     /// Where the variable with this number dies, now that the program has left its block.
     fn end_of_scope(&mut self, function: &Function, number: usize, frame_pointer: u64) -> Site {
-        let thrown_at = self.unwinding().thrown_at(frame_pointer);
+        let register = self.thread.register(MACHINE.frame_pointer);
+        let thrown_at = self.unwinding().thrown_at(register);
         let place = thrown_at.or_else(|| self.departure(function, frame_pointer)).or(function.locals[number].declared);
         let cause = if thrown_at.is_some() { Cause::Thrown } else { Cause::ScopeEnded };
         Site { place, local: Some(number), ..Site::new(cause) }
     }
 
     pub fn end_of_block(&mut self) {
-        let (pc, frame_pointer) = (self.thread.pc(), self.thread.register(MACHINE.frame_pointer));
-        let Some(function) = self.function_at(pc) else { return };
+        let Some(function) = self.function_at(self.thread.pc()) else { return };
+        let (pc, frame_pointer) = (self.thread.pc(), function.frame_pointer(self.thread));
         for &number in function.actions.get(&pc).map_or(&[][..], |actions| &actions.ended) {
             let site = self.end_of_scope(&function, number, frame_pointer);
             self.spend(&function, (number, frame_pointer), site);
@@ -53,7 +56,7 @@ impl Visit<'_> {
 
     pub fn end_of_variable(&mut self, number: usize, pointer: u64) {
         let Some(function) = self.function_at(self.thread.pc()) else { return };
-        let site = self.end_of_scope(&function, number, self.thread.register(MACHINE.frame_pointer));
+        let site = self.end_of_scope(&function, number, function.frame_pointer(self.thread));
         self.died(pointer, site);
     }
 
@@ -78,8 +81,8 @@ impl Visit<'_> {
     }
 
     pub fn epilogue(&mut self) {
-        let (pc, frame_pointer) = (self.thread.pc(), self.thread.register(MACHINE.frame_pointer));
-        let Some(function) = self.function_at(pc) else { return };
+        let Some(function) = self.function_at(self.thread.pc()) else { return };
+        let (pc, frame_pointer) = (self.thread.pc(), function.frame_pointer(self.thread));
         let place = self.departure(&function, frame_pointer);
         self.leave_frame(&function, (pc, frame_pointer), Site { place, ..Site::new(Cause::Returned) });
 
@@ -90,7 +93,9 @@ impl Visit<'_> {
             if self.died(result, handed_back).is_some_and(|written| written.count <= FEW_NOTES) {
                 self.losses.ages.age_next_call(self.thread);
             }
-            objects[0] = function.returns_object.then_some((result, size));
+            let noted = || self.losses.departure(frame_pointer + RESULT_KEY).load(Relaxed);
+            objects[0] =
+                function.returns_object.then(|| (if HIDDEN_ARGUMENTS.is_empty() { result } else { noted() }, size));
             if size == 2 * WORD {
                 self.died(self.thread.register(MACHINE.second_result), handed_back);
             }
@@ -109,7 +114,7 @@ impl Visit<'_> {
                 });
             }
         }
-        self.losses.ages.released(self.thread, frame_pointer + ABOVE_FRAME_POINTER);
+        self.losses.ages.released(self.thread, frame_pointer + ABOVE_FRAME_BASE);
     }
 
     pub fn released(&mut self, end: u64, release: Release) {

@@ -10,8 +10,8 @@ use crate::WORD;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use vakt_engine::{MACHINE, Process};
-use vakt_ir::{Control, Instruction, StackChange};
+use vakt_engine::{MACHINE, Process, Thread};
+use vakt_ir::{Code, Control, Instruction, Pointer, StackChange, Value};
 use vakt_symbols::{Build, CallFrame, Module, Scalar, Type, TypeKind};
 
 /// A variable that is large enough for a pointer.
@@ -73,6 +73,10 @@ pub(super) struct Function {
     pub returns_object: bool,
     /// For a constructor, the size of the object.
     pub constructed_size: Option<u64>,
+    /// The frame pointer that offsets are from is really this register plus this much.
+    base: (u16, i32),
+    /// Its instructions in those terms, if the back end has restated them.
+    restated: Vec<Instruction>,
 }
 
 pub(super) fn may_hold_pointer(ty: &Type) -> bool {
@@ -88,7 +92,11 @@ impl Function {
     pub fn study(process: &Process, module: &Arc<Module>, code: Range<u64>) -> Option<Self> {
         let plain = module.function_frame(code.start, false).ok().filter(|frame| frame.build == Build::Plain)?;
         let mut listing = Listing::new(process, module, code.clone(), &plain);
-        if listing.instructions.iter().any(|it| matches!(it.stack, StackChange::Adjusted | StackChange::Replaced)) {
+        // The size of a large frame may not fit in an instruction.
+        let is_fixed = listing.idioms.base.is_some() && listing.idioms.rooms.is_empty();
+        let varies =
+            |it: &Instruction| it.stack == StackChange::Replaced || it.stack == StackChange::Adjusted && !is_fixed;
+        if listing.instructions.iter().any(varies) {
             return None;
         }
         let mut closing: FxHashSet<u32> = listing.epilogues.iter().map(|&at| listing.lines[at]).chain([0]).collect();
@@ -108,7 +116,7 @@ impl Function {
                 Local {
                     name: local.name.clone(),
                     offsets: local.offset..local.offset + local.size as i64,
-                    scope: local.scope.clone(),
+                    scope: listing.without_gaps(&local.scope),
                     declared: listing
                         .within(&local.scope)
                         .find(|&(_, line)| Some(line) == local.line)
@@ -122,6 +130,8 @@ impl Function {
             result_size: result.as_ref().filter(|ty| may_hold_pointer(ty)).and_then(|ty| ty.size),
             returns_object: result.as_ref().is_some_and(|ty| ty.record().is_some()),
             constructed_size: this.and_then(|this| module.resolve(this.ty.target()?)?.size),
+            base: listing.idioms.base.unwrap_or((MACHINE.frame_pointer, 0)),
+            restated: listing.idioms.base.map_or(Vec::new(), |_| listing.instructions.clone()),
             code,
         };
         listing.epilogues.iter().for_each(|&at| function.before(listing.instructions[at].pc).begins_epilogue = true);
@@ -149,7 +159,8 @@ impl Function {
         let is_closing = |at: usize| listing.lines.get(at).is_some_and(|line| closing.contains(line));
         let targets = listing.targets();
         let frame_pointer = MACHINE.cell_of(MACHINE.frame_pointer);
-        let Some(set_up) = instructions.iter().position(|it| !(it.writes & frame_pointer).is_empty()) else { return };
+        let sets_frame_pointer = || instructions.iter().position(|it| !(it.writes & frame_pointer).is_empty());
+        let Some(set_up) = listing.idioms.prologue.checked_sub(1).or_else(sets_frame_pointer) else { return };
         let on_last_line = |at: &usize| listing.epilogues.iter().any(|&it| listing.lines[it] == listing.lines[*at]);
         let sets_result = |at: usize| !(instructions[at].writes & MACHINE.cell_of(MACHINE.result)).is_empty();
         let epilogue_sets_result = (0..instructions.len()).filter(on_last_line).any(sets_result);
@@ -211,6 +222,26 @@ impl Function {
                 }
             }
         }
+    }
+
+    /// For a thread that is in its body.
+    pub fn frame_pointer(&self, thread: &Thread) -> u64 {
+        thread.register(self.base.0).wrapping_add_signed(self.base.1.into())
+    }
+
+    /// The register and the displacement that give this offset from the frame pointer.
+    pub fn place_of(&self, offset: i32) -> (Pointer, i32) {
+        (Pointer::Register(self.base.0), self.base.1 + offset)
+    }
+
+    pub fn address_of(&self, code: &mut Code, offset: i32) -> Value {
+        let (register, displacement) = self.place_of(offset);
+        code.address(register, displacement)
+    }
+
+    /// The instruction in terms of the frame pointer.
+    pub fn restated<'a>(&'a self, instruction: &'a Instruction) -> &'a Instruction {
+        self.restated.binary_search_by_key(&instruction.pc, |it| it.pc).map_or(instruction, |at| &self.restated[at])
     }
 
     /// Whether its epilogue may end a pointer's life.

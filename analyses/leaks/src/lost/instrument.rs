@@ -2,17 +2,27 @@
 
 use super::events::{Event, Release};
 use super::function::Function;
-use super::{DEPARTURE_BITS, FLAG_BITS, Losses, SCRAMBLE, Watch};
+use super::{DEPARTURE_BITS, FLAG_BITS, Losses, RESULT_KEY, SCRAMBLE, Watch};
 use crate::WORD;
 use vakt_engine::MACHINE;
+use vakt_host::idioms::HIDDEN_ARGUMENTS;
 use vakt_intercept::ProgramHeap;
 use vakt_ir::BinaryOp::{Add, And, Mul, ShiftLeft, ShiftRight, Sub};
 use vakt_ir::{
     AccessKind, Anchor, Block, Code, Comparison, Control, Instruction, Place, Pointer, Shape, StackChange, Test, Value,
 };
+use vakt_symbols::ABOVE_FRAME_BASE;
 
 /// Larger stores save the processor's whole state.
 const LARGEST_STORE: u16 = 64;
+/// The offset from the frame pointer of a word that lies within every frame.
+const IN_FRAME: i32 = ABOVE_FRAME_BASE as i32 - 16;
+
+/// Whether the function is left after the first instruction, with the stack pointer as that leaves it.
+fn is_last_move(instructions: &[Instruction]) -> bool {
+    let next = instructions[1..].iter().find(|it| it.control != Control::Next || it.stack != StackChange::None);
+    next.is_some_and(|it| matches!(it.control, Control::Return | Control::Jump(None)))
+}
 
 impl Losses {
     /// Adds to the code that Memcheck has made for the block. Each instruction's part comes before Memcheck's, which
@@ -54,6 +64,7 @@ impl Losses {
                 None => {}
             }
             let function = function.as_deref().filter(|function| function.code.contains(&instruction.pc));
+            let instruction = function.map_or(instruction, |function| function.restated(instruction));
             match function {
                 Some(function) => self.follow_variables(code, function, instruction),
                 None if index >= released_until => {
@@ -65,8 +76,8 @@ impl Losses {
                 self.ages.emit_age_everything(code);
             }
             self.watch_stores(code, function, instruction);
-            let begins = function.and_then(|function| function.actions.get(&instruction.pc)?.begins);
-            begins.into_iter().for_each(|number| self.set_flag(code, number));
+            let begins = function.and_then(|function| Some((function, function.actions.get(&instruction.pc)?.begins?)));
+            begins.into_iter().for_each(|(function, number)| self.set_flag(code, function, number));
         });
     }
 
@@ -89,36 +100,49 @@ impl Losses {
         code.when(Test::Compare(Comparison::Below, offset, (self.heap_range.end - self.heap_range.start).into()), body);
     }
 
-    fn set_departure(&self, code: &mut Code, pc: u64) {
-        let frame_pointer = code.register(MACHINE.frame_pointer, 8);
+    fn set_departure(&self, code: &mut Code, function: &Function, pc: u64) {
+        let frame_pointer = function.address_of(code, 0);
+        self.store_departure(code, frame_pointer, pc.into());
+    }
+
+    fn store_departure(&self, code: &mut Code, frame_pointer: Value, value: Value) {
         let scrambled = code.binary(Mul, frame_pointer, SCRAMBLE);
         let index = code.binary(ShiftRight, scrambled, 64 - DEPARTURE_BITS);
         let offset = code.binary(ShiftLeft, index, u64::from(WORD.ilog2()));
         let address = code.binary(Add, offset, self.departures.as_ptr() as u64);
-        code.store(Place::Memory(Pointer::Value(address), 0), 8, pc);
+        code.store(Place::Memory(Pointer::Value(address), 0), 8, value);
     }
 
     fn follow_variables(&self, code: &mut Code, function: &Function, instruction: &Instruction) {
+        if let (&[register], true) =
+            (HIDDEN_ARGUMENTS, function.returns_object && instruction.pc == function.code.start)
+        {
+            let offset = i32::from(MACHINE.pushed_by_call()) - ABOVE_FRAME_BASE as i32 + RESULT_KEY as i32;
+            let (key, result) =
+                (code.address(Pointer::Register(MACHINE.stack_pointer), offset), code.register(register, 8));
+            self.store_departure(code, key, result);
+        }
         let Some(actions) = function.actions.get(&instruction.pc) else { return };
         if let Some(offset) = actions.removes {
-            let element = code.load(Place::Memory(Pointer::Register(MACHINE.frame_pointer), offset), 8).into();
+            let (register, displacement) = function.place_of(offset);
+            let element = code.load(Place::Memory(register, displacement), 8).into();
             self.remove_element(code, element);
         }
-        actions.begun.into_iter().for_each(|number| self.set_flag(code, number));
+        actions.begun.into_iter().for_each(|number| self.set_flag(code, function, number));
         // A jump that follows the end of a block is the next statement, and not the way out of that block.
         let departs_first = actions.departs && instruction.control == Control::Next && instruction.writes.is_empty();
         if departs_first {
-            self.set_departure(code, instruction.pc);
+            self.set_departure(code, function, instruction.pc);
         }
         if !actions.ended.is_empty() {
             self.tell(code, Event::EndOfBlock);
         }
         for &number in &actions.ended_with_flags {
-            self.when_flag_is_set(code, number, |code| {
-                let flag = self.flag_of(code, number);
+            self.when_flag_is_set(code, function, number, |code| {
+                let flag = self.flag_of(code, function, number);
                 code.store(flag, 1, 0);
-                let word = (Pointer::Register(MACHINE.frame_pointer), function.locals[number].offsets.start as i32);
-                self.unless_young(code, None, |code| {
+                let word = function.place_of(function.locals[number].offsets.start as i32);
+                self.unless_young(code, function.place_of(IN_FRAME), |code| {
                     self.when_pointer_dies(code, instruction.pc, word, |code, old| {
                         self.call(code, Event::EndOfVariable, (number as u64).into(), old);
                     });
@@ -126,31 +150,31 @@ impl Losses {
             });
         }
         if actions.stays || actions.departs && !departs_first {
-            self.set_departure(code, if actions.stays { 0 } else { instruction.pc });
+            self.set_departure(code, function, if actions.stays { 0 } else { instruction.pc });
         }
         if actions.begins_epilogue && function.holds_pointers() {
-            self.unless_young(code, None, |code| self.tell(code, Event::Epilogue));
+            self.unless_young(code, function.place_of(IN_FRAME), |code| self.tell(code, Event::Epilogue));
         }
     }
 
-    fn flag_of(&self, code: &mut Code, local: usize) -> Place {
-        let frame_pointer = code.register(MACHINE.frame_pointer, 8);
+    fn flag_of(&self, code: &mut Code, function: &Function, local: usize) -> Place {
+        let frame_pointer = function.address_of(code, 0);
         let scrambled = code.binary(Mul, frame_pointer, SCRAMBLE);
         let index = code.binary(ShiftRight, scrambled, 64 - FLAG_BITS);
         Place::Memory(Pointer::Value(code.binary(Add, index, self.flags.as_ptr() as u64)), local as i32)
     }
 
-    fn set_flag(&self, code: &mut Code, local: usize) {
-        let flag = self.flag_of(code, local);
+    fn set_flag(&self, code: &mut Code, function: &Function, local: usize) {
+        let flag = self.flag_of(code, function, local);
         code.store(flag, 1, 1);
     }
 
-    fn when_flag_is_set(&self, code: &mut Code, local: usize, body: impl FnOnce(&mut Code)) {
-        let place = self.flag_of(code, local);
+    fn when_flag_is_set(&self, code: &mut Code, function: &Function, local: usize, body: impl FnOnce(&mut Code)) {
+        let place = self.flag_of(code, function, local);
         code.when(Test::Differs { place, size: 1, byte: 0 }, body);
     }
 
-    fn unless_young(&self, code: &mut Code, word: Option<Pointer>, body: impl FnOnce(&mut Code)) {
+    fn unless_young(&self, code: &mut Code, word: (Pointer, i32), body: impl FnOnce(&mut Code)) {
         self.ages.unless_young(code, self.notes.address_of_clock(), word, body);
     }
 
@@ -186,6 +210,15 @@ impl Losses {
                 }
                 return 1;
             }
+            // Where no return address is popped, an addition may be the last step of a large frame, or of an unwinder.
+            StackChange::Adjusted if MACHINE.pushed_by_call() == 0 && is_last_move(instructions) => {
+                let [cell] = Vec::from_iter((first.reads & MACHINE.general).indexes())[..] else { return 1 };
+                let (sp, added) =
+                    (code.register(MACHINE.stack_pointer, 8), code.register(MACHINE.cells[cell].start, 8));
+                let end = code.binary(Add, sp, added);
+                self.call(code, Event::StackJump, end, Value::ZERO);
+                (end, Release::of(instructions).0, 1)
+            }
             _ => return 1,
         };
         self.ages.when_older_below(code, end, |code| self.call(code, Event::Release, end, release.0.into()));
@@ -218,10 +251,14 @@ impl Losses {
                 (None, _) => Event::OptimisedStore,
             };
             let watch = |code: &mut Code| self.watch_words(code, instruction.pc, event, (number, access.size));
-            match (event, flag) {
-                (_, Some(local)) => self.unless_young(code, None, |code| self.when_flag_is_set(code, local, watch)),
-                (Event::StoreToVariable, _) => self.unless_young(code, None, watch),
-                (Event::PlainStore, _) => self.unless_young(code, Some(Pointer::Access(number)), watch),
+            match (function, event, flag) {
+                (Some(function), _, Some(local)) => self.unless_young(code, function.place_of(IN_FRAME), |code| {
+                    self.when_flag_is_set(code, function, local, watch);
+                }),
+                (Some(function), Event::StoreToVariable, _) => {
+                    self.unless_young(code, function.place_of(IN_FRAME), watch)
+                }
+                (_, Event::PlainStore, _) => self.unless_young(code, (Pointer::Access(number), 0), watch),
                 _ => watch(code),
             }
         }

@@ -4,8 +4,9 @@ use crate::WORD;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use vakt_engine::{MACHINE, Process};
-use vakt_ir::flow::{Node, Operation};
-use vakt_ir::{Access, AccessKind, Anchor, Control, Instruction, StackChange};
+use vakt_ir::flow::{Flow, Node, Operation};
+use vakt_ir::idiom::FrameIdioms;
+use vakt_ir::{Access, AccessKind, Anchor, Cells, Control, Instruction, StackChange};
 use vakt_symbols::{FunctionFrame, Language, Local, Module};
 
 fn calls(it: &Instruction) -> bool {
@@ -27,6 +28,34 @@ pub(super) fn successors(it: &Instruction) -> impl Iterator<Item = u64> {
     target.into_iter().chain(goes_on.then(|| it.next_pc()))
 }
 
+fn sets_constant(it: &Instruction) -> bool {
+    it.reads.is_empty() && it.accesses().is_empty() && it.control == Control::Next
+}
+
+/// The constant that the instruction adds to the frame pointer, if it does no more.
+fn address_taken(it: &Instruction, flow: &Flow) -> Option<i64> {
+    let mut inputs = flow.nodes().iter().filter(|node| matches!(node.operation, Operation::Get(_))).peekable();
+    let is_frame_pointer = |node: &Node| node.operation == Operation::Get(MACHINE.frame_pointer);
+    (it.accesses().is_empty() && inputs.peek().is_some() && inputs.all(is_frame_pointer)).then_some(())?;
+    flow.nodes()
+        .iter()
+        .find_map(|node| if let Operation::Constant(it) = node.operation { Some(it as i64) } else { None })
+}
+
+/// The index of the first instruction that takes the frame down. `code` ends just before a return.
+fn start_of_epilogue(code: &[Instruction], idioms: &FrameIdioms) -> usize {
+    let raises = |it: &Instruction| matches!(it.stack, StackChange::By(1..) | StackChange::ToFrame(_));
+    let restores = |it: &Instruction| !(it.writes & MACHINE.cell_of(MACHINE.frame_pointer)).is_empty();
+    // In a restated frame, registers are restored and sizes are loaded in between.
+    let is_between = |it: &Instruction| {
+        let only_reads = it.accesses().iter().all(|access| access.kind == AccessKind::Read);
+        idioms.base.is_some() && only_reads && !matches!(it.stack, StackChange::By(..0))
+    };
+    let run = code.iter().rev().take_while(|it| it.control == Control::Next && (raises(it) || is_between(it))).count();
+    let is_step = |it: &Instruction| raises(it) || restores(it) || it.stack == StackChange::Adjusted;
+    (code.len() - run..code.len()).find(|&at| is_step(&code[at])).unwrap_or(code.len())
+}
+
 /// A function's instructions, each with its line or 0.
 pub(super) struct Listing {
     pub instructions: Vec<Instruction>,
@@ -37,6 +66,7 @@ pub(super) struct Listing {
     is_inlined: Vec<bool>,
     /// The indexes of the instructions that begin an epilogue.
     pub epilogues: Vec<usize>,
+    pub idioms: FrameIdioms,
     /// Of all its variables, from the frame pointer.
     variables: Vec<Range<i64>>,
     /// The instructions that only add a constant to the frame pointer, and that constant.
@@ -45,29 +75,31 @@ pub(super) struct Listing {
 
 impl Listing {
     pub fn new(process: &Process, module: &Module, code: Range<u64>, plain: &FunctionFrame) -> Self {
-        let (mut instructions, mut addresses_taken) = (Vec::new(), FxHashMap::default());
-        process.describe_code(code, &mut |it, flow| {
-            instructions.push(*it);
-            if it.accesses().is_empty() && it.reads == MACHINE.cell_of(MACHINE.frame_pointer) {
-                let constant =
-                    |node: &Node| if let Operation::Constant(it) = node.operation { Some(it as i64) } else { None };
-                addresses_taken.extend(flow.nodes().iter().find_map(constant).map(|offset| (it.pc, offset)));
-            }
-        });
+        let (bytes, mut described) = (module.file_bytes_at(code.start).unwrap_or_default(), Vec::new());
+        process.describe_code(code, &mut |it, flow| described.push((*it, flow.clone())));
+        let idioms = vakt_host::idioms::of_frame(&mut described, bytes);
+        let addresses_taken =
+            described.iter().filter_map(|(it, flow)| Some((it.pc, address_taken(it, flow)?))).collect();
+        let instructions = Vec::from_iter(described.into_iter().map(|it| it.0));
         let addresses = Vec::from_iter(instructions.iter().map(|it| it.pc));
-        let written_at = Vec::from_iter(module.source_lines(&addresses).into_iter().map(|it| it.map_or(0, |it| it.1)));
+        let lines = module.source_lines(&addresses).into_iter().map(|it| it.map_or(0, |it| it.1));
+        let mut written_at = Vec::from_iter(lines);
+        // Where a constant takes an instruction of its own, Clang gives that no line.
+        for at in (1..instructions.len()).rev().filter(|_| idioms.base.is_some()) {
+            if written_at[at - 1] == 0 && sets_constant(&instructions[at - 1]) {
+                written_at[at - 1] = written_at[at];
+            }
+        }
         let inlined_calls = module.lines_of_inlined_calls(&addresses);
-        let releases = |it: &&Instruction| {
-            it.control == Control::Next && matches!(it.stack, StackChange::By(1..) | StackChange::ToFrame(_))
-        };
         let returns = (0..instructions.len()).filter(|&at| instructions[at].control == Control::Return);
-        let epilogues = returns.map(|at| at - instructions[..at].iter().rev().take_while(releases).count()).collect();
+        let epilogues = returns.map(|at| start_of_epilogue(&instructions[..at], &idioms)).collect();
         Self {
             lines: inlined_calls.iter().zip(&written_at).map(|(call, &line)| call.unwrap_or(line)).collect(),
             written_at,
             is_inlined: inlined_calls.iter().map(Option::is_some).collect(),
             instructions,
             epilogues,
+            idioms,
             addresses_taken,
             variables: plain.locals.iter().map(|local| local.offset..local.offset + local.size as i64).collect(),
         }
@@ -81,6 +113,19 @@ impl Listing {
     /// Each with the line at which it is written.
     pub fn within(&self, scope: &[Range<u64>]) -> impl Iterator<Item = (&Instruction, u32)> {
         self.indexes(scope).map(|at| (&self.instructions[at], self.written_at[at]))
+    }
+
+    /// Takes in the constants that Clang sets in the midst of a block, and counts as part of none.
+    pub fn without_gaps(&self, scope: &[Range<u64>]) -> Vec<Range<u64>> {
+        let mut scope = scope.to_vec();
+        scope.dedup_by(|next, last| {
+            let gap = last.end..next.start;
+            let is_joined =
+                gap.start <= gap.end && self.within(std::slice::from_ref(&gap)).all(|(it, _)| sets_constant(it));
+            last.end = if is_joined { next.end } else { last.end };
+            is_joined
+        });
+        scope
     }
 
     /// The instructions that a jump or a branch leads to, either way.
@@ -186,7 +231,12 @@ impl Listing {
             _ => None,
         };
         let frame_pointer = MACHINE.cell_of(MACHINE.frame_pointer);
-        let of_constants = self.instructions.iter().filter(|it| (it.reads & !frame_pointer).is_empty());
+        let stores_constant = |pair: &&[Instruction]| {
+            // A processor that has no store of a constant sets a register first.
+            let is_set_first = self.idioms.base.is_some() && sets_constant(&pair[0]);
+            (pair[1].reads & !frame_pointer & !if is_set_first { pair[0].writes } else { Cells::NONE }).is_empty()
+        };
+        let of_constants = self.instructions.windows(2).filter(stores_constant).map(|pair| &pair[1]);
         let slots: FxHashSet<_> = of_constants.filter_map(|it| own_slot(it, AccessKind::Write)).collect();
         let reads = move |it: &Instruction| own_slot(it, AccessKind::Read).is_some_and(|slot| slots.contains(&slot));
         self.instructions.iter().zip(&self.lines).filter(move |(it, _)| reads(it)).map(|(_, &line)| line)
@@ -198,10 +248,8 @@ impl Listing {
         let from_closing = self.instructions.iter().zip(&self.lines).filter(|(_, line)| closing.contains(line));
         let targets: FxHashSet<_> = from_closing.flat_map(|(it, _)| successors(it)).collect();
         let jumps = |it: &Instruction| matches!(it.control, Control::Jump(Some(_)));
-        let sets_constant =
-            |it: &&Instruction| it.reads.is_empty() && it.accesses().is_empty() && it.control == Control::Next;
         for at in 1..self.instructions.len() {
-            let end = at + self.instructions[at..].iter().take_while(sets_constant).count();
+            let end = at + self.instructions[at..].iter().take_while(|it| sets_constant(it)).count();
             if targets.contains(&self.instructions[at].pc)
                 && jumps(&self.instructions[at - 1])
                 && self.instructions.get(end).is_some_and(jumps)

@@ -91,6 +91,10 @@ const MOST_FLAGGED: usize = 1 << 12;
 /// Spreads frame pointers over those tables.
 const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
 
+/// Where a function does not hand back the address of a large result, it notes that as the departure of a frame that is
+/// this much higher, which no frame is.
+const RESULT_KEY: u64 = 1;
+
 /// By start: the end, and the function if its variables can be followed.
 type Functions = BTreeMap<u64, (u64, Option<Arc<Function>>)>;
 

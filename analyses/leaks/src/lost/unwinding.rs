@@ -5,10 +5,9 @@
 
 use super::deaths::{Site, Visit};
 use super::notes::Cause;
-use crate::WORD;
 use vakt_engine::MACHINE;
 use vakt_ir::{Cells, Control};
-use vakt_symbols::{CallFrame, Registers};
+use vakt_symbols::{ABOVE_FRAME_BASE, CallFrame, Registers};
 
 const MOST_FRAMES: usize = 1000;
 
@@ -31,7 +30,8 @@ impl Visit<'_> {
     /// At the entry of the function that unwinds. If it `resumes`, its caller's destructors have just run.
     pub fn begin_unwinding(&mut self, cause: Cause, resumes: bool) {
         let (process, frame_pointer) = (self.losses.process, self.thread.register(MACHINE.frame_pointer));
-        let registers = Registers::from_sp_fp(self.thread.sp(), frame_pointer);
+        let general = std::array::from_fn(|cell| self.thread.register(MACHINE.cells[cell].start));
+        let registers = Registers::from_machine_order(general);
         let read = |address| process.memory().word(address);
         let mut frames = process.modules.call_frames(self.thread.pc(), registers, read, MOST_FRAMES);
         frames.remove(0);
@@ -44,14 +44,15 @@ impl Visit<'_> {
 
     pub fn end_unwinding(&mut self, new_sp: u64) {
         // The unwinder may leave the return address of the call that threw still to be taken from the stack.
-        let is_left = |frame: &CallFrame| frame.cfa.is_some_and(|cfa| cfa <= new_sp + WORD);
-        let is_reached = |frame: &CallFrame| frame.registers.sp().is_some_and(|sp| sp <= new_sp + WORD);
+        let new_sp = new_sp.saturating_add(MACHINE.pushed_by_call().into());
+        let is_left = |frame: &CallFrame| frame.cfa.is_some_and(|cfa| cfa <= new_sp);
+        let is_reached = |frame: &CallFrame| frame.registers.sp().is_some_and(|sp| sp <= new_sp);
         let is_its_jump = |(_, frames): &mut (Cause, Vec<CallFrame>)| frames.first().is_some_and(is_reached);
         let Some((cause, frames)) = self.unwinding().under_way.take_if(is_its_jump) else { return };
         let left = frames.iter().take_while(|frame| is_left(frame)).count();
         for (depth, frame) in frames[..left].iter().enumerate() {
             let pc = frame.code_address();
-            match self.function_at(pc).zip(frame.registers.fp()) {
+            match self.function_at(pc).zip(frame.cfa.map(|cfa| cfa - ABOVE_FRAME_BASE)) {
                 Some((function, frame_pointer)) => {
                     let callers = frames[depth + 1..].iter().map(|caller| caller.pc);
                     let stack = [pc].into_iter().chain(callers).take(self.losses.process.session.stack_depth());
@@ -69,7 +70,7 @@ impl Visit<'_> {
         }
         let reached = frames.get(left).filter(|_| cause == Cause::Thrown);
         self.unwinding().reached = reached.and_then(|frame| Some((frame.registers.fp()?, frame.code_address())));
-        self.losses.ages.released(self.thread, new_sp + WORD);
+        self.losses.ages.released(self.thread, new_sp);
     }
 
     /// The first instruction from `pc` on that has another line than `earlier`, or else the first that jumps. The call
@@ -99,7 +100,7 @@ impl Visit<'_> {
         for (number, local) in function.locals.iter().enumerate() {
             if local.is_in_scope(thrown_at) && !function.has_variable_at(handler, local.offsets.clone()) {
                 let site = Site { registers: Cells::NONE, ..Site::new(Cause::Thrown) };
-                self.spend(&function, (number, frame_pointer), site);
+                self.spend(&function, (number, function.frame_pointer(self.thread)), site);
             }
         }
     }

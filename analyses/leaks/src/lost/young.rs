@@ -69,15 +69,21 @@ impl Ages {
         code.when(Test::Compare(Comparison::Below, older_frames.into(), end), body);
     }
 
-    /// Runs `body` unless the word, or else the current frame, is young. `clock` is the address of the notes' clock.
-    pub fn unless_young(self, code: &mut Code, clock: u64, word: Option<Pointer>, body: impl FnOnce(&mut Code)) {
+    /// Runs `body` unless a word of the stack is young. `clock` is the address of the notes' clock.
+    pub fn unless_young(
+        self,
+        code: &mut Code,
+        clock: u64,
+        (word, offset): (Pointer, i32),
+        body: impl FnOnce(&mut Code),
+    ) {
         let limit = code.load(Place::Slot(self.older_frames), 8);
         let limit = code.variable(limit.into());
         let now = code.load(Place::Memory(Pointer::Value(clock.into()), 0), 8);
         let is_behind = Test::CompareWith(Comparison::NotEqual, now.into(), Place::Slot(self.known_until));
         code.when(is_behind, |code| code.assign(limit, Value::ZERO));
-        let address = code.address(word.unwrap_or(Pointer::Register(MACHINE.frame_pointer)), 0);
-        if word.is_some() {
+        let address = code.address(word, offset);
+        if matches!(word, Pointer::Access(_)) {
             let sp = code.register(MACHINE.stack_pointer, 8);
             code.when(Test::Compare(Comparison::Below, address, sp), |code| code.assign(limit, Value::ZERO));
         }

@@ -5,6 +5,9 @@
 
 mod restate;
 mod rooms;
+mod switches;
+
+pub use switches::labels_in_formed_tables;
 
 use crate::registers::{FP, LARGE_RESULT, SP, general};
 use crate::word::Word;
@@ -13,8 +16,6 @@ use vakt_ir::flow::Flow;
 use vakt_ir::idiom::FrameIdioms;
 use vakt_ir::{Instruction, StackChange};
 
-/// Whether the frames of optimised functions can be followed too.
-pub const KNOWS_EVERY_FRAME: bool = false;
 /// The register in which a function returns the second half of a pair.
 pub const SECOND_RESULT: u16 = general(1);
 /// The registers besides its arguments in which a function may be passed a pointer.
@@ -55,6 +56,7 @@ pub fn of_frame(code: &mut [(Instruction, Flow)], bytes: &[u8]) -> FrameIdioms {
         rooms,
         base: Some((general(register), depth as i32)),
         ends,
+        prologue: prologue.length,
         ..FrameIdioms::default()
     }
 }

@@ -60,7 +60,14 @@ impl Follower {
         } else if word.matches(0xbf80_0000, 0x9100_0000) {
             moved(first?, i64::from(word.bits(21, 10)) << (12 * word.bits(22, 22)), word.bit(22))
         } else if word.matches(0xbfe0_fc00, 0x8b20_6000) || word.matches(0xbfe0_fc00, 0x8b00_0000) && word.rn() != SP {
-            moved(first?, second.filter(|it| it.origin == Origin::Number)?.offset, false)
+            let (first, added) = (first?, second.filter(|it| it.origin == Origin::Number)?.offset);
+            let sum = || partial(Origin::Number, first.offset.wrapping_add(signed(added)));
+            moved(first, added, false).or_else(|| (first.origin == Origin::Number).then(sum))
+        } else if word.matches(0xff80_0000, 0xf280_0000) {
+            // `movk`
+            let old = self.registers[usize::from(word.rd())].filter(|it| it.origin == Origin::Number)?.offset;
+            let shift = 16 * word.bits(22, 21);
+            Some(partial(Origin::Number, old & !(0xffff << shift) | i64::from(word.bits(20, 5)) << shift))
         } else if word.matches(0xff80_0000, 0xd280_0000) || word.matches(0xff80_0000, 0x9280_0000) {
             let value = i64::from(word.bits(20, 5)) << (16 * word.bits(22, 21));
             Some(partial(Origin::Number, if word.bit(30) { value } else { !value }))

@@ -62,6 +62,27 @@ pub fn frame_depths(code: &[u8]) -> [Option<u64>; 2] {
     Prologue::of(code).map_or([None; 2], |prologue| [prologue.stack, prologue.frame])
 }
 
+/// An optimiser puts other work among the steps of the prologue, and may put a way out before it.
+pub fn optimised_frame_depths(code: &[u8]) -> [Option<u64>; 2] {
+    let mut depth = 0u64;
+    let frame = words(code).find_map(|word| {
+        let immediate = u64::from(word >> 10 & 0xfff) << (12 * (word >> 22 & 1));
+        let signed = |low: u32, width: u32| i64::from((word << (32 - low - width)) as i32 >> (32 - width));
+        let lowering = match word {
+            // `add x29, sp, OFFSET`
+            _ if word & 0xff80_03ff == 0x9100_03fd => return Some(depth.checked_sub(immediate)),
+            // `sub sp, sp, SIZE`, and an `stp` or an `str` of eight-byte registers that moves the stack pointer.
+            _ if word & 0xff80_03ff == 0xd100_03ff => immediate as i64,
+            _ if [0xa980_03e0, 0x6d80_03e0].contains(&(word & 0xffc0_03e0)) => -8 * signed(15, 7),
+            _ if word & 0xfbe0_0fe0 == 0xf800_0fe0 => -signed(12, 9),
+            _ => 0,
+        };
+        depth = depth.wrapping_add_signed(lowering);
+        None
+    });
+    [None, frame.flatten()]
+}
+
 pub fn system_call_function(number: u32) -> [u8; 12] {
     let words = [SET_NUMBER | number << 5, SYSTEM_CALL, RETURN];
     core::array::from_fn(|at| words[at / 4].to_le_bytes()[at % 4])

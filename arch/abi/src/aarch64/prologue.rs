@@ -13,12 +13,19 @@ pub struct Prologue {
     pub saved_on_top: u64,
 }
 
+/// `sub sp, sp, 65536; str xzr, [sp, 1024]; cmp sp, x12; b.ne`, with which GCC goes down a large frame as far as x12.
+const PROBING_LOOP: [u32; 4] = [0xd140_43ff, 0xf902_03ff, 0xeb2c_63ff, 0x54ff_ffa1];
+
 impl Prologue {
-    /// `None` if the frame is made in a loop, before any frame pointer is set.
+    /// `None` if the stack is aligned, or lowered in an unknown way, before any frame pointer is set.
     pub fn of(code: &[u8]) -> Option<Self> {
         let (mut this, mut depth, mut constant) = (Self::default(), 0u64, 0u64);
         let (mut saved, mut deepest_saved) = (0u64, 0u64);
-        for (index, word) in super::instructions::words(code).enumerate() {
+        let words = || super::instructions::words(code);
+        for (index, word) in words().enumerate() {
+            if index < this.length {
+                continue;
+            }
             let field = |low: u32, width: u32| u64::from(word >> low & ((1 << width) - 1));
             let signed = |low: u32, width: u32| i64::from((word << (32 - low - width)) as i32 >> (32 - width));
             let immediate = field(10, 12) << (12 * field(22, 1));
@@ -49,6 +56,11 @@ impl Prologue {
             } else if word & 0xdf80_001e == 0xd280_000c {
                 // `movz` or `movk`, into x12 or x13.
                 constant = (field(29, 1) * constant) | field(5, 16) << (16 * field(21, 2));
+                continue;
+            } else if words().skip(index + 1).take(PROBING_LOOP.len()).eq(PROBING_LOOP) {
+                // `sub x12, sp, x12`, or `sub x12, sp, SIZE`
+                depth += if word == 0xcb2c_63ec { constant } else { immediate };
+                this.length = index + 1 + PROBING_LOOP.len();
                 continue;
             } else if word & 0xff80_03e0 == 0xd100_03e0 {
                 // `sub x9, sp, SIZE`, which leads to an `and` or to a loop.

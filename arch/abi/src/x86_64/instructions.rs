@@ -83,3 +83,8 @@ pub fn failing_function(error: u8) -> [u8; 8] {
 pub fn frame_depths(_code: &[u8]) -> [Option<u64>; 2] {
     [None, Some(0)]
 }
+
+/// The same for an optimised function.
+pub fn optimised_frame_depths(code: &[u8]) -> [Option<u64>; 2] {
+    frame_depths(code)
+}

@@ -7,7 +7,7 @@ use super::entry::Entry;
 use super::{DebugInfo, names};
 use crate::{CallFrame, Language, Module, Place, Registers, Type};
 use vakt_abi::frames::ABOVE_FRAME_BASE;
-use vakt_abi::instructions::{frame_depths, sets_frame_pointer};
+use vakt_abi::instructions::{frame_depths, optimised_frame_depths, sets_frame_pointer};
 
 /// The made-up frame pointer and stack pointer against which locations are worked out.
 const FRAME: u64 = 1 << 40;
@@ -79,9 +79,10 @@ pub struct DynamicArray {
     pub element_size: u64,
 }
 
-fn made_up_frame(module: &Module, address: u64) -> CallFrame {
-    let code = module.function_at(address).and_then(|function| module.file_bytes_at(function.address));
-    let [sp, fp] = frame_depths(code.unwrap_or_default()).map(|depth| FRAME.checked_sub(depth?));
+fn made_up_frame(module: &Module, address: u64, build: Build) -> CallFrame {
+    let code = module.function_at(address).and_then(|it| module.file_bytes_at(it.address)?.get(..it.size as usize));
+    let depths = if build == Build::Plain { frame_depths } else { optimised_frame_depths };
+    let [sp, fp] = depths(code.unwrap_or_default()).map(|depth| FRAME.checked_sub(depth?));
     let registers = Registers::from_sp_fp(sp.unwrap_or(STACK), fp.unwrap_or(0));
     CallFrame { registers, ..CallFrame::with_frame_pointer(address, FRAME + ABOVE_FRAME_BASE) }
 }
@@ -161,7 +162,9 @@ impl<'a> DebugInfo<'a> {
     }
 
     fn add_locals(&self, function: &mut FunctionFrame, module: &Arc<Module>, root: &Entry<'_, 'a>, address: u64) {
-        for (variable, scope) in self.variables_with_scopes(module, root, &made_up_frame(module, address)) {
+        for (variable, scope) in
+            self.variables_with_scopes(module, root, &made_up_frame(module, address, function.build))
+        {
             let (list, offset, size) = match (&variable.place, variable.ty.size) {
                 _ if variable.is_static => continue,
                 (&Place::Memory(start), Some(size)) if start.abs_diff(FRAME) < LARGEST_FRAME => {
@@ -218,8 +221,10 @@ impl Module {
         const SCALE: u64 = 1 << 20;
         let code_of = |word: u64| FRAME.checked_sub(word).filter(|&depth| depth < SCALE).map(|depth| depth * SCALE);
         let place = Place::Memory(code_of(FRAME.wrapping_add_signed(offset))?);
-        let mut variables =
-            self.functions_in(&made_up_frame(self, address), code_of).into_iter().flat_map(|it| it.variables);
+        let mut variables = self
+            .functions_in(&made_up_frame(self, address, Build::Plain), code_of)
+            .into_iter()
+            .flat_map(|it| it.variables);
         let array = variables.find(|variable| variable.place == place && variable.in_scope)?;
         let element_size = array.ty.element()?.size.filter(|size| (1..SCALE).contains(size))?;
         let count = array.ty.size? / element_size;

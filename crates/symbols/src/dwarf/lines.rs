@@ -7,6 +7,9 @@ use super::entry::Entry;
 use super::{DebugInfo, names};
 use crate::{Frame, Language, Module};
 
+/// A function returns within this many bytes of setting its result.
+const LONGEST_ENDING: u64 = 16;
+
 impl Module {
     /// This code, cut wherever the line table has a row.
     pub fn line_ranges(&self, code: Range<u64>) -> Vec<Range<u64>> {
@@ -15,6 +18,30 @@ impl Module {
             Some(rows.map(|(offset, size, _)| self.relocate(offset..offset.saturating_add(size))).collect())
         });
         ranges.unwrap_or_default()
+    }
+
+    /// GCC may merge the one instruction of a `return` with the setting of the result, and so give it the line of the
+    /// closing brace. The statement still has a row at that address, whose line and column this gives.
+    pub(crate) fn statement_hidden_by_end(&self, address: u64) -> Option<(u32, Option<u32>)> {
+        let (offset, function) = (self.offset_of(address), self.function_at(address)?);
+        let last = self.offset_of(function.address + function.size.checked_sub(1)?);
+        (last.checked_sub(offset)? < LONGEST_ENDING).then_some(())?;
+        self.with_unit_at(offset, |info| {
+            info.line(offset).filter(|&line| Some(line) == info.line(last))?;
+            let unit = info.lines.find_dwarf_and_unit(offset).skip_all_loads()?;
+            let (mut rows, mut statement, mut hidden) = (unit.line_program.clone()?.rows(), None, None);
+            while let Some((_, row)) = rows.next_row().ok()? {
+                if row.address() == offset && !row.end_sequence() {
+                    statement = if row.is_stmt() { Some(*row) } else { statement };
+                    hidden = statement.filter(|it| it.file_index() == row.file_index() && it.line() < row.line());
+                } else if statement.is_some() {
+                    break;
+                }
+            }
+            let column =
+                if let gimli::ColumnType::Column(it) = hidden?.column() { Some(it.get() as u32) } else { None };
+            Some((hidden?.line()?.get() as u32, column))
+        })
     }
 
     /// All the code of the compilation unit that covers `address`, in order.

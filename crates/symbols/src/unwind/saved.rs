@@ -7,10 +7,13 @@ use super::cfi::{self, Description};
 use super::registers::{FP, RETURN_ADDRESS, SP};
 use crate::Module;
 
-/// The saved registers and the return address. They end at the canonical frame address.
+/// The saved registers and the return address.
 #[derive(Clone, Copy, Debug)]
 pub struct SavedArea {
+    /// From its start to the canonical frame address.
     pub size: u64,
+    /// How much of that lies above the last register. Some compilers put the locals there.
+    pub above: u64,
     /// `start` is from the frame pointer, and not from the stack pointer.
     pub is_from_frame_pointer: bool,
     pub start: i64,
@@ -26,7 +29,12 @@ impl Module {
             RegisterRule::Offset(place @ ..0) => Some(place),
             _ => None,
         });
-        let lowest = places.min()?;
-        Some(SavedArea { size: lowest.unsigned_abs(), is_from_frame_pointer: base == FP, start: offset + lowest })
+        let (lowest, highest) = (places.clone().min()?, places.max()?);
+        Some(SavedArea {
+            size: lowest.unsigned_abs(),
+            above: highest.unsigned_abs().saturating_sub(8),
+            is_from_frame_pointer: base == FP,
+            start: offset + lowest,
+        })
     }
 }
