@@ -4,9 +4,6 @@ use crate::decode::{Decoded, Index, Operand};
 use crate::registers::general;
 use vakt_ir::{Instruction, Piece, RegisterFile, UnaryOp};
 
-/// The processor ignores the top byte of an address, so a program may keep a tag there.
-pub(crate) const WITHOUT_TAG: u64 = u64::MAX >> 8;
-
 /// Visits the bytes that an access touches. Here they are always one run.
 pub fn for_each_piece(
     decoded: &Decoded,
@@ -21,6 +18,6 @@ pub fn for_each_piece(
         let extend = if extension < 4 { UnaryOp::ZeroExtend } else { UnaryOp::SignExtend };
         extend(1 << (extension % 4)).apply(registers.word(general(register))) << shift
     });
-    let address = base.wrapping_add(index).wrapping_add_signed(displacement) & WITHOUT_TAG;
+    let address = vakt_abi::without_tag(base.wrapping_add(index).wrapping_add_signed(displacement));
     visit(Piece { address, size: summary.accesses()[access].size.into(), offset: 0 });
 }

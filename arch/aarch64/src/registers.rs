@@ -37,6 +37,9 @@ pub const ARGUMENT_REGISTERS: usize = 8;
 /// Where a function that returns a large structure finds the address to store it at.
 pub const LARGE_RESULT: u16 = general(8);
 
+/// Where a function finds its first two floating-point arguments. The first is where it leaves such a result.
+pub const FLOAT_ARGUMENTS: [u16; 2] = [vector(0), vector(1)];
+
 pub const fn general(number: u8) -> u16 {
     number as u16 * 8
 }

@@ -49,6 +49,9 @@ pub const ALL_LOW_HALVES: Cells = Cells(0xffff << LOW_HALF_CELLS);
 pub const ALL_UPPER_HALVES: Cells = Cells(0xffff << UPPER_HALF_CELLS);
 pub const ALL_HIGH_VECTORS: Cells = Cells(0xff << HIGH_VECTOR_CELLS);
 
+/// Where a function finds its first two floating-point arguments. The first is where it leaves such a result.
+pub const FLOAT_ARGUMENTS: [u16; 2] = [vector(0), vector(1)];
+
 pub const fn general(number: u8) -> u16 {
     number as u16 * 8
 }

@@ -1,5 +1,6 @@
 //! The functions of the C and C++ libraries that Memcheck needs to know, apart from the allocator's.
 
+use crate::soft_floats::{self, SoftFloats};
 use crate::strings::{self, RESUME_WITH_CASES, StringFunction};
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -40,6 +41,7 @@ pub struct Functions {
     names: NameSet,
     pub hooks: Hooks<Hook>,
     pub library: LibraryFunctions,
+    pub soft_floats: SoftFloats,
     landmarks: [AtomicU64; LANDMARKS.len()],
     linker: OnceLock<Range<u64>>,
     go: OnceLock<Range<u64>>,
@@ -51,12 +53,13 @@ impl Default for Functions {
     fn default() -> Self {
         let hooks = Hooks::default();
         hooks.add(RESUME_WITH_CASES, Hook::String(StringFunction::RESUMED));
-        let names = NameSet::new(LANDMARKS.into_iter().chain(strings::names()));
+        let names = NameSet::new(LANDMARKS.into_iter().chain(strings::names()).chain(soft_floats::names()));
         Self {
             names,
             hooks,
             // What the wrappers touch is seen in their system calls.
             library: LibraryFunctions::new(|function| function.wrapped().is_none()),
+            soft_floats: SoftFloats::default(),
             landmarks: Default::default(),
             linker: OnceLock::new(),
             go: OnceLock::new(),
@@ -84,6 +87,10 @@ impl Functions {
                 }
                 continue;
             }
+            if let Some(row) = index.checked_sub(LANDMARKS.len() + strings::names().count()) {
+                self.soft_floats.add(row, symbol.address..symbol.address + symbol.size);
+                continue;
+            }
             let function = StringFunction::at(index - LANDMARKS.len(), symbol.is_default_version());
             if !is_c_library || !function.is_replaced(symbol.is_ifunc) {
                 continue;
@@ -109,6 +116,7 @@ impl Functions {
 
     pub fn module_unloaded(&self, module: &Module) {
         self.hooks.forget(module);
+        self.soft_floats.module_unloaded(module);
         for landmark in self.landmarks.iter().filter(|landmark| module.range().contains(&landmark.load(Relaxed))) {
             landmark.store(0, Relaxed);
         }

@@ -35,7 +35,7 @@ impl Memcheck {
             let kept = if is_final && other.number == thread.number() { MACHINE.preserved } else { MACHINE.general };
             let cells = kept & MACHINE.general;
             let is_defined = |&cell: &usize| other.slots[8 * cell..][..8] == [0; 8];
-            values.extend(cells.indexes().filter(is_defined).map(|cell| other.general[cell]));
+            values.extend(cells.indexes().filter(is_defined).map(|cell| vakt_engine::without_tag(other.general[cell])));
             values.push(other.thread_pointer);
         }
         let heuristics = heuristics.iter().map(|heuristic| match heuristic {

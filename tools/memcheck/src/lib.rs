@@ -19,6 +19,7 @@ mod origin;
 mod registers;
 mod requests;
 mod resumed;
+mod soft_floats;
 mod stack;
 mod state;
 mod strings;
@@ -65,9 +66,6 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
     let tracks_values = options.undef_value_errors && options.tool != vakt_options::Tool::Addrcheck;
     if options.track_origins && !tracks_values {
         return Err("--track-origins=yes has nothing to track with --tool=addrcheck".into());
-    }
-    if options.track_leaks && !vakt_bounds::KNOWS_EVERY_FRAME {
-        return Err("--track-leaks does not work on this processor yet".into());
     }
     let checks_variables = match options.tool {
         vakt_options::Tool::Memcheck => options.check_variables,

@@ -20,6 +20,9 @@ vakt_ir::slots! {
     pub AWAITS_MEETING: 8;
     /// For `--track-leaks`.
     pub LOSSES: 16;
+    /// Whether the function of `soft_floats` that is running had an undefined operand, and where that came from.
+    pub SOFT_FLOAT_IS_UNDEFINED: 8;
+    pub SOFT_FLOAT_ORIGIN: 8;
 }
 
 pub fn origin_slot(cell: usize) -> u16 {

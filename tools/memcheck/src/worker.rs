@@ -42,9 +42,10 @@ pub mod helper {
     pub const METHOD: HelperId = HelperId(17);
     pub const MEETING: HelperId = HelperId(18);
     pub const ROOM: HelperId = HelperId(19);
+    pub const SOFT_FLOAT: HelperId = HelperId(20);
 
     /// For the statistics, by number.
-    pub const NAMES: [&str; 20] = [
+    pub const NAMES: [&str; 21] = [
         "loads",
         "escaped stores",
         "checked stores",
@@ -65,6 +66,7 @@ pub mod helper {
         "C++ methods",
         "meetings of ways",
         "sizes of arrays",
+        "software floating point",
     ];
 }
 
@@ -178,6 +180,7 @@ impl Worker {
             helper::LIBRARY => self.enter_library(thread, first),
             helper::END_WATCHED_CALL => self.leave_library(thread),
             helper::METHOD => self.follow_method(thread, first),
+            helper::SOFT_FLOAT => crate::soft_floats::follow(thread, first, second != 0),
             helper::EVALUATE => self.evaluate(thread),
             helper::REPEAT => self.repeat(thread),
             helper::RELEASE

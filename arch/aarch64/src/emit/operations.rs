@@ -4,7 +4,6 @@ use super::exits::CALL_OFFSETS;
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Memory, Transfer};
 use crate::context::{CALL_ARGUMENTS, CALL_RESULT, PARKED_LINK};
-use crate::pieces::WITHOUT_TAG;
 use crate::registers::{CONDITIONS, LINK, SP, VECTORS, ZERO};
 use crate::word::Word;
 use vakt_ir::{BinaryOp, Comparison, HelperId, Op, Place, Pointer, Temp, UnaryOp, Value, Version, parts};
@@ -168,7 +167,7 @@ impl Emitter<'_> {
         let register = self.define_from(to, Place::Memory(pointer, offset));
         self.code().add_constant(register, memory.base, memory.offset);
         if matches!(pointer, Pointer::Access(_)) && memory.base != SP {
-            self.code().alu_constant(Alu::And, register, register, WITHOUT_TAG);
+            self.code().alu_constant(Alu::And, register, register, vakt_abi::UNTAGGED_BITS);
         }
     }
 

@@ -98,6 +98,7 @@ impl View {
     /// Faults for a range that is not wholly below the engine's memory.
     #[inline]
     fn pointer(self, address: u64, length: u64) -> *mut u8 {
+        let address = vakt_abi::without_tag(address);
         if length != 0 && address.saturating_add(length) > self.end {
             // SAFETY: a view exists only within an attempt.
             unsafe { abandon(Fault { address: address.max(self.end), write: false }) };

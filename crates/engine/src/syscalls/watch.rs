@@ -2,8 +2,15 @@
 
 use crate::lock;
 use crate::runner::Runner;
+use std::ops::Range;
 use vakt_host::registers::MACHINE;
 use vakt_syscalls::{Args, IoUrings, Saved, Syscall};
+
+/// A program may have asked the kernel to take pointers that have a tag.
+fn untagged(range: Range<u64>) -> Range<u64> {
+    let tag = range.start - vakt_abi::without_tag(range.start);
+    range.start - tag..range.end - tag
+}
 
 impl Runner {
     pub(super) fn before_call(&mut self, number: i64, call: &Syscall, args: &Args) -> Saved {
@@ -33,7 +40,9 @@ impl Runner {
             effects.into_iter().for_each(|effect| tool.kernel_will_touch(thread, effect));
             written.into_iter().for_each(|range| tool.kernel_wrote(thread, range));
         }
-        call.before(args, &memory, &mut |effect| tool.kernel_will_touch(thread, effect))
+        call.before(args, &memory, &mut |effect| {
+            tool.kernel_will_touch(thread, vakt_syscalls::Effect { range: untagged(effect.range), ..effect })
+        })
     }
 
     pub(super) fn after_call(&mut self, number: i64, call: &Syscall, args: &Args, result: i64, saved: &Saved) {
@@ -45,6 +54,6 @@ impl Runner {
                 rings.after(owner, number as u64, args, result, &memory, &mut |range| tool.kernel_wrote(thread, range));
             }
         }
-        call.after(args, result, saved, &memory, &mut |range| tool.kernel_wrote(thread, range));
+        call.after(args, result, saved, &memory, &mut |range| tool.kernel_wrote(thread, untagged(range)));
     }
 }

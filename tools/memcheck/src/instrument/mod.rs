@@ -105,6 +105,9 @@ pub fn block(checker: &Memcheck, block: &Block, code: &mut Code) {
         };
         fast::instrument(checker, block, code, watcher);
     }
+    if checker.tracks_values {
+        checker.functions.soft_floats.instrument(block, code);
+    }
 }
 
 fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a>> {
@@ -121,7 +124,7 @@ fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a
 
 /// Marks are lifted when the stack is released, which only a tool that tracks values follows in full.
 fn guards<'a>(checker: &Memcheck, block: &'a Block<'a>, is_managed: bool, is_fast: bool) -> Option<Guards<'a>> {
-    let is_wanted = vakt_bounds::KNOWS_EVERY_FRAME && checker.bounds.is_some() && checker.tracks_values && !is_managed;
+    let is_wanted = checker.bounds.is_some() && checker.tracks_values && !is_managed;
     let guards = Guards { process: checker.process, block, mark: crate::state::GUARD, is_fast };
     Some(guards).filter(|guards| is_wanted && guards.are_needed())
 }
@@ -136,7 +139,7 @@ pub fn use_in(instruction: &Instruction) -> Use {
 }
 
 /// Tests that together say whether any of the cells is undefined.
-fn any_undefined(cells: Cells) -> impl Iterator<Item = Test> {
+pub fn any_undefined(cells: Cells) -> impl Iterator<Item = Test> {
     let half = move |shift: u16| ((cells.0 >> (8 * shift)) as u32, Place::Slot(UNDEFINED_CELLS + shift));
     [half(0), half(4)].into_iter().filter(|(mask, _)| *mask != 0).map(|(mask, place)| Test::AnyBits { place, mask })
 }

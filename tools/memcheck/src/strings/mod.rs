@@ -8,7 +8,7 @@ use crate::origin::Origin;
 use crate::registers;
 use crate::worker::Worker;
 use std::sync::atomic::Ordering::Relaxed;
-use vakt_engine::{BadAccess, Fault, MACHINE, Thread};
+use vakt_engine::{BadAccess, Fault, MACHINE, Thread, without_tag};
 use vakt_intercept::{Observer, Outcome, RESUME, Searched};
 use vakt_ir::{AccessKind, Piece, Routine};
 use vakt_libc::text::{
@@ -106,7 +106,10 @@ impl Worker {
             let room = self.tags.as_ref().map_or([u64::MAX; 2], |tags| tags.room_of_arguments(thread));
             let (quick, arguments) =
                 (&quick::Quick { shadow: self.checker.state.shadow, sp, below_sp, room }, &arguments);
-            if let Ok(Some(result)) = thread.memory().attempt(move |view| quick.call(view, operation, *arguments)) {
+            let has_no_tag = without_tag(arguments[0] | arguments[1]) == arguments[0] | arguments[1];
+            if has_no_tag
+                && let Ok(Some(result)) = thread.memory().attempt(move |view| quick.call(view, operation, *arguments))
+            {
                 thread.set_register(MACHINE.result, result);
                 return Outcome::Return;
             }
@@ -128,7 +131,9 @@ impl Worker {
         if !(registers::undefined_cells(thread) & MACHINE.general).is_empty() {
             self.check_arguments(thread, operation);
         }
-        let request @ Request { first, second, limit, width, .. } = operation.request(arguments);
+        let tagged = operation.request(arguments);
+        let request @ Request { first, second, limit, width, .. } =
+            Request { first: without_tag(tagged.first), second: without_tag(tagged.second), ..tagged };
         if operation.has(FORTIFIED) && thread.argument(3) < limit {
             return self.fail_fortified(thread);
         }
@@ -150,7 +155,8 @@ impl Worker {
         };
         match result {
             Ok(result) => {
-                thread.set_register(MACHINE.result, result);
+                let is_pointer = result >= first && operation.job != Job::Length;
+                thread.set_register(MACHINE.result, if is_pointer { result | (tagged.first - first) } else { result });
                 Outcome::Return
             }
             Err(Fault { address, write }) => {
