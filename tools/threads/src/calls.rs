@@ -47,6 +47,12 @@ struct Call {
 #[derive(Default)]
 pub struct Calls(Vec<Call>);
 
+/// A `pthread_t` is the address of the C library's record of a thread, which begins or ends at the thread pointer.
+fn is_handle_for(handle: u64, thread_pointer: u64) -> bool {
+    const LARGEST_RECORD: u64 = 3 << 10;
+    thread_pointer.wrapping_sub(handle) < LARGEST_RECORD
+}
+
 impl Calls {
     #[inline(always)]
     pub fn hide_accesses(&self) -> bool {
@@ -196,15 +202,17 @@ impl Worker {
                 });
             }
             Function::Join { .. } => {
-                call.kept = self.state.thread_of(first).map_or(Kept::Nothing, Kept::Joining);
+                let main = self.checker.main_pointer.get().filter(|&&pointer| is_handle_for(first, pointer));
+                let other = self.state.thread_of(first).or_else(|| self.state.thread_of(*main?));
+                call.kept = other.map_or(Kept::Nothing, Kept::Joining);
                 call.is_blamed = self.state.has_problems();
             }
             // A new thread may know its own handle before its creator has told us.
-            Function::DetachOrCancel if first != thread.thread_pointer() => {
+            Function::DetachOrCancel if !is_handle_for(first, thread.thread_pointer()) => {
                 self.state.thread_of(first);
                 call.is_blamed = self.state.has_problems();
             }
-            Function::Name if first == thread.thread_pointer() => self.rename(thread, second),
+            Function::Name if is_handle_for(first, thread.thread_pointer()) => self.rename(thread, second),
             Function::Name
             | Function::DetachOrCancel
             | Function::Create

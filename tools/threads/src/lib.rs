@@ -47,6 +47,8 @@ pub struct ThreadChecker {
     functions: functions::Functions,
     /// For the threads that have been spawned and have not begun, by number.
     births: Mutex<FxHashMap<u32, Birth>>,
+    /// The main thread's thread pointer, under which it is known, since no creator tells its handle.
+    main_pointer: std::sync::OnceLock<u64>,
     tags: Mutex<filter::Tags>,
     evidence: Mutex<evidence::Known>,
     /// Counts the instructions that may make runs, so that neighbours get different slots.
@@ -97,6 +99,7 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
         heap: ProgramHeap::new(process, 0, None)?,
         functions: Default::default(),
         births: Mutex::default(),
+        main_pointer: Default::default(),
         tags: Mutex::default(),
         evidence: Mutex::new(evidence::Known::new(&process.options)),
         run_makers: 0.into(),

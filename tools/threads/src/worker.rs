@@ -191,7 +191,8 @@ impl ToolThread for Worker {
             lock(&worker.checker.births).insert(child, birth);
         });
         if is_first {
-            own_handle(thread).into_iter().for_each(|handle| self.state.bind_handle(handle, self.state.identity()));
+            self.state.bind_handle(thread.thread_pointer(), self.state.identity());
+            self.checker.main_pointer.get_or_init(|| thread.thread_pointer());
             self.checker.admit_static_library(thread.pc());
             thread.process.discard_translations(0..u64::MAX);
         }
