@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -140,15 +141,71 @@ static void odd_addresses(void) {
                      :
                      : "x16", "x17", "x18");
     CHECK(literal == 0x50000000e);
-    /* An access ignores the top byte. */
-    *(volatile u64 *)((u64)block | 0x5aULL << 56) = 9;
-    CHECK(*(volatile u64 *)block == 9);
     __asm__ volatile("mrs %0, dczid_el0" : "=r"(size));
     if (size < 16) {
         __asm__ volatile("dc zva, %0" : : "r"(block + 1) : "memory");
         CHECK(block[0] == 0 && block[(4 << size) / 8 - 1] == 0);
     }
     free(block);
+}
+
+static char *tagged(void *pointer) { return (char *)((u64)pointer | 0x5aULL << 56); }
+
+static char *volatile kept;
+
+/* An access ignores a pointer's top byte, and so does the kernel once it is asked to. */
+static void tagged_pointers(void) {
+    volatile size_t long_size = 2000;
+    char *plain = malloc(long_size), *volatile text = tagged(plain);
+    memset(text, 'a', long_size);
+    text[3] = 'b', text[long_size - 1] = 0;
+    CHECK(plain[3] == 'b' && strlen(text) == long_size - 1 && strchr(text, 'b') == text + 3 && strrchr(text, 'b') == text + 3);
+    kept = tagged(malloc(long_size));
+    CHECK(stpcpy(kept, text) == kept + long_size - 1 && strcmp(kept, plain) == 0);
+    if (prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE, 0, 0, 0) == 0) {
+        text = tagged(plain = realloc(plain, 2 * long_size)) + long_size;
+        CHECK(readlink("/proc/self/cwd", text, long_size) > 0 && text[0] == '/');
+    }
+    free(plain);
+}
+
+/* `long double` is computed by a library, whose branches on an undefined one decide nothing for the program. */
+static void unused_long_double(void) {
+    volatile long double *unset = malloc(2 * sizeof *unset);
+    unset[1] = unset[0] * 3 + 1;
+    free((void *)unset);
+}
+
+/* Whatever the program is told it has, it can use: LSE, RCpc, CRC, AES, SHA-2, dot products and half precision. */
+static void extensions(void) {
+    u64 has = getauxval(AT_HWCAP), words[2] __attribute__((aligned(16))) = {3, 5};
+#define WITH(capability, code)                                                                                             \
+    if (has & HWCAP_##capability)                                                                                          \
+    __asm__ volatile(".arch armv8.4-a+crypto+fp16; mov x15, %0; ldp x16, x17, [x15]; ldr q1, [x15];" code ";.arch armv8-a" \
+                     :                                                                                                     \
+                     : "r"(words)                                                                                          \
+                     : "x15", "x16", "x17", "x18", "x19", "v1", "memory")
+    WITH(ATOMICS, "add x18, x16, 9; lsl x19, x17, 40; caspal x16, x17, x18, x19, [x15]; ldaddal x17, x18, [x15]; swpb w18, w16, [x15]");
+    WITH(LRCPC, "ldapr x18, [x15]; mul x18, x18, x17; stlr x18, [x15]");
+    WITH(CRC32, "crc32cx w16, w16, x17; str x16, [x15]");
+    WITH(AES, "aesmc v1.16b, v1.16b; str q1, [x15]");
+    WITH(SHA2, "sha256su0 v1.4s, v1.4s; str q1, [x15]");
+    WITH(ASIMDDP, "udot v1.4s, v1.16b, v1.16b; str q1, [x15]");
+    WITH(ASIMDHP, "ucvtf v1.8h, v1.8h; str q1, [x15]");
+    printf("%#lx %#lx\n", words[0], words[1]);
+}
+
+/* A jump to an address that has only just been computed, a return that is no return, and flags that live through both. */
+static void odd_control(void) {
+    u64 sum;
+    __asm__ volatile("mov %0, 0; mov x9, 3000\n"
+                     "1: tst x9, 1; adr x30, 2f; cinc x17, xzr, ne; add x30, x30, x17, lsl 2; ret\n"
+                     "2: add %0, %0, 10; cinc %0, %0, eq; bl 3f\n"
+                     "3: adr x16, 3b; sub x16, x30, x16; add %0, %0, x16; subs x9, x9, 1; b.ne 1b"
+                     : "=&r"(sum)
+                     :
+                     : "x9", "x16", "x17", "x30", "cc");
+    CHECK(sum == 1500 * 11);
 }
 
 static void rounding_and_flags(void) {
@@ -176,6 +233,10 @@ int main(void) {
     exclusive_pairs();
     generated_code();
     odd_addresses();
+    odd_control();
+    extensions();
     rounding_and_flags();
+    tagged_pointers();
+    unused_long_double();
     printf("%d calls\n", signed_depth(100));
 }

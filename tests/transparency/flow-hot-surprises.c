@@ -5,10 +5,17 @@ enum { HOT = 20000 };
 
 // It returns to `*other` instead, if that is set.
 long diverted(void **other), elsewhere(void);
+#ifdef __aarch64__
+__asm__(".text\n"
+        "diverted: mov x9, x30; bl 1f; mov x0, 1; ret x9\n"
+        "1: ldr x0, [x0]; cmp x0, 0; csel x30, x30, x0, eq; ret\n"
+        "elsewhere: mov x0, 2; mov x30, x9; ret\n");
+#else
 __asm__(".text\n"
         "diverted: call 1f; mov $1, %eax; ret\n"
         "1: mov %rsp, %rcx; mov (%rdi), %rax; test %rax, %rax; cmovz (%rcx), %rax; mov %rax, (%rcx); ret\n"
         "elsewhere: mov $2, %eax; ret\n");
+#endif
 
 NOINLINE static long one(void) { __asm__ volatile(""); return 1; }
 NOINLINE static long two(void) { __asm__ volatile(""); return 2; }
@@ -30,9 +37,9 @@ static void *keep_calling(void *unused) {
 
 static u64 fault_sum;
 static void skip_peek(int number, siginfo_t *info, void *context) {
-    CHECK(REG(context, RIP) == (greg_t)peek && REG(context, RDI) == (greg_t)info->si_addr);
+    CHECK(PC(context) == (long)peek && REG_OR_X0(context, RDI) == (long)info->si_addr);
     fault_sum++;
-    REG(context, RIP) = (greg_t)two;
+    PC(context) = (long)two;
 }
 
 int main(void) {

@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 
+#define SYS_FORKING X86_OR_ARM(SYS_fork, SYS_clone)
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define RETURN(action) BPF_STMT(BPF_RET, SECCOMP_RET_##action)
 #define IF(value, action) BPF_JUMP(BPF_JMP | BPF_JEQ, value, 0, 1), RETURN(action)
@@ -26,14 +27,19 @@ static long install(int flags, struct sock_filter *rules, int count) {
 // Gives a call's raw result. The call ends at `after_call`.
 HIDDEN char after_call[];
 static __attribute__((noinline, noclone)) long raw(long number, long argument) {
+#ifdef __aarch64__
+    __asm__ volatile("mov x8, %0; mov x0, %1; mov x1, 0; mov x2, 0; svc 0; after_call: mov %0, x0"
+                     : "+r"(number) : "r"(argument) : "x0", "x1", "x2", "x8", "memory");
+#else
     __asm__ volatile("syscall; after_call:" : "+a"(number) : "D"(argument), "S"(0L), "d"(0L) : "rcx", "r11", "memory");
+#endif
     return number;
 }
 
 static void trapped(int number, siginfo_t *info, void *context) {
-    SAY("trapped %d: code %d, data %d, arch %#x, own address %d %d, rax %lld", info->si_syscall, info->si_code, info->si_errno,
-        info->si_arch, info->si_call_addr == after_call, REG(context, RIP) == (long)after_call, REG(context, RAX));
-    REG(context, RAX) = 42;
+    SAY("trapped %d: code %d, data %d, arch %#x, own address %d %d, result %lld", info->si_syscall, info->si_code, info->si_errno,
+        info->si_arch, info->si_call_addr == after_call, PC(context) == (long)after_call, REG_OR_X0(context, RAX));
+    REG_OR_X0(context, RAX) = 42;
 }
 
 // Only these few calls are allowed from here on, while Vakt has new code to read and a run to end.
@@ -48,10 +54,10 @@ static void only_output(void) {
 
 static void calls_that_vakt_answers(void) {
     on(SIGSYS, trapped, 0);
-    CHECK(INSTALL(0, LOAD(nr), IF(SYS_brk, ERRNO | 5000), IF(SYS_sigaltstack, ERRNO | EDOM), IF(SYS_fork, TRAP | 7), IF(SYS_getppid, TRACE), RETURN(ALLOW)) == 0);
+    CHECK(INSTALL(0, LOAD(nr), IF(SYS_brk, ERRNO | 5000), IF(SYS_sigaltstack, ERRNO | EDOM), IF(SYS_FORKING, TRAP | 7), IF(SYS_getppid, TRACE), RETURN(ALLOW)) == 0);
     SAY("%ld %ld %ld", raw(SYS_brk, 0), raw(SYS_sigaltstack, 0), raw(SYS_getppid, 0));
-    SAY("%ld, mode %d", raw(SYS_fork, 0), prctl(PR_GET_SECCOMP));
-    mask(SIG_BLOCK, SIGSYS), raw(SYS_fork, 0);
+    SAY("%ld, mode %d", raw(SYS_FORKING, 0), prctl(PR_GET_SECCOMP));
+    mask(SIG_BLOCK, SIGSYS), raw(SYS_FORKING, 0);
 }
 
 static void by_address(void) {

@@ -2,9 +2,11 @@
 #![cfg(target_arch = "aarch64")]
 
 mod native;
+#[path = "../../../common/tests/plain_shadow.rs"]
+mod plain_shadow;
+mod translation;
 
 use native::{FLAGS, MEMORY, Processor, SIZE, State, TOUCHED};
-use object::{Object, ObjectSection};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use vakt_aarch64::decode::{Decoded, Decoder, Kind};
@@ -12,8 +14,6 @@ use vakt_aarch64::registers::{CONDITIONS, LINK, MACHINE, SP};
 use vakt_definedness::{Stopped, UNDEFINED_CELLS, evaluate};
 use vakt_ir::flow::{Flow, Operation};
 use vakt_ir::{AccessKind, Cells, Control, Instruction, RegisterFile, StackChange};
-
-const LIBRARIES: [&str; 4] = ["ld-linux-aarch64.so.1", "libc.so.6", "libm.so.6", "libstdc++.so.6"];
 
 /// SplitMix64.
 struct Random(u64);
@@ -188,32 +188,4 @@ fn the_rules_agree_with_the_processor() {
     println!("{ran} instructions agree");
     assert!(complaints.is_empty(), "{}", Vec::from_iter(complaints.into_values()).join("\n"));
     assert!(ran > count / 8);
-}
-
-/// The libraries use SVE, memory tags and the instructions that copy memory only where the kernel offers them, and Vakt offers none.
-fn is_of_hidden_extension(word: u32) -> bool {
-    let forms = [
-        (0x1e00_0000, 0x0400_0000),
-        (0xff20_0000, 0xd920_0000),
-        (0xfe40_0000, 0x6800_0000),
-        (0xffe0_f800, 0x9ac0_1000),
-        (0xffff_ff00, 0xd50b_7400),
-        (0xfb20_0c00, 0x1900_0400),
-    ];
-    forms.iter().any(|&(mask, bits)| word & mask == bits)
-}
-
-#[test]
-fn every_instruction_of_the_system_libraries_is_described() {
-    let (mut refused, mut count) = (Vec::new(), 0);
-    for name in LIBRARIES {
-        let file = std::fs::read(format!("/usr/lib/aarch64-linux-gnu/{name}")).expect("the library is installed");
-        let elf = object::read::elf::ElfFile64::<object::Endianness>::parse(&*file).expect("it is ELF");
-        let text = elf.section_by_name(".text").and_then(|section| section.data().ok()).expect("it has code");
-        let words = text.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));
-        count += words.len();
-        refused.extend(words.filter(|&word| decode(word).0.kind == Kind::Refused && !is_of_hidden_extension(word)));
-    }
-    println!("{count} instructions");
-    assert!(refused.is_empty(), "{refused:08x?}");
 }

@@ -6,6 +6,8 @@ mod exactness;
 mod forms;
 mod model;
 mod native;
+#[path = "../../../common/tests/plain_shadow.rs"]
+mod plain_shadow;
 mod random;
 mod scene;
 mod sequences;

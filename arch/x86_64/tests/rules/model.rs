@@ -1,36 +1,14 @@
 //! What the rules say of a scene: through `evaluate`, and through the code that `propagate` makes.
 
 use crate::native::{FLAGS, MEMORY, State};
+use crate::plain_shadow::{DECIDE, PlainShadow};
 use crate::scene::{Scene, X87_ENTRIES, X87_STATUS_WORD, conditions};
 use std::ops::Range;
-use vakt_definedness::{Inline, Stopped, UNDEFINED_CELLS, evaluate, propagate};
-use vakt_ir::{Code, HelperId, Op, Place, Pointer, RegisterFile, Test, Value};
+use vakt_definedness::{Stopped, UNDEFINED_CELLS, evaluate, propagate};
+use vakt_ir::{Code, Op, Place, Pointer, RegisterFile, Test, Value};
 use vakt_x86_64::registers::{CONDITIONS, MACHINE, X87_STACK, X87_STATUS};
 
-const DECIDE: HelperId = HelperId(0);
-const EVALUATE: HelperId = HelperId(1);
 const MASK: usize = UNDEFINED_CELLS as usize;
-
-/// A tool whose shadow memory holds the undefined bits as they are.
-pub struct PlainShadow;
-
-impl Inline for PlainShadow {
-    fn load(&mut self, code: &mut Code, access: u8, offset: u16, size: u8) -> Value {
-        code.load(Place::Shadow(Pointer::Access(access), offset.into()), size).into()
-    }
-
-    fn store(&mut self, code: &mut Code, access: u8, offset: u16, size: u8, shadow: Value) {
-        code.store(Place::Shadow(Pointer::Access(access), offset.into()), size, shadow);
-    }
-
-    fn decide(&mut self, code: &mut Code, shadow: Value) {
-        code.call(DECIDE, [shadow, Value::ZERO, Value::ZERO]);
-    }
-
-    fn evaluate(&mut self, code: &mut Code) {
-        code.call(EVALUATE, [Value::ZERO; 3]);
-    }
-}
 
 #[derive(Clone, PartialEq)]
 pub struct Shadow {

@@ -1,7 +1,7 @@
 //! Translation needs no processor that has the instruction, so here AVX-512 and its like are covered everywhere.
 
 use crate::forms::{FORMS, decode, form_of, vary};
-use crate::model::PlainShadow;
+use crate::plain_shadow::PlainShadow;
 use crate::random::Random;
 use iced_x86::{Code as Opcode, Decoder, FlowControl, Instruction, Mnemonic};
 use object::{Object, ObjectSection};
