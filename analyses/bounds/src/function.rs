@@ -31,7 +31,7 @@ pub struct Function {
     pub idioms: FrameIdioms,
     pub frame: Frame,
     pub liveness: Liveness,
-    /// The bytes of the frame that it touches at constant offsets.
+    /// The bytes of the frame that it touches at constant offsets, the linkage first.
     touched: Vec<Range<i64>>,
     /// Its instructions and their flows, if the back end has restated them.
     restated: &'static [Instruction],
@@ -137,7 +137,11 @@ impl Function {
         }
         // A frame is filled from the top down, so an unnamed temporary there would have something right above it.
         let gap = extent(array).end..bytes.end + size as i64;
-        let is_supported = self.touched.iter().any(|other| other.start < gap.end && bytes.end < other.end);
+        // Where arrays are not aligned away from the top, GCC's temporary there is told by being touched again.
+        let is_alone = self.touched.iter().filter(|other| overlap(other, &bytes)).count() == 1;
+        let skips_linkage = self.idioms.base.is_some() && !self.folds_offsets && is_alone;
+        let mut others = self.touched.iter().skip(skips_linkage.into());
+        let is_supported = others.any(|other| other.start < gap.end && bytes.end < other.end);
         (!locals.is_named(&gap) && !is_supported && !locals.is_addressed_within(gap)).then_some(index)
     }
 }

@@ -148,10 +148,11 @@ impl Knowledge {
 
     /// The global array that an access at a constant address has run past, into padding.
     pub fn global_before_padding(&mut self, address: u64, size: u64) -> Option<Meaning> {
-        let module = self.module_at(address)?;
+        // The array may be the last thing in its module.
+        let module = self.module_at(address).or_else(|| self.module_at(address.checked_sub(size)?))?;
         let symbol = module.data_around(address)[0].filter(|symbol| symbol.size > size)?;
         let end = symbol.address + symbol.size;
-        (address.checked_sub(end)? < LARGEST_PADDING && !is_read_only(&module, end)).then_some(())?;
+        (address.checked_sub(end)? < LARGEST_PADDING && !is_read_only(&module, end - 1)).then_some(())?;
         // Another section may follow, whose contents have no symbols.
         let (_, section) = self.data_section_with(symbol.address)?;
         (section.contains(&address) || self.data_section_with(address).is_none()).then_some(())?;

@@ -147,8 +147,8 @@ fn locals_of(module: &Arc<Module>, range: Range<u64>, code: &[Traced], user: Opt
             frame.above_stack_pointer.iter_mut().for_each(|local| local.offset += in_frame(depth));
             frame.locals.append(&mut frame.above_stack_pointer);
         }
-        let saved = match module.saved_area_at(user) {
-            Some(area) if area.above == 0 => ABOVE_FRAME_BASE as i64 - area.size as i64,
+        let saved = match module.saved_area_at(user).map(|it| (ABOVE_FRAME_BASE as i64 - it.size as i64, it.above)) {
+            Some((start, above)) if above == 0 || frame.locals.iter().any(|local| local.offset < start) => start,
             None if MACHINE.pushed_by_call() != 0 => return None,
             // The locals reach up to the caller's frame.
             _ => ABOVE_FRAME_BASE as i64,

@@ -84,9 +84,9 @@ impl Listing {
         let addresses = Vec::from_iter(instructions.iter().map(|it| it.pc));
         let lines = module.source_lines(&addresses).into_iter().map(|it| it.map_or(0, |it| it.1));
         let mut written_at = Vec::from_iter(lines);
-        // Where a constant takes an instruction of its own, Clang gives that no line.
+        // Where a constant takes an instruction of its own, Clang gives that no line, or the one before.
         for at in (1..instructions.len()).rev().filter(|_| idioms.base.is_some()) {
-            if written_at[at - 1] == 0 && sets_constant(&instructions[at - 1]) {
+            if plain.is_clang && sets_constant(&instructions[at - 1]) {
                 written_at[at - 1] = written_at[at];
             }
         }
