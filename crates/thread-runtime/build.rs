@@ -39,14 +39,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                     _ => {
                         let (next, is_message) = (named.list_form.unwrap_or(name), messages.remove(name));
                         let form = named.list_form.map(|_| named.takes_list());
-                        writeln!(text, "described_function!({name}, {next}, Some({row}), {form:?}, {is_message});")?;
+                        let traits = format!("{form:?}, {is_message}, {}", function.is_signal_unsafe());
+                        writeln!(text, "described_function!({name}, {next}, Some({row}), {traits});")?;
                     }
                 }
             }
         }
     }
     for name in messages {
-        writeln!(text, "described_function!({name}, {name}, None, None, true);")?;
+        writeln!(text, "described_function!({name}, {name}, None, None, true, false);")?;
     }
     Ok(std::fs::write(Path::new(&std::env::var("OUT_DIR")?).join("library.rs"), text)?)
 }

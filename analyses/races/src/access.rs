@@ -4,8 +4,8 @@
 //! line. All else goes the general way, which also reports.
 
 use crate::history::{Granule, Open};
-use crate::record::first_granule;
-use crate::{Entry, Nature, Problem, Race, Record, Site, ThreadState, granules};
+use crate::record::{first_granule, granules};
+use crate::{Entry, Nature, Problem, Race, Record, Site, ThreadState};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,15 +23,6 @@ enum Attempt {
 }
 
 impl ThreadState {
-    /// Whether the thread has made this plain access, within one granule, since it last released anything.
-    #[inline(always)]
-    pub fn has_recorded(&self, address: u64, size: u64, writes: bool) -> bool {
-        let new = self.timeline.now.doing(writes, Nature::Plain).with_bytes(first_granule(address, size).1);
-        let Some(granule) = self.detector.history.fetch(address) else { return false };
-        let is_in = |plane: usize| granule.record(2 * plane).covers(new) | granule.record(2 * plane + 1).covers(new);
-        is_in(0) || granule.in_planes() > 2 && is_in(1)
-    }
-
     /// A plain access within one granule.
     #[inline(always)]
     pub fn access_within(&mut self, address: u64, size: u64, writes: bool, site: Site) {
@@ -50,7 +41,7 @@ impl ThreadState {
             if needs_no_lock {
                 history.prepare(granule, start);
             }
-            if !(needs_no_lock && self.add_quickly(granule, 2, true, Entry { record, site }) == Attempt::Added) {
+            if !(needs_no_lock && self.add_quickly(granule, 2, Entry { record, site }) == Attempt::Added) {
                 self.access_granule(range.clone(), start, Entry { record, site });
             }
         }
@@ -58,7 +49,10 @@ impl ThreadState {
 
     #[inline(always)]
     fn access_granule(&mut self, range: Range<u64>, start: u64, new: Entry) {
-        if self.detector.settings.knows_atomics && self.add_without_lock(start, new) {
+        if self.detector.settings.knows_atomics
+            && let Some(granule) = self.detector.history.existing(start)
+            && self.add_without_lock(granule, start, new.record, |_| new.site)
+        {
             return;
         }
         let Some(mut open) = self.detector.history.open(start) else { return };
@@ -67,40 +61,6 @@ impl ThreadState {
             drop(open);
             self.forget_ended_locks();
         }
-    }
-
-    /// For a granule that is the thread's alone, or where it only adds bytes to a record of its own. If another thread
-    /// comes within the same few nanoseconds, one record may be lost. That can hide a race, but cannot invent one.
-    #[inline(always)]
-    fn add_without_lock(&mut self, start: u64, new: Entry) -> bool {
-        let history = &self.detector.history;
-        let Some(granule) = history.existing(start).filter(|it| it.is_free_and_routine(new.record)) else {
-            return false;
-        };
-        self.last_access = new.record;
-        match granule.in_planes() {
-            2 if self.is_unshared(start) => {
-                history.prepare(granule, start);
-                self.add_quickly(granule, 2, true, new) == Attempt::Added
-            }
-            2 => self.add_quickly(granule, 2, false, new) == Attempt::Added,
-            count => self.add_among_many_without_lock(granule, count, new),
-        }
-    }
-
-    /// Whether it lies in the block that the thread allocated last, and the thread has released nothing since.
-    #[inline(always)]
-    fn is_unshared(&self, address: u64) -> bool {
-        self.newest_block.1 == self.timeline.now && self.newest_block.0.contains(&address)
-    }
-
-    #[inline(never)]
-    fn add_among_many_without_lock(&self, granule: Granule, count: usize, new: Entry) -> bool {
-        let attempt = match count {
-            4 => self.add_quickly(granule, 4, false, new),
-            _ => self.add_quickly(granule, count, false, new),
-        };
-        attempt == Attempt::Added
     }
 
     /// For an access that is not atomic. If it fails, the general way is still right.
@@ -124,7 +84,7 @@ impl ThreadState {
         if open.in_planes() != 2 {
             return self.add_among_many(open, new);
         }
-        match self.add_quickly(open.granule, 2, true, new) {
+        match self.add_quickly(open.granule, 2, new) {
             Attempt::Full => self.grow(open, new),
             attempt => attempt == Attempt::Added,
         }
@@ -133,7 +93,8 @@ impl ThreadState {
     #[inline(never)]
     fn add_among_many(&self, open: &mut Open, new: Entry) -> bool {
         let (granule, count) = (open.granule, open.in_planes());
-        match self.add_quickly(granule, count, true, new) {
+        // The commonest count is known to the compiler, which unrolls the loop.
+        match if count == 4 { self.add_quickly(granule, 4, new) } else { self.add_quickly(granule, count, new) } {
             Attempt::Declined => return false,
             Attempt::Added if granule.record(count - 1).bytes() | granule.record(count - 2).bytes() == 0 => {
                 open.truncate(count - 2)
@@ -156,23 +117,12 @@ impl ThreadState {
         has_grown
     }
 
-    /// Among the first `count` records. Unless the granule `is_locked`, other threads' records are left as they are.
+    /// Among the first `count` records.
     #[inline(always)]
-    fn add_quickly(
-        &self,
-        granule: Granule,
-        count: usize,
-        is_locked: bool,
-        Entry { record: new, site }: Entry,
-    ) -> Attempt {
+    fn add_quickly(&self, granule: Granule, count: usize, Entry { record: new, site }: Entry) -> Attempt {
         let (mut superseded, mut free, mut same_site) = (0_u32, count, count);
-        let (mut has_own, mut has_others) = (false, false);
         for at in (0..count).rev() {
             let mut old = granule.record(at);
-            let is_own = old.lane() == new.lane();
-            if old.bytes() != 0 {
-                (has_own, has_others) = (has_own | is_own, has_others | !is_own);
-            }
             if old.overlaps(new) {
                 if old.covers(new) {
                     return Attempt::Added;
@@ -181,7 +131,7 @@ impl ThreadState {
                     if old.frees() || self.may_be_awaited(new, old) {
                         return Attempt::Declined;
                     }
-                    if new.supersedes(old) && (is_locked || is_own) {
+                    if new.supersedes(old) {
                         (old, superseded) = (old.without_bytes_of(new), superseded | 1 << at);
                     }
                 } else if new.conflicts_with(old) {
@@ -193,9 +143,6 @@ impl ThreadState {
             } else if old.bytes() == 0 {
                 free = at;
             }
-        }
-        if !is_locked && same_site == count && (has_others || !has_own || free == count) {
-            return Attempt::Declined;
         }
         while superseded != 0 {
             let at = superseded.trailing_zeros() as usize;

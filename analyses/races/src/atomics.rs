@@ -57,6 +57,7 @@ impl ThreadState {
     #[inline(always)]
     pub fn atomic<T>(&mut self, address: u64, size: u64, site: Site, perform: impl FnOnce() -> (T, AtomicEffect)) -> T {
         let open = self.detector.history.open(address);
+        open.iter().for_each(Open::prefetch_annex);
         let (result, effect) = perform();
         if let Some(mut open) = open {
             self.apply_atomic(&mut open, address, size, site, effect);

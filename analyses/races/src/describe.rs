@@ -1,7 +1,7 @@
 //! From a problem to a finding.
 
 use crate::order::{Awaited, Edge, Wait};
-use crate::{Detector, Entry, Misuse, Mode, Primitive, Problem, Race, Record, Site};
+use crate::{Detector, Entry, HandlerMistake, Harm, Misuse, Mode, Primitive, Problem, Race, Record, Site};
 use vakt_report::finding::{self, Access, Address, Finding, Gap, Kind, Object, Op, Related, Unchecked};
 use vakt_report::{Block, Evidence, Session};
 use vakt_symbols::Modules;
@@ -59,6 +59,21 @@ fn names_of(primitive: Primitive) -> (&'static str, &'static str) {
     }
 }
 
+/// The checks have the names that ThreadSanitizer's logs give them.
+fn in_handler(mistake: &HandlerMistake) -> Finding {
+    const UNSAFE_CALL: &str = "signal-unsafe call inside of a signal";
+    let signal = vakt_report::signal_name(mistake.signal);
+    let (check, message) = match mistake.harm {
+        Harm::UsedHeap => (UNSAFE_CALL, format!("it uses the heap, and {signal} may come in the middle of malloc")),
+        Harm::Reentered(other) => (UNSAFE_CALL, format!("{signal} came in the middle of {other}")),
+        Harm::SpoiledErrno(error) => (
+            "signal handler spoils errno",
+            format!("the code that {signal} interrupted finds {error} there; save it first, and put it back last"),
+        ),
+    };
+    Finding { check: Some(check.into()), message: Some(message), ..Finding::new(Kind::Other) }
+}
+
 impl Describer<'_> {
     /// `now` is that of the thread that has the problem. A limit is admitted, and what is unsure is the front end's.
     pub fn describe(&self, problem: &Problem, now: Record) -> Option<Report> {
@@ -69,6 +84,7 @@ impl Describer<'_> {
                 self.with_steps(Finding { access: Some(access), ..Finding::new(Kind::HeapUseAfterFree) }, Vec::new())
             }
             Problem::Misuse(misuse) => self.misuse(misuse),
+            Problem::InHandler(mistake) => self.with_steps(in_handler(mistake), Vec::new()),
             Problem::LockOrder(edge, cycle) => self.lock_order(edge, cycle),
             Problem::Deadlock(cycle) => self.deadlock(cycle),
             Problem::Limit(why) => {

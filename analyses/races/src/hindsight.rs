@@ -169,6 +169,7 @@ impl ThreadState {
     #[inline]
     fn apply_guess(&mut self, mut open: Open, guess: Guess) {
         let (Guess { address, reads, writes, nature, .. }, range) = (guess, guess.address..guess.address + guess.size);
+        open.prefetch_annex();
         // An update counts as a write from its load on. Afterwards it would follow the other update, by acquiring.
         let own = self.entry_of(Guess { writes: writes || nature == Nature::Update, ..guess });
         let (granule, bytes) = (address & !7, own.record.bytes());

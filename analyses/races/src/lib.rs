@@ -25,6 +25,7 @@ mod problem;
 mod record;
 mod sites;
 mod thread;
+mod unlocked;
 mod waits;
 
 pub use atomics::{AtomicEffect, MemoryOrder};
@@ -34,8 +35,8 @@ pub use hindsight::Guess;
 pub use lanes::{Birth, Identity};
 pub use locks::Mode;
 pub use order::Awaited;
-pub use problem::{Misuse, Primitive, Problem, Race};
-pub use record::{Entry, Nature, Record, granules};
+pub use problem::{HandlerMistake, Harm, Misuse, Primitive, Problem, Race};
+pub use record::{Entry, Nature, Record, pieces};
 pub use sites::{Place, Site};
 pub use thread::ThreadState;
 pub use waits::Round;
@@ -104,7 +105,13 @@ impl Detector {
     /// This address is about to be accessed, and its history may have left the processor's caches.
     #[inline(always)]
     pub fn expect_access(&self, address: u64) {
-        self.history.fetch(address);
+        self.history.fetch(address, true);
+    }
+
+    /// Whether the address lies in a block whose release has been recorded.
+    #[inline]
+    pub fn is_freed(&self, address: u64) -> bool {
+        self.history.existing(address).is_some_and(history::Granule::is_freed)
     }
 
     /// Whether much of the memory around this address has been used.
@@ -126,7 +133,17 @@ impl Detector {
 
 /// A panic ends the process, so no lock is ever poisoned.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.try_lock().unwrap_or_else(|_| keeping_errno(|| mutex.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
+/// In compiled checks `errno` is the program's, and it may be about to read it.
+fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: it is this thread's own.
+    let (place, before) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { *place = before };
+    result
 }
 
 /// Adds a word to a hash. The high bits of the result are the good ones.

@@ -2,7 +2,8 @@
 
 use crate::history::{Granule, Open};
 use crate::objects::Object;
-use crate::{Entry, Misuse, Problem, Record, Site, ThreadState, granules, lock};
+use crate::record::granules;
+use crate::{Entry, Misuse, Problem, Record, Site, ThreadState, lock};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -51,7 +52,7 @@ impl ThreadState {
             && is_own(granule.record(0))
             && self.timeline.follows(granule.record(1))
         {
-            // As in `add_without_lock`.
+            // As in `unlocked`.
             granule.set(0, entry);
             granule.set_record(1, Record::default());
             self.last_access = record;

@@ -16,7 +16,8 @@ pub const MOST_DESCRIPTORS: u64 = 1 << 20;
 pub const CHANNELS: u64 = DESCRIPTORS + 8 * MOST_DESCRIPTORS;
 const STRAYS: u64 = CHANNELS + (4 << 20);
 const MOST_STRAYS: u64 = 65_521;
-const MOST_SPARES: usize = 1024;
+/// A few megabytes. Clearing a table frees its atomics by the thousand, and filling it again makes as many.
+const MOST_SPARES: usize = 16 << 10;
 
 /// What a granule has besides its records.
 #[derive(Default)]

@@ -13,6 +13,7 @@ pub enum Problem {
     /// The other access freed the memory, and this one follows it.
     UseAfterFree(Race),
     Misuse(Misuse),
+    InHandler(HandlerMistake),
     /// A new edge between two locks, and the edges that lead from its second lock back to its first.
     LockOrder(Box<Edge>, Vec<Edge>),
     /// Each thread waits for the next, and the last for the first, which is this one.
@@ -70,6 +71,21 @@ pub enum Primitive {
     Condition,
     Semaphore,
     Barrier,
+}
+
+/// What the handler of a signal has done to the code that it interrupted.
+pub struct HandlerMistake {
+    pub signal: i32,
+    pub site: Site,
+    pub harm: Harm,
+}
+
+pub enum Harm {
+    UsedHeap,
+    /// It called a function that is not safe there, and had interrupted this one, which is not either.
+    Reentered(&'static str),
+    /// It returned with this in `errno`.
+    SpoiledErrno(i32),
 }
 
 /// Locks are given by address, and threads by number. `taken` is where the lock was taken.
@@ -180,6 +196,7 @@ impl Problems {
         let pair = match &problem {
             Problem::Race(race) | Problem::UseAfterFree(race) => Some((race.own.site, race.other.site, false)),
             Problem::Unsure(race) => Some((race.own.site, race.other.site, true)),
+            Problem::InHandler(mistake) => Some((mistake.site, Site::default(), false)),
             _ => None,
         };
         let granule = match &problem {
@@ -216,5 +233,9 @@ impl ThreadState {
 
     pub fn misused(&mut self, misuse: Misuse) {
         self.problems.push(Problem::Misuse(misuse));
+    }
+
+    pub fn erred_in_handler(&mut self, mistake: HandlerMistake) {
+        self.problems.push(Problem::InHandler(mistake));
     }
 }

@@ -145,15 +145,21 @@ pub(crate) fn first_granule(address: u64, size: u64) -> (u64, u8) {
     (address & !7, (((1_u32 << size.min(8)) - 1) << (address % 8)) as u8)
 }
 
-/// The granules of a range, each with a bit for each of its bytes that is in the range.
+/// The parts of a range that each lie in one granule: where they start, and their sizes.
 #[inline(always)]
-pub fn granules(range: Range<u64>) -> impl Iterator<Item = (u64, u8)> {
+pub fn pieces(range: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
     let mut next = range.start;
     std::iter::from_fn(move || {
-        let part = first_granule(next, range.end.checked_sub(next).filter(|&left| left > 0)?);
-        next = part.0.saturating_add(8);
-        Some(part)
+        let size = range.end.checked_sub(next).filter(|&left| left > 0)?.min(8 - next % 8);
+        next += size;
+        Some((next - size, size))
     })
+}
+
+/// The granules of a range, each with a bit for each of its bytes that is in the range.
+#[inline(always)]
+pub(crate) fn granules(range: Range<u64>) -> impl Iterator<Item = (u64, u8)> {
+    pieces(range).map(|(start, size)| first_granule(start, size))
 }
 
 #[cfg(test)]

@@ -165,6 +165,13 @@ impl Function {
         matches!(self.body, Body::Parameters(all) if all.iter().all(is_idle)) && self.own_storage.is_none()
     }
 
+    /// Whether it works on a stream, or on storage of the library's own. Then a signal's handler must not call it in the
+    /// middle of another such function.
+    pub fn is_signal_unsafe(&self) -> bool {
+        let has_shared_state = self.own_storage.is_some() || self.is_output || self.handles().next().is_some();
+        has_shared_state && !self.synchronises && self.wrapped().is_none()
+    }
+
     /// The arguments that are streams or locks, each with the bytes that must be there.
     pub fn handles(&self) -> impl Iterator<Item = (usize, u64)> {
         self.parameters().iter().enumerate().filter_map(|(index, parameter)| match *parameter {

@@ -44,7 +44,9 @@ pub struct Locked<T: 'static> {
 
 pub fn lock<T>(mutex: &'static Mutex<T>) -> Locked<T> {
     let _busy = Busy::enter();
-    Locked { value: mutex.lock().unwrap_or_else(PoisonError::into_inner), _busy }
+    // Waiting may set `errno`, which is the program's.
+    let wait = |_| sys::keeping_errno(|| mutex.lock().unwrap_or_else(PoisonError::into_inner));
+    Locked { value: mutex.try_lock().unwrap_or_else(wait), _busy }
 }
 
 pub fn lock_for_fork() -> Locked<Blocks> {

@@ -165,6 +165,8 @@ flags! {
     report_thread_leaks: bool = true,
     report_mutex_bugs: bool = true,
     report_destroy_locked: bool = true,
+    report_signal_unsafe: bool = true,
+    atexit_sleep_ms: u64 = 1000,
     detect_deadlocks: bool = true,
     force_seq_cst_atomics: bool = false,
 }
@@ -201,7 +203,7 @@ const WITHOUT_MEANING: &str = "symbolize external_symbolizer_path allow_addr2lin
 const ALWAYS: &str = "verbosity=0 allow_user_segv_handler=1 help=0 debug=0 \
     suppress_equal_pcs=1 use_madv_dontdump=1 demangle=1 free_size_mismatch=0 detect_invalid_join=0 \
     start_deactivated=0 report_objects=0 print_stats=0 atexit=0 max_leaks=0 log_to_syslog=0 \
-    report_signal_unsafe=0 die_after_fork=0 atexit_sleep_ms=0 suppress_equal_stacks=1 \
+    io_sync=1 die_after_fork=0 suppress_equal_stacks=1 \
     suppress_equal_addresses=0 ignore_noninstrumented_modules=0 ignore_interceptors_accesses=0 enable_annotations=1";
 /// Files of options may name each other this deep.
 const MOST_INCLUDES: u32 = 16;

@@ -66,6 +66,10 @@ impl Settings {
             }
         }
 
+        if checks_threads && flags.strict_string_checks {
+            warn("strict_string_checks=1 has no effect on the thread checks".into());
+        }
+
         // The sanitizers' options give the defaults for Vakt's own.
         let own = environment.variable("VAKT_OPTIONS").unwrap_or_default().to_owned();
         let mut words = OsString::from(format!(

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 /// What it wants to hear of.
 pub struct ThreadChecks {
     /// A block, and where a later one will probably start.
-    pub allocated: fn(Range<u64>, u64),
+    pub allocated: fn(Call, Range<u64>, u64),
     pub releasing: fn(Call, Range<u64>),
     /// The thread is no longer busy, after a call of `Busy::pause_afterwards`.
     pub is_free_again: fn(),

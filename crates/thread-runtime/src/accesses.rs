@@ -13,42 +13,39 @@ fn is_recent<const SIZE: u64, const WRITES: bool>(address: u64) -> bool {
 
 #[inline(always)]
 fn check<const SIZE: u64, const WRITES: bool>(caller: Caller, address: u64) {
-    if !is_recent::<SIZE, WRITES>(address) && process::has_threads() {
+    if !is_recent::<SIZE, WRITES>(address) {
         check_new::<SIZE, WRITES>(caller.return_address, address);
     }
 }
 
 #[inline(never)]
 fn check_new<const SIZE: u64, const WRITES: bool>(return_address: u64, address: u64) {
-    let Some(fiber) = fiber::current().or_else(threads::adopt) else { return };
-    let (caller, salt) = (Caller { entry: 0, return_address }, fiber.recent.salt());
-    let word = SIZE.min(8);
-    let is_recorded = |start: u64| {
-        let is_recorded = start % 8 + word <= 8 && fiber.has_recorded(start, word, WRITES);
-        is_recorded.then(|| fiber.recent.enter(salt, start, word, WRITES)).is_some()
-    };
-    if is_recorded(address) && (SIZE <= 8 || is_recorded(address.wrapping_add(8))) {
-        return;
+    let (caller, word) = (Caller { entry: 0, return_address }, SIZE.min(8));
+    let is_done = process::has_threads()
+        && address % 8 + word <= 8
+        && fiber::try_access(caller, address, word, WRITES)
+        && (SIZE <= 8 || fiber::try_access(caller, address.wrapping_add(8), word, WRITES));
+    if !is_done {
+        check_slowly::<SIZE, WRITES>(return_address, address);
     }
-    if address % 8 + SIZE > 8 {
-        return check_wide(caller, address, SIZE, WRITES);
-    }
-    fiber::with(
-        caller,
-        #[inline(always)]
-        |active| {
-            if !active.state.ignores(WRITES) {
-                let site = active.site();
-                active.state.access_within(address, word, WRITES, site);
-                fiber.recent.enter(salt, address, word, WRITES);
-            }
-        },
-    );
 }
 
 #[inline(never)]
-fn check_wide(caller: Caller, address: u64, size: u64, writes: bool) {
-    fiber::access(caller, address, size, writes);
+fn check_slowly<const SIZE: u64, const WRITES: bool>(return_address: u64, address: u64) {
+    let Some(fiber) = fiber::current().or_else(threads::adopt) else { return };
+    let salt = fiber.recent.salt();
+    let record = |active: &mut fiber::Active| {
+        if address % 8 + SIZE > 8 {
+            active.access(address, SIZE, WRITES);
+        } else if !active.state.ignores(WRITES) {
+            let site = active.site();
+            active.state.access_within(address, SIZE, WRITES, site);
+        }
+        !active.state.ignores(WRITES)
+    };
+    if !process::is_watched(address) || fiber::with(Caller { entry: 0, return_address }, record) == Some(true) {
+        (0..SIZE).step_by(8).for_each(|at| fiber.recent.enter(salt, address.wrapping_add(at), SIZE.min(8), WRITES));
+    }
 }
 
 /// The same for the forms that are given the place in the program.
@@ -80,7 +77,7 @@ macro_rules! checks {
         }
         #[unsafe(export_name = symbol!(["__tsan_", $verb, $size]))]
         extern "C" fn access(address: u64) {
-            if !is_recent::<$size, $writes>(address) && process::has_threads() {
+            if !is_recent::<$size, $writes>(address) {
                 new_access(address);
             }
         }

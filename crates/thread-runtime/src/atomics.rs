@@ -25,7 +25,7 @@ pub fn effect(reads: bool, writes: bool, number: u64) -> AtomicEffect {
 /// Carries an operation out, once.
 #[inline(always)]
 pub fn operate<T>(caller: Caller, address: u64, size: u64, perform: impl Fn() -> (T, AtomicEffect)) -> T {
-    if !process::has_threads() {
+    if !process::is_watched(address) {
         return perform().0;
     }
     process::detector().expect_access(address);

@@ -18,6 +18,13 @@ impl Caller {
     }
 }
 
+impl From<vakt_runtime::Call> for Caller {
+    #[inline(always)]
+    fn from(call: vakt_runtime::Call) -> Self {
+        Self { entry: call.entry, return_address: call.return_address() }
+    }
+}
+
 /// The symbol of a function here. A list of string pieces in brackets may stand for the name.
 macro_rules! symbol {
     ($name:ident) => { concat!("__vakt_override_", stringify!($name)) };
@@ -47,8 +54,7 @@ macro_rules! short {
     ($($name:tt => |$caller:pat_param, $a:pat_param, $b:pat_param, $c:pat_param| $body:expr;)+) => {$(
         const _: () = {
             extern "C" fn entered($a: u64, $b: u64, $c: u64, entry: u64, sp: u64, fp: u64) -> u64 {
-                let return_address = vakt_runtime::Call { entry, sp, fp }.return_address();
-                let $caller = crate::export::Caller { entry, return_address };
+                let $caller = crate::export::Caller::from(vakt_runtime::Call { entry, sp, fp });
                 crate::export::Returned::word($body)
             }
             vakt_native::framed_entry!(symbol!($name), entered);

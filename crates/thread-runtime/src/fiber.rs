@@ -3,6 +3,7 @@
 use crate::export::Caller;
 use crate::process::{self, Pages};
 use crate::recent::{self, Recent};
+use crate::signal_safety::SignalSafety;
 use crate::{report, threads};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::Mutex;
@@ -72,6 +73,11 @@ impl Calls {
         self.depth.get()
     }
 
+    /// Whether the call at this depth is still in progress, and was made by the runtime.
+    pub fn is_runtimes(&self, depth: usize) -> bool {
+        depth < self.depth.get() && linked::own_code().contains(&self.frames[depth % MOST_CALLS].get().return_address)
+    }
+
     /// The innermost first, without the runtime's own.
     fn return_addresses(&self) -> impl Iterator<Item = u64> {
         let frames = (0..self.depth.get()).rev().map(|depth| self.frames[depth % MOST_CALLS].get().return_address);
@@ -98,7 +104,8 @@ pub struct Fiber {
     pub unfinished: Cell<Option<Unfinished>>,
     /// How many times over the program has asked that its atomics order nothing.
     pub ignores_order: Cell<u32>,
-    /// Reached only through [`with`], or read by [`Fiber::has_recorded`].
+    pub signal_safety: SignalSafety,
+    /// Reached only through [`with`] and [`try_access`].
     state: UnsafeCell<ThreadState>,
     /// The buffers of `setjmp`, each with the depth of the calls there.
     pub jump_targets: Cell<Vec<(u64, usize)>>,
@@ -129,22 +136,40 @@ impl Fiber {
     /// It lives until [`end`](Self::end).
     pub fn new(birth: Birth) -> &'static Self {
         let (_busy, state) = (Busy::enter(), ThreadState::new(process::detector(), birth).into());
-        let (unfinished, ignores_order, jump_targets) = Default::default();
+        let (unfinished, ignores_order, signal_safety, jump_targets) = Default::default();
         Box::leak(Box::new(Self {
             calls: Calls::new(),
             recent: Recent::new(),
             unfinished,
             ignores_order,
+            signal_safety,
             state,
             jump_targets,
         }))
     }
 
-    /// Whether a plain access within one granule is in the history already.
     #[inline(always)]
-    pub fn has_recorded(&self, address: u64, size: u64, writes: bool) -> bool {
-        // SAFETY: only `with` changes the state, and it runs none of the program's code but a handler of a fault.
-        unsafe { &*self.state.get() }.has_recorded(address, size, writes)
+    fn site(&self, state: &ThreadState, caller: Caller) -> Site {
+        let (Caller { entry, return_address }, calls) = (caller, self.calls.hash.get());
+        let place = match entry {
+            0 => Place { pc: return_address - 1, calls, purpose: 0 },
+            _ => Place { pc: entry, calls: mix(calls, return_address), purpose: 0 },
+        };
+        let innermost = if entry == 0 { 0 } else { return_address };
+        state.known_site(place).map_or_else(|| self.new_site(state, place.pc, place.calls, innermost), |known| known.0)
+    }
+
+    /// `innermost` is a return address that the calls lack, or 0.
+    #[cold]
+    #[inline(never)]
+    fn new_site(&self, state: &ThreadState, pc: u64, calls: u64, innermost: u64) -> Site {
+        let callers = (innermost != 0).then_some(innermost).into_iter().chain(self.calls.return_addresses());
+        state.new_site(Place { pc, calls, purpose: 0 }, 0, |into| {
+            into.iter_mut().zip(callers).fold(0, |count, (to, address)| {
+                *to = address;
+                count + 1
+            })
+        })
     }
 
     /// # Safety
@@ -174,31 +199,13 @@ pub struct Active<'a> {
 impl Active<'_> {
     #[inline(always)]
     pub fn site(&self) -> Site {
-        let (Caller { entry, return_address }, calls) = (self.caller, &self.fiber.calls);
-        let place = match entry {
-            0 => Place { pc: return_address - 1, calls: calls.hash.get(), purpose: 0 },
-            _ => Place { pc: entry, calls: mix(calls.hash.get(), return_address), purpose: 0 },
-        };
-        self.state.known_site(place).map_or_else(|| self.new_site(place), |known| known.0)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn new_site(&self, place: Place) -> Site {
-        let innermost = Some(self.caller.return_address).filter(|&address| self.caller.entry != 0 && address != 0);
-        let callers = innermost.into_iter().chain(self.fiber.calls.return_addresses());
-        self.state.new_site(place, 0, |into| {
-            into.iter_mut().zip(callers).fold(0, |count, (to, address)| {
-                *to = address;
-                count + 1
-            })
-        })
+        self.fiber.site(self.state, self.caller)
     }
 
     /// The call reads or writes these bytes.
     #[inline(always)]
     pub fn access(&mut self, start: u64, size: u64, writes: bool) {
-        if size != 0 && !self.state.ignores(writes) {
+        if size != 0 && !self.state.ignores(writes) && process::is_watched(start) {
             let site = self.site();
             self.state.access(start..start.saturating_add(size), writes, site);
         }
@@ -250,10 +257,33 @@ pub fn with<T>(caller: Caller, work: impl FnOnce(&mut Active) -> T) -> Option<T>
     Some(result)
 }
 
-/// The same for an access. Until there is a second thread, none can race.
+/// The same for an access.
 #[inline(always)]
 pub fn access(caller: Caller, start: u64, size: u64, writes: bool) {
-    if process::has_threads() {
+    if process::is_watched(start) {
         with(caller, |active| active.access(start, size, writes));
     }
+}
+
+/// Records a plain access within one granule, if there is nothing more to it than that.
+#[inline(always)]
+pub fn try_access(caller: Caller, address: u64, size: u64, writes: bool) -> bool {
+    let Some(fiber) = current().filter(|fiber| fiber.unfinished.get().is_none()) else { return false };
+    let busy = Busy::enter();
+    if !busy.is_outermost {
+        return false;
+    }
+    // SAFETY: as in `with`.
+    let state = unsafe { &mut *fiber.state.get() };
+    let is_recorded = state.try_access(
+        address,
+        size,
+        writes,
+        #[inline(always)]
+        |state| fiber.site(state, caller),
+    );
+    if is_recorded {
+        fiber.recent.enter(fiber.recent.salt(), address, size, writes);
+    }
+    is_recorded
 }

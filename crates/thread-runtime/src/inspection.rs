@@ -3,7 +3,7 @@
 use crate::process::detector;
 use std::cell::Cell;
 use std::ffi::{CStr, CString};
-use vakt_races::{Entry, Misuse, Nature, Problem, Race, Report};
+use vakt_races::{Entry, HandlerMistake, Harm, Misuse, Nature, Problem, Race, Report};
 use vakt_report::finding::{self, Finding, Storage};
 use vakt_runtime::linked::LINKED;
 use vakt_runtime::program::{call_optional, store, store_optional};
@@ -59,6 +59,8 @@ fn description(problem: &Problem) -> &'static CStr {
         Problem::Race(race) if race.other.record.frees() => c"heap-use-after-free",
         Problem::Race(_) => c"data-race",
         Problem::LockOrder(..) | Problem::Deadlock(_) => c"lock-order-inversion",
+        Problem::InHandler(HandlerMistake { harm: Harm::SpoiledErrno(_), .. }) => c"errno-in-signal-handler",
+        Problem::InHandler(_) => c"signal-unsafe-call",
         Problem::Misuse(Misuse::NeverJoined { .. }) => c"thread-leak",
         Problem::Misuse(Misuse::WhileHeld { verb: "locked" | "read-locked", .. }) => c"mutex-double-lock",
         Problem::Misuse(Misuse::WhileHeld { .. }) => c"locked-mutex-destroy",

@@ -1,29 +1,30 @@
 //! A `longjmp` leaves functions that never say so. So each `setjmp` notes how deep the calls are.
 
-use crate::fiber;
+use crate::fiber::{self, Fiber};
 use vakt_runtime::thread::Busy;
 
 /// Runs `work` on the fiber's targets, with the present depth.
-fn with_targets(work: impl FnOnce(&mut Vec<(u64, usize)>, &fiber::Calls)) {
+fn with_targets(work: impl FnOnce(&mut Vec<(u64, usize)>, &Fiber)) {
     let busy = Busy::enter();
     if let Some(fiber) = fiber::current().filter(|_| busy.is_outermost) {
         let mut targets = fiber.jump_targets.take();
-        work(&mut targets, &fiber.calls);
+        work(&mut targets, fiber);
         fiber.jump_targets.set(targets);
     }
 }
 
 fn note_target(buffer: u64) {
-    with_targets(|targets, calls| {
+    with_targets(|targets, Fiber { calls, .. }| {
         targets.retain(|&(other, depth)| other != buffer && depth <= calls.depth());
         targets.push((buffer, calls.depth()));
     });
 }
 
 fn jump_to(buffer: u64) {
-    with_targets(|targets, calls| {
+    with_targets(|targets, fiber| {
         if let Some(&(_, depth)) = targets.iter().rfind(|target| target.0 == buffer) {
-            (depth..calls.depth()).for_each(|_| calls.pop());
+            (depth..fiber.calls.depth()).for_each(|_| fiber.calls.pop());
+            fiber.leave_handler_by_jump(depth);
         }
     });
 }

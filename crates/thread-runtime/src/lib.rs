@@ -22,6 +22,7 @@ mod once;
 mod process;
 mod recent;
 mod report;
+mod signal_safety;
 mod signals;
 mod threads;
 mod unjoined;

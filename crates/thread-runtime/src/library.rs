@@ -2,12 +2,13 @@
 //! that. The library's own function always does the work. `build.rs` lists the functions.
 
 use crate::export::Caller;
-use crate::{fiber, process};
+use crate::{fiber, process, signals};
 use std::sync::OnceLock;
 use vakt_libc::text::{Job, Operation};
 use vakt_libc::{Access, Body, Effect, Function};
 use vakt_native::SavedCall;
 use vakt_races::{Message, SystemCall};
+use vakt_runtime::settings::flags;
 use vakt_runtime::thread::Busy;
 use vakt_runtime::{Arguments, ProgramMemory, program, sys};
 use vakt_syscalls::Syscall;
@@ -30,9 +31,13 @@ fn before_string_function(caller: Caller, operation: Operation, arguments: [u64;
     fn tell_all(caller: Caller, effects: [Effect; 3]) {
         fiber::with(caller, |active| effects.into_iter().for_each(|effect| tell(active, effect)));
     }
-    if process::has_threads() {
+    if process::is_watched(arguments[0]) || process::is_watched(arguments[1]) {
         let request = operation.request(arguments);
-        tell_all(caller, request.effects(&request.answer(ProgramMemory)));
+        let mut effects = request.effects(&request.answer(ProgramMemory));
+        if request.job == Job::CompareBytes && flags().strict_memcmp {
+            effects[..2].iter_mut().for_each(|read| read.size = request.limit.saturating_mul(request.width));
+        }
+        tell_all(caller, effects);
     }
 }
 
@@ -72,7 +77,7 @@ fn around_message(caller: Caller, message: Message, arguments: [u64; 6], real: i
             active.state.before_system_call(&SystemCall { message, arguments, read: &program::read }, site);
         })
     });
-    let result = real();
+    let result = if let Message::Signal(at) = message { signals::sending(arguments[at], real) } else { real() };
     if let Ok(count) = u64::try_from(result as i32) {
         let call = SystemCall { message, arguments, read: &read_directly };
         sys::keeping_errno(|| fiber::with(caller, |active| active.state.after_system_call(&call, count)));
@@ -86,6 +91,7 @@ struct Described {
     /// For a function with a format, whether it takes a `va_list`.
     takes_list: Option<bool>,
     is_message: bool,
+    is_signal_unsafe: bool,
     system_call: &'static OnceLock<Option<&'static Syscall>>,
 }
 
@@ -114,7 +120,11 @@ impl Described {
                 None => real(),
             }
         };
-        let Some(function) = self.function.filter(|_| process::has_threads() && !Busy::is_now()) else {
+        let mut perform = || match fiber::current().filter(|_| self.is_signal_unsafe) {
+            Some(fiber) => fiber.call_unsafe(caller, vakt_libc::text::plain_name(self.name), &mut perform),
+            None => perform(),
+        };
+        let Some(function) = self.function.filter(|_| process::has_started() && !Busy::is_now()) else {
             perform();
             return;
         };
@@ -134,11 +144,12 @@ impl Described {
 }
 
 macro_rules! described_function {
-    ($name:ident, $next:ident, $function:expr, $takes_list:expr, $is_message:literal) => {
+    ($name:ident, $next:ident, $function:expr, $takes_list:expr, $is_message:literal, $is_signal_unsafe:literal) => {
         saving!($name => |caller, call| {
             static SYSTEM_CALL: OnceLock<Option<&Syscall>> = OnceLock::new();
-            let (name, system_call) = (stringify!($name), &SYSTEM_CALL);
-            let described = Described { name, function: $function, takes_list: $takes_list, is_message: $is_message, system_call };
+            let (name, function, takes_list, system_call) = (stringify!($name), $function, $takes_list, &SYSTEM_CALL);
+            let (is_message, is_signal_unsafe) = ($is_message, $is_signal_unsafe);
+            let described = Described { name, function, takes_list, is_message, is_signal_unsafe, system_call };
             described.call(caller, call, next_address!($next));
             0
         });

@@ -1,9 +1,9 @@
 //! Memory that comes and goes: heap blocks, mappings and libraries.
 
 use crate::export::Caller;
-use crate::{fiber, process};
+use crate::fiber::{self, Active};
+use crate::process;
 use std::ops::Range;
-use vakt_races::ThreadState;
 use vakt_runtime::modules::{self, MODULES};
 use vakt_runtime::settings::settings;
 use vakt_runtime::thread::Busy;
@@ -11,13 +11,12 @@ use vakt_runtime::{Call, sys};
 
 /// The memory's past is of no account.
 pub fn forget(range: Range<u64>) {
-    begin_life(range, ThreadState::forget);
+    begin_life(Caller::NOBODY, range, |active, range| active.rewrite_history(|state| state.forget(range)));
 }
 
 #[inline(always)]
-fn begin_life(range: Range<u64>, tell: impl FnOnce(&mut ThreadState, Range<u64>)) {
-    let work = |active: &mut fiber::Active| active.rewrite_history(|state| tell(state, range.clone()));
-    if fiber::current().and_then(|_| fiber::with(Caller::NOBODY, work)).is_none() {
+fn begin_life(caller: Caller, range: Range<u64>, tell: impl FnOnce(&mut Active, Range<u64>)) {
+    if fiber::current().and_then(|_| fiber::with(caller, |active| tell(active, range.clone()))).is_none() {
         forget_without_thread(range);
     }
 }
@@ -30,16 +29,20 @@ fn forget_without_thread(range: Range<u64>) {
     }
 }
 
-pub fn allocated(block: Range<u64>, upcoming: u64) {
+pub fn allocated(call: Call, block: Range<u64>, upcoming: u64) {
     process::detector().expect_block(upcoming);
-    begin_life(block, ThreadState::allocate);
+    begin_life(call.into(), block, |active, block| {
+        active.check_use_of_heap();
+        active.rewrite_history(|state| state.allocate(block));
+    });
 }
 
 pub fn releasing(call: Call, block: Range<u64>) {
-    let caller = Caller { entry: call.entry, return_address: call.return_address() };
-    let is_write = process::has_threads() && settings().options.free_is_write && !caller.is_c_library();
+    let caller = Caller::from(call);
+    let is_write = settings().options.free_is_write && !caller.is_c_library();
     if fiber::current().is_some() {
         fiber::with(caller, |active| {
+            active.check_use_of_heap();
             let site = (is_write && !active.state.ignores(true)).then(|| active.site());
             active.rewrite_history(|state| state.free(block, site));
         });

@@ -52,6 +52,12 @@ pub fn has_threads() -> bool {
     HAS_THREADS.load(Relaxed)
 }
 
+/// While there is one thread no access can race, so only those to freed memory are looked at.
+#[inline(always)]
+pub fn is_watched(address: u64) -> bool {
+    has_threads() || DETECTOR.get().is_some_and(|detector| detector.is_freed(address))
+}
+
 /// There is about to be another thread or fiber.
 pub fn expect_threads() {
     if !HAS_THREADS.swap(true, Relaxed) {
@@ -107,6 +113,7 @@ fn start() {
             ))
         },
         forked: || {
+            threads::forked();
             unjoined::forked();
             fiber::with(Caller::NOBODY, |active| active.state.forked());
         },

@@ -6,6 +6,7 @@ use crate::process::detector;
 use vakt_options::HistoryLevel;
 use vakt_races::{Describer, Misuse, Nature, Problem, Record, Report, Site};
 use vakt_report::Evidence;
+use vakt_report::finding::Access;
 use vakt_runtime::arena;
 use vakt_runtime::flags::Sanitizer;
 use vakt_runtime::linked::own_code;
@@ -26,6 +27,7 @@ fn is_wanted(problem: &Problem) -> bool {
                 flags.report_destroy_locked && flags.report_mutex_bugs
             }
             Problem::Misuse(_) => flags.report_mutex_bugs,
+            Problem::InHandler(_) => flags.report_signal_unsafe,
             Problem::Deadlock(_) => flags.detect_deadlocks,
             _ => true,
         }
@@ -37,6 +39,7 @@ fn is_suppressed(problem: &Problem, report: &Report, stack: &[u64], describer: &
         Problem::LockOrder(..) | Problem::Deadlock(_) => "deadlock",
         Problem::Misuse(Misuse::NeverJoined { .. }) => "thread",
         Problem::Misuse(_) => "mutex",
+        Problem::InHandler(_) => "signal",
         _ => "race",
     };
     let is_top = |&pc: &u64| {
@@ -50,9 +53,14 @@ fn is_suppressed(problem: &Problem, report: &Report, stack: &[u64], describer: &
             || kind == "race" && suppressions.has("race_top") && stack.first().is_some_and(is_top)
             || is_in_replaced_function && suppressions.matches_stack("called_from_lib", &[stack[1] - 1])
     };
+    let is_exempt = |stack: &[u64], access: &Option<Access>| {
+        access.as_ref().and_then(|access| access.op).is_some_and(|op| report::is_exempt(stack, op))
+    };
     let variable = report.address().filter(|_| suppressions.has("race")).and_then(|it| describer.variable_name(it));
     let whole = variable.as_deref().and_then(|path| path.split(['.', '[']).next());
     [stack, &report.other].into_iter().chain(report.related.iter().map(Vec::as_slice)).any(matches)
+        || is_exempt(stack, &report.finding.access)
+        || is_exempt(&report.other, &report.finding.other_access)
         || whole.is_some_and(|name| suppressions.matches("race", name))
 }
 
@@ -62,10 +70,12 @@ fn tell(stop: &Stop, problem: &Problem, here: Site, now: Record) -> Option<Told>
     let describer =
         Describer { detector: detector(), modules: &MODULES, session: stop.session(), uses_drd_names: false };
     let mut report = describer.describe(problem, now)?;
-    let stack = detector().stack_of(match *problem {
-        Problem::Misuse(Misuse::NeverJoined { created, .. }) => created,
-        _ => here,
-    });
+    let stack = match *problem {
+        Problem::Misuse(Misuse::NeverJoined { created, .. }) => detector().stack_of(created),
+        // Only unwinding finds the call by which the C library came to use the heap, and the place of the interruption.
+        Problem::InHandler(_) => stop.stack().to_vec(),
+        _ => detector().stack_of(here),
+    };
     if is_suppressed(problem, &report, &stack, &describer) {
         return None;
     }

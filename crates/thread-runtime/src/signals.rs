@@ -24,6 +24,25 @@ static HANDLERS: [AtomicU64; SIGNALS] = [const { AtomicU64::new(0) }; SIGNALS];
 thread_local! {
     /// A bit for each signal that has been blocked here.
     static HELD: Cell<u64> = const { Cell::new(0) };
+    /// The signal that the thread is in the middle of sending, or 0.
+    static SENDING: Cell<c_int> = const { Cell::new(0) };
+}
+
+/// Makes a call that sends a signal, perhaps to this very thread.
+pub fn sending<T>(signal: u64, send: impl FnOnce() -> T) -> T {
+    let outer = SENDING.replace(signal as c_int);
+    let result = send();
+    SENDING.set(outer);
+    result
+}
+
+/// Whether the handler has sent its signal again, for the default action, as those that tidy up do.
+fn is_ending(signal: c_int) -> bool {
+    let mut pending = 0_u64;
+    // SAFETY: it writes only to the local.
+    unsafe { sys::call(libc::SYS_rt_sigpending, [&raw mut pending as u64, 8]) };
+    pending & sys::signal_bit(signal) != 0
+        && set_action(Caller::NOBODY, signal as u64, None).is_ok_and(|action| action.sa_sigaction == libc::SIG_DFL)
 }
 
 pub fn let_held_signals_through() {
@@ -47,7 +66,8 @@ fn took(signal: c_int) {
 }
 
 extern "C" fn handle(signal: c_int, information: u64, context: &mut libc::ucontext_t) {
-    if (Busy::is_now() || threads::may_be_starting()) && !FAULTS.contains(&signal) && signal != libc::SIGABRT {
+    let is_fault = FAULTS.contains(&signal) || signal == libc::SIGABRT;
+    if (Busy::is_now() || threads::may_be_starting()) && !is_fault {
         return hold(signal, information, context);
     }
     let handler = HANDLERS[signal as usize].load(SeqCst);
@@ -59,7 +79,14 @@ extern "C" fn handle(signal: c_int, information: u64, context: &mut libc::uconte
     let ignoring = fiber::with(Caller::NOBODY, |active| active.replace_ignoring([0; 3]));
     took(signal);
     let arguments = [signal as u64, information, std::ptr::from_mut(context) as u64];
-    program::call(handler & !(ONCE | WANTS_INFORMATION), arguments);
+    let entry = handler & !(ONCE | WANTS_INFORMATION);
+    let run = || _ = program::call(entry, arguments);
+    // Taken, since a handler that leaves by a jump ends the call that was sending.
+    let is_own_doing = SENDING.take() == signal || is_fault || signal == libc::SIGPIPE;
+    match fiber::current() {
+        Some(fiber) => fiber.run_handler(signal, entry, !is_own_doing, run, || is_ending(signal)),
+        None => run(),
+    }
     ignoring.and_then(|depths| fiber::with(Caller::NOBODY, |active| active.replace_ignoring(depths)));
     interrupted.into_iter().for_each(|(fiber, unfinished)| fiber.unfinished.set(unfinished));
 }
@@ -109,7 +136,7 @@ short! {
     raise => |caller, signal, _, _| {
         let call = SystemCall { message: Message::Signal(0), arguments: [signal, 0, 0, 0, 0, 0], read: &program::read };
         fiber::with(caller, |active| active.state.before_system_call(&call, None));
-        next!(raise(signal))
+        sending(signal, || next!(raise(signal)))
     };
     sigwait => |_, set, signal, _| {
         let error = next!(sigwait(set, signal)) as i32;

@@ -7,7 +7,9 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 use vakt_races::{Awaited, Birth, Misuse};
+use vakt_runtime::settings::flags;
 use vakt_runtime::thread::{self, Busy};
 use vakt_runtime::{program, sys};
 
@@ -21,6 +23,8 @@ static END_KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
 /// How many threads have been created, and have not begun.
 static LAUNCHING: AtomicU32 = AtomicU32::new(0);
+/// How many have begun, and not ended.
+static RUNNING: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// It has been taken on, and may have ended since.
@@ -45,6 +49,7 @@ pub fn start() {
 fn begin(birth: Birth, has_unseen_parent: bool) -> &'static Fiber {
     let (_busy, fiber) = (Busy::enter(), Fiber::new(birth));
     IS_KNOWN.set(true);
+    RUNNING.fetch_add(1, SeqCst);
     // SAFETY: it is not running yet.
     let state = unsafe { fiber.idle_state() };
     state.bind_handle(thread::handle(), state.identity());
@@ -96,7 +101,22 @@ fn check_ignoring(active: &mut fiber::Active) {
     }
 }
 
+pub fn forked() {
+    LAUNCHING.store(0, SeqCst);
+    RUNNING.store(fiber::current().is_some().into(), SeqCst);
+}
+
+/// Threads that still run may yet race with what the exit handlers have done, or end unjoined.
+fn let_others_run() {
+    let (began, patience) = (Instant::now(), Duration::from_millis(flags().atexit_sleep_ms));
+    let has_others = || LAUNCHING.load(SeqCst) + RUNNING.load(SeqCst) > fiber::current().is_some().into();
+    while vakt_runtime::is_ours() && has_others() && began.elapsed() < patience {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
 pub fn end_program() {
+    let_others_run();
     fiber::with(Caller { entry: next_address!(exit), return_address: 0 }, |active| {
         unjoined::report(active);
         check_ignoring(active);
@@ -118,6 +138,7 @@ extern "C" fn end(round: *mut c_void) {
         fiber::switch_to(None);
         // SAFETY: this thread was the one to run it.
         unsafe { fiber.end() };
+        RUNNING.fetch_sub(1, SeqCst);
     }
 }
 

@@ -386,6 +386,11 @@ fn other(s: &Subject) -> String {
         _ if s.is_tag_mismatch() => format!("{} {} memory whose tag is not that of the pointer", s.actor(), touched(s)),
         Some("invalid-access") => format!("{} {} memory that is marked as off limits", s.actor(), touched(s)),
         Some("out-of-bounds") => format!("{} {} memory just outside an object", s.actor(), touched(s)),
+        Some("signal-unsafe call inside of a signal") => {
+            let callee = s.site.callee().unwrap_or_else(|| "a function".to_owned());
+            format!("{} called {callee}, which is not safe in a signal's handler{}", s.who(), s.message())
+        }
+        Some("signal handler spoils errno") => format!("the signal handler {} changed errno{}", s.who(), s.message()),
         Some("Mempool") => format!("{} named a memory pool that does not exist", s.who()),
         Some("FdBadClose") => format!("{} closed a descriptor that was already closed", s.who()),
         Some("FdBadUse") => format!("{} used a descriptor that is not open", s.who()),

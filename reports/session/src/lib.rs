@@ -23,7 +23,9 @@ pub use leak_search::{Amount, LeakChange, LeakQuery, LeakTotals};
 pub use ledger::Ledger;
 pub use program::add_types;
 pub use reach::{Reach, is_standard};
-pub use session::{Destination, ForkGuard, LossRecord, Member, Open, Outcome, Reported, Run, Session, Setup};
+pub use session::{
+    Destination, ForkGuard, LossRecord, Member, Open, Outcome, Reported, Run, Session, Setup, signal_name,
+};
 pub use vakt_explain::text::{clip, count, grouped, printable, terminal_has_colour};
 pub use vakt_explain::{Explainer, Severity, Style, markup, severity, summary};
 pub use vakt_finding as finding;

@@ -8,7 +8,7 @@ use crate::worker::Worker;
 use crate::{ThreadChecker, filter};
 use std::ops::Range;
 use vakt_engine::Thread;
-use vakt_races::{Entry, Guess, Nature, Place, Site, granules, mix};
+use vakt_races::{Entry, Guess, Nature, Place, Site, mix, pieces};
 
 /// The notes of a site are the access's nature, and these.
 const IS_ATOMIC: u32 = 4;
@@ -105,6 +105,18 @@ impl Worker {
             return false;
         };
         let guess = Guess { address, size, reads, writes, nature: Nature::from_bits(notes.into()), site };
+        // The commonest kinds are known to the compiler, which leaves out the tests that they cannot fail.
+        match (writes, guess.nature) {
+            (false, nature @ Nature::Unknown) => {
+                self.record_word(thread, Guess { writes: false, nature, ..guess }, manner)
+            }
+            (true, nature @ Nature::Plain) => self.record_word(thread, Guess { writes: true, nature, ..guess }, manner),
+            _ => self.record_word(thread, guess, manner),
+        }
+    }
+
+    #[inline(always)]
+    fn record_word(&mut self, thread: &mut Thread, guess: Guess, manner: Manner) -> bool {
         let must_catch_up = match may_wait(guess.nature, manner) {
             true => manner.has(Manner::MAY_RUN) && self.runs.has_moved(thread, manner.run_slot()),
             false => self.runs.have_moved(thread),
@@ -120,8 +132,7 @@ impl Worker {
     #[inline(always)]
     fn note_word(&mut self, thread: &mut Thread, guess: Guess, opens_run: bool, manner: Manner) {
         let Guess { address, size, writes, .. } = guess;
-        let bytes = ((1_u32 << size) - 1) << (address % 8);
-        if !self.filter.mark(thread, address & !7, bytes as u8, writes) && !writes {
+        if !self.filter.mark(thread, address, size, writes) && !writes {
             self.filter.note_shared_read(thread, address, size);
         }
         if opens_run {
@@ -176,8 +187,7 @@ impl Worker {
         let range = address..address.saturating_add(size);
         if manner.has(Manner::LOCKED) {
             // Each half of a double word may also be read by itself.
-            for (start, bytes) in granules(range) {
-                let (address, size) = (start + u64::from(bytes.trailing_zeros()), bytes.count_ones().into());
+            for (address, size) in pieces(range) {
                 self.state.guessed_atomic(Guess { address, size, reads, writes, nature: Nature::Atomic, site });
             }
             return;
@@ -225,12 +235,12 @@ impl Worker {
 
     #[inline]
     fn catch_up_loads(&mut self, thread: &mut Thread, first: Guess, range: Range<u64>, unsettled: &mut Vec<Guess>) {
-        for (start, bytes) in granules(range.clone()) {
-            let part = range.start.max(start)..range.end.min(start + 8);
-            if self.state.guess_quickly(Guess { address: part.start, size: part.end - part.start, ..first }) {
-                self.filter.mark(thread, start, bytes, false);
+        for (address, size) in pieces(range) {
+            if self.state.guess_quickly(Guess { address, size, writes: false, ..first }) {
+                self.filter.mark(thread, address, size, false);
             } else {
-                unsettled.extend(part.step_by(first.size as usize).map(|address| Guess { address, ..first }));
+                let loads = (address..address + size).step_by(first.size as usize);
+                unsettled.extend(loads.map(|address| Guess { address, ..first }));
             }
         }
     }

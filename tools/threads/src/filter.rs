@@ -8,11 +8,12 @@ use crate::{ThreadChecker, slots};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{Shadow, Thread, lock};
-use vakt_races::granules;
+use vakt_races::pieces;
 
 const NO_TAG: u8 = 0;
 const WRITTEN: u8 = 1;
 pub const EACH_BYTE: u64 = u64::MAX / 0xff;
+const HIGH_BITS: u64 = 0x80 * EACH_BYTE;
 /// What a thread that has no tag compares with. It is never in the shadow.
 const ABSENT: u8 = 0xfe;
 /// With fewer free tags than this, a thread gives its own back before it waits.
@@ -98,31 +99,28 @@ impl Filter {
         }
     }
 
-    /// Tags some bytes of a granule. Fails for a read of bytes that another thread has tagged.
+    /// Tags `size` bytes, all in one granule. Fails for a read of bytes that another thread has tagged.
     #[inline(always)]
-    pub fn mark(&mut self, thread: &mut Thread, granule: u64, bytes: u8, writes: bool) -> bool {
+    pub fn mark(&mut self, thread: &mut Thread, address: u64, size: u64, writes: bool) -> bool {
         if self.tag == ABSENT && !self.take_tag(thread) {
             return false;
         }
-        let shadow = thread.process.shadow();
-        let (old, own) = (shadow.word(granule), u64::from(self.tag) * EACH_BYTE);
-        let chosen = spread(bytes);
-        if !writes && (old ^ own) & !EACH_BYTE & chosen & spread_nonzero(old) != 0 {
+        let (shadow, skipped_bits) = (thread.process.shadow(), 8 * (address % 8));
+        let (old, own) = (shadow.word(address & !7), u64::from(self.tag) * EACH_BYTE);
+        let not_own = nonzero_bytes((old ^ own) & !EACH_BYTE);
+        if !writes && old != 0 && (not_own & nonzero_bytes(old)) >> skipped_bits << (64 - 8 * size) != 0 {
             return false;
         }
-        let line = granule & !(LINE - 1);
-        if self.lines.last() != Some(&line) && spread_nonzero((old ^ own) & !EACH_BYTE) == u64::MAX {
+        let line = address & !(LINE - 1);
+        if not_own == HIGH_BITS && self.lines.last() != Some(&line) {
             self.add_line(thread, line);
         }
-        let new = if writes { own | EACH_BYTE } else { own | old & EACH_BYTE };
         // Other threads' bytes are left alone: to write one back would undo its owner's wipe.
-        let (first, count) = (bytes.trailing_zeros() % 8, 8 - bytes.leading_zeros() - bytes.trailing_zeros());
-        let (start, new) = (granule + u64::from(first), new >> (8 * first));
-        match count {
-            8 => shadow.store(start, new.to_le_bytes()),
-            4 => shadow.store(start, (new as u32).to_le_bytes()),
-            1 => shadow.store(start, [new as u8]),
-            _ => (0..count).for_each(|at| shadow.store(start + u64::from(at), [(new >> (8 * at)) as u8])),
+        let new = own | if writes { EACH_BYTE } else { (old & EACH_BYTE) >> skipped_bits };
+        match size {
+            8 => shadow.store(address, new.to_le_bytes()),
+            4 => shadow.store(address, (new as u32).to_le_bytes()),
+            _ => (0..size).for_each(|at| shadow.store(address + at, [(new >> (8 * at)) as u8])),
         }
         true
     }
@@ -140,8 +138,8 @@ impl Filter {
         }
         let mut is_all_tagged = true;
         for edge in [range.start..lines.start, lines.end..range.end] {
-            for (start, bytes) in granules(edge) {
-                is_all_tagged &= self.mark(thread, start, bytes, writes);
+            for (start, size) in pieces(edge) {
+                is_all_tagged &= self.mark(thread, start, size, writes);
             }
         }
         is_all_tagged
@@ -187,26 +185,16 @@ pub fn clear(shadow: Shadow, range: Range<u64>) {
     }
 }
 
-/// 0xFF for each byte that is not 0.
-#[inline]
-fn spread_nonzero(word: u64) -> u64 {
-    const LOW_BITS: u64 = 0x7f * EACH_BYTE;
-    ((((word & LOW_BITS) + LOW_BITS) | word) >> 7 & EACH_BYTE) * 0xff
-}
-
-/// 0xFF for each bit that is set.
-#[inline]
-fn spread(bits: u8) -> u64 {
-    spread_nonzero((u64::from(bits) * EACH_BYTE) & 0x8040_2010_0804_0201)
+/// The high bit of each byte that is not 0.
+#[inline(always)]
+fn nonzero_bytes(word: u64) -> u64 {
+    (((word & !HIGH_BITS) + !HIGH_BITS) | word) & HIGH_BITS
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn bits_spread_to_bytes() {
-        for bits in 0..=255_u8 {
-            let expected = std::array::from_fn(|at| (bits >> at & 1) * 0xff);
-            assert_eq!(super::spread(bits), u64::from_le_bytes(expected));
-        }
+    fn each_byte_is_tested_by_itself() {
+        assert_eq!(super::nonzero_bytes(0xff00_8000_017f_0000), 0x8000_8000_8080_0000);
     }
 }

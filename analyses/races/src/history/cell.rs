@@ -1,15 +1,17 @@
 //! One granule's cell: its records, its lock, and the annex that the lock guards.
 
-use super::{Chunk, Forks, GRANULES, ZONE_GRANULES, ZONES};
+use super::{Chunk, FREED, Forks, GRANULES, USED, ZONE_GRANULES, ZONES};
 use crate::Site;
 use crate::objects::{Annex, Spares};
 use crate::record::{Entry, Record};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
+use vakt_abi::bytes::{prefetch, prefetch_for_writing};
 
 pub const PLANES: usize = 4;
 const IN_PLANES: usize = 2 * PLANES;
+const CACHE_LINE: u64 = 64;
 
 // The head, from the bottom.
 const LOCKED: u64 = 1;
@@ -88,6 +90,17 @@ impl Granule {
     }
 
     #[inline(always)]
+    pub fn is_freed(self) -> bool {
+        match self.zone().load(Relaxed) {
+            USED => match self.mark().load(Relaxed) {
+                USED => self.record(0).frees(),
+                mark => mark == FREED,
+            },
+            zone => zone == FREED,
+        }
+    }
+
+    #[inline(always)]
     pub fn has_annex(self) -> bool {
         self.head() >> ANNEX_SHIFT != 0
     }
@@ -125,15 +138,22 @@ impl Granule {
         self.set_record(at, entry.record);
     }
 
+    /// The cells that follow are fetched too, since an object's next field or element is mostly used next.
     #[inline(always)]
-    pub fn prefetch_plane(self, plane: usize) {
-        vakt_abi::bytes::prefetch(std::ptr::from_ref(self.cell(2 * plane)) as u64);
+    pub fn prefetch_plane(self, plane: usize, will_change: bool) {
+        let cell = std::ptr::from_ref(self.cell(2 * plane)) as u64;
+        if will_change {
+            prefetch_for_writing(cell)
+        } else {
+            prefetch(cell)
+        }
+        prefetch(cell + CACHE_LINE);
     }
 
     #[inline(always)]
     pub fn prefetch(self) {
-        self.prefetch_plane(0);
-        vakt_abi::bytes::prefetch(std::ptr::from_ref(self.mark()) as u64);
+        self.prefetch_plane(0, true);
+        prefetch_for_writing(std::ptr::from_ref(self.mark()) as u64);
     }
 
     /// For one that [is simple](Self::is_simple).
@@ -227,6 +247,15 @@ impl Open {
     #[inline(always)]
     fn annex_pointer(&self) -> *mut Annex {
         std::ptr::with_exposed_provenance_mut((self.head >> ANNEX_SHIFT) as usize)
+    }
+
+    /// An atomic's clock is reached in several steps, which would each wait for memory in turn.
+    #[inline(always)]
+    pub fn prefetch_annex(&self) {
+        let start = self.head >> ANNEX_SHIFT;
+        if start != 0 {
+            (0..size_of::<Annex>() as u64).step_by(CACHE_LINE as usize).for_each(|at| prefetch_for_writing(start + at));
+        }
     }
 
     #[inline(always)]

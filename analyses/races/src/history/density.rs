@@ -2,6 +2,7 @@
 
 use super::cell::Cell;
 use super::{CHUNK_BITS, Chunk, GRANULES, Granule, HAS_SECOND_PLANE, History, ZONES};
+use crate::keeping_errno;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Each use of huge pages splits a mapping, and the kernel limits their number.
@@ -46,13 +47,9 @@ impl History {
         if self.dense_planes.fetch_add(1, Relaxed) >= MOST_DENSE_PLANES {
             return;
         }
-        // SAFETY: the advice changes no contents, and `errno` is this thread's own.
-        unsafe {
-            let error = *libc::__errno_location();
-            for advice in [libc::MADV_HUGEPAGE, libc::MADV_COLLAPSE] {
-                libc::madvise(plane.as_ptr().cast_mut().cast(), size_of_val(plane), advice);
-            }
-            *libc::__errno_location() = error;
+        for advice in [libc::MADV_HUGEPAGE, libc::MADV_COLLAPSE] {
+            // SAFETY: the advice changes no contents.
+            keeping_errno(|| unsafe { libc::madvise(plane.as_ptr().cast_mut().cast(), size_of_val(plane), advice) });
         }
     }
 }

@@ -52,7 +52,8 @@ struct Chunk {
     growth: AtomicU32,
     /// The marks of a zone's granules are all `UNUSED` unless its own is `USED`.
     zones: [AtomicU8; ZONES],
-    marks: [AtomicU8; GRANULES],
+    /// They are read sixteen at a time, which may run past the last.
+    marks: [AtomicU8; GRANULES + 16],
 }
 
 pub struct History {
@@ -109,15 +110,16 @@ impl History {
     }
 
     /// Like [`existing`](Self::existing), and starts to fetch the granule and the cells that it is likely to have.
+    /// Cells that may only be read are not taken from other processors.
     #[inline(always)]
-    pub fn fetch(&self, address: u64) -> Option<Granule> {
+    pub fn fetch(&self, address: u64, will_change: bool) -> Option<Granule> {
         let (chunk, has_second_plane) = self.noted_chunk(address)?;
         let granule = Granule::new(chunk, address);
-        vakt_abi::bytes::prefetch(address);
-        granule.prefetch_plane(0);
+        granule.prefetch_plane(0, will_change);
         if has_second_plane {
-            granule.prefetch_plane(1);
+            granule.prefetch_plane(1, will_change);
         }
+        vakt_abi::bytes::prefetch(address);
         Some(granule)
     }
 

@@ -3,6 +3,7 @@
 use super::{CHUNK_BITS, END, FREED, Granule, History, UNUSED, USED, ZONE_GRANULES};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
+use vakt_abi::bytes::Sixteen;
 
 const ZONE: u64 = 8 * ZONE_GRANULES as u64;
 /// Past this, a freed block is marked only where it has a history. A vast one may hardly have been used.
@@ -38,14 +39,19 @@ impl History {
             if is_whole && zone_mark != USED {
                 continue;
             }
-            let granule_mark = if is_whole { UNUSED } else { new_mark };
-            for (at, mark) in first.chunk.marks[first.index..first.index + count].iter().enumerate() {
-                if mark.load(Relaxed) == USED {
-                    let address = part.start + 8 * at as u64;
+            let marks = first.chunk.marks[first.index..].as_ptr().cast::<u8>();
+            for group in (0..count).step_by(16) {
+                // SAFETY: the group begins among the chunk's marks, and there are sixteen to spare after those.
+                let used = unsafe { Sixteen::load(marks.add(group)) }.equal(Sixteen::splat(USED));
+                let mut used = u32::from(used) & ((1 << (count - group).min(16)) - 1);
+                while used != 0 {
+                    let address = part.start + 8 * (group as u64 + u64::from(used.trailing_zeros()));
                     empty(Granule::new(first.chunk, address), address);
+                    used &= used - 1;
                 }
-                mark.store(granule_mark, Relaxed);
             }
+            // SAFETY: the part lies in one zone, and its marks are atomics that stand for this block alone.
+            unsafe { marks.cast_mut().write_bytes(if is_whole { UNUSED } else { new_mark }, count) };
         }
     }
 }

@@ -41,3 +41,9 @@ pub fn prefetch(address: u64) {
     // SAFETY: a prefetch never faults.
     unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
 }
+
+#[inline(always)]
+pub fn prefetch_for_writing(address: u64) {
+    // SAFETY: a prefetch never faults.
+    unsafe { asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+}

@@ -50,3 +50,10 @@ pub fn prefetch(address: u64) {
     // SAFETY: a prefetch never faults.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) };
 }
+
+/// The same for bytes that will be written, which takes them from other processors' caches in one step.
+#[inline(always)]
+pub fn prefetch_for_writing(address: u64) {
+    // SAFETY: a prefetch never faults.
+    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+}

@@ -225,7 +225,7 @@ fn allocate(call: Call, order: Order, is_cleared: bool) -> u64 {
     if is_shadowed() {
         shadow::allow_block(start, size, upcoming);
     } else if let Some(checks) = crate::thread_checks::get() {
-        (checks.allocated)(start..start + size, upcoming);
+        (checks.allocated)(call, start..start + size, upcoming);
     }
     if !is_cleared {
         fill_new(start, size);

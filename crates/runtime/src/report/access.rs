@@ -150,11 +150,11 @@ fn indexed_array(checks: &[Postponed], address: u64) -> Option<(Kind, Object)> {
 }
 
 /// Whether an option or a suppression exempts the library function that made this access.
-fn is_exempt(stop: &Stop, op: Op) -> bool {
-    stop.replaced_function().is_some_and(|name| {
+pub fn is_exempt(stack: &[u64], op: Op) -> bool {
+    super::stop::replaced_function(stack).is_some_and(|name| {
         let fills_buffer = ["sprintf", "snprintf", "swprintf"].iter().any(|stem| name.contains(stem));
         let is_argument = (name.contains("printf") || name.contains("syslog")) && (op == Op::Read || !fills_buffer);
-        is_argument && !flags().check_printf || settings().suppressions.hides_call(stop.stack())
+        is_argument && !flags().check_printf || settings().suppressions.hides_call(stack)
     })
 }
 
@@ -189,7 +189,7 @@ pub fn bad_access(op: Op, address: u64, size: u64, may_go_on: bool) {
     once(key, None, may_go_on, |origin| {
         let foreseen = postponed::settle(origin, |foreseen| foreseen == Foreseen::BadAccess);
         with_stop(origin, |stop| {
-            if is_exempt(stop, op) {
+            if is_exempt(stop.stack(), op) {
                 return (false, None);
             }
             let (kind, target) =

@@ -7,7 +7,7 @@ mod repeats;
 mod stop;
 mod suppressions;
 
-pub use access::{bad_access, bad_release, crash, locate, with_block};
+pub use access::{bad_access, bad_release, crash, is_exempt, locate, with_block};
 pub use log::{LATEST, Redirection, log_file, lose_output, redirect};
 pub use postponed::{Foreseen, Postponed, flush_postponed, line_at, postpone, take_postponed};
 pub use stop::{Origin, Stop, after_fork, lock_for_fork, open_now, visible, with_stop};

@@ -71,6 +71,11 @@ fn offered_function(address: u64) -> Option<(u64, String)> {
     Some((symbol.address, String::from_utf8_lossy(symbol.name()).into_owned()))
 }
 
+/// The name of the replaced function whose entry begins the stack.
+pub(super) fn replaced_function(stack: &[u64]) -> Option<String> {
+    offered_function(*stack.first().filter(|entry| own_code().contains(entry))?).map(|(_, name)| name)
+}
+
 /// A stack without the runtime's inner frames.
 pub fn visible(stack: &[u64]) -> Vec<u64> {
     let is_shown = |&(depth, &address): &(usize, &u64)| {
@@ -112,15 +117,6 @@ impl Stop {
 
     pub fn stack(&self) -> &[u64] {
         self.stack.get_or_init(|| self.addresses())
-    }
-
-    pub fn is_in_replaced_function(&self) -> bool {
-        own_code().contains(&self.stack()[0])
-    }
-
-    /// The name of that function.
-    pub fn replaced_function(&self) -> Option<String> {
-        offered_function(Some(self.stack()[0]).filter(|_| self.is_in_replaced_function())?).map(|(_, name)| name)
     }
 
     pub fn evidence<'a>(&'a self, problem: Problem<'a>) -> Evidence<'a> {

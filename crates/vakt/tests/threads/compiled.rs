@@ -59,6 +59,37 @@ fn orders_fibers_and_annotations_are_known() {
 }
 
 #[test]
+fn handlers_and_the_programs_end_are_checked() {
+    let bench = bench!();
+    let program = build(&bench, "gcc", "-O0 -fno-builtin", "handlers.c");
+    bench.write("known", "signal:^spoil$");
+    let cases = [
+        ("heap", "", "allocate called malloc, which is not safe in a signal's handler"),
+        ("stream", "", "SIGUSR1 came in the middle of fputs"),
+        ("errno", "", "the signal handler spoil changed errno: the code that SIGALRM interrupted finds 9 there"),
+        ("freed", "", "heap-use-after-free"),
+        ("late", "atexit_sleep_ms=60000", "data-race"),
+        ("compared", "", "data-race"),
+        ("compared", "strict_memcmp=0", ""),
+        ("compared", "intercept_memcmp=0", ""),
+        ("heap", "report_signal_unsafe=0", ""),
+        ("errno", "report_signal_unsafe=0", ""),
+        ("errno", "suppressions=known", ""),
+        ("right-print", "", ""),
+        ("right-restored", "", ""),
+        ("right-raised", "", ""),
+        ("right-jump", "", ""),
+    ];
+    for (name, options, wanted) in cases {
+        let run = scene(&bench, &program, name, options);
+        let outcome = if wanted.is_empty() { (0, 0) } else { (66, 1) };
+        assert_eq!((run.status, run.findings.len()), outcome, "{name} {options}\n{}", run.stderr);
+        assert!(run.findings.iter().all(|it| it.to_string().contains(wanted)), "{name}\n{}", run.stderr);
+    }
+    assert!(scene(&bench, &program, "ending", "").findings.is_empty());
+}
+
+#[test]
 fn each_channel_and_object_has_an_order_of_its_own() {
     let bench = bench!();
     let program = build(&bench, "g++", "-std=c++20", "objects.cpp");
@@ -117,7 +148,7 @@ fn thread_sanitizers_options_suppressions_and_hooks_hold() {
         let run = scene(&bench, &program, "race", options);
         assert_eq!((run.status, run.findings.len()), (status, findings), "{options}\n{}", run.stderr);
     }
-    assert!(scene(&bench, &program, "right-fences", "report_signal_unsafe=1").stderr.contains("is not supported"));
+    assert!(scene(&bench, &program, "right-fences", "io_sync=0").stderr.contains("is not supported"));
 
     let forgiven = bench.run(bench.command(&program).arg("one-fence").env("FORGIVE", "1"));
     let told = "data-race 1, 0/2: thread 2 size 8 on data 1, 1/2: thread 1 size 8 on data 1";

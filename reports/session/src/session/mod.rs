@@ -24,5 +24,6 @@ pub use inquiry::LossRecord;
 pub use interface::{ForkGuard, Session};
 pub use membership::{Member, Run};
 pub use outputs::{Destination, Open};
+pub use resolve::signal_name;
 pub use setup::Setup;
 pub use state::{Outcome, Reported};

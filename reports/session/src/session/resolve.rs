@@ -27,6 +27,14 @@ const FAULT_CODES: &[(&str, &[&str])] = &[
     ("ILL", &["ILLOPC", "ILLOPN", "ILLADR", "ILLTRP", "PRVOPC", "PRVREG", "COPROC", "BADSTK"]),
 ];
 
+fn short_name(signal: i32) -> Option<&'static &'static str> {
+    SIGNALS.get(usize::try_from(signal).ok()?.checked_sub(1)?)
+}
+
+pub fn signal_name(signal: i32) -> String {
+    short_name(signal).map_or_else(|| format!("signal {signal}"), |short| format!("SIG{short}"))
+}
+
 /// All that can be said without symbols.
 pub(super) fn facts(evidence: &Evidence) -> Finding {
     let syscall = |parameter: Option<Parameter>| {
@@ -143,7 +151,7 @@ pub(super) fn add_stacks(finding: &mut Finding, evidence: &Evidence, names: &mut
 }
 
 pub(super) fn signal(raw: FatalSignal) -> Signal {
-    let short = usize::try_from(raw.number).ok().and_then(|number| SIGNALS.get(number.checked_sub(1)?));
+    let short = short_name(raw.number);
     let fault = FAULT_CODES.iter().find(|(name, _)| Some(name) == short).and_then(|(name, codes)| {
         Some(format!("{name}_{}", codes.get(usize::try_from(raw.code).ok()?.checked_sub(1)?)?))
     });
@@ -154,7 +162,7 @@ pub(super) fn signal(raw: FatalSignal) -> Signal {
         _ => None,
     };
     Signal {
-        name: short.map_or_else(|| format!("signal {}", raw.number), |short| format!("SIG{short}")),
+        name: signal_name(raw.number),
         number: Some(raw.number),
         address: fault.is_some().then_some(Address(raw.address)),
         code: fault.or(other.map(str::to_owned)),
