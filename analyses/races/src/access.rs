@@ -10,11 +10,11 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// With this many places in use, accesses that differ only in their bytes and sites share one.
-const PLACES_BEFORE_SHARING: usize = 4;
+pub(crate) const PLACES_BEFORE_SHARING: usize = 4;
 
 /// What became of an attempt to add an access the quick way.
 #[derive(PartialEq, Eq)]
-enum Attempt {
+pub(crate) enum Attempt {
     Added,
     /// It conflicts with nothing, and the records have made way for it, but it needs another place.
     Full,
@@ -51,7 +51,7 @@ impl ThreadState {
     fn access_granule(&mut self, range: Range<u64>, start: u64, new: Entry) {
         if self.detector.settings.knows_atomics
             && let Some(granule) = self.detector.history.existing(start)
-            && self.add_without_lock(granule, start, new.record, |_| new.site)
+            && self.add_plain(granule, start, new)
         {
             return;
         }
@@ -81,25 +81,30 @@ impl ThreadState {
 
     #[inline(always)]
     fn add_to_planes(&self, open: &mut Open, new: Entry) -> bool {
-        if open.in_planes() != 2 {
-            return self.add_among_many(open, new);
-        }
-        match self.add_quickly(open.granule, 2, new) {
-            Attempt::Full => self.grow(open, new),
-            attempt => attempt == Attempt::Added,
+        match (open.in_planes(), new.record.writes()) {
+            (2, _) => self.add_among(open, 2, new),
+            (_, false) => self.add_among_many::<false>(open, new),
+            (_, true) => self.add_among_many::<true>(open, new),
         }
     }
 
     #[inline(never)]
-    fn add_among_many(&self, open: &mut Open, new: Entry) -> bool {
-        let (granule, count) = (open.granule, open.in_planes());
-        // The commonest count is known to the compiler, which unrolls the loop.
-        match if count == 4 { self.add_quickly(granule, 4, new) } else { self.add_quickly(granule, count, new) } {
+    fn add_among_many<const WRITES: bool>(&self, open: &mut Open, new: Entry) -> bool {
+        self.add_among(open, open.in_planes(), Entry { record: new.record.doing(WRITES, new.record.nature()), ..new })
+    }
+
+    /// `count` is the number of records in the planes.
+    #[inline(always)]
+    pub(crate) fn add_among(&self, open: &mut Open, count: usize, new: Entry) -> bool {
+        let granule = open.granule;
+        match self.add_quickly(granule, count, new) {
             Attempt::Declined => return false,
-            Attempt::Added if granule.record(count - 1).bytes() | granule.record(count - 2).bytes() == 0 => {
-                open.truncate(count - 2)
+            Attempt::Added => {
+                if count > 2 && granule.record(count - 1).bytes() | granule.record(count - 2).bytes() == 0 {
+                    open.truncate(count - 2);
+                }
             }
-            Attempt::Added => {}
+            Attempt::Full if count < PLACES_BEFORE_SHARING => return self.grow(open, new),
             Attempt::Full => match (0..count).find(|&at| granule.record(at).is_like(new.record)) {
                 Some(at) => granule.set_record(at, granule.record(at).with_bytes_of(new.record)),
                 None => return self.grow(open, new),
@@ -119,40 +124,48 @@ impl ThreadState {
 
     /// Among the first `count` records.
     #[inline(always)]
-    fn add_quickly(&self, granule: Granule, count: usize, Entry { record: new, site }: Entry) -> Attempt {
-        let (mut superseded, mut free, mut same_site) = (0_u32, count, count);
-        for at in (0..count).rev() {
-            let mut old = granule.record(at);
-            if old.overlaps(new) {
-                if old.covers(new) {
-                    return Attempt::Added;
-                }
-                if self.timeline.follows(old) {
-                    if old.frees() || self.may_be_awaited(new, old) {
-                        return Attempt::Declined;
+    pub(crate) fn add_quickly(&self, granule: Granule, count: usize, Entry { record: new, site }: Entry) -> Attempt {
+        let (mut superseded, mut free, mut same_site, mut if_stopped) = (0_u32, 0_u32, count, Attempt::Declined);
+        let is_due = granule.all(
+            count,
+            #[inline(always)]
+            |at, mut old| {
+                if old.overlaps(new) {
+                    if old.covers(new) {
+                        if_stopped = Attempt::Added;
+                        return false;
                     }
-                    if new.supersedes(old) {
-                        (old, superseded) = (old.without_bytes_of(new), superseded | 1 << at);
+                    if self.timeline.follows(old) {
+                        if old.frees() || self.may_be_awaited(new, old) {
+                            return false;
+                        }
+                        if new.supersedes(old) {
+                            (old, superseded) = (old.without_bytes_of(new), superseded | 1 << at);
+                        }
+                    } else if new.conflicts_with(old) {
+                        return false;
                     }
-                } else if new.conflicts_with(old) {
-                    return Attempt::Declined;
                 }
-            }
-            if old.is_like(new) && granule.site(at) == site {
-                same_site = at;
-            } else if old.bytes() == 0 {
-                free = at;
-            }
+                if old.is_like(new) && granule.site(at) == site {
+                    same_site = at;
+                }
+                free |= u32::from(old.bytes() == 0) << at;
+                true
+            },
+        );
+        if !is_due {
+            return if_stopped;
         }
+        let place = |bits: u32| if count == 2 { !bits as usize & 1 } else { bits.trailing_zeros() as usize };
         while superseded != 0 {
-            let at = superseded.trailing_zeros() as usize;
+            let at = place(superseded);
             granule.set_record(at, granule.record(at).without_bytes_of(new));
             superseded &= superseded - 1;
         }
         if same_site != count {
             granule.set_record(same_site, new.with_bytes_of(granule.record(same_site)));
-        } else if free != count {
-            granule.set(free, Entry { record: new, site });
+        } else if free != 0 {
+            granule.set(place(free), Entry { record: new, site });
         } else {
             return Attempt::Full;
         }

@@ -65,7 +65,7 @@ impl ThreadState {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply_atomic(&mut self, open: &mut Open, address: u64, size: u64, site: Site, effect: AtomicEffect) {
         let (AtomicEffect { reads, writes, order }, bytes) = (effect, first_granule(address, size).1);
         for clock in open.atomic_clocks(if reads { bytes } else { 0 }) {

@@ -5,9 +5,12 @@ use crate::lanes::Lane;
 use smallvec::SmallVec;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+/// A clock of up to this many lanes needs no allocation.
+const IN_LINE: usize = 4;
+
 /// What has been released to an atomic, a lock or the like.
 #[derive(Clone, Debug, Default)]
-pub struct Clock(SmallVec<[u64; 4]>);
+pub struct Clock(SmallVec<[u64; IN_LINE]>);
 
 impl Clock {
     pub fn of(&self, lane: u16) -> u64 {
@@ -37,6 +40,9 @@ impl Clock {
 
     #[inline(always)]
     fn raise(&mut self, times: impl ExactSizeIterator<Item = u64>) {
+        if self.0.is_empty() && times.len() <= IN_LINE {
+            self.0 = SmallVec::from_buf_and_len([0; IN_LINE], times.len());
+        }
         while self.0.len() < times.len() {
             self.0.push(0);
         }

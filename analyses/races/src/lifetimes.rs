@@ -79,7 +79,8 @@ impl ThreadState {
 
     #[inline(never)]
     fn end_granule(&mut self, open: &mut Open, block: &Range<u64>, start: u64, write: Option<Entry>) {
-        if let Some((Entry { record, site }, (_, bytes))) = write.zip(granules(start..block.end).next()) {
+        let is_past = open.has_only_planes() && open.granule.all(open.in_planes(), |_, old| self.timeline.follows(old));
+        if !is_past && let Some((Entry { record, site }, (_, bytes))) = write.zip(granules(start..block.end).next()) {
             self.check(open, block.clone(), start, Entry { record: record.with_bytes(bytes), site });
         }
         self.discard_contents(open, self.detector.settings.checks_freed_locks);
@@ -161,7 +162,7 @@ impl ThreadState {
 }
 
 impl crate::Detector {
-    /// A block is likely to be allocated here soon. Its history will have left the processor's caches long ago.
+    /// A block is about to be allocated or freed here. Its history may have left the processor's caches.
     #[inline(always)]
     pub fn expect_block(&self, start: u64) {
         self.history.existing(start).into_iter().for_each(Granule::prefetch);

@@ -96,6 +96,7 @@ impl Spares {
         self.0.pop().unwrap_or_default()
     }
 
+    #[inline]
     pub fn give(&mut self, mut annex: Box<Annex>) {
         if self.0.len() < MOST_SPARES {
             annex.atomics.clear();

@@ -42,6 +42,7 @@ impl Record {
     const BYTES: u64 = 0xff;
     const WRITES: u64 = 1 << 8;
     const NATURE_SHIFT: u32 = 9;
+    const NATURE: u64 = 3 << Self::NATURE_SHIFT;
     const FREES: u64 = 1 << 11;
     const LANE_SHIFT: u32 = 12;
     const TIME_SHIFT: u32 = 28;
@@ -56,7 +57,8 @@ impl Record {
 
     #[inline(always)]
     pub(crate) fn doing(self, writes: bool, nature: Nature) -> Self {
-        Self(self.0 | (u64::from(writes) * Self::WRITES) | (nature as u64) << Self::NATURE_SHIFT)
+        let bare = self.0 & !(Self::WRITES | Self::NATURE | Self::FREES);
+        Self(bare | (u64::from(writes) * Self::WRITES) | (nature as u64) << Self::NATURE_SHIFT)
     }
 
     #[inline(always)]
@@ -114,6 +116,17 @@ impl Record {
         self.0 & other.0 & Self::BYTES != 0
     }
 
+    #[inline(always)]
+    pub(crate) fn has_lane_and_time_of(self, other: Self) -> bool {
+        self.0 ^ other.0 < 1 << Self::LANE_SHIFT
+    }
+
+    /// Whether it has the byte just below one of the other's.
+    #[inline(always)]
+    pub(crate) fn leads_to(self, other: Self) -> bool {
+        self.bytes() & other.bytes() >> 1 != 0
+    }
+
     /// Whether the two differ in their bytes alone.
     #[inline(always)]
     pub(crate) fn is_like(self, other: Self) -> bool {
@@ -129,7 +142,9 @@ impl Record {
     /// Whether whatever races with an access that came before this one, on the same bytes, races with this one too.
     #[inline(always)]
     pub(crate) fn supersedes(self, earlier: Self) -> bool {
-        (self.writes() || !earlier.writes()) && (self.nature() != Nature::Atomic || earlier.nature() == Nature::Atomic)
+        // The first part is worked out once for all of a granule's records.
+        let must_be_alike = !self.0 & Self::WRITES | if self.nature() == Nature::Atomic { Self::NATURE } else { 0 };
+        (self.0 ^ earlier.0) & must_be_alike == 0
     }
 
     /// Whether `other` adds nothing: this has its thread, time, nature and bytes, and writes if that does.
@@ -165,6 +180,15 @@ pub(crate) fn granules(range: Range<u64>) -> impl Iterator<Item = (u64, u8)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_races_with_a_superseded_access_races_with_the_later_one() {
+        let kinds = Vec::from_iter((0..8).map(|bits| Record::default().doing(bits >= 4, Nature::from_bits(bits))));
+        for (later, earlier) in kinds.iter().flat_map(|later| kinds.iter().map(move |earlier| (later, earlier))) {
+            let loses_nothing = kinds.iter().all(|&next| !earlier.conflicts_with(next) || later.conflicts_with(next));
+            assert_eq!(later.supersedes(*earlier), loses_nothing, "{later:?} {earlier:?}");
+        }
+    }
 
     #[test]
     fn ranges_are_cut_into_granules() {

@@ -1,5 +1,6 @@
 //! The allocator's public face, and its fast paths.
 
+use core::mem::take;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -193,9 +194,13 @@ impl<M: Memory> Heap<M> {
     fn quarantine(&self, cache: &mut Cache) {
         let mut evicted = [Entry::NONE; 2 * FREED_BATCH];
         let mut shared = self.shared.lock();
-        shared.totals += core::mem::take(&mut cache.totals);
-        shared.quarantine.push(&cache.freed[..cache.freed_len], cache.freed_bytes);
-        (cache.freed_len, cache.freed_bytes) = (0, 0);
+        shared.totals += take(&mut cache.totals);
+        let (freed, bytes) = (&cache.freed[..take(&mut cache.freed_len)], take(&mut cache.freed_bytes));
+        if self.quarantine_bytes == 0 {
+            drop(shared);
+            return self.recycle(freed);
+        }
+        shared.quarantine.push(freed, bytes);
         loop {
             let count = shared.quarantine.evict(&mut evicted);
             drop(shared);
@@ -254,6 +259,16 @@ impl<M: Memory> Heap<M> {
             None => None,
         };
         block.filter(|block| block.start == address || block.range().contains(&address))
+    }
+
+    /// The size of the live block that starts at this address.
+    #[inline(always)]
+    pub fn live_size(&self, start: u64) -> Option<u64> {
+        let size_of = |block: Option<Block>| block.filter(|it| it.start == start && it.is_live()).map(|it| it.size);
+        match self.small.locate(start) {
+            Some(place) => size_of(place.record.block(place.start)),
+            None => size_of(self.block_at(start)),
+        }
     }
 
     /// The close blocks that start at or below this address, and above it.

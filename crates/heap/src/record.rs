@@ -91,7 +91,7 @@ impl Record {
         self.facts.fetch_update(Relaxed, Relaxed, |facts| is_live(facts).then_some(facts | LIVE_IGNORED)).is_ok()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn block(&self, start: u64) -> Option<Block> {
         let facts = self.facts.load(Acquire);
         (field(facts, STATE) != UNUSED).then(|| self.decode(facts, start))

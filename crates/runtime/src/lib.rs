@@ -38,6 +38,7 @@ mod thread_checks;
 mod undefined;
 
 // These, and the public modules, are for `crates/thread-runtime`.
+pub use heap::heap;
 pub use intercept::{Arguments, ProgramMemory};
 pub use interface::{copy_stack, locate_address};
 pub use process::{is_ours, start};

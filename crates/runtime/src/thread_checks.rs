@@ -12,7 +12,8 @@ use std::sync::OnceLock;
 pub struct ThreadChecks {
     /// A block, and where a later one will probably start.
     pub allocated: fn(Call, Range<u64>, u64),
-    pub releasing: fn(Call, Range<u64>),
+    /// The address may be that of no live block.
+    pub releasing: fn(Call, u64),
     /// The thread is no longer busy, after a call of `Busy::pause_afterwards`.
     pub is_free_again: fn(),
     /// It takes its locks after that of reports, and before those of memory.

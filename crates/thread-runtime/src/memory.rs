@@ -7,7 +7,7 @@ use std::ops::Range;
 use vakt_runtime::modules::{self, MODULES};
 use vakt_runtime::settings::settings;
 use vakt_runtime::thread::Busy;
-use vakt_runtime::{Call, sys};
+use vakt_runtime::{Call, heap, sys};
 
 /// The memory's past is of no account.
 pub fn forget(range: Range<u64>) {
@@ -37,14 +37,16 @@ pub fn allocated(call: Call, block: Range<u64>, upcoming: u64) {
     });
 }
 
-pub fn releasing(call: Call, block: Range<u64>) {
+pub fn releasing(call: Call, start: u64) {
+    process::detector().expect_block(start);
     let caller = Caller::from(call);
     let is_write = settings().options.free_is_write && !caller.is_c_library();
     if fiber::current().is_some() {
         fiber::with(caller, |active| {
+            let Some(size) = heap().live_size(start) else { return };
             active.check_use_of_heap();
             let site = (is_write && !active.state.ignores(true)).then(|| active.site());
-            active.rewrite_history(|state| state.free(block, site));
+            active.rewrite_history(|state| state.free(start..start + size, site));
         });
     }
 }

@@ -122,6 +122,21 @@ impl Granule {
         Record(self.cell(at).records[at % 2].load(Relaxed))
     }
 
+    /// Whether `test` holds of each of the first `count` records. It is written out, so that each place is a constant.
+    #[inline(always)]
+    pub fn all(self, count: usize, mut test: impl FnMut(usize, Record) -> bool) -> bool {
+        const _: () = assert!(IN_PLANES == 8);
+        self.both(0, &mut test)
+            && (count == 2
+                || self.both(2, &mut test)
+                    && (count == 4 || self.both(4, &mut test) && (count == 6 || self.both(6, &mut test))))
+    }
+
+    #[inline(always)]
+    fn both(self, at: usize, test: &mut impl FnMut(usize, Record) -> bool) -> bool {
+        test(at, self.record(at)) && test(at + 1, self.record(at + 1))
+    }
+
     #[inline(always)]
     pub fn site(self, at: usize) -> Site {
         Site(self.cell(at).sites[at % 2].load(Relaxed))
@@ -130,6 +145,12 @@ impl Granule {
     #[inline(always)]
     pub fn set_record(self, at: usize, record: Record) {
         self.cell(at).records[at % 2].store(record.0, Relaxed);
+    }
+
+    /// Does nothing if another thread has changed the record since it was read.
+    #[inline(always)]
+    pub fn replace_record(self, at: usize, old: Record, new: Record) {
+        _ = self.cell(at).records[at % 2].compare_exchange(old.0, new.0, Relaxed, Relaxed);
     }
 
     #[inline(always)]

@@ -52,8 +52,8 @@ struct Chunk {
     growth: AtomicU32,
     /// The marks of a zone's granules are all `UNUSED` unless its own is `USED`.
     zones: [AtomicU8; ZONES],
-    /// They are read sixteen at a time, which may run past the last.
-    marks: [AtomicU8; GRANULES + 16],
+    /// They are read a group at a time, which may run past the last.
+    marks: [AtomicU8; GRANULES + sweep::GROUP],
 }
 
 pub struct History {

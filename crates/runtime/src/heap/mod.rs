@@ -34,6 +34,7 @@ pub fn start() -> Option<()> {
     HEAP.set(Heap::new(Pages::new()?, config)?).ok()
 }
 
+#[inline(always)]
 pub fn heap() -> &'static Heap<Pages> {
     HEAP.get().unwrap_or_else(|| sys::give_up("the runtime was called before it had started"))
 }
@@ -288,8 +289,10 @@ fn release(call: Call, address: u64, claim: Claim) {
 
 #[inline(always)]
 fn release_unwatched(call: Call, address: u64, claim: Claim) {
-    if !is_shadowed() {
-        tell_thread_checks(call, address);
+    if !is_shadowed()
+        && let Some(checks) = crate::thread_checks::get()
+    {
+        (checks.releasing)(call, address);
     }
     let failure = enter(
         call,
@@ -314,15 +317,6 @@ fn release_unwatched(call: Call, address: u64, claim: Claim) {
     );
     if let Some(outcome) = failure.flatten() {
         misreleased(call, address, claim, *outcome);
-    }
-}
-
-#[inline(never)]
-fn tell_thread_checks(call: Call, address: u64) {
-    if let Some(checks) = crate::thread_checks::get()
-        && let Some(block) = live_block(address)
-    {
-        (checks.releasing)(call, block.range());
     }
 }
 
