@@ -22,6 +22,7 @@ void *__tsan_get_current_report(void), __tsan_check_no_mutexes_held(void);
 void __tsan_java_alloc(void *, long), __tsan_java_move(void *, void *, long);
 void __tsan_java_mutex_lock(void *), __tsan_java_mutex_unlock(void *);
 void AnnotateRWLockAcquired(const char *, int, void *, long), AnnotateRWLockReleased(const char *, int, void *, long);
+void __sanitizer_syscall_pre_impl_fork(void), __sanitizer_syscall_post_impl_fork(long);
 
 long data;
 static atomic_int flag, handled;
@@ -172,6 +173,29 @@ static void *fork_directly(void *unused) {
     exit(0);
 }
 
+static void churn(void) {
+    void *volatile blocks[500];
+    for (int at = 0; at < 500; at++) blocks[at] = malloc(10);
+    for (int at = 0; at < 500; at++) free(blocks[at]);
+}
+
+static void *churn_for_ever(void *unused) {
+    for (;; flag = 1) churn();
+}
+
+// The same with the heap's locks, which the hooks hold.
+static void *fork_with_hooks(void *unused) {
+    await_flag();
+    for (int status, round = 0; round < 40; round++) {
+        __sanitizer_syscall_pre_impl_fork();
+        long child = round % 8 ? syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork();
+        __sanitizer_syscall_post_impl_fork(child);
+        if (!child) churn(), exit(0);
+        if (wait(&status), status) abort();
+    }
+    exit(0);
+}
+
 static void note(int signal) { handled = 1; }
 
 static void *await_signal(void *unused) {
@@ -207,6 +231,7 @@ int main(int count, char **words) {
     SCENE("right-signals") signal(SIGUSR1, handle), together(keep_busy, interrupt_other);
     SCENE("right-fork") together(add, fork_and_add);
     SCENE("right-direct-fork") together(count_for_ever, fork_directly);
+    SCENE("right-hooked-fork") together(churn_for_ever, fork_with_hooks);
     SCENE("right-early-signal") {
         signal(SIGUSR1, note), pthread_create(&threads[0], NULL, await_signal, NULL), pthread_kill(threads[0], SIGUSR1);
         pthread_join(threads[0], NULL), add(NULL);

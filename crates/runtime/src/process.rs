@@ -136,7 +136,11 @@ thread_local! {
     static FORK_LOCKS: Cell<Option<std::mem::ManuallyDrop<Locks>>> = const { Cell::new(None) };
 }
 
-extern "C" fn before_fork() {
+pub extern "C" fn before_fork() {
+    // A program may put the hooks of a system call around the C library's `fork`.
+    if let Some(locks) = FORK_LOCKS.take() {
+        return FORK_LOCKS.set(Some(locks));
+    }
     report::flush_postponed();
     let others = Box::new((
         report::lock_for_fork(),
@@ -152,11 +156,11 @@ extern "C" fn before_fork() {
     FORK_LOCKS.set(Some(std::mem::ManuallyDrop::new((arena::lock_for_fork(), others))));
 }
 
-extern "C" fn after_fork() {
+pub extern "C" fn after_fork() {
     drop(FORK_LOCKS.take().map(std::mem::ManuallyDrop::into_inner));
 }
 
-extern "C" fn in_child() {
+pub extern "C" fn in_child() {
     after_fork();
     PROCESS.store(std::process::id(), Relaxed);
     thread::after_fork();

@@ -2,7 +2,7 @@
 //!
 //! The table of system calls says what each call touches, and all of that is checked before the call.
 
-use crate::{checks, program};
+use crate::{checks, process, program};
 use std::sync::OnceLock;
 use vakt_syscalls::{Access, Args, Syscall};
 
@@ -60,12 +60,23 @@ macro_rules! hooks {
     };
 }
 
+export! {
+    /// No handler of `pthread_atfork` runs, and the child must not be left with a lock that another thread holds.
+    fn __sanitizer_syscall_pre_impl_fork() {
+        process::before_fork();
+    }
+
+    fn __sanitizer_syscall_post_impl_fork(result: u64) {
+        if result == 0 { process::in_child() } else { process::after_fork() }
+    }
+}
+
 hooks! {
     accept accept4 access acct add_key adjtimex alarm bdflush bind brk capget capset chdir chmod chown chown16 chroot
     clock_adjtime clock_getres clock_gettime clock_nanosleep clock_settime close connect creat delete_module dup dup2
     dup3 epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 exit exit_group
     faccessat fanotify_init fanotify_mark fchdir fchmod fchmodat fchown fchown16 fchownat fcntl fcntl64 fdatasync
-    fgetxattr flistxattr flock fork fremovexattr fsetxattr fstat fstat64 fstatat64 fstatfs fstatfs64 fsync ftruncate
+    fgetxattr flistxattr flock fremovexattr fsetxattr fstat fstat64 fstatat64 fstatfs fstatfs64 fsync ftruncate
     futex futimesat get_mempolicy get_robust_list getcpu getcwd getdents getdents64 getegid getegid16 geteuid geteuid16
     getgid getgid16 getgroups getgroups16 gethostname getitimer getpeername getpgid getpgrp getpid getppid getpriority
     getresgid getresgid16 getresuid getresuid16 getrlimit getrusage getsid getsockname getsockopt gettid gettimeofday

@@ -20,7 +20,7 @@ fn scene(bench: &Bench, program: &Path, name: &str, options: &str) -> Run {
 #[test]
 fn orders_fibers_and_annotations_are_known() {
     let right =
-        "benign fences annotated own-lock cancelled signals fork fiber c11 moved direct-fork early-signal detached"
+        "benign fences annotated own-lock cancelled signals fork fiber c11 moved direct-fork hooked-fork early-signal detached"
             .split(' ')
             .map(|it| format!("right-{it}"));
     let scenes = Vec::from_iter(
@@ -45,7 +45,7 @@ fn orders_fibers_and_annotations_are_known() {
         let bench = bench!();
         let program = build(&bench, compiler, flags, "interface.c");
         scenes.iter().find_map(|name| {
-            let run = scene(&bench, &program, name, "");
+            let run = scene(&bench, &program, name, "atexit_sleep_ms=0");
             let wanted = match name.split('-').next() {
                 Some("right") => (0, vec![]),
                 Some("misuse") => (66, vec!["thread-api-misuse"]),
