@@ -4,7 +4,7 @@
 enum { HOT = 20000 };
 
 // It returns to `*other` instead, if that is set.
-long diverted(void **other), elsewhere(void);
+HIDDEN long diverted(void **other), elsewhere(void);
 #ifdef __aarch64__
 __asm__(".text\n"
         "diverted: mov x9, x30; bl 1f; mov x0, 1; ret x9\n"
