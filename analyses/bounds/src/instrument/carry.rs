@@ -23,7 +23,10 @@ impl PlainTracker<'_> {
     /// Whether the bytes are a local that holds numbers, or a register that is being saved.
     pub(super) fn holds_no_pointer(&self, instruction: &Instruction, access: &Access) -> bool {
         let Anchor::Frame(offset) = access.anchor else {
-            return matches!(access.anchor, Anchor::Stack(_)) && !(instruction.reads & MACHINE.preserved).is_empty();
+            // A lone word from any other preserved register may be an argument.
+            let saved = if access.size == 8 { linear::frame_cell() } else { MACHINE.preserved };
+            return matches!(instruction.accesses(), [Access { anchor: Anchor::Stack(_), .. }])
+                && !(instruction.reads & saved).is_empty();
         };
         let local = self.function.locals.at(offset.into(), instruction.pc);
         local.is_some_and(|index| !may_hold_pointer(&self.function.locals.list[index].ty))
@@ -58,7 +61,8 @@ impl PlainTracker<'_> {
                     let added = sum.cells.indexes().next().map(|cell| code.register(MACHINE.cells[cell].start, 8));
                     (Some(tag), code.binary(Add, old, added.unwrap_or(Value::ZERO)))
                 }
-                _ => continue,
+                // It is copied from memory, and must not inherit what was there.
+                _ => (Some(Value::ZERO), Value::ZERO),
             };
             let place = if tag == Some(Value::ZERO) {
                 tables::tag_place(code, address)
