@@ -13,6 +13,8 @@
 
 long out[16];
 
+__attribute__((noinline)) static long twice(long *u, long rounds) { return LOOPS(rounds, "add $2, %[r]", "inc %[r]; inc %[r]"); }
+
 int main(void) {
     long *u = malloc(sizeof *u);
     // The copies differ in what they never do, in their instructions, and in the scraps that they leave.
@@ -23,5 +25,8 @@ int main(void) {
     if (LOOPS(9, "add $2, %[r]", "inc %[r]") == 4) puts("never"); // BUG
     // It is too long to be followed.
     LOOPS(400000, "add $2, %[r]", "inc %[r]"); // BUG
+    // So is the second of these, but its ways have met before.
+    printf("%ld\n", twice(u, 9));
+    printf("%ld\n", twice(u, 400000));
     free(u);
 }

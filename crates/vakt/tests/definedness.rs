@@ -30,7 +30,9 @@ fn a_branch_is_reported_unless_it_changes_nothing() {
 
 #[test]
 fn a_test_before_a_loop_is_reported_unless_both_copies_do_the_same() {
-    assert_eq!(check("hoisted.c", "gcc -g -O1 -w", "").0.stdout, "18\n0\n");
+    let (native, checked) = check("hoisted.c", "gcc -g -O1 -w", "");
+    assert_eq!(native.stdout, "18\n0\n18\n800000\n");
+    assert!(checked.unchecked.iter().any(|gap| gap.starts_with("values")), "{:?}", checked.unchecked);
 }
 
 #[test]
