@@ -103,6 +103,15 @@ static void *interrupt_other(void *unused) {
     return unused;
 }
 
+// Both threads have read before either writes.
+static long once_both_are_here(long value) {
+    atomic_fetch_add_explicit(&flag, 1, memory_order_relaxed);
+    while (atomic_load_explicit(&flag, memory_order_relaxed) < 2) sched_yield();
+    return value;
+}
+
+static void *add_in_step(void *unused) { return data = once_both_are_here(data) + 1, unused; }
+
 __attribute__((noinline)) static void abandoned(void) { longjmp(back, 1); }
 
 static void *add_after_jump(void *unused) {
@@ -242,6 +251,7 @@ int main(int count, char **words) {
     SCENE("misuse-claim") AnnotateRWLockAcquired("", 0, &own_lock, 1), AnnotateRWLockAcquired("", 0, &own_lock, 0);
     SCENE("misuse-held") pthread_mutex_lock(&guard), __tsan_check_no_mutexes_held(), pthread_mutex_unlock(&guard);
     SCENE("right-unheld") pthread_mutex_lock(&guard), pthread_mutex_unlock(&guard), __tsan_check_no_mutexes_held();
+    SCENE("in-step") together(add_in_step, add_in_step);
     SCENE("jump") together(add_after_jump, add);
     SCENE("right-fiber") with_fiber(0);
     SCENE("fiber") with_fiber(__tsan_switch_to_fiber_no_sync);

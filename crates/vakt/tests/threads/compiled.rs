@@ -28,6 +28,7 @@ fn orders_fibers_and_annotations_are_known() {
             [
                 "race",
                 "one-fence",
+                "in-step",
                 "jump",
                 "fiber",
                 "after-release",

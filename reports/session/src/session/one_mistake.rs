@@ -22,8 +22,8 @@ pub(super) struct Marks {
 
 impl Marks {
     pub fn of(finding: &Finding, appearance: Option<String>) -> Self {
-        let shared =
-            Vec::from_iter([appearance, library_call(finding), line_and_object(finding)].into_iter().flatten());
+        let shared = [appearance, library_call(finding), line_and_object(finding), racing_lines(finding)];
+        let shared = Vec::from_iter(shared.into_iter().flatten());
         let passes_through = |names: &[&str]| {
             finding.kind == Kind::UninitializedValue && finding.stack.iter().any(|frame| is_one_of(frame, names))
         };
@@ -89,4 +89,12 @@ fn line_and_object(finding: &Finding) -> Option<String> {
         finding.kind,
         (places(&finding.stack, CALLS), places(&finding.allocated, 1))
     ))
+}
+
+/// All the ways in which two lines race on one address. How their reads and writes interleave is chance.
+fn racing_lines(finding: &Finding) -> Option<String> {
+    let address = finding.access.as_ref()?.address.filter(|_| finding.kind == Kind::DataRace)?;
+    let mut sides = [&finding.stack, &finding.other].map(|stack| places(stack, CALLS));
+    sides.sort();
+    (!sides[0].is_empty()).then(|| format!("race {address} {sides:?}"))
 }
