@@ -243,7 +243,13 @@ pub(crate) fn classify(instruction: &iced_x86::Instruction, usage: &mut Usage) {
     usage.is_movable = segment_of(instruction) == Segment::Flat
         && !instruction.is_ip_rel_memory_operand()
         && !instruction.is_string_instruction()
+        && !is_prefetch(instruction)
         && !matches!(mnemonic, Nop | Endbr64 | Rdfsbase | Rdgsbase | Wrfsbase | Wrgsbase);
+}
+
+pub(crate) fn is_prefetch(instruction: &iced_x86::Instruction) -> bool {
+    use Mnemonic::{Prefetchnta, Prefetcht0, Prefetcht1, Prefetcht2, Prefetchw};
+    matches!(instruction.mnemonic(), Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw)
 }
 
 fn control(instruction: &iced_x86::Instruction) -> Control {

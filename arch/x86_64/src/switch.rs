@@ -37,6 +37,7 @@ global_asm!(
     COMPONENTS = const SAVED_COMPONENTS,
     XSAVE_SIZE = const XSAVE_SIZE,
     TRAP_FLAG = const TRAP_FLAG,
+    DIRECTION_FLAG = const context::DIRECTION_FLAG,
     EXIT_INTERRUPTED = const EXIT_INTERRUPTED,
     EXIT_MISSED = const EXIT_MISSED,
     RESTART = const RESTART,

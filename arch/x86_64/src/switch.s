@@ -152,7 +152,18 @@ label vakt_steppable
     ret
 .Lkeeping_test:
     cmp dword ptr fs:[{ATTENTION}], 0
-    je 2f
+    jne .Lstep_out
+    test dword ptr [rsp + 128], {TRAP_FLAG} | {DIRECTION_FLAG}
+    jnz 2f
+    // Only the arithmetic flags have changed, and `popfq` is slow. The addition overflows if that flag was set.
+    movzx eax, byte ptr [rsp + 129]
+    and eax, 8
+    mov ah, [rsp + 128]
+    add al, 0x78
+    sahf
+    each_general from_frame
+    lea rsp, [rsp + 136]
+    ret
 .Lstep_out:
     or qword ptr [rsp + 128], {TRAP_FLAG}
 2:  each_general from_frame

@@ -2,13 +2,15 @@
 
 use super::allocator::State;
 use super::{Emitter, ExitKind};
-use crate::assembler::{Condition, Memory, fits_i32};
+use crate::assembler::{Condition, GS, Memory, fits_i32};
 use crate::context::{FS_BASE, GS_BASE};
-use crate::decode::{Operand, Segment};
+use crate::decode::{Operand, Segment, is_prefetch};
 use crate::lookup;
 use crate::registers::{CONDITION_CELL, RAX, RBP, RCX, RSP, general_number};
 use iced_x86::{Code, Mnemonic, OpKind, Register};
-use vakt_ir::{Control, Shape};
+use vakt_ir::{Control, Op, Place, Shape, Test};
+
+const PREFETCH: &[u8] = &[0x0f, 0x18];
 
 impl<'a> Emitter<'a> {
     #[inline]
@@ -120,6 +122,7 @@ impl<'a> Emitter<'a> {
             Mnemonic::Lea if decoded.relative_at == 0 => self.verbatim(),
             _ if segmented => self.rewrite(),
             _ if decoded.relative_at != 0 => self.relative(),
+            _ if is_prefetch(instruction) => self.prefetch(),
             _ => self.verbatim(),
         }
         self.note_writes();
@@ -135,6 +138,28 @@ impl<'a> Emitter<'a> {
     fn copy_bytes(&mut self) {
         let (bytes, length) = (&self.block.bytes[self.distance(self.summary().pc)..], self.summary().length);
         self.code().first_of(bytes, length.into());
+    }
+
+    /// The access that the program prepares for would otherwise wait for its shadow.
+    fn prefetch(&mut self) {
+        self.verbatim();
+        let reads_shadow = |op: &Op| {
+            matches!(
+                op,
+                Op::If(Test::Differs { place: Place::Shadow(..), .. }) | Op::Load { place: Place::Shadow(..), .. }
+            )
+        };
+        let Operand { base, index, scale, displacement, narrow, .. } = Operand::explicit(&self.decoded().instruction);
+        let displacement = displacement + i64::from(lookup::SHADOW_BIAS);
+        if fits_i32(displacement) && self.ops.iter().any(reads_shadow) {
+            self.code().with_memory(
+                4,
+                PREFETCH,
+                1,
+                Memory { segment: GS, base, index, scale, displacement, narrow },
+                0,
+            );
+        }
     }
 
     fn segment_base(&mut self) {
