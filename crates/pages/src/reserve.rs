@@ -31,20 +31,26 @@ impl Reserve {
         self.end.store(range.end, SeqCst);
     }
 
+    /// Has it map its pages from this address on where those are free, for when no range can be set aside.
+    pub fn prefer(&self, address: u64) {
+        self.next.store(address, SeqCst);
+    }
+
     pub fn take(&self, length: usize) -> Option<NonNull<u8>> {
         let (length, end) = ((length as u64).checked_next_multiple_of(page_size())?, self.end.load(SeqCst));
         if end == 0 {
-            return map_anywhere(length as usize);
+            let hint = self.next.fetch_update(SeqCst, SeqCst, |next| next.checked_add(length).filter(|_| next != 0));
+            return map_near(hint.unwrap_or(0), length as usize);
         }
         let advance = |next: u64| next.checked_add(length).filter(|&next| next <= end);
         NonNull::new(self.next.fetch_update(SeqCst, SeqCst, advance).ok()? as *mut u8)
     }
 }
 
-fn map_anywhere(length: usize) -> Option<NonNull<u8>> {
+fn map_near(hint: u64, length: usize) -> Option<NonNull<u8>> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: no existing mapping is replaced.
-    let start = unsafe { libc::mmap(null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+    let start = unsafe { libc::mmap(hint as *mut _, length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
 }
 

@@ -82,6 +82,8 @@ impl Layout {
 
     fn plain(cache_size: u64) -> Option<Self> {
         let table = sys::map_fresh(None, TABLE_SIZE, READ_WRITE, 0)?;
+        // Left to the kernel, the engine's memory would fill holes that the program has made and means to use again.
+        arena::PAGES.prefer(table.saturating_sub(scaled(ARENA_SIZE)));
         Some(Self {
             has_shadow: false,
             tool_heap: None,
