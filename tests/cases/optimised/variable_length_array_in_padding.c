@@ -1,7 +1,8 @@
-// The room is rounded up to 16 bytes. Clang's debug information shows that the array ends sooner.
+// The room is rounded up to 16 bytes. Clang's debug information shows that the array ends sooner; Clang 19's only for LLDB.
 // expect: stack-buffer-overflow
 // modes: sgcheck
 // builds: clang -O2
+// flags: -glldb
 // fields: object.name=counts object.size=20
 #include <unistd.h>
 
