@@ -16,8 +16,8 @@
 #include <unistd.h>
 
 void AnnotateBenignRaceSized(const char *, int, const volatile void *, long, const char *);
-int __tsan_get_report_data(void *, const char **, int *, int *, int *, int *, int *, int *, int *, void **, long);
-int __tsan_get_report_mop(void *, long, int *, void **, int *, int *, int *, void **, long);
+int __tsan_get_report_data(void *, const char **, int *, int *, int *, int *, int *, int *, int *, void **, unsigned long);
+int __tsan_get_report_mop(void *, unsigned long, int *, void **, int *, int *, int *, void **, unsigned long);
 void *__tsan_get_current_report(void), __tsan_check_no_mutexes_held(void);
 void __tsan_java_alloc(void *, long), __tsan_java_move(void *, void *, long);
 void __tsan_java_mutex_lock(void *), __tsan_java_mutex_unlock(void *);

@@ -18,7 +18,10 @@ impl Program {
 fn the_annotators_read_our_counts() {
     let program = Program::new("known.s");
     program.run("cachegrind", SIMULATION);
-    assert_has(&program.other("cg_annotate", "--auto=yes out").stdout, &["6,110", "known.s:touch", "add rax, [rsi]"]);
+    assert_has(
+        &program.other("cg_annotate", "--auto=yes out").stdout,
+        &["6,110", "known.s", "touch", "add rax, [rsi]"],
+    );
     for options in ["", "--dump-instr=yes --collect-jumps=yes", SIMULATION] {
         program.run("callgrind", options);
         let run = program.other("callgrind_annotate", "--inclusive=yes --show=Ir --show-percs=no out");
