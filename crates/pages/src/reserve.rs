@@ -31,7 +31,7 @@ impl Reserve {
         self.end.store(range.end, SeqCst);
     }
 
-    /// Has it map its pages from this address on where those are free, for when no range can be set aside.
+    /// Has it map its pages downward from this address where those are free, for when no range can be set aside.
     pub fn prefer(&self, address: u64) {
         self.next.store(address, SeqCst);
     }
@@ -39,8 +39,8 @@ impl Reserve {
     pub fn take(&self, length: usize) -> Option<NonNull<u8>> {
         let (length, end) = ((length as u64).checked_next_multiple_of(page_size())?, self.end.load(SeqCst));
         if end == 0 {
-            let hint = self.next.fetch_update(SeqCst, SeqCst, |next| next.checked_add(length).filter(|_| next != 0));
-            return map_near(hint.unwrap_or(0), length as usize);
+            let hint = self.next.fetch_update(SeqCst, SeqCst, |next| next.checked_sub(length));
+            return map_near(hint.map_or(0, |end| end - length), length as usize);
         }
         let advance = |next: u64| next.checked_add(length).filter(|&next| next <= end);
         NonNull::new(self.next.fetch_update(SeqCst, SeqCst, advance).ok()? as *mut u8)
