@@ -10,7 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
-static long data;
+// The compiler would otherwise move its updates across `flock`, which it knows not to touch it.
+static volatile long data;
 static int ends[2];
 static sem_t has_expired;
 static FILE *stream;
