@@ -11,8 +11,11 @@ const LEAST_GROWTH: usize = 256 << 10;
 /// Hands out zeroed pages that cost nothing until they are touched, and never takes them back.
 #[derive(Default)]
 pub struct Reserve {
+    /// What is left of the range that it is confined to.
     next: AtomicU64,
     end: AtomicU64,
+    /// While there is no such range, where the next pages should end.
+    preferred_end: AtomicU64,
 }
 
 /// An allocator on a [`Reserve`]. It has no lock of its own.
@@ -21,7 +24,7 @@ pub type Blocks = dlmalloc::Dlmalloc<&'static Reserve>;
 impl Reserve {
     /// Until it is confined, it maps pages wherever the kernel likes.
     pub const fn new() -> Self {
-        Self { next: AtomicU64::new(0), end: AtomicU64::new(0) }
+        Self { next: AtomicU64::new(0), end: AtomicU64::new(0), preferred_end: AtomicU64::new(0) }
     }
 
     /// # Safety
@@ -33,13 +36,13 @@ impl Reserve {
 
     /// Has it map its pages downward from this address where those are free, for when no range can be set aside.
     pub fn prefer(&self, address: u64) {
-        self.next.store(address, SeqCst);
+        self.preferred_end.store(address, SeqCst);
     }
 
     pub fn take(&self, length: usize) -> Option<NonNull<u8>> {
         let (length, end) = ((length as u64).checked_next_multiple_of(page_size())?, self.end.load(SeqCst));
         if end == 0 {
-            let hint = self.next.fetch_update(SeqCst, SeqCst, |next| next.checked_sub(length));
+            let hint = self.preferred_end.fetch_update(SeqCst, SeqCst, |end| end.checked_sub(length));
             return map_near(hint.map_or(0, |end| end - length), length as usize);
         }
         let advance = |next: u64| next.checked_add(length).filter(|&next| next <= end);

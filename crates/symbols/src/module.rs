@@ -272,6 +272,7 @@ impl Module {
         let _no_fork = dwarf::lock();
         let mut slot = self.debug_info.lock().ok()?;
         let loaded = slot.get_or_insert_with(|| {
+            _ = self.excerpts.lock().map(|mut excerpts| excerpts.take());
             let (image, path) = self.debug_file().map_or((&self.image, &self.path), |file| (&file.image, &file.path));
             let supplement = debug_file::find_supplement(image, path, &self.debug_directories);
             LoadedDebugInfo::load(image.clone(), supplement.map(|file| file.image), &self.path)
