@@ -9,9 +9,11 @@ pub const EXIT_INTERRUPTED: u32 = 0;
 pub const EXIT_MISSED: u32 = 1;
 /// What [`syscall`] returns, in place of an error number, when the thread was wanted before the call took effect.
 pub const RESTART: i64 = -512;
+/// What a shortcut answers if it has done nothing.
+pub const DECLINED: u64 = u64::MAX;
 
 unsafe extern "C" {
-    fn vakt_enter(code: u64);
+    fn vakt_enter(code: u64, only_translated: bool);
     fn vakt_syscall(number: u64, arguments: &[u64; 6]) -> i64;
     fn vakt_supervised_syscall(number: u64, arguments: &[u64; 6]) -> i64;
     fn vakt_guarded(work: extern "C" fn(*mut ()), data: *mut (), fault: &mut [u64; 2]) -> bool;
@@ -50,13 +52,14 @@ impl Context {
     }
 }
 
-/// Runs translated code until it comes back; with no address, the code for the context's `pc`.
+/// Runs translated code until it comes back; with no address, the code for the context's `pc`. `only_translated` says
+/// that it came back just now, and that the engine has changed no register since but that one.
 ///
 /// # Safety
 /// The thread pointer is set up, `code` is a live translation, and no reference to the context is in use.
-pub unsafe fn enter(code: Option<u64>) {
+pub unsafe fn enter(code: Option<u64>, only_translated: bool) {
     // SAFETY: the caller's promise; the passage keeps the C calling convention.
-    unsafe { vakt_enter(code.unwrap_or(address(&vakt_lookup))) }
+    unsafe { vakt_enter(code.unwrap_or(address(&vakt_lookup)), only_translated) }
 }
 
 /// Where to send a thread that was stopped in translated code, once it has the program's registers back.

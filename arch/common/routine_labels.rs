@@ -13,6 +13,7 @@ unsafe extern "C" {
     safe static vakt_routine_copy: u8;
     safe static vakt_routine_copy_with_shadow: u8;
     safe static vakt_routine_fill: u8;
+    safe static vakt_routine_shortcut: u8;
     safe static vakt_routine_declines: u8;
     safe static vakt_routines_end: u8;
 }
@@ -25,9 +26,10 @@ pub(crate) fn entry(routine: Routine) -> u64 {
         Routine::Length => &vakt_routine_length,
         Routine::FindInBytes => &vakt_routine_find_in_bytes,
         Routine::FindInText => &vakt_routine_find_in_text,
-        Routine::Copy => &vakt_routine_copy,
-        Routine::CopyWithShadow => &vakt_routine_copy_with_shadow,
+        Routine::Copy { with_shadow: false, .. } => &vakt_routine_copy,
+        Routine::Copy { with_shadow: true, .. } => &vakt_routine_copy_with_shadow,
         Routine::Fill => &vakt_routine_fill,
+        Routine::Shortcut(_) => &vakt_routine_shortcut,
     })
 }
 

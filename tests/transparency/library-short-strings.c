@@ -10,7 +10,8 @@ static void check(unsigned char *a, unsigned char *b, size_t size, u64 seed) {
     a[size] = 0, b[size] = 255;
     CHECK(strlen(text) == size && memset(b, seed, size) == b && b[size] == 255);
     for (size_t i = 0; i < size; i++) CHECK(b[i] == (unsigned char)seed);
-    CHECK(memcpy(b, a, size) == b && b[size] == 255);
+    CHECK(seed % 2 ? memcpy(b, a, size) == b : mempcpy(b, a, size) == b + size);
+    CHECK(b[size] == 255);
     for (size_t i = 0; i < size; i++) CHECK(b[i] == a[i]);
     CHECK(memcmp(a, b, size) == 0 && strncmp(text, copy, size) == 0 && strcmp(text, copy) < 0);
     CHECK(!memchr(b, 255, size) && !strchr(text, 255) && strchr(text, 0) == text + size);

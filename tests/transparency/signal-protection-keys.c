@@ -31,5 +31,8 @@ int main(void) {
     // A key does not keep code from running.
     CHECK(pkey_mprotect(page, PAGE, RX, key) == 0);
     SAY("rights %d, the code gives %d", pkey_get(key), call(page));
+    int sum = 0;
+    for (int i = 0; i < 100000; i++) sum += call(page);
+    SAY("and when it is hot, %d", sum);
     return done();
 }

@@ -76,22 +76,34 @@ impl Guards<'_> {
         code.when(Test::CompareWith(Comparison::Equal, old, place), |code| code.store(place, 8, new));
     }
 
-    /// The system's libraries have no locals of the program's, and generated code has no unwind tables.
-    pub fn are_needed(&self) -> bool {
-        self.process.modules.find(self.block.instructions[0].pc).is_some_and(|module| !module.is_system_library())
+    /// The system's libraries have no locals of the program's.
+    pub fn are_needed_in(module: &Module) -> bool {
+        !module.is_system_library()
     }
 
     /// Adds code that must run before any test of the instruction's accesses. `has_tags` says that its function is covered.
     #[inline]
     pub fn instruction(&self, code: &mut Code, index: usize, has_tags: bool) {
-        let (before, [instruction, after @ ..]) = self.block.instructions.split_at(index) else { return };
+        let (before, [instruction, ..]) = self.block.instructions.split_at(index) else { return };
         if let ReturnAddress::InRegister(link) = MACHINE.return_address {
             return self.follow_record(code, MACHINE.cell_of(link), before.last(), instruction);
         }
+        let touches_frame = !instruction.ignores_stack_pointer
+            | !instruction.accesses().is_empty()
+            | !(instruction.reads & linear::frame_cell()).is_empty()
+            | (instruction.stack != StackChange::None);
+        if touches_frame | before.last().is_some_and(|last| !last.accesses().is_empty()) {
+            self.follow_frame(code, index, has_tags || !touches_frame);
+        }
+    }
+
+    #[inline(never)]
+    fn follow_frame(&self, code: &mut Code, index: usize, spares_leaf: bool) {
+        let (before, [instruction, after @ ..]) = self.block.instructions.split_at(index) else { return };
         if let Some((place, is_defined)) = self.word_to_mark(before, instruction, after) {
             self.set_mark(code, place, is_defined);
         }
-        if !has_tags
+        if !spares_leaf
             && self.may_overrun_leaf(index)
             && let Some(place) = self.saved_area(instruction)
         {

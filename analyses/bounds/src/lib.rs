@@ -36,7 +36,7 @@ pub use guards::{Guards, Smash, judge_write};
 pub use instrument::Helpers;
 pub use lifetimes::{Destroyed, Graveyard};
 pub use tables::TABLE_SIZE;
-pub use tags::{SLOTS, ThreadTags, clear_registers, tests_for_tagged_arguments, when_any_argument_is_tagged};
+pub use tags::{SLOTS, ThreadTags, clear_registers, exit_unless_argument_is_safe, when_any_argument_is_tagged};
 pub use tracker::Tracker;
 pub use watched_calls::WatchedCall;
 

@@ -9,7 +9,7 @@ use crate::tags::{MOST_OBJECTS, START, START_BITS};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::Thread;
-use vakt_ir::BinaryOp::{Add, And, Compare, Mul, Or, ShiftRight, Xor};
+use vakt_ir::BinaryOp::{Add, And, Compare, Mul, Or, ShiftRight, Sub, Xor};
 use vakt_ir::{Code, Comparison, Op, Place, Pointer, Test, Value};
 
 const EACH: u32 = 512 << 10;
@@ -134,6 +134,21 @@ pub fn break_if_inside(code: &mut Code, tag: Value, number: u8, size: u16) {
         code.when(Test::CompareWith(Comparison::NotBelow, first, entry.plus(8)), |code| {
             let last = code.binary(Add, first, u64::from(size) - 1);
             code.when(Test::CompareWith(Comparison::Below, last, entry.plus(16)), |code| code.push(Op::Break));
+        });
+    });
+}
+
+/// The same for the bytes that one register points to, of which another has the number.
+pub fn break_if_argument_fits(code: &mut Code, tag: Value, [pointer, length]: [u16; 2]) {
+    let entry = object_entry(code, tag);
+    code.when(Test::CompareWith(Comparison::Equal, tag, entry), |code| {
+        let first = code.register(pointer, 8);
+        code.when(Test::CompareWith(Comparison::NotBelow, first, entry.plus(8)), |code| {
+            let end = code.load(entry.plus(16), 8);
+            code.when(Test::Compare(Comparison::Below, first, end.into()), |code| {
+                let (room, length) = (code.binary(Sub, end, first), code.register(length, 8));
+                code.when(Test::Compare(Comparison::NotBelow, room, length), |code| code.push(Op::Break));
+            });
         });
     });
 }

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use vakt_engine::{ARGUMENT_REGISTERS, GENERAL_REGISTERS, MACHINE, Thread};
 use vakt_ir::BinaryOp::{Compare, Or};
-use vakt_ir::{Cells, Code, Comparison, Place, Slots, Test, Value};
+use vakt_ir::{Cells, Code, Comparison, Op, Place, Slots, Test, Value, Version};
 
 pub const START_BITS: u64 = 46;
 pub const START: u64 = (1 << START_BITS) - 1;
@@ -73,10 +73,17 @@ pub fn tags_of_arguments(thread: &Thread) -> [u64; ARGUMENT_REGISTERS] {
     std::array::from_fn(|index| thread.slot(slot(cell_of(MACHINE.arguments[index]))) & !UNINDEXED)
 }
 
-/// Tests that together say whether either of a function's first two arguments may point into a variable.
-pub fn tests_for_tagged_arguments() -> [Test; 2] {
-    let tag = |index: usize| Place::Slot(slot(cell_of(MACHINE.arguments[index])));
-    [0, 1].map(|index| Test::CompareWith(Comparison::LessSigned, Value::ZERO, tag(index)))
+/// At the entry of a function, leaves for `version` if the argument with this index may point into a variable. It stays if
+/// the function touches as many bytes there as its third argument says, which `is_sized`, and the variable has those.
+pub fn exit_unless_argument_is_safe(code: &mut Code, index: usize, is_sized: bool, version: Version) {
+    let tag = Place::Slot(slot(cell_of(MACHINE.arguments[index])));
+    code.when(Test::CompareWith(Comparison::LessSigned, Value::ZERO, tag), |code| {
+        if is_sized {
+            let tag = code.load(tag, 8).into();
+            crate::tables::break_if_argument_fits(code, tag, [index, 2].map(|index| MACHINE.arguments[index]));
+        }
+        code.push(Op::Exit(version));
+    });
 }
 
 /// Adds a rare path for the entry of a function, which runs if any argument may point into a variable.
@@ -127,12 +134,11 @@ impl ThreadTags {
         Self { bounds, tables: Tables::new(thread), watched: None, past_size: VecDeque::new() }
     }
 
-    /// A stand-in for an allocator is about to return, with a new block or a null pointer.
+    /// A stand-in for an allocator is about to return, with a new block or a null pointer, from this stack pointer.
     #[inline]
-    pub fn returning_block(&self, thread: &mut Thread) {
-        let start = thread.register(MACHINE.result);
+    pub fn returning_block(&self, thread: &mut Thread, start: u64, sp: u64) {
         let tag = if (1..START).contains(&start) { UNINDEXED | HEAP << START_BITS | start } else { 0 };
         thread.set_slot(slot(cell_of(MACHINE.result)), tag);
-        thread.set_slot(HANDOVER, thread.caller_sp().wrapping_add(start));
+        thread.set_slot(HANDOVER, sp.wrapping_add(MACHINE.pushed_by_call().into()).wrapping_add(start));
     }
 }

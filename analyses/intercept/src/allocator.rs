@@ -1,6 +1,6 @@
 //! Carries out the program's calls of `malloc`, `new` and their kin.
 
-use crate::call::{AllocatorFunction, Call};
+use crate::call::{AllocatorFunction, Call, Usual};
 use crate::heap::{Observer, ProgramHeap, reported_family};
 use crate::own::OwnCall;
 use crate::pools::Hearing;
@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{BadAccess, MACHINE, Thread};
 use vakt_heap::{Block, Cache, Event, Family, FreeError, Request, StackId, Totals};
-use vakt_ir::AccessKind;
+use vakt_ir::{AccessKind, FunctionEntry};
 use vakt_libc::allocators::{Action, Parameter, Provider, ROWS, Row};
 use vakt_options::Personality;
 use vakt_report::Problem;
@@ -95,47 +95,67 @@ impl Allocator {
     }
 
     #[inline(always)]
-    fn release_event<O: Observer>(&mut self, thread: &mut Thread, block: u64) -> Event {
-        if !O::KEEPS_RELEASE_STACKS && self.heap.traffic.is_none() {
-            return Event::default();
-        }
-        self.heap.blocks.expect_free(block);
-        self.event(thread)
+    fn needs_release_stack<O: Observer>(&self) -> bool {
+        O::KEEPS_RELEASE_STACKS || self.heap.traffic.is_some()
     }
 
     /// Stands in for the function whose entry the thread has reached.
     #[inline]
     pub fn perform<O: Observer>(&mut self, thread: &mut Thread, function: AllocatorFunction, tool: &mut O) -> Outcome {
-        match ROWS.get(usize::from(function.0)).filter(|_| usize::from(function.0) < self.plain_functions) {
-            Some(row) if self.perform_common(thread, row, tool) => Outcome::Return,
-            Some(row) => self.perform_any(thread, row, tool),
-            None => self.perform_unusual(thread, function, tool),
+        let Some(row) = self.plain_row(function.0.into()) else { return self.perform_unusual(thread, function, tool) };
+        match self.perform_usual(thread, &thread.function_entry(function.0), tool) {
+            Some(0) => {}
+            Some(start) => thread.set_register(MACHINE.result, start),
+            None => return self.perform_any(thread, row, tool),
         }
+        Outcome::Return
     }
 
-    /// Carries out a `malloc`, `new`, `free` or `delete` with nothing unusual about it, and says whether it was one.
-    /// Each arm tells the compiler which arguments there are, and so gets code with no test for the others.
     #[inline(always)]
-    fn perform_common<O: Observer>(&mut self, thread: &mut Thread, row: &'static Row, tool: &mut O) -> bool {
-        if self.heap.functions.has_branded_allocator() || self.retrying.is_some() || !self.own_calls.is_empty() {
-            return false;
+    fn plain_row(&self, number: usize) -> Option<&'static Row> {
+        ROWS.get(number).filter(|_| number < self.plain_functions)
+    }
+
+    /// Carries out a `malloc`, `new`, `free` or `delete` with nothing unusual about it, from a stack that is known. It
+    /// gives the new block or 0, and needs no registers, so it serves as a shortcut whose number is the function's.
+    #[inline(always)]
+    pub fn perform_usual<O: Observer>(
+        &mut self,
+        thread: &mut Thread,
+        entry: &FunctionEntry,
+        tool: &mut O,
+    ) -> Option<u64> {
+        let (row, heap, [first, second]) = (self.plain_row(entry.number as usize)?, self.heap, entry.arguments);
+        if heap.functions.has_branded_allocator() || self.retrying.is_some() || !self.own_calls.is_empty() {
+            return None;
         }
-        let first = thread.argument(0);
-        match (row.action, row.parameters) {
-            (Action::Allocate, [Parameter::Size]) if first < self.until_limit_check.min(BETWEEN_LIMIT_CHECKS) => {
-                let (call, event) = (Call { size: Some(first), ..Call::bare(row) }, self.event(thread));
-                let Some(start) = self.place(thread, &call, event, tool) else { return false };
+        let shapes = self.shapes.as_deref()?;
+        let event = |thread: &Thread| {
+            Some(Event {
+                stack: StackId(thread.known_stack_id(entry, (shapes, &KNOWN_STACKS))?),
+                thread: thread.number(),
+            })
+        };
+        // Each arm tells the compiler which arguments there are, and so gets code with no test for the others.
+        match Usual::of(row)? {
+            Usual::Allocate if first < self.until_limit_check.min(BETWEEN_LIMIT_CHECKS) => {
+                let event = event(thread)?;
+                let start = self.place(thread, &Call { size: Some(first), ..Call::bare(row) }, event, tool)?;
                 self.until_limit_check -= first;
-                thread.set_register(MACHINE.result, start);
+                Some(start)
             }
-            (Action::Release, [Parameter::Block] | [Parameter::Block, Parameter::Size]) if first != 0 => {
-                let size = (row.parameters.len() > 1).then(|| thread.argument(1));
-                let event = self.release_event::<O>(thread, first);
-                self.release(thread, &Call { block: first, size, ..Call::bare(row) }, event, tool);
+            Usual::Allocate => None,
+            Usual::Release { .. } if first == 0 => Some(0),
+            Usual::Release { is_sized } => {
+                let small = heap.blocks.find_small(first)?;
+                let event = if self.needs_release_stack::<O>() { event(thread)? } else { Event::default() };
+                let is_expected = |block: &Block| {
+                    block.family == row.family && block.align.is_none() && (!is_sized || block.size == second)
+                };
+                let forbid = |block: &Block| Self::tell_release(heap, thread, block, tool);
+                heap.blocks.free_small(&mut self.cache, (small, event), is_expected, forbid).map(|_| 0)
             }
-            _ => return false,
         }
-        true
     }
 
     #[inline(never)]
@@ -189,7 +209,7 @@ impl Allocator {
                     Self::report_bad_alignment(thread, &call, tool);
                 }
                 if call.block != 0 {
-                    let event = self.release_event::<O>(thread, call.block);
+                    let event = if self.needs_release_stack::<O>() { self.event(thread) } else { Event::default() };
                     self.release(thread, &call, event, tool);
                 }
                 return Outcome::Return;
@@ -375,19 +395,9 @@ impl Allocator {
 
     #[inline(always)]
     pub(crate) fn release(&mut self, thread: &mut Thread, call: &Call, event: Event, tool: &mut impl Observer) {
-        let freed = self.heap.blocks.free(
-            &mut self.cache,
-            call.block,
-            event,
-            #[inline(always)]
-            |block| {
-                if let Some(byte) = thread.process.options.free_fill {
-                    fill(thread, block.range(), byte);
-                }
-                tool.released(thread, block);
-                self.heap.traffic.iter().for_each(|traffic| traffic.count(event.stack, true, block.size));
-            },
-        );
+        let heap = self.heap;
+        let freed =
+            heap.blocks.free(&mut self.cache, call.block, event, |block| Self::tell_release(heap, thread, block, tool));
         let (kind, block) = match freed {
             Ok(block) if self.matches(call, &block) || !thread.process.options.show_mismatched_frees => return,
             Ok(block) => return Self::report_mismatch(thread, call, block, tool),
@@ -395,6 +405,17 @@ impl Allocator {
             Err(FreeError::NotABlock) => (Kind::BadFree, self.heap.blocks.nearest(call.block)),
         };
         tool.misused(thread, release_problem(kind, call), block);
+    }
+
+    #[inline(always)]
+    fn tell_release(heap: &ProgramHeap, thread: &mut Thread, block: &Block, tool: &mut impl Observer) {
+        if let Some(byte) = thread.process.options.free_fill {
+            fill(thread, block.range(), byte);
+        }
+        tool.released(thread, block);
+        if let Some((traffic, event)) = heap.traffic.as_ref().zip(block.freed) {
+            traffic.count(event.stack, true, block.size);
+        }
     }
 
     /// Of a release. For a block, Vakt's own rule is to report only that the alignment is not the block's.

@@ -25,6 +25,25 @@ pub(crate) struct Call {
     pub clears: bool,
 }
 
+/// The commonest kinds of function, whose one argument is a size, or else a block and perhaps its size.
+#[derive(Clone, Copy)]
+pub(crate) enum Usual {
+    Allocate,
+    Release { is_sized: bool },
+}
+
+impl Usual {
+    #[inline(always)]
+    pub fn of(row: &Row) -> Option<Self> {
+        match (row.action, row.parameters) {
+            (Action::Allocate, [Parameter::Size]) => Some(Self::Allocate),
+            (Action::Release, [Parameter::Block]) => Some(Self::Release { is_sized: false }),
+            (Action::Release, [Parameter::Block, Parameter::Size]) => Some(Self::Release { is_sized: true }),
+            _ => None,
+        }
+    }
+}
+
 impl AllocatorFunction {
     /// The entry of a function that must allocate, and may do so from a pool.
     pub(crate) const WITNESS: Self = Self(OWN - 3);

@@ -3,6 +3,7 @@
 //! An allocator whose whole interface is known is *replaced*. Any other is the program's *own*: it goes on running,
 //! since the program may count on what it does, and `own.rs` checks its blocks all the same.
 
+use crate::call::Usual;
 use crate::own::{OwnAllocators, Treatment};
 use crate::pools::{self, Witnesses};
 use crate::{AllocatorFunction, Hooks, RESUME};
@@ -10,7 +11,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use vakt_engine::Process;
 use vakt_heap::Family::Malloc;
-use vakt_ir::Control;
+use vakt_ir::{Control, Routine};
 use vakt_libc::allocators::{Action, Provider, ROWS};
 use vakt_options::{Personality, Tool};
 use vakt_report::finding::{Gap, Unchecked};
@@ -50,7 +51,10 @@ impl AllocatorFunctions {
     pub fn new(process: &'static Process) -> Self {
         let hooks = Hooks::default();
         hooks.add(RESUME, AllocatorFunction::SET_ERROR);
-        let named = ROWS.iter().enumerate().flat_map(|(index, row)| row.names.split(' ').map(move |it| (index, it)));
+        let named = ROWS
+            .iter()
+            .enumerate()
+            .flat_map(|(index, row)| row.names.split_ascii_whitespace().map(move |it| (index, it)));
         let (rows, names): (Vec<_>, Vec<_>) = named.unzip();
         Self {
             process,
@@ -245,6 +249,12 @@ impl AllocatorFunctions {
             Some(_) => self.process.options.soname_synonyms.is_given(),
             None => true,
         }
+    }
+
+    /// For a tool whose shortcut calls [`perform_usual`](crate::Allocator::perform_usual).
+    pub fn shortcut(&self, function: AllocatorFunction) -> Option<Routine> {
+        let is_usual = !function.is_own() && function.row().and_then(Usual::of).is_some();
+        (is_usual && !self.must_keep_vectors(function)).then_some(Routine::Shortcut(function.0))
     }
 
     pub(crate) fn has_own_operators(&self) -> bool {

@@ -44,8 +44,9 @@ impl LibraryFunctions {
 
     /// Those that the module has, each with its index, in the order of the table.
     pub fn find<'a>(&self, module: &'a Module, is_c_library: bool) -> Vec<(usize, Symbol<'a>)> {
-        let provides = |named: &Named| is_c_library || module.soname() == Some(named.function.library.soname());
-        if !is_c_library && !self.all.iter().any(provides) {
+        let soname = module.soname();
+        let provides = |named: &Named| is_c_library || soname == Some(named.function.library.soname());
+        if !is_c_library && (soname.is_none() || !self.all.iter().any(provides)) {
             return Vec::new();
         }
         // A static program may have given one of the names to a function of its own.

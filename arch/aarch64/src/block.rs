@@ -56,6 +56,11 @@ impl DecodedBlock {
         Ok(())
     }
 
+    /// If not, there is no need to ask [`Source::reads_given_flags`].
+    pub fn may_read_given_flags(&self) -> bool {
+        false
+    }
+
     fn decode_run(&mut self, bytes: &[u8], start: u64, mut branches: usize) {
         let mut pc = start;
         while self.decoded.len() < MAX_INSTRUCTIONS

@@ -10,9 +10,7 @@ pub fn refusal() -> Option<&'static str> {
 
 /// The program is shown no protection keys here.
 #[inline]
-pub fn with_all_keys<T>(work: impl FnOnce() -> T) -> T {
-    work()
-}
+pub fn open_all_keys() -> impl Sized {}
 
 /// Runs `work` with the default floating-point mode, so that it neither obeys nor changes the program's.
 pub fn with_default_rounding<T>(work: impl FnOnce() -> T) -> T {

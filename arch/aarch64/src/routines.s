@@ -264,8 +264,9 @@ routine vakt_routine_fill
     cbnz x2, vakt_routine_declines
     answer
 
-.globl vakt_routine_declines
-.hidden vakt_routine_declines
+.globl vakt_routine_shortcut, vakt_routine_declines
+.hidden vakt_routine_shortcut, vakt_routine_declines
+vakt_routine_shortcut:
 vakt_routine_declines:
     mov x16, #1
     ret

@@ -49,6 +49,11 @@ unsafe extern "C" {
 /// `vectors` is null when none were saved. They have one layout here, so `kind` says nothing.
 pub type CallHandler = unsafe extern "C" fn(frame: *mut CallFrame, vectors: *const u8, kind: u64) -> u64;
 
+/// This back end declines every shortcut.
+pub fn is_shortcut(_kind: u64) -> bool {
+    false
+}
+
 /// # Safety
 /// The arguments are those that a [`CallHandler`] got, and the result is not used after it returns.
 pub unsafe fn saved_vectors<'a>(vectors: *const u8, _kind: u64) -> SavedVectors<'a> {

@@ -1,16 +1,11 @@
 //! Encodes the few instruction forms that the back end writes itself.
 
+use crate::buffer::Buffer;
 use crate::cpu;
 use crate::registers::{RBP, RSP};
 
-const NOPS: [&[u8]; 6] = [
-    &[0x90],
-    &[0x66, 0x90],
-    &[0x0f, 0x1f, 0],
-    &[0x0f, 0x1f, 0x40, 0],
-    &[0x0f, 0x1f, 0x44, 0, 0],
-    &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
-];
+/// Of one to six bytes, lowest first.
+const NOPS: [u64; 6] = [0x90, 0x9066, 0x1f0f, 0x40_1f0f, 0x44_1f0f, 0x441f_0f66];
 
 pub const FS: u8 = 0x64;
 pub const GS: u8 = 0x65;
@@ -97,55 +92,36 @@ fn without_register(size: u8) -> u8 {
     if size == 1 { 4 } else { size }
 }
 
-/// Machine code that will lie at `base`.
-#[derive(Default)]
-pub struct Assembler {
-    pub base: u64,
-    pub bytes: Vec<u8>,
+/// Up to three bytes, lowest first, and above them how many there are.
+#[derive(Clone, Copy)]
+struct Opcode(u32);
+
+impl Opcode {
+    #[inline(always)]
+    fn of(bytes: &[u8]) -> Self {
+        Self(bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)) | (bytes.len() as u32) << 24)
+    }
 }
 
-impl Assembler {
-    pub fn restart(&mut self, base: u64) {
-        self.base = base;
-        self.bytes.clear();
-    }
+/// A few instructions in the making, for which there is room.
+struct Piece<'a> {
+    bytes: &'a mut [u8; 40],
+    length: usize,
+    /// Where it will lie.
+    start: u64,
+}
 
-    pub fn here(&self) -> u64 {
-        self.base + self.bytes.len() as u64
-    }
-
-    #[inline]
-    pub fn raw(&mut self, bytes: &[u8]) {
-        self.bytes.extend_from_slice(bytes);
-    }
-
-    #[inline]
-    pub fn byte(&mut self, byte: u8) {
-        self.bytes.push(byte);
-    }
-
-    /// The first `length` of these bytes. A copy of fixed size needs no call.
-    #[inline]
-    pub fn first_of(&mut self, bytes: &[u8], length: usize) {
-        let end = self.bytes.len() + length;
-        match bytes.first_chunk::<16>() {
-            Some(chunk) => self.raw(chunk),
-            None => self.raw(bytes),
-        }
-        self.bytes.truncate(end);
-    }
-
-    #[inline]
-    pub fn dword(&mut self, value: u32) {
-        self.raw(&value.to_le_bytes());
+impl Piece<'_> {
+    #[inline(always)]
+    fn here(&self) -> u64 {
+        self.start + self.length as u64
     }
 
     /// The low `length` bytes of a word. Which there are is hard to predict, so no branch chooses them.
     #[inline(always)]
     fn packed(&mut self, word: u64, length: usize) {
-        let end = self.bytes.len() + length;
-        self.raw(&word.to_le_bytes());
-        self.bytes.truncate(end);
+        self.bytes[self.length % 32..][..8].copy_from_slice(&word.to_le_bytes());
+        self.length += length;
     }
 
     #[inline(always)]
@@ -153,55 +129,26 @@ impl Assembler {
         self.packed(byte.into(), is_wanted.into());
     }
 
-    #[inline]
-    fn immediate(&mut self, size: u8, value: i32) {
-        self.packed(value as u64, size.min(4).into());
-    }
-
     #[inline(always)]
-    fn opcode(&mut self, size: u8, opcode: &[u8], reg: u8, index: u8, base: u8) {
-        if size == 2 {
-            self.byte(0x66);
-        }
+    fn opcode(&mut self, size: u8, opcode: Opcode, reg: u8, index: u8, base: u8) {
+        self.byte_if(size == 2, 0x66);
         let rex = u8::from(size == 8) << 3 | (reg >> 3) << 2 | (index >> 3) << 1 | base >> 3;
         // Without a prefix, byte registers 4 to 7 would be `ah` to `bh`.
         self.byte_if((rex != 0) | (size == 1), 0x40 | rex);
-        self.packed(opcode.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), opcode.len());
-    }
-
-    #[inline]
-    pub fn with_register(&mut self, size: u8, opcode: &[u8], reg: u8, rm: u8) {
-        self.opcode(size, opcode, reg, 0, rm);
-        self.byte(0xc0 | (reg & 7) << 3 | rm & 7);
-    }
-
-    /// `trailing` is the size of the immediate that the caller adds.
-    pub fn with_memory(&mut self, size: u8, opcode: &[u8], reg: u8, memory: Memory, trailing: u8) {
-        self.address_prefixes(memory);
-        self.opcode(size, opcode, reg, memory.index.unwrap_or(0), memory.base.unwrap_or(0));
-        self.operand(reg, memory, trailing);
-    }
-
-    /// `vptest` of 16 or 32 bytes.
-    pub fn test_vector(&mut self, size: u16, vector: u8, memory: Memory) {
-        let high_bits =
-            (vector >> 3) << 7 | (memory.index.unwrap_or(0) >> 3) << 6 | (memory.base.unwrap_or(0) >> 3) << 5;
-        self.address_prefixes(memory);
-        self.raw(&[0xc4, 0xe2 ^ high_bits, 0x79 | u8::from(size == 32) << 2, 0x17]);
-        self.operand(vector, memory, 0);
+        self.packed(opcode.0.into(), opcode.0 as usize >> 24);
     }
 
     #[inline(always)]
     fn address_prefixes(&mut self, memory: Memory) {
         self.byte_if(memory.segment != 0, memory.segment);
         if memory.narrow {
-            self.byte(0x67);
+            self.packed(0x67, 1);
         }
     }
 
-    /// What follows the opcode.
+    /// What follows the opcode. `trailing` is the size of the immediate that follows in turn.
     #[inline(always)]
-    pub fn operand(&mut self, reg: u8, memory: Memory, trailing: u8) {
+    fn operand(&mut self, reg: u8, memory: Memory, trailing: u8) {
         let (reg, displacement) = (u64::from(reg & 7) << 3, memory.displacement);
         let index =
             memory.index.map_or(RSP << 3, |index| (memory.scale.trailing_zeros() as u8) << 6 | (index & 7) << 3);
@@ -219,6 +166,159 @@ impl Assembler {
         let form = if has_index_byte { u64::from(index | base) << 8 | u64::from(RSP) } else { base.into() };
         let length = 1 + usize::from(has_index_byte);
         self.packed((displacement as u64) << (8 * length) | form | mode << 6 | reg, length + (mode * mode) as usize);
+    }
+
+    /// The immediate is its size and its value.
+    #[inline(always)]
+    fn with_memory(&mut self, size: u8, opcode: Opcode, reg: u8, memory: Memory, immediate: (u8, i32)) {
+        self.address_prefixes(memory);
+        self.opcode(size, opcode, reg, memory.index.unwrap_or(0), memory.base.unwrap_or(0));
+        self.operand(reg, memory, immediate.0);
+        self.packed(immediate.1 as u64, immediate.0.into());
+    }
+
+    #[inline(always)]
+    fn jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
+        let (opcode, length) = condition.map_or((0xe9, 1), |it| (0x800f | u64::from(it.0) << 8, 2));
+        let site = self.here() + length as u64;
+        self.packed(u64::from(displacement(site, target)) << (8 * length) | opcode, length + 4);
+        site
+    }
+
+    #[inline(always)]
+    fn patchable_jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
+        let opcode = if condition.is_some() { 2 } else { 1 };
+        let room = 32 - self.here() % 32;
+        if cpu::features().slow_straddling_jumps && room <= opcode + 4 {
+            self.packed(NOPS[room as usize - 1], room as usize);
+        }
+        // Segment prefixes, which a jump ignores, keep it next to its comparison.
+        let to_next_line = (self.here() + opcode).wrapping_neg() % 64;
+        self.packed(0x2e_2e2e, if to_next_line < 4 { to_next_line as usize } else { 0 });
+        self.jump(condition, target)
+    }
+}
+
+/// Machine code that will lie at `base`.
+#[derive(Default)]
+pub struct Assembler {
+    pub base: u64,
+    pub bytes: Buffer<u8>,
+}
+
+impl Assembler {
+    pub fn restart(&mut self, base: u64) {
+        self.base = base;
+        self.bytes.clear();
+    }
+
+    #[inline]
+    pub fn here(&self) -> u64 {
+        self.base + self.bytes.len() as u64
+    }
+
+    /// `write` adds fewer than 32 bytes.
+    #[inline(always)]
+    fn piece<T>(&mut self, write: impl FnOnce(&mut Piece) -> T) -> T {
+        let mut piece = Piece { start: self.here(), bytes: self.bytes.spare(), length: 0 };
+        let result = write(&mut piece);
+        let length = piece.length;
+        self.bytes.advance(length);
+        result
+    }
+
+    #[inline(always)]
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend::<0>(bytes, bytes.len());
+    }
+
+    #[inline]
+    pub fn byte(&mut self, byte: u8) {
+        self.raw(&[byte]);
+    }
+
+    #[inline]
+    pub fn dword(&mut self, value: u32) {
+        self.raw(&value.to_le_bytes());
+    }
+
+    /// Fewer than 32 bytes that never run.
+    #[inline]
+    pub fn pad(&mut self, count: usize) {
+        self.bytes.extend::<32>(&[0xcc; 32], count);
+    }
+
+    #[inline]
+    fn immediate(&mut self, size: u8, value: i32) {
+        self.piece(|piece| piece.packed(value as u64, size.min(4).into()));
+    }
+
+    #[inline(always)]
+    fn opcode(&mut self, size: u8, opcode: &[u8], reg: u8, index: u8, base: u8) {
+        self.piece(|piece| piece.opcode(size, Opcode::of(opcode), reg, index, base));
+    }
+
+    #[inline]
+    pub fn with_register(&mut self, size: u8, opcode: &[u8], reg: u8, rm: u8) {
+        self.piece(|piece| {
+            piece.opcode(size, Opcode::of(opcode), reg, 0, rm);
+            piece.packed((0xc0 | (reg & 7) << 3 | rm & 7).into(), 1);
+        });
+    }
+
+    #[inline(always)]
+    pub fn with_memory(&mut self, size: u8, opcode: &[u8], reg: u8, memory: Memory) {
+        self.with_memory_and(size, opcode, reg, memory, (0, 0));
+    }
+
+    /// The immediate is its size and its value.
+    #[inline(always)]
+    pub fn with_memory_and(&mut self, size: u8, opcode: &[u8], reg: u8, memory: Memory, immediate: (u8, i32)) {
+        let (opcode, immediate) = (Opcode::of(opcode), i64::from(immediate.0) << 32 | i64::from(immediate.1 as u32));
+        match memory {
+            Memory { segment: FS, base: None, index: None, narrow: false, displacement, .. } => {
+                self.encode_in_thread(size, opcode, reg, displacement as u32, immediate);
+            }
+            _ => self.encode(size, opcode, reg, &memory, immediate),
+        }
+    }
+
+    /// The immediate has its size above its value, so that all arguments are passed in registers.
+    #[inline(never)]
+    fn encode(&mut self, size: u8, opcode: Opcode, reg: u8, memory: &Memory, immediate: i64) {
+        self.piece(|piece| piece.with_memory(size, opcode, reg, *memory, ((immediate >> 32) as u8, immediate as i32)));
+    }
+
+    /// The same for the commonest operand, in a third of the instructions.
+    #[inline(never)]
+    fn encode_in_thread(&mut self, size: u8, opcode: Opcode, reg: u8, offset: u32, immediate: i64) {
+        let memory = Memory { displacement: (offset as i32).into(), ..Memory::thread(0) };
+        self.piece(|piece| piece.with_memory(size, opcode, reg, memory, ((immediate >> 32) as u8, immediate as i32)));
+    }
+
+    /// Compares a few bytes with one that they should all be, and adds a [`patchable_jump`](Self::patchable_jump) for
+    /// when they are not.
+    #[inline(always)]
+    pub fn jump_unless_all(&mut self, size: u8, memory: Memory, byte: u8, target: u64) -> u64 {
+        self.piece(|piece| {
+            let opcode = Opcode::of(&[if size == 1 { 0x80 } else { 0x83 }]);
+            piece.with_memory(without_register(size), opcode, Alu::Cmp as u8, memory, (1, byte.into()));
+            piece.patchable_jump(Some(Condition::NOT_EQUAL), target)
+        })
+    }
+
+    /// `vptest` of 16 or 32 bytes.
+    pub fn test_vector(&mut self, size: u16, vector: u8, memory: Memory) {
+        let high_bits =
+            (vector >> 3) << 7 | (memory.index.unwrap_or(0) >> 3) << 6 | (memory.base.unwrap_or(0) >> 3) << 5;
+        self.piece(|piece| piece.address_prefixes(memory));
+        self.raw(&[0xc4, 0xe2 ^ high_bits, 0x79 | u8::from(size == 32) << 2, 0x17]);
+        self.operand(vector, memory);
+    }
+
+    /// What follows the opcode of an instruction with no immediate.
+    pub fn operand(&mut self, reg: u8, memory: Memory) {
+        self.piece(|piece| piece.operand(reg, memory, 0));
     }
 
     pub fn copy(&mut self, to: u8, from: u8) {
@@ -241,11 +341,12 @@ impl Assembler {
         }
     }
 
+    #[inline(always)]
     pub fn load(&mut self, size: u8, to: u8, from: Memory) {
         match size {
-            1 => self.with_memory(4, &[0x0f, 0xb6], to, from, 0),
-            2 => self.with_memory(4, &[0x0f, 0xb7], to, from, 0),
-            _ => self.with_memory(size, &[0x8b], to, from, 0),
+            1 => self.with_memory(4, &[0x0f, 0xb6], to, from),
+            2 => self.with_memory(4, &[0x0f, 0xb7], to, from),
+            _ => self.with_memory(size, &[0x8b], to, from),
         }
     }
 
@@ -258,17 +359,17 @@ impl Assembler {
         }
     }
 
+    #[inline(always)]
     pub fn store(&mut self, size: u8, to: Memory, from: u8) {
-        self.with_memory(size, &[0x88 | u8::from(size > 1)], from, to, 0);
+        self.with_memory(size, &[0x88 | u8::from(size > 1)], from, to);
     }
 
     pub fn store_immediate(&mut self, size: u8, to: Memory, value: i32) {
-        self.with_memory(without_register(size), &[0xc6 | u8::from(size > 1)], 0, to, size.min(4));
-        self.immediate(size, value);
+        self.with_memory_and(without_register(size), &[0xc6 | u8::from(size > 1)], 0, to, (size.min(4), value));
     }
 
     pub fn lea(&mut self, to: u8, address: Memory) {
-        self.with_memory(8, &[0x8d], to, address, 0);
+        self.with_memory(8, &[0x8d], to, address);
     }
 
     pub fn alu(&mut self, op: Alu, to: u8, from: u8) {
@@ -287,8 +388,7 @@ impl Assembler {
             _ if i8::try_from(value).is_ok() => (0x83, 1),
             _ => (0x81, size.min(4)),
         };
-        self.with_memory(without_register(size), &[opcode], op as u8, to, length);
-        self.immediate(length, value);
+        self.with_memory_and(without_register(size), &[opcode], op as u8, to, (length, value));
     }
 
     pub fn set_if(&mut self, condition: Condition, to: u8) {
@@ -306,10 +406,7 @@ impl Assembler {
     /// A jump, always if there is no condition. Returns the address of its displacement.
     #[inline]
     pub fn jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
-        let (opcode, length) = condition.map_or((0xe9, 1), |it| (0x800f | u64::from(it.0) << 8, 2));
-        let site = self.here() + length as u64;
-        self.packed(u64::from(displacement(site, target)) << (8 * length) | opcode, length + 4);
-        site
+        self.piece(|piece| piece.jump(condition, target))
     }
 
     pub fn jump_always(&mut self, target: u64) -> u64 {
@@ -317,18 +414,9 @@ impl Assembler {
     }
 
     /// A jump whose displacement lies within one cache line, so that it can be changed while other threads run it.
+    #[inline]
     pub fn patchable_jump(&mut self, condition: Option<Condition>, target: u64) -> u64 {
-        let opcode = if condition.is_some() { 2 } else { 1 };
-        let room = 32 - self.here() % 32;
-        if room <= opcode + 4 && cpu::features().slow_straddling_jumps {
-            self.raw(NOPS[room as usize - 1]);
-        }
-        let site = self.here() + opcode;
-        // Segment prefixes, which a jump ignores, keep it next to its comparison.
-        for _ in 0..if site % 64 > 60 { 64 - site % 64 } else { 0 } {
-            self.byte(0x2e);
-        }
-        self.jump(condition, target)
+        self.piece(|piece| piece.patchable_jump(condition, target))
     }
 
     /// Points a jump of this assembler's at `target`.

@@ -1,5 +1,6 @@
 //! Forms a block: instructions that follow one another, up to a jump or a few branches.
 
+use crate::buffer::Buffer;
 use crate::decode::{Decoded, Decoder, Truncated};
 use crate::flags::{self, Fate, Scout};
 use crate::usage::Remembered;
@@ -24,12 +25,10 @@ impl Source<'_> {
 #[derive(Default)]
 pub struct DecodedBlock {
     decoder: Decoder,
-    /// Copying these is quicker than making them.
-    blanks: (Decoded, Instruction),
-    pub decoded: Vec<Decoded>,
-    pub instructions: Vec<Instruction>,
+    pub decoded: Buffer<Decoded>,
+    pub instructions: Buffer<Instruction>,
     /// The block's bytes.
-    pub bytes: Vec<u8>,
+    pub bytes: Buffer<u8>,
     /// It shows that this program passes flags through returns, against the calling convention.
     pub returns_flags: bool,
     pub needs_all_vectors: bool,
@@ -46,9 +45,7 @@ impl DecodedBlock {
         let mut branches = 0;
         while self.decoded.len() < MAX_INSTRUCTIONS {
             let index = self.decoded.len();
-            self.decoded.push(self.blanks.0);
-            self.instructions.push(self.blanks.1);
-            let (decoded, summary) = (&mut self.decoded[index], &mut self.instructions[index]);
+            let ([decoded], [summary]) = (self.decoded.spare(), self.instructions.spare());
             let is_whole = self
                 .decoder
                 .next_into(&mut scout.reader, source.bytes, remembered.as_deref_mut(), decoded, summary)
@@ -58,24 +55,30 @@ impl DecodedBlock {
                 matches!(summary.control, Control::Call(_)) && scout.fate_at(summary.next_pc()) == Fate::Read;
             // What follows a call that never returns proves nothing, so wait until this one is about to run.
             if !is_whole || returns_flags && index > 0 {
-                self.decoded.pop();
-                self.instructions.pop();
                 break;
             }
             self.returns_flags |= returns_flags || flags::restores_for_return(source, &decoded.instruction);
             self.needs_all_vectors |= decoded.uses_avx512;
             branches += usize::from(matches!(summary.control, Control::Branch(_)));
-            if branches == limits.branches || !matches!(summary.control, Control::Next | Control::Branch(_)) {
+            let is_last = branches == limits.branches || !matches!(summary.control, Control::Next | Control::Branch(_));
+            self.decoded.advance(1);
+            self.instructions.advance(1);
+            if is_last {
                 break;
             }
         }
         let end = self.instructions.last().ok_or(Truncated)?.next_pc();
         self.bytes.clear();
-        self.bytes.extend_from_slice(&bytes[..(end - pc) as usize]);
+        self.bytes.extend::<64>(bytes, (end - pc) as usize);
         if limits.flags {
             flags::find_live(&mut scout, limits, &mut self.decoded, &self.instructions);
         }
         Ok(())
+    }
+
+    /// If not, there is no need to ask [`Source::reads_given_flags`].
+    pub fn may_read_given_flags(&self) -> bool {
+        self.decoded[0].flags_live_before() != 0
     }
 
     /// Whether a trace can go on at the target of this instruction. Checking a guessed target takes the flags.

@@ -65,14 +65,22 @@ impl Keys {
     }
 }
 
-/// Runs `work`, which reads or writes for Vakt and not for the program, with no regard to the program's protection keys.
-#[inline]
-pub fn with_all_keys<T>(work: impl FnOnce() -> T) -> T {
-    let saved = features().keys.map(|keys| (keys, keys.rights()));
-    saved.inspect(|(keys, _)| keys.set_rights(0));
-    let result = work();
-    saved.inspect(|(keys, rights)| keys.set_rights(*rights));
-    result
+/// Puts the program's rights back when it is dropped.
+struct Opened(Keys, u32);
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        self.0.set_rights(self.1);
+    }
+}
+
+/// While the result lives, the program's protection keys bar nothing. That is for what Vakt reads or writes for itself.
+pub fn open_all_keys() -> impl Sized {
+    features().keys.map(|keys| {
+        let opened = Opened(keys, keys.rights());
+        keys.set_rights(0);
+        opened
+    })
 }
 
 /// Why Vakt cannot run on this processor, if it cannot. It is asked before the program starts.

@@ -179,7 +179,7 @@ impl Decoder {
         self.next_into(reader, bytes, None, &mut decoded, &mut summary).map(|()| (decoded, summary))
     }
 
-    /// The same into two default values. Copying them just after they are written would stall.
+    /// The same into two values that may hold anything. Copying them just after they are written would stall.
     #[inline]
     pub(crate) fn next_into(
         &mut self,
@@ -192,13 +192,15 @@ impl Decoder {
         let rest = &bytes[reader.position()..];
         reader.decode_out(&mut decoded.instruction);
         let instruction = &decoded.instruction;
-        (summary.pc, summary.length, decoded.flags_live_after) = (instruction.ip(), instruction.len() as u8, ALL_FLAGS);
+        summary.reset(instruction.ip(), instruction.len() as u8);
+        (decoded.flags_live_after, decoded.relative_at) = (ALL_FLAGS, 0);
         if reader.last_error() == DecoderError::NoMoreBytes {
             return Err(Truncated);
         }
         if instruction.code() == Code::Rol_rm64_imm8
             && let Some(marker) = Marker::at_start_of(rest)
         {
+            *decoded = Decoded { instruction: *instruction, flags_live_after: ALL_FLAGS, ..Decoded::default() };
             summary.length = Marker::LENGTH as u8;
             summary.control = Control::ClientRequest;
             summary.writes = marker.answer().map_or(Cells::NONE, |register| Cells::one(register.into()));
@@ -209,21 +211,23 @@ impl Decoder {
         }
         let usage = match remembered {
             Some(remembered) => remembered.usage(instruction, &mut self.info),
-            None => &Usage::of(instruction, &mut self.info),
+            None => Usage::of(instruction, &mut self.info),
         };
         let others = !Cells::one(RSP.into());
-        (summary.reads, summary.writes, summary.vector) = (usage.reads & others, usage.writes & others, usage.vector);
+        (summary.reads, summary.writes, summary.vector) =
+            (usage.reads & others, usage.writes & others, usage.is(Usage::VECTOR));
+        summary.ignores_stack_pointer = usage.reads.0 & 1 << RSP == 0;
         (decoded.general_read, decoded.general_written) = (usage.general_read, usage.writes.0 as u16);
         (decoded.flags_read, decoded.flags_killed) = (usage.flags_read, usage.flags_killed);
-        (decoded.is_copied, decoded.uses_avx512) = (usage.goes_on & usage.is_movable, usage.uses_avx512);
-        if !usage.goes_on {
+        (decoded.is_copied, decoded.uses_avx512) = (usage.is(Usage::GOES_ON | Usage::MOVABLE), usage.is(Usage::AVX512));
+        if !usage.is(Usage::GOES_ON) {
             summary.control = control(&decoded.instruction);
         }
-        if usage.may_access {
+        if usage.is(Usage::MAY_ACCESS) {
             add_accesses(decoded, summary, usage.memory);
             summary.stack = stack_change(decoded);
         }
-        if usage.atomic {
+        if usage.is(Usage::ATOMIC) {
             (summary.atomic, summary.order) = (true, vakt_ir::Order::SequentiallyConsistent);
         }
         Ok(())
@@ -234,17 +238,19 @@ impl Decoder {
 pub(crate) fn classify(instruction: &iced_x86::Instruction, usage: &mut Usage) {
     use Mnemonic::{Endbr64, Maskmovdqu, Maskmovq, Nop, Rdfsbase, Rdgsbase, Vmaskmovdqu, Wrfsbase, Wrgsbase};
     let (control, mnemonic) = (control(instruction), instruction.mnemonic());
-    usage.goes_on = control == Control::Next;
-    usage.may_access = control != Control::Engine
+    let may_access = control != Control::Engine
         && (usage.memory.is_some()
             || usage.writes.0 & 1 << RSP != 0
             || instruction.is_string_instruction()
             || matches!(mnemonic, Maskmovq | Maskmovdqu | Vmaskmovdqu));
-    usage.is_movable = segment_of(instruction) == Segment::Flat
+    let is_movable = segment_of(instruction) == Segment::Flat
         && !instruction.is_ip_rel_memory_operand()
         && !instruction.is_string_instruction()
         && !is_prefetch(instruction)
         && !matches!(mnemonic, Nop | Endbr64 | Rdfsbase | Rdgsbase | Wrfsbase | Wrgsbase);
+    usage.note(Usage::GOES_ON, control == Control::Next);
+    usage.note(Usage::MAY_ACCESS, may_access);
+    usage.note(Usage::MOVABLE, is_movable);
 }
 
 pub(crate) fn is_prefetch(instruction: &iced_x86::Instruction) -> bool {
@@ -252,6 +258,7 @@ pub(crate) fn is_prefetch(instruction: &iced_x86::Instruction) -> bool {
     matches!(instruction.mnemonic(), Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw)
 }
 
+#[inline(always)]
 fn control(instruction: &iced_x86::Instruction) -> Control {
     let target = instruction.near_branch_target();
     match (instruction.flow_control(), instruction.code()) {

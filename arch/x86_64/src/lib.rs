@@ -6,6 +6,7 @@
 
 mod assembler;
 pub mod block;
+mod buffer;
 pub mod calling;
 pub mod context;
 pub mod cpu;

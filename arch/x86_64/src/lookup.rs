@@ -13,9 +13,9 @@ use vakt_ir::Version;
 pub use crate::keys::{key, split_key};
 
 /// Where the shadow starts from the base of `gs`. Some processors pair a load with an earlier store by their operands
-/// alone, before they add the segment, and stall when a byte and its shadow prove not to be the same place. This is as far
-/// as keeps the displacements of the usual fields and locals within one byte.
-pub const SHADOW_BIAS: i32 = -0x80;
+/// alone, before they add the segment, and stall when a byte and its shadow prove not to be the same place. This much
+/// keeps within one byte the displacements of the usual fields and locals, and of what a call and its pushes store.
+pub const SHADOW_BIAS: i32 = -0x48;
 /// Where the table lies from the base of `gs`. It is just short of a huge page from the shadow, so that the shadow of one
 /// does not reach into a further one.
 pub const TABLE_OFFSET: i64 = SHADOW_BIAS as i64 - 0x1f_f800;
@@ -39,14 +39,14 @@ pub(crate) fn dispatch(code: &mut Assembler, version: Version) {
     }
     code.zero_extend(2, RCX, RAX);
     let entry = Memory { segment: GS, index: Some(RCX), scale: 8, displacement: TABLE_OFFSET, ..Memory::default() };
-    code.with_memory(4, &[0xff], 4, entry, 0);
+    code.with_memory(4, &[0xff], 4, entry);
 }
 
 /// Adds an entrance for a key, which falls through to what is added next, and returns its address.
 pub(crate) fn entrance(code: &mut Assembler, key: u64) -> u64 {
     // The first instruction lies at a multiple of 16, and so the displacement before it within one cache line.
     let padding = (code.here() + 5).wrapping_neg() % 16;
-    code.bytes.resize(code.bytes.len() + padding as usize, 0xcc);
+    code.pad(padding as usize);
     let pass_on = code.here();
     code.jump(None, pass_on);
     let start = code.here();

@@ -39,12 +39,12 @@ impl Assembler {
             // The moves that take a whole address as an immediate have twins that take an operand.
             (EncodingKind::Legacy, [opcode @ 0xa0..=0xa3, ..]) => {
                 self.byte(opcode ^ 0x2a);
-                return self.operand(0, address, 0);
+                return self.operand(0, address);
             }
             // `xlat` has no operand to change, and is a load of `al` from an address that the caller has worked out.
             (EncodingKind::Legacy, [0xd7, ..]) => {
                 self.byte(0x8a);
-                return self.operand(0, address, 0);
+                return self.operand(0, address);
             }
             (EncodingKind::Legacy, [0x0f, 0x38 | 0x3a, ..]) | (EncodingKind::VEX, [0xc5, ..]) => 3,
             (EncodingKind::Legacy | EncodingKind::D3NOW, [0x0f, ..]) => 2,

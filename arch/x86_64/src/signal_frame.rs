@@ -83,7 +83,9 @@ pub fn push(
     frame[VECTORS_POINTER] = state_start;
     frame[INFO..].copy_from_slice(info);
     let saved = saved_state(&registers.vectors);
-    cpu::with_all_keys(|| memory.store(state_start, &saved).and(memory.store_words(start, frame)))?;
+    let keys = cpu::open_all_keys();
+    memory.store(state_start, &saved).and(memory.store_words(start, frame))?;
+    drop(keys);
 
     let arguments = [info[0] & 0xff, start + 8 * INFO as u64, start + 8 * CONTEXT as u64];
     MACHINE.arguments.iter().zip(arguments).for_each(|(&offset, value)| registers.set(offset, value));

@@ -15,6 +15,7 @@ pub use crate::passages::*;
 /// Whether calls save every vector register. Sixteen `ymm` registers are enough until the program uses AVX-512.
 static SAVE_ALL_VECTORS: AtomicBool = AtomicBool::new(false);
 static DEFAULT_MXCSR: u32 = 0x1f80;
+const SHORTCUT: u64 = 3;
 
 pub fn save_all_vectors() {
     SAVE_ALL_VECTORS.store(true, Ordering::SeqCst);
@@ -36,6 +37,12 @@ global_asm!(
     TABLE_OFFSET = const TABLE_OFFSET,
     COMPONENTS = const SAVED_COMPONENTS,
     XSAVE_SIZE = const XSAVE_SIZE,
+    XSAVE_HEADER = const cpu::XSAVE_HEADER,
+    XSAVE_MXCSR = const cpu::XSAVE_MXCSR,
+    XSAVE_XMM = const cpu::XSAVE_XMM,
+    XSAVE_EXTENDED = const cpu::XSAVE_EXTENDED,
+    SHORTCUT = const SHORTCUT,
+    DECLINED = const DECLINED as i64,
     TRAP_FLAG = const TRAP_FLAG,
     DIRECTION_FLAG = const context::DIRECTION_FLAG,
     EXIT_INTERRUPTED = const EXIT_INTERRUPTED,
@@ -47,6 +54,12 @@ global_asm!(
 
 /// `kind` is 0 when no vectors were saved, 1 for sixteen `ymm` registers, and 2 for a whole state area.
 pub type CallHandler = unsafe extern "C" fn(frame: *mut CallFrame, vectors: *const u8, kind: u64) -> u64;
+
+/// Whether a [`CallHandler`] has been given a [`FunctionEntry`](vakt_ir::FunctionEntry) in place of its frame.
+#[inline(always)]
+pub fn is_shortcut(kind: u64) -> bool {
+    kind == SHORTCUT
+}
 
 /// # Safety
 /// The arguments are those that a [`CallHandler`] got, and the result is not used after it returns.

@@ -41,6 +41,23 @@ label vakt_enter
     push rax
     mov qword ptr fs:[{ENGINE_SP}], rsp
     mov qword ptr fs:[{TARGET}], rdi
+    // `xrstor` is slow. If Rust has only translated, it has changed no more than it could in a call.
+    cmp sil, byte ptr [rip + {SAVE_ALL_VECTORS}]
+    jbe .Lrestore_all
+    test byte ptr fs:[{VECTORS} + {XSAVE_HEADER}], 2
+    jz .Lrestore_all
+    ldmxcsr fs:[{VECTORS} + {XSAVE_MXCSR}]
+    vzeroupper
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+        vmovaps xmm\n, fs:[{VECTORS} + {XSAVE_XMM} + 16 * \n]
+    .endr
+    test byte ptr fs:[{VECTORS} + {XSAVE_HEADER}], 4
+    jz .Lenter_test
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+        vinsertf128 ymm\n, ymm\n, fs:[{VECTORS} + {XSAVE_EXTENDED} + 16 * \n], 1
+    .endr
+    jmp .Lenter_test
+.Lrestore_all:
     all_components
     xrstor64 fs:[{VECTORS}]
     jmp .Lenter_test
@@ -131,6 +148,22 @@ label vakt_call_keeping
     mov rsp, rbx
     jmp .Lkeeping_test
 
+// A routine like those of routines.s, with its number in rcx and its function's address in r8. It makes a `FunctionEntry`.
+.p2align 4
+label vakt_routine_shortcut
+    mov r9, rsp
+    mov rsp, qword ptr fs:[{ENGINE_SP}]
+    push r9; push r10; push r11; push rdx; push rdx
+    add r9, 8
+    push rcx; push 0; push rbp; push r9; push r8; push rsi; push rdi
+    mov rdi, rsp
+    mov edx, {SHORTCUT}
+    call qword ptr fs:[{CALL_HANDLER}]
+    pop rdi; pop rsi
+    add rsp, 48
+    pop rdx; pop r11; pop r10
+    jmp .Lshortcut_test
+
 .p2align 4
 label vakt_call_clobbering
     push 2
@@ -170,6 +203,18 @@ label vakt_steppable
     lea rsp, [rsp + 128]
     popfq
     ret
+
+.Lshortcut_test:
+    cmp dword ptr fs:[{ATTENTION}], 0
+    jne 3f
+2:  pop rsp
+    cmp rax, {DECLINED}
+    sete cl
+    test cl, cl
+    ret
+3:  push {TRAP_FLAG} | 2
+    popfq
+    jmp 2b
 
 .Lenter_test:
     cmp dword ptr fs:[{ATTENTION}], 0

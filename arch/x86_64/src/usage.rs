@@ -1,7 +1,7 @@
 //! What an instruction does with registers and flags.
 //!
-//! That is slow to work out and depends only on the instruction's *form*: its opcode, prefixes and registers. A program
-//! has few forms, so the answers are remembered.
+//! That is slow to work out and depends only on the instruction's *form*: its opcode, its prefixes and the registers
+//! that are its operands. A program has few forms, so the answers are remembered.
 
 use crate::decode::{ALL_FLAGS, flag_use};
 use crate::registers::{
@@ -28,32 +28,43 @@ pub(crate) struct Usage {
     pub flags_killed: u8,
     /// How the written memory operand is used.
     pub memory: Option<AccessKind>,
-    pub vector: bool,
-    pub atomic: bool,
-    /// It goes on to the next instruction, and the engine has no part in it.
-    pub goes_on: bool,
-    /// It has an operand in memory, written or not, or moves the stack pointer.
-    pub may_access: bool,
-    /// It does the same wherever it lies, and whatever `fs` and `gs` hold.
-    pub is_movable: bool,
-    pub uses_avx512: bool,
+    /// The constants below.
+    traits: u8,
 }
 
 impl Usage {
+    /// It works out the address of its written operand in memory, whether or not it then goes there.
+    const READS_ADDRESS: u8 = 1;
+    pub const VECTOR: u8 = 2;
+    pub const ATOMIC: u8 = 4;
+    /// It goes on to the next instruction, and the engine has no part in it.
+    pub const GOES_ON: u8 = 8;
+    /// It has an operand in memory, written or not, or moves the stack pointer.
+    pub const MAY_ACCESS: u8 = 16;
+    /// It does the same wherever it lies, and whatever `fs` and `gs` hold.
+    pub const MOVABLE: u8 = 32;
+    pub const AVX512: u8 = 64;
+
+    /// All zeros, so that the table of forms takes no room in the program's file.
     const NONE: Self = Self {
         reads: Cells::NONE,
         writes: Cells::NONE,
         general_read: 0,
         flags_read: 0,
         flags_killed: 0,
-        memory: None,
-        vector: false,
-        atomic: false,
-        goes_on: false,
-        may_access: false,
-        is_movable: false,
-        uses_avx512: false,
+        memory: Some(AccessKind::Read),
+        traits: 0,
     };
+
+    /// Whether it has all of these traits.
+    #[inline(always)]
+    pub fn is(&self, traits: u8) -> bool {
+        self.traits & traits == traits
+    }
+
+    pub fn note(&mut self, traits: u8, has_them: bool) {
+        self.traits |= if has_them { traits } else { 0 };
+    }
 
     #[inline(never)]
     pub fn of(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Self {
@@ -72,6 +83,7 @@ impl Usage {
         usage.add_hidden_registers(instruction);
 
         let operand = (0..instruction.op_count()).find(|&operand| instruction.op_kind(operand) == OpKind::Memory);
+        usage.note(Self::READS_ADDRESS, operand.is_some_and(|operand| info.op_access(operand) != OpAccess::None));
         usage.memory = operand.and_then(|operand| match info.op_access(operand) {
             OpAccess::None | OpAccess::NoMemAccess => None,
             OpAccess::Read | OpAccess::CondRead => Some(AccessKind::Read),
@@ -80,13 +92,15 @@ impl Usage {
                 Some(if saves_state(instruction) { AccessKind::Write } else { AccessKind::Modify })
             }
         });
-        usage.atomic = instruction.has_lock_prefix()
+        let is_atomic = instruction.has_lock_prefix()
             || instruction.mnemonic() == Mnemonic::Mfence
             || (instruction.mnemonic() == Mnemonic::Xchg && usage.memory.is_some());
-        usage.uses_avx512 = instruction.encoding() == EncodingKind::EVEX
+        let uses_avx512 = instruction.encoding() == EncodingKind::EVEX
             || instruction.encoding() == EncodingKind::VEX
                 && !saves_state(instruction)
                 && (usage.reads | usage.writes) & (MASK_CELL | ALL_HIGH_VECTORS) == MASK_CELL;
+        usage.note(Self::ATOMIC, is_atomic);
+        usage.note(Self::AVX512, uses_avx512);
         crate::decode::classify(instruction, &mut usage);
         usage
     }
@@ -103,7 +117,7 @@ impl Usage {
         if !whole {
             self.general_read |= cells.0 as u16;
         }
-        self.vector |= register.is_vector_register();
+        self.note(Self::VECTOR, register.is_vector_register());
     }
 
     /// Registers that the decoder does not list, or lists too widely.
@@ -134,43 +148,82 @@ pub(crate) fn restores_state(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Fxrstor | Mnemonic::Fxrstor64 | Mnemonic::Xrstor | Mnemonic::Xrstor64)
 }
 
-/// All that a [`Usage`] depends on. It is never 0.
+/// The bit of a whole general register, or 0.
 #[inline]
-fn form_of(it: &Instruction) -> [u64; 2] {
-    let operands = [it.op0_register(), it.op1_register(), it.op2_register(), it.op3_register()];
-    let registers =
-        operands.into_iter().chain([it.memory_base(), it.memory_index(), it.segment_prefix(), it.op_mask()]);
-    let prefixes = [true, it.has_lock_prefix(), it.has_rep_prefix(), it.has_repne_prefix(), it.zeroing_masking()];
+fn general_bit(register: Register) -> u16 {
+    1_u16.unbounded_shl((register as u32).wrapping_sub(Register::RAX as u32))
+}
+
+/// All that a [`Usage`] depends on, but for the whole general registers of an address. It is never 0. The few
+/// instructions that have more to them have no form.
+#[inline]
+fn form_of(it: &Instruction) -> Option<u64> {
+    use Mnemonic::{And, Cmp, Mov, Or, Test};
+    let [base, index] = odd_address_registers(it);
+    let is_usual = matches!(base, Register::None | Register::RIP)
+        & ([index, it.op3_register(), it.op_mask()] == [Register::None; 3])
+        & !it.zeroing_masking();
     // A shift's count decides which flags it sets. The kinds tell memory from a register, and the width of a pointer.
-    let kinds = [it.op0_kind(), it.op1_kind(), it.op2_kind()];
-    let count = if kinds.contains(&OpKind::Immediate8) { it.immediate8() } else { 0 };
-    let rest = kinds.into_iter().fold(u64::from(count) << 16 | it.code() as u64, |all, kind| all << 8 | kind as u64);
-    [
-        registers.fold(0, |all, register| all << 8 | register as u64),
-        prefixes.into_iter().fold(rest, |all, has| all << 1 | u64::from(has)),
-    ]
+    let has_byte = [it.op0_kind(), it.op1_kind(), it.op2_kind()].contains(&OpKind::Immediate8);
+    let count = if has_byte && !matches!(it.mnemonic(), And | Cmp | Mov | Or | Test) { it.immediate8() } else { 0 };
+    let fields = [
+        (1, 1),
+        (13, it.code() as u64),
+        (8, it.op0_register() as u64),
+        (8, it.op1_register() as u64),
+        (8, it.op2_register() as u64),
+        (5, it.op0_kind() as u64),
+        (5, it.op1_kind() as u64),
+        (8, count.into()),
+        (3, (it.segment_prefix() as u64).saturating_sub(Register::ES as u64 - 1)),
+        (1, (base == Register::RIP).into()),
+        (1, it.has_lock_prefix().into()),
+        (1, it.has_rep_prefix().into()),
+        (1, it.has_repne_prefix().into()),
+    ];
+    is_usual.then(|| fields.into_iter().fold(0, |form, (bits, field)| form << bits | field))
+}
+
+/// The base and the index, unless they are whole general registers.
+#[inline]
+fn odd_address_registers(it: &Instruction) -> [Register; 2] {
+    [it.memory_base(), it.memory_index()]
+        .map(|register| if general_bit(register) == 0 { register } else { Register::None })
 }
 
 /// The latest form that had each hash.
-pub(crate) struct Remembered([([u64; 2], Usage); 1 << REMEMBERED_BITS]);
+pub(crate) struct Remembered([Entry; 1 << REMEMBERED_BITS]);
+
+/// It takes half a cache line.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct Entry(u64, Usage);
+
+const _: () = assert!(size_of::<Entry>() == 32);
 
 impl Remembered {
+    const EMPTY: Self = Self([Entry(0, Usage::NONE); _]);
+
     /// `None` while another thread has it.
     pub fn take() -> Option<MutexGuard<'static, Self>> {
-        static ALL: Mutex<Remembered> = Mutex::new(Remembered([([0; 2], Usage::NONE); _]));
+        static ALL: Mutex<Remembered> = Mutex::new(Remembered::EMPTY);
         ALL.try_lock().ok()
     }
 
     #[inline]
-    pub fn usage(&mut self, instruction: &Instruction, factory: &mut InstructionInfoFactory) -> &Usage {
+    pub fn usage(&mut self, instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Usage {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let form = form_of(instruction);
-        let hash = (form[0].wrapping_mul(ODD).rotate_left(32) ^ form[1]).wrapping_mul(ODD);
-        let entry = &mut self.0[(hash >> (64 - REMEMBERED_BITS)) as usize];
+        let Some(form) = form_of(instruction) else { return Usage::of(instruction, factory) };
+        let entry = &mut self.0[((form ^ form >> 32).wrapping_mul(ODD) >> (64 - REMEMBERED_BITS)) as usize];
         if entry.0 != form {
-            *entry = (form, Usage::of(instruction, factory));
+            let (mut bare, [base, index]) = (*instruction, odd_address_registers(instruction));
+            bare.set_memory_base(base);
+            bare.set_memory_index(index);
+            *entry = Entry(form, Usage::of(&bare, factory));
         }
-        &entry.1
+        let address = general_bit(instruction.memory_base()) | general_bit(instruction.memory_index());
+        let (usage, address) = (entry.1, if entry.1.is(Usage::READS_ADDRESS) { address } else { 0 });
+        Usage { reads: usage.reads | Cells(address.into()), general_read: usage.general_read | address, ..usage }
     }
 }
 
@@ -179,9 +232,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn instructions_of_one_form_have_one_usage() {
+    fn what_is_remembered_of_a_form_holds_for_each_of_its_instructions() {
         let (mut factory, mut seen, mut state) =
             (InstructionInfoFactory::new(), std::collections::HashMap::new(), 1_u64);
+        let mut remembered = Box::new(Remembered::EMPTY);
         let noise = std::iter::repeat_with(|| {
             state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
             (state >> 56) as u8
@@ -191,8 +245,12 @@ mod tests {
         let mut repeats = 0;
         for instruction in iced_x86::Decoder::new(64, &bytes, 0) {
             let usage = Usage::of(&instruction, &mut factory);
-            let earlier = seen.insert(form_of(&instruction), usage);
-            assert!(earlier.is_none_or(|earlier| earlier == usage), "{instruction}: {usage:?}, {earlier:?}");
+            assert_eq!(remembered.usage(&instruction, &mut factory), usage, "{instruction}");
+            // The table is small, so this also asks it after another instruction of the form, however long ago.
+            let earlier = seen.insert(form_of(&instruction), instruction);
+            if let Some(earlier) = earlier {
+                assert_eq!(remembered.usage(&earlier, &mut factory), Usage::of(&earlier, &mut factory), "{earlier}");
+            }
             repeats += usize::from(earlier.is_some());
         }
         assert!(repeats > 100_000 && seen.len() > 10_000);

@@ -24,13 +24,14 @@ enum Way {
 /// # Safety
 /// Only the passages of [`switch`] call it, on a thread that is inside [`Runner::enter`].
 pub unsafe extern "C" fn handle_call(frame: *mut CallFrame, vectors: *const u8, kind: u64) -> u64 {
-    // SAFETY: `enter` lent the runner for as long as translated code runs, and the passage made the frame.
-    let (runner, frame) = unsafe {
-        (
-            &mut *threads::current().unwrap_unchecked().runner.load(Ordering::Relaxed).cast::<Runner>(),
-            NonNull::new_unchecked(frame),
-        )
-    };
+    // SAFETY: `enter` lent the runner for as long as translated code runs.
+    let runner = unsafe { &mut *threads::current().unwrap_unchecked().runner.load(Ordering::Relaxed).cast::<Runner>() };
+    if switch::is_shortcut(kind) {
+        // SAFETY: this is what that passage made.
+        return runner.tool.shortcut(&mut runner.thread, unsafe { &*frame.cast() }).unwrap_or(switch::DECLINED);
+    }
+    // SAFETY: every other passage makes a frame.
+    let frame = unsafe { NonNull::new_unchecked(frame) };
     // SAFETY: as above.
     let helper = HelperId(unsafe { frame.as_ref() }.helper());
     // SAFETY: as above. Each word has only just been stored, so one load of two would stall.
@@ -71,11 +72,10 @@ impl Runner {
         };
         let entry = match way {
             Way::Table => None,
-            Way::Cache(version, arrival) => match cpu::with_all_keys(|| {
-                process.cache.entry(process, pc, version, arrival)
-            }) {
+            Way::Cache(version, arrival) => match process.cache.entry(process, pc, version, arrival) {
                 Ok(entry) => Some(entry),
                 Err(NotExecutable(address)) => {
+                    self.only_translates = false;
                     if !self.continue_cleanup() && !self.finish_unchecked_call() && !self.thread.stops_outside_code() {
                         self.bad_jump(address);
                     }
@@ -100,6 +100,8 @@ impl Runner {
             self.tool.cut_short(&mut self.thread, start, begun);
         }
         block.inside.store(false, Ordering::Release);
+        self.only_translates =
+            record == switch::EXIT_MISSED || exit.is_some_and(|exit| { exit.kind } == ExitKind::Link);
         match exit {
             Some(exit) => self.take_exit(exit, Arrival::Link { record, generation }),
             None if record == switch::EXIT_MISSED => self.take_miss(),
@@ -125,7 +127,7 @@ impl Runner {
         }
         self.lend();
         // SAFETY: the thread runs in its block, counts as inside the cache, and has checked that the code is live.
-        unsafe { switch::enter(code) };
+        unsafe { switch::enter(code, self.only_translates) };
         self.thread.context_mut().registers.set_stepping(false);
     }
 

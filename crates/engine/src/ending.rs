@@ -140,7 +140,8 @@ impl Runner {
             .open_files
             .iter()
             .for_each(|files| crate::lock(files).report_at_exit(&process.session, process.options.track_fds));
-        vakt_host::cpu::with_all_keys(|| self.tool.finish(&mut self.thread));
+        let _keys = vakt_host::cpu::open_all_keys();
+        self.tool.finish(&mut self.thread);
         if process.options.stats {
             process.session.print(&translation.statistics.describe(process.syscalls.load(Ordering::Relaxed)));
         }

@@ -13,6 +13,8 @@ use vakt_host::registers::GENERAL_REGISTERS;
 pub struct Runner {
     pub thread: Thread,
     pub tool: Box<dyn ToolThread>,
+    /// Translated code came back for want of a translation, and nothing else has been done for the thread since.
+    pub only_translates: bool,
     /// Set once the program has asked to exit, while the tool's last functions run.
     pub cleanup: Option<Cleanup>,
     /// The arguments of the engine's own `exec`, and the list of their addresses.
@@ -29,7 +31,8 @@ pub struct Cleanup {
 
 impl Runner {
     pub fn new(thread: Thread) -> Self {
-        Self { thread, tool: Box::new(NoTool), cleanup: None, exec_words: Vec::new(), exec_list: Vec::new() }
+        let (exec_words, exec_list) = Default::default();
+        Self { thread, tool: Box::new(NoTool), only_translates: false, cleanup: None, exec_words, exec_list }
     }
 
     /// Leaves it where [`current`](Self::current) finds it.

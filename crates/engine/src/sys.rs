@@ -52,9 +52,10 @@ pub unsafe fn map(address: u64, length: u64, protection: i32, flags: i32, fd: i3
 
 /// Advice that changes no contents.
 pub fn hint(range: Range<u64>, advice: i32) {
+    use libc::{MADV_COLLAPSE, MADV_DONTDUMP, MADV_HUGEPAGE, MADV_NOHUGEPAGE, MADV_POPULATE_READ, MADV_POPULATE_WRITE};
     assert!(matches!(
         advice,
-        libc::MADV_HUGEPAGE | libc::MADV_DONTDUMP | libc::MADV_POPULATE_WRITE | libc::MADV_COLLAPSE
+        MADV_HUGEPAGE | MADV_NOHUGEPAGE | MADV_COLLAPSE | MADV_DONTDUMP | MADV_POPULATE_READ | MADV_POPULATE_WRITE
     ));
     // SAFETY: these kinds of advice leave memory as it is.
     unsafe { syscall(libc::SYS_madvise, [range.start, range.end - range.start, advice as u64]) };

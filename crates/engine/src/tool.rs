@@ -145,6 +145,12 @@ pub trait ToolThread {
         0
     }
 
+    /// The target of [`Routine::Shortcut`](vakt_ir::Routine::Shortcut). It gives the function's result, or else changes
+    /// nothing. The thread's registers are not to be had, nor is anything that needs them, such as a report.
+    fn shortcut(&mut self, _thread: &mut Thread, _entry: &vakt_ir::FunctionEntry) -> Option<u64> {
+        None
+    }
+
     /// The version in which the thread goes on after a system call, a signal or any other stop.
     fn version(&self, _thread: &Thread) -> Version {
         Version::default()

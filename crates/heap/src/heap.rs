@@ -10,7 +10,7 @@ use crate::large::Large;
 use crate::lock::Lock;
 use crate::memory::{Memory, PAGE};
 use crate::quarantine::{Entry, Quarantine, Slot};
-use crate::small::Small;
+use crate::small::{Place, Small};
 use crate::{Allocation, Block, Event, FreeError, Request, Totals};
 use vakt_abi::bytes::prefetch;
 
@@ -39,6 +39,9 @@ struct Shared {
     quarantine: Quarantine,
     totals: Totals,
 }
+
+/// What [`Heap::find_small`] has found.
+pub struct SmallBlock<'a>(Place<'a>);
 
 pub struct Heap<M> {
     memory: M,
@@ -139,12 +142,28 @@ impl<M: Memory> Heap<M> {
         Some(allocation)
     }
 
-    /// Fetches what [`free`](Self::free) will need, while the caller works out its event.
+    /// The small block that starts here, if there may be one. Its record is fetched while the caller works out an event.
     #[inline(always)]
-    pub fn expect_free(&self, address: u64) {
-        if let Some(place) = self.small.locate(address) {
-            prefetch(core::ptr::from_ref(place.record) as u64);
-        }
+    pub fn find_small(&self, address: u64) -> Option<SmallBlock<'_>> {
+        let place = self.small.locate(address).filter(|place| place.start == address)?;
+        prefetch(core::ptr::from_ref(place.record) as u64);
+        Some(SmallBlock(place))
+    }
+
+    /// Like [`free`](Self::free), but it changes nothing unless the block is live and `is_expected`.
+    #[inline(always)]
+    pub fn free_small(
+        &self,
+        cache: &mut Cache,
+        (SmallBlock(place), event): (SmallBlock, Event),
+        is_expected: impl Fn(&Block) -> bool,
+        forbid: impl FnOnce(&Block),
+    ) -> Option<Block> {
+        self.count(cache);
+        let block = place.record.free(place.start, event, self.caches.load(Relaxed) > 1, is_expected)?;
+        forbid(&block);
+        self.hold(cache, &block, Entry::small(place.span, place.slot, block.size));
+        Some(block)
     }
 
     /// Frees the block that starts at `address`, and returns it so that the caller can check its family and size.
@@ -157,22 +176,20 @@ impl<M: Memory> Heap<M> {
         event: Event,
         forbid: impl FnOnce(&Block),
     ) -> Result<Block, FreeError> {
-        self.count(cache);
-        let (block, entry) = match self.small.locate(address) {
-            Some(place) if place.start == address => {
-                let block = place.record.free(address, event, self.caches.load(Relaxed) > 1)?;
-                (block, Entry::small(place.span, place.slot, block.size))
-            }
-            _ => self.free_large(address, event)?,
-        };
-        forbid(&block);
+        let Some(small) = self.find_small(address) else { return self.free_large(cache, address, event, forbid) };
+        let record = small.0.record;
+        let refusal = || record.block(address).map_or(FreeError::NotABlock, FreeError::Double);
+        self.free_small(cache, (small, event), |_| true, forbid).ok_or_else(refusal)
+    }
+
+    #[inline(always)]
+    fn hold(&self, cache: &mut Cache, block: &Block, entry: Entry) {
         cache.totals.frees += 1;
         cache.totals.bytes_freed += block.size;
-        if block.size > self.quarantine_bytes
-            && let Slot::Large(id) = entry.slot()
+        if let Slot::Large(id) = entry.slot()
+            && block.size > self.quarantine_bytes
         {
-            self.large.lock().hold_oversized(&self.memory, id);
-            return Ok(block);
+            return self.large.lock().hold_oversized(&self.memory, id);
         }
         cache.freed[cache.freed_len] = entry;
         cache.freed_len += 1;
@@ -180,13 +197,21 @@ impl<M: Memory> Heap<M> {
         if cache.freed_len == FREED_BATCH || cache.freed_bytes >= FREED_BATCH_BYTES {
             self.quarantine(cache);
         }
-        Ok(block)
     }
 
     #[cold]
-    fn free_large(&self, address: u64, event: Event) -> Result<(Block, Entry), FreeError> {
+    fn free_large(
+        &self,
+        cache: &mut Cache,
+        address: u64,
+        event: Event,
+        forbid: impl FnOnce(&Block),
+    ) -> Result<Block, FreeError> {
+        self.count(cache);
         let (id, block) = self.large.lock().free(address, event)?;
-        Ok((block, Entry::large(id, block.size)))
+        forbid(&block);
+        self.hold(cache, &block, Entry::large(id, block.size));
+        Ok(block)
     }
 
     /// Moves a thread's freed blocks into the quarantine, and recycles what they push out.

@@ -27,7 +27,7 @@ mod stacks;
 
 pub use block::{Allocation, Block, Event, Family, FreeError, Request, Totals};
 pub use cache::Cache;
-pub use heap::{Config, Heap, small_area};
+pub use heap::{Config, Heap, SmallBlock, small_area};
 pub use memory::{Host, Memory, PAGE};
 pub use small::THIN_AREA;
 pub use stacks::{StackId, Stacks};

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::memory::Zeroable;
-use crate::{Block, Event, Family, FreeError, Request, StackId};
+use crate::{Block, Event, Family, Request, StackId};
 
 // Fields of `Record::facts`, as (shift, width).
 const STATE: (u32, u32) = (0, 2);
@@ -64,9 +64,15 @@ impl Record {
     /// Of threads that free a block at once, one succeeds. A lone thread is spared the locked instruction, which
     /// would wait for all of the program's pending stores.
     #[inline(always)]
-    pub fn free(&self, start: u64, event: Event, threaded: bool) -> Result<Block, FreeError> {
+    pub fn free(
+        &self,
+        start: u64,
+        event: Event,
+        threaded: bool,
+        is_expected: impl Fn(&Block) -> bool,
+    ) -> Option<Block> {
         let mut facts = self.facts.load(Acquire);
-        while is_live(facts) {
+        while is_live(facts) && is_expected(&self.decode(facts, start)) {
             let freed = facts & !LIVE_IGNORED | FREED | thread_bits(event, FREEING_THREAD);
             if !threaded {
                 self.facts.store(freed, Release);
@@ -75,9 +81,9 @@ impl Record {
                 continue;
             }
             self.release_stack.store(event.stack.0, Relaxed);
-            return Ok(Block { freed: Some(event), ..self.decode(facts, start) });
+            return Some(Block { freed: Some(event), ..self.decode(facts, start) });
         }
-        Err(self.block(start).map_or(FreeError::NotABlock, FreeError::Double))
+        None
     }
 
     pub fn reattribute(&self, event: Event) -> bool {

@@ -319,7 +319,7 @@ impl Code {
         self.temps = 0;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, op: Op) {
         self.ops.push(op);
     }
@@ -444,6 +444,7 @@ impl Code {
     }
 
     /// Adds a rare path. Temporaries that it defines end with it.
+    #[inline(always)]
     pub fn when(&mut self, test: Test, body: impl FnOnce(&mut Self)) {
         if let Test::Compare(comparison, Value::Const(a), Value::Const(b)) = test
             && !comparison.holds(a, b)
@@ -455,7 +456,7 @@ impl Code {
         self.push(Op::End);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn exit_when(&mut self, test: Test, version: Version) {
         self.when(test, |code| code.push(Op::Exit(version)));
     }

@@ -115,6 +115,8 @@ pub struct Instruction {
     /// Leaves out the stack pointer, as does `writes`.
     pub reads: Cells,
     pub writes: Cells,
+    /// The back end knows that it does not read the stack pointer.
+    pub ignores_stack_pointer: bool,
     pub stack: StackChange,
     pub control: Control,
     /// An atomic read-modify-write, or a fence if it has no access.
@@ -131,6 +133,14 @@ impl Instruction {
     #[inline]
     pub fn new(pc: u64, length: u8) -> Self {
         Self { pc, length, ..Self::default() }
+    }
+
+    /// Makes it as [`new`](Self::new) would, without writing the room for accesses.
+    #[inline]
+    pub fn reset(&mut self, pc: u64, length: u8) {
+        (self.pc, self.length, self.reads, self.writes) = (pc, length, Cells::NONE, Cells::NONE);
+        (self.stack, self.control, self.order, self.exclusive) = Default::default();
+        (self.ignores_stack_pointer, self.atomic, self.vector, self.access_count) = Default::default();
     }
 
     #[inline]

@@ -24,6 +24,6 @@ pub use instruction::{
 };
 pub use order::{Exclusive, Order};
 pub use registers::{Cells, Machine, ProgramMemory, RegisterFile, ReturnAddress};
-pub use routine::Routine;
+pub use routine::{FunctionEntry, Routine};
 pub use slots::Slots;
 pub use trace::{Leg, Turn};

@@ -109,11 +109,11 @@ impl Function {
 
     /// The first of its names.
     pub fn name(&self) -> &'static str {
-        self.names.split(' ').next().unwrap_or_default()
+        self.names.split_ascii_whitespace().next().unwrap_or_default()
     }
 
     pub fn named(&'static self) -> impl Iterator<Item = Named> {
-        let (names, has_format) = (self.names.split(' '), self.has_format());
+        let (names, has_format) = (self.names.split_ascii_whitespace(), self.has_format());
         names.clone().enumerate().map(move |(index, name)| Named {
             name,
             function: self,

@@ -2,20 +2,29 @@
 
 use object::elf::gnu_hash;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::borrow::Cow;
 
 use crate::elf::{Symbol, SymbolTable};
 
 /// Names to look for in every module, prepared once for [`Module::functions_named`](crate::Module::functions_named).
 pub struct NameSet {
-    positions: FxHashMap<Box<[u8]>, usize>,
+    positions: FxHashMap<Cow<'static, [u8]>, usize>,
     /// As `.gnu.hash` has them, where the lowest bit means something else.
     hashes: FxHashSet<u32>,
 }
 
 impl NameSet {
-    pub fn new<Name: AsRef<[u8]>>(names: impl IntoIterator<Item = Name>) -> Self {
-        let positions: FxHashMap<Box<[u8]>, _> = names.into_iter().map(|name| name.as_ref().into()).zip(0..).collect();
-        Self { hashes: positions.keys().map(|name| gnu_hash(name) | 1).collect(), positions }
+    pub fn new<Name: Into<Cow<'static, str>>>(names: impl IntoIterator<Item = Name>) -> Self {
+        let bytes_of = |name: Name| match name.into() {
+            Cow::Borrowed(name) => Cow::Borrowed(name.as_bytes()),
+            Cow::Owned(name) => Cow::Owned(name.into_bytes()),
+        };
+        // A list knows its length, so the tables are made once.
+        let names = Vec::from_iter(names.into_iter().map(bytes_of));
+        Self {
+            hashes: names.iter().map(|name| gnu_hash(name) | 1).collect(),
+            positions: names.into_iter().zip(0..).collect(),
+        }
     }
 
     /// Exported names are scattered, so reading each one costs a cache miss. Their hashes lie in a row.

@@ -48,7 +48,7 @@ impl Tool for Dhat {
     }
 
     fn instrument(&self, block: &Block, code: &mut Code) {
-        self.heap.instrument(block, code, |code, index| {
+        self.heap.instrument(block, code, false, |code, index| {
             Clock::instrument(block, code, index);
             match self.mode {
                 DhatMode::Heap => counters::instrument(self.heap_start, &block.instructions[index], code),

@@ -56,7 +56,8 @@ impl Tool for Massif {
 
     fn instrument(&self, block: &Block, code: &mut Code) {
         let options = &self.process.options;
-        self.heap.instrument(block, code, |code, index| {
+        // Following a stack takes the registers, which a shortcut does not have.
+        self.heap.instrument(block, code, !options.stacks, |code, index| {
             if options.time_unit == TimeUnit::Instructions {
                 Clock::instrument(block, code, index);
             }

@@ -6,7 +6,7 @@ use crate::{Massif, pages, profile};
 use vakt_engine::{Thread, ToolThread};
 use vakt_heap::{Allocation, Block, PAGE, Request, StackId};
 use vakt_intercept::{Allocator, AllocatorFunction, Observer};
-use vakt_ir::HelperId;
+use vakt_ir::{FunctionEntry, HelperId};
 use vakt_profiling::heap::{ALLOCATOR, Clock, EXIT};
 
 /// What Valgrind rounds a block's size up to.
@@ -124,6 +124,15 @@ impl ToolThread for Worker {
             _ => self.record(thread, |_| 0),
         }
         0
+    }
+
+    fn shortcut(&mut self, thread: &mut Thread, entry: &FunctionEntry) -> Option<u64> {
+        let (tool, mut seen) = (self.tool, Seen::default());
+        let start = self.allocator.perform_usual(thread, entry, &mut seen)?;
+        if seen.allocated.or(seen.released).is_some() {
+            self.record(thread, |history| tool.follow(history, seen));
+        }
+        Some(start)
     }
 
     fn system_call_ended(&mut self, thread: &mut Thread, name: &'static str, arguments: [u64; 6], result: i64) {

@@ -87,7 +87,7 @@ impl Functions {
                 }
                 continue;
             }
-            if let Some(row) = index.checked_sub(LANDMARKS.len() + strings::names().count()) {
+            if let Some(row) = index.checked_sub(LANDMARKS.len() + strings::names().len()) {
                 self.soft_floats.add(row, symbol.address..symbol.address + symbol.size);
                 continue;
             }

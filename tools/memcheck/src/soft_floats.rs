@@ -10,6 +10,7 @@ use crate::state::UNDEFINED;
 use crate::worker::helper;
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use vakt_definedness::UNDEFINED_CELLS;
 use vakt_engine::{FLOAT_ARGUMENTS, MACHINE, Thread, lock};
 use vakt_ir::{Block, Cells, Code, Control, Place, Test, Value};
@@ -62,12 +63,15 @@ pub fn names() -> [&'static str; FUNCTIONS.len()] {
 pub struct SoftFloats {
     /// The code of each function that is loaded, and its index in [`FUNCTIONS`].
     loaded: Mutex<Vec<(Range<u64>, usize)>>,
+    /// Most programs never load any, and their blocks are spared the lock.
+    any: AtomicBool,
 }
 
 impl SoftFloats {
     /// `row` is a position in [`names`].
     pub fn add(&self, row: usize, code: Range<u64>) {
         lock(&self.loaded).push((code, row));
+        self.any.store(true, SeqCst);
     }
 
     pub fn module_unloaded(&self, module: &Module) {
@@ -77,7 +81,8 @@ impl SoftFloats {
     /// Adds to the code that has been made for the block, ahead of its tests of the registers.
     pub fn instrument(&self, block: &Block, code: &mut Code) {
         let first = block.instructions[0].pc;
-        let Some((function, row)) = lock(&self.loaded).iter().find(|it| it.0.contains(&first)).cloned() else { return };
+        let find = || lock(&self.loaded).iter().find(|it| it.0.contains(&first)).cloned();
+        let Some((function, row)) = self.any.load(SeqCst).then(find).flatten() else { return };
         let call = |code: &mut Code, is_return: bool| {
             code.call(helper::SOFT_FLOAT, [(row as u64).into(), u64::from(is_return).into(), Value::ZERO]);
         };

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use vakt_bounds::ThreadTags;
 use vakt_engine::{BadAccess, Effect, KernelAccess, MACHINE, Name, Thread, ToolThread};
 use vakt_intercept::{Allocator, AllocatorFunction, LibraryCall, Outcome};
-use vakt_ir::{Cells, HelperId, Piece, Version};
+use vakt_ir::{Cells, FunctionEntry, HelperId, Piece, Version};
 use vakt_leaks::ThreadLosses;
 use vakt_report::finding::Use;
 
@@ -151,7 +151,7 @@ impl Worker {
         }
         let outcome = self.allocator.perform(thread, function, &mut self.checker);
         if let Some(tags) = self.tags.as_ref().filter(|_| function.gives_block()) {
-            tags.returning_block(thread);
+            tags.returning_block(thread, thread.register(MACHINE.result), thread.sp());
         }
         Self::leave_stand_in(thread, outcome)
     }
@@ -205,6 +205,15 @@ impl ToolThread for Worker {
             helper::ALLOCATOR => self.call_allocator(thread, AllocatorFunction(arguments[0] as u8)),
             _ => self.call_other(thread, helper, arguments),
         }
+    }
+
+    fn shortcut(&mut self, thread: &mut Thread, entry: &FunctionEntry) -> Option<u64> {
+        let start = self.allocator.perform_usual(thread, entry, &mut self.checker)?;
+        if let Some(tags) = self.tags.as_ref().filter(|_| start != 0) {
+            tags.returning_block(thread, start, entry.sp);
+        }
+        Self::leave_stand_in(thread, Outcome::Return);
+        Some(start)
     }
 
     fn version(&self, thread: &Thread) -> Version {

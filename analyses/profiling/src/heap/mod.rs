@@ -11,7 +11,7 @@ pub use labels::{Label, Labels};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use vakt_engine::{Extent, Process};
 use vakt_intercept::{AllocatorFunction, ProgramHeap, call_stand_in};
-use vakt_ir::{Block, Code, Control, HelperId, Value, Version};
+use vakt_ir::{Block, Code, Control, HelperId, Test, Value, Version};
 use vakt_symbols::{Module, NameSet};
 
 /// The argument is an [`AllocatorFunction`].
@@ -65,15 +65,27 @@ impl Heap {
         if self.function_at(pc, version).is_some() { Extent::StandIn } else { Extent::Long }
     }
 
-    /// `before` adds the tool's own code to the instruction with an index.
-    pub fn instrument(&self, block: &Block, code: &mut Code, mut before: impl FnMut(&mut Code, usize)) {
+    /// `before` adds the tool's own code to the instruction with an index. A tool that `has_shortcut` does the usual
+    /// calls of the allocator there.
+    pub fn instrument(
+        &self,
+        block: &Block,
+        code: &mut Code,
+        has_shortcut: bool,
+        mut before: impl FnMut(&mut Code, usize),
+    ) {
         let first = &block.instructions[0];
         let stand_in = (first.control == Control::Return).then(|| self.function_at(first.pc, block.version)).flatten();
         for index in 0..block.instructions.len() {
             code.begin(index);
             before(code, index);
             if let Some(function) = stand_in {
-                call_stand_in(code, ALLOCATOR, function.0.into(), self.program.functions.must_keep_vectors(function));
+                let keeps_vectors = self.program.functions.must_keep_vectors(function);
+                let call = |code: &mut Code| call_stand_in(code, ALLOCATOR, function.0.into(), keeps_vectors);
+                match self.program.functions.shortcut(function).filter(|_| has_shortcut) {
+                    Some(routine) => code.when(Test::Declines(routine), call),
+                    None => call(code),
+                }
             } else if index == 0 && first.pc == self.landmarks[0].load(Relaxed) {
                 code.call(EXIT, [Value::ZERO; 3]);
             }

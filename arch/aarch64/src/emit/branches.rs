@@ -5,7 +5,7 @@ use super::operations::condition_of;
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Transfer};
 use crate::decode::{Kind, Operand};
-use crate::registers::{TARGET, ZERO};
+use crate::registers::{SPARE, TARGET, ZERO};
 use crate::routines;
 use crate::word::Word;
 use vakt_ir::{Comparison, Control, Op, Place, Routine, Test, Value, Version, parts};
@@ -56,6 +56,12 @@ impl Emitter<'_> {
         self.code().constant(TARGET, routines::entry(routine));
         self.code().call_through(TARGET);
         self.note_writes(routines::RESULT);
+        if let Routine::Copy { gives_end: true, .. } = routine {
+            // The length is added only after an answer, which leaves 0 in `TARGET` where a refusal leaves 1.
+            self.code().add_constant(SPARE, TARGET, -1);
+            self.code().alu(Alu::And, SPARE, SPARE, 2);
+            self.code().alu(Alu::Add, 0, 0, SPARE);
+        }
         self.add_site(Word::if_not_zero(TARGET));
     }
 

@@ -47,18 +47,14 @@ pub struct Mark {
 }
 
 impl Mark {
-    /// From the block's start.
-    pub fn distance(&self) -> u64 {
-        self.distance.into()
+    /// For the machine code at `offset`: how far its instruction is from the block's start, and whether nothing of that
+    /// has happened that cannot be done again.
+    pub fn locate(&self, offset: u32) -> (u64, bool) {
+        (self.distance.into(), self.is_boundary && offset == self.offset)
     }
 
     pub fn borrowed(&self) -> Borrowed {
         self.borrowed
-    }
-
-    /// Whether, exactly at `offset`, nothing of the instruction has happened that cannot be done again.
-    pub fn is_boundary(&self) -> bool {
-        self.is_boundary
     }
 }
 

@@ -40,22 +40,45 @@ pub struct Allocator {
     pub quiet_vector: u8,
     /// A jump by which the current instruction leaves for a version, with nothing borrowed. Its other exits share that.
     pub latest_exit: Option<(Version, u64)>,
+    /// A register that holds the same as the word in a slot, for as long as it stays borrowed.
+    pub mirror: Option<(u8, u16)>,
 }
 
 impl Allocator {
     pub fn new<'a>(blocks: impl Iterator<Item = &'a DecodedBlock>) -> Self {
         let (mut used_by_block, mut written) = (0, Cells::NONE);
-        for (decoded, summary) in blocks.flat_map(|block| block.decoded.iter().zip(&block.instructions)) {
+        for (decoded, summary) in blocks.flat_map(|block| block.decoded.iter().zip(block.instructions.iter())) {
             used_by_block |= decoded.general_read | decoded.general_written;
             written |= summary.writes;
         }
         let quiet_vector = ((ALL_LOW_HALVES & !written).0 >> ALL_LOW_HALVES.0.trailing_zeros() | 1).ilog2() as u8;
         let state = State::default();
-        Self { state, busy: 0, holders: [0; 16], pinned: 0, used_by_block, quiet_vector, latest_exit: None }
+        Self {
+            state,
+            busy: 0,
+            holders: [0; 16],
+            pinned: 0,
+            used_by_block,
+            quiet_vector,
+            latest_exit: None,
+            mirror: None,
+        }
     }
 
     pub fn borrowed(&self) -> Borrowed {
         Borrowed { general: self.state.clobbered, flags: self.state.flags_clobbered }
+    }
+
+    /// A register that the word in this slot can be had from.
+    #[inline]
+    pub fn mirror_of(&self, place: Place) -> Option<u8> {
+        let (register, slot) = self.mirror?;
+        (place == Place::Slot(slot) && self.state.clobbered & 1 << register != 0).then_some(register)
+    }
+
+    #[inline]
+    fn will_write(&mut self, register: u8) {
+        self.mirror.take_if(|mirror| mirror.0 == register);
     }
 
     pub fn pin(&mut self, registers: u16) {
@@ -67,6 +90,23 @@ impl Allocator {
     }
 }
 
+impl Operand {
+    /// Its shadow, unless that takes a register to reach. Its own registers must not be borrowed.
+    #[inline(always)]
+    pub(super) fn plain_shadow(self) -> Option<Memory> {
+        let Self { segment, base, index, scale, displacement, narrow } = self;
+        let displacement = displacement.wrapping_add(SHADOW_BIAS.into());
+        (segment == Segment::Flat && fits_i32(displacement)).then_some(Memory {
+            segment: GS,
+            base,
+            index,
+            scale,
+            displacement,
+            narrow,
+        })
+    }
+}
+
 impl Emitter<'_> {
     pub(super) fn borrow(&mut self, register: u8) {
         if self.registers.state.saved & 1 << register == 0 {
@@ -74,6 +114,7 @@ impl Emitter<'_> {
         }
         self.registers.state.saved |= 1 << register;
         self.registers.state.clobbered |= 1 << register;
+        self.registers.will_write(register);
     }
 
     fn borrow_among(&mut self, allowed: u16) -> u8 {
@@ -112,6 +153,18 @@ impl Emitter<'_> {
             (NO_HOST, _) => self.borrow_among(FOR_TEMPORARIES),
             (register, _) => register,
         };
+        self.registers.will_write(register);
+        self.hold(temp, register)
+    }
+
+    /// Gives a new temporary the register that already has its value, if that is free.
+    pub(super) fn adopt(&mut self, temp: Temp, register: u8) -> Option<u8> {
+        self.plan_temporaries();
+        let is_free = (self.registers.busy | self.decoded().general_read) & 1 << register == 0;
+        (is_free && self.host(temp) == NO_HOST).then(|| self.hold(temp, register))
+    }
+
+    fn hold(&mut self, temp: Temp, register: u8) -> u8 {
         self.out.hosts[usize::from(temp.0)] = register;
         self.registers.busy |= 1 << register;
         self.registers.holders[usize::from(register)] = temp.0;

@@ -5,7 +5,7 @@ use super::joins::Open;
 use super::operations::{condition_of, immediate};
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Condition, Memory};
-use crate::registers::{RAX, RCX};
+use crate::registers::{R8, RAX, RBP, RCX, RDX};
 use crate::routines;
 use vakt_ir::{AccessKind, Anchor, Control, Op, Place, Pointer, Routine, Test, Value, Version, parts};
 
@@ -43,6 +43,10 @@ impl Emitter<'_> {
                 self.jump_to_body(Some(condition_of(comparison)));
             }
             Test::CompareWith(comparison, value, place) => {
+                if let (Some(register), Some(_)) = (self.registers.mirror_of(place), immediate(value, 8)) {
+                    self.alu(Alu::Cmp, register, value);
+                    return self.jump_to_body(Some(condition_of(comparison).mirrored()));
+                }
                 let memory = self.place(place);
                 if let Some(constant) = immediate(value, 8) {
                     self.may_fault(place);
@@ -51,7 +55,7 @@ impl Emitter<'_> {
                 }
                 let register = self.in_register(value);
                 self.may_fault(place);
-                self.code().with_memory(8, &[0x3b], register, memory, 0);
+                self.code().with_memory(8, &[0x3b], register, memory);
                 self.jump_to_body(Some(condition_of(comparison)));
             }
             Test::Differs { place: place @ Place::Shadow(Pointer::Access(_), _), size: size @ (16 | 32), byte: 0 }
@@ -71,7 +75,7 @@ impl Emitter<'_> {
                 let (memory, any) = (self.place(place), self.scratch());
                 self.may_fault(place);
                 self.code().load(8, any, memory);
-                (8..size).step_by(8).for_each(|at| self.code().with_memory(8, &[0x0b], any, memory.plus(at), 0));
+                (8..size).step_by(8).for_each(|at| self.code().with_memory(8, &[0x0b], any, memory.plus(at)));
                 self.jump_to_body(Some(Condition::NOT_EQUAL));
             }
             Test::Differs { place, size, byte } => {
@@ -87,11 +91,9 @@ impl Emitter<'_> {
                 self.may_fault(place);
                 let byte = mask.trailing_zeros().min(24) / 8;
                 if let Ok(mask) = u8::try_from(mask >> (8 * byte)) {
-                    self.code().with_memory(4, &[0xf6], 0, memory.plus(byte as u16), 1);
-                    self.code().byte(mask);
+                    self.code().with_memory_and(4, &[0xf6], 0, memory.plus(byte as u16), (1, mask.into()));
                 } else {
-                    self.code().with_memory(4, &[0xf7], 0, memory, 4);
-                    self.code().dword(mask);
+                    self.code().with_memory_and(4, &[0xf7], 0, memory, (4, mask as i32));
                 }
                 let wants_any = matches!(test, Test::AnyBits { .. });
                 self.jump_to_body(Some(if wants_any { Condition::NOT_EQUAL } else { Condition::EQUAL }));
@@ -103,29 +105,57 @@ impl Emitter<'_> {
         if !crate::cpu::features().runs_routines {
             return self.jump_to_body(None);
         }
-        self.give_back(routines::ARGUMENTS | 1 << RAX);
+        self.give_back(routines::ARGUMENTS | 1 << RAX | 1 << RBP);
         routines::SCRATCH.into_iter().for_each(|register| self.borrow(register));
+        if let Routine::Shortcut(number) = routine {
+            let pc = self.summary().pc;
+            self.code().constant(RCX, number.into());
+            self.code().constant(R8, pc);
+        }
         let entry = self.literal(routines::entry(routine));
         self.mark(false);
-        self.code().with_memory(4, &[0xff], 2, entry, 0);
+        self.code().with_memory(4, &[0xff], 2, entry);
         self.registers.state.saved &= !(1 << RAX);
+        if let Routine::Copy { gives_end: true, .. } = routine {
+            self.code().lea(RAX, Memory::sum(RAX, RDX));
+        }
         self.jump_to_body(Some(Condition::NOT_EQUAL));
     }
 
+    #[inline(always)]
     pub(super) fn begin_if(&mut self, test: &Test) {
+        let State { clobbered, flags_clobbered, .. } = self.registers.state;
+        // The commonest by far: a test of one access, with flags that nothing needs, whose own jump is the exit.
+        if let Test::Differs { place: Place::Shadow(Pointer::Access(access), 0), size: size @ (1 | 2 | 4 | 8), byte } =
+            *test
+            && let Some(&[Op::Exit(version), Op::End]) = self.ops[self.position + 1..].first_chunk()
+            && (clobbered == 0) & !flags_clobbered & self.out.open.is_empty() & !self.flags_are_live()
+            && let Some(memory) = self.decoded().operands[usize::from(access & 1)].plain_shadow()
+        {
+            self.mark(false);
+            let stub = self.out.parts[1].code.here();
+            let site = self.out.parts[0].code.jump_unless_all(size as u8, memory, byte, stub);
+            self.stub(site, ExitKind::Link, self.summary().pc, version);
+            self.position += 2;
+        } else {
+            self.begin_any_if(test);
+        }
+    }
+
+    #[inline(never)]
+    fn begin_any_if(&mut self, test: &Test) {
         self.out.sites.clear();
         match *test {
-            // Most tests are of one access, with flags that nothing needs.
             Test::Differs { place, size: size @ (1 | 2 | 4 | 8), byte } if !self.flags_are_live() => {
                 let memory = self.place(place);
                 self.may_fault(place);
-                self.code().alu_memory_immediate(Alu::Cmp, size as u8, memory, (byte as i8).into());
-                self.jump_to_body(Some(Condition::NOT_EQUAL));
+                let site = self.code().jump_unless_all(size as u8, memory, byte, 0);
+                self.out.sites.push(site);
             }
             _ => self.test(*test),
         }
         let State { clobbered, flags_clobbered, .. } = self.registers.state;
-        // The commonest shape by far: the test's own jump is the exit, with nothing to give back.
+        // With nothing to give back, the test's own jump can be the exit.
         if let (&[site], Some(&[Op::Exit(version), Op::End])) =
             (&self.out.sites[..], self.ops.get(self.position + 1..self.position + 3))
             && self.out.open.is_empty()
@@ -136,11 +166,16 @@ impl Emitter<'_> {
             self.position += 2;
             return;
         }
+        let only_leaves = matches!(self.ops[self.position + 1..], [Op::Exit(_), Op::End, ..]);
+        let mirror = self.registers.mirror.filter(|_| only_leaves && !matches!(test, Test::Declines(_)));
         self.open_body();
+        self.registers.mirror = mirror;
     }
 
     /// Starts the body that the jumps in `sites` lead to.
     fn open_body(&mut self) {
+        // It may come back with anything in the registers that it borrows.
+        self.registers.mirror = None;
         let outermost = self.out.open.is_empty();
         let join = match (self.out.sites.len(), self.out.sites[0]) {
             _ if outermost => self.code().here(),

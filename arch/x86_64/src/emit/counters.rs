@@ -15,11 +15,11 @@ impl Emitter<'_> {
     pub(super) fn add_to(&mut self, counter: u64, step: i64) {
         let counter = Memory::absolute(counter);
         if self.counts_cheaply_at(self.index) {
-            return self.code().with_memory(4, &[0xff], u8::from(step < 0), counter, 0);
+            return self.code().with_memory(4, &[0xff], u8::from(step < 0), counter);
         }
         self.borrow(RCX);
         self.code().load(4, RCX, counter);
-        self.code().with_memory(4, &[0x8d], RCX, Memory::at(RCX, step), 0);
+        self.code().with_memory(4, &[0x8d], RCX, Memory::at(RCX, step));
         self.code().store(4, counter, RCX);
     }
 

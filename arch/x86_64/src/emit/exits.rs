@@ -12,21 +12,22 @@ impl Exit {
 
 impl Emitter<'_> {
     /// Adds a stub to the cold part, and returns the address of its record.
-    fn stub(&mut self, site: u64, kind: ExitKind, pc: u64, version: Version) -> u64 {
+    #[inline(always)]
+    pub(super) fn stub(&mut self, site: u64, kind: ExitKind, pc: u64, version: Version) -> u64 {
         let (start, length) = (self.placement.cache.start, self.summary().length);
         let cold = &mut self.out.parts[1].code;
         let record = cold.here() + Exit::STUB_SIZE;
         // `mov fs:[EXIT], record; jmp leave`, and the record. There are so many that each is made in one piece.
-        let mut bytes = [0; Exit::STUB_SIZE as usize + size_of::<Exit>()];
+        let bytes = cold.bytes.spare::<{ Exit::STUB_SIZE as usize + size_of::<Exit>() }>();
         bytes[..4].copy_from_slice(&[FS, 0xc7, 0x04, 0x25]);
         bytes[4..8].copy_from_slice(&(EXIT as u32).to_le_bytes());
         bytes[8..12].copy_from_slice(&((record - start) as u32).to_le_bytes());
         bytes[12] = 0xe9;
         bytes[13..17].copy_from_slice(&displacement(record - 4, start + LEAVE_OFFSET).to_le_bytes());
         bytes[17..25].copy_from_slice(&pc.to_le_bytes());
-        bytes[25..29].copy_from_slice(&(site.wrapping_sub(start) as u32).to_le_bytes());
+        bytes[25..33].copy_from_slice(&u64::from(site.wrapping_sub(start) as u32).to_le_bytes());
         bytes[33..].copy_from_slice(&[kind as u8, version.0, length]);
-        cold.raw(&bytes);
+        cold.bytes.advance(Exit::STUB_SIZE as usize + size_of::<Exit>());
         record
     }
 

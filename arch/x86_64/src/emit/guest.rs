@@ -2,7 +2,7 @@
 
 use super::allocator::State;
 use super::{Emitter, ExitKind};
-use crate::assembler::{Condition, GS, Memory, fits_i32};
+use crate::assembler::{Condition, Memory, fits_i32};
 use crate::context::{FS_BASE, GS_BASE};
 use crate::decode::{Operand, Segment, is_prefetch};
 use crate::lookup;
@@ -46,6 +46,27 @@ impl<'a> Emitter<'a> {
         self.copy_bytes();
         self.note_writes();
         self.executed = true;
+        self.copy_following();
+    }
+
+    /// Half of all instructions get nothing added, and those that come next are copied in one piece. Nothing is borrowed.
+    #[inline(always)]
+    fn copy_following(&mut self) {
+        let (first, decoded) = (self.index + 1, &self.block.decoded[..]);
+        let (mut end, mut written) = (first, 0);
+        while let Some([Op::Begin(_), Op::Execute, Op::Begin(_)]) = self.ops[self.position + 1..].first_chunk()
+            && decoded[end].is_copied & (end != self.counts_at) & !self.placement.verify
+        {
+            written |= decoded[end].general_written;
+            (end, self.position) = (end + 1, self.position + 2);
+        }
+        if end > first {
+            let [start, after] = [first, end].map(|index| self.distance(self.block.instructions[index].pc));
+            self.mark_copies(start);
+            self.out.parts[0].code.bytes.extend::<32>(self.block.bytes.with_spare(start), after - start);
+            (self.registers.state.saved, self.registers.state.flags_saved) =
+                (self.registers.state.saved & !written, false);
+        }
     }
 
     #[inline(never)]
@@ -136,8 +157,8 @@ impl<'a> Emitter<'a> {
 
     #[inline]
     fn copy_bytes(&mut self) {
-        let (bytes, length) = (&self.block.bytes[self.distance(self.summary().pc)..], self.summary().length);
-        self.code().first_of(bytes, length.into());
+        let (bytes, length) = (self.block.bytes.with_spare(self.distance(self.summary().pc)), self.summary().length);
+        self.code().bytes.extend::<16>(bytes, length.into());
     }
 
     /// The access that the program prepares for would otherwise wait for its shadow.
@@ -149,16 +170,9 @@ impl<'a> Emitter<'a> {
                 Op::If(Test::Differs { place: Place::Shadow(..), .. }) | Op::Load { place: Place::Shadow(..), .. }
             )
         };
-        let Operand { base, index, scale, displacement, narrow, .. } = Operand::explicit(&self.decoded().instruction);
-        let displacement = displacement + i64::from(lookup::SHADOW_BIAS);
-        if fits_i32(displacement) && self.ops.iter().any(reads_shadow) {
-            self.code().with_memory(
-                4,
-                PREFETCH,
-                1,
-                Memory { segment: GS, base, index, scale, displacement, narrow },
-                0,
-            );
+        let shadow = Operand::explicit(&self.decoded().instruction).plain_shadow();
+        if let Some(shadow) = shadow.filter(|_| self.ops.iter().any(reads_shadow)) {
+            self.code().with_memory(4, PREFETCH, 1, shadow);
         }
     }
 

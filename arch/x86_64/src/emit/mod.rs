@@ -37,22 +37,27 @@ pub struct Mark {
     /// From the start of the cache.
     pub offset: u32,
     general: u16,
-    /// The distance from the block's start, then whether the flags are borrowed and whether this is a boundary.
+    /// The distance from the block's start, above the three bits that follow.
     rest: u16,
 }
 
 impl Mark {
-    pub fn distance(&self) -> u64 {
-        (self.rest >> 2).into()
+    const BOUNDARY: u16 = 1;
+    const BORROWS_FLAGS: u16 = 2;
+    /// Nothing but copies of the program's instructions follows, so that each is a boundary.
+    const COPIES: u16 = 4;
+    const DISTANCE_SHIFT: u16 = 3;
+
+    /// For the machine code at `offset`: how far its instruction is from the block's start, and whether nothing of that
+    /// has happened that cannot be done again.
+    pub fn locate(&self, offset: u32) -> (u64, bool) {
+        let copied = if self.rest & Self::COPIES == 0 { 0 } else { offset - self.offset };
+        let distance = u32::from(self.rest >> Self::DISTANCE_SHIFT) + copied;
+        (distance.into(), self.rest & Self::BOUNDARY != 0 && offset == self.offset + copied)
     }
 
     pub fn borrowed(&self) -> Borrowed {
-        Borrowed { general: self.general, flags: self.rest & 2 != 0 }
-    }
-
-    /// Whether, exactly at `offset`, nothing of the instruction has happened that cannot be done again.
-    pub fn is_boundary(&self) -> bool {
-        self.rest & 1 != 0
+        Borrowed { general: self.general, flags: self.rest & Self::BORROWS_FLAGS != 0 }
     }
 }
 
@@ -63,11 +68,11 @@ pub const PRELUDE_SIZE: u64 = 64;
 
 pub fn prelude(missed: u64) -> Vec<u8> {
     let mut code = Assembler::default();
-    code.with_memory(4, &[0xff], 4, Memory::thread(GATES), 0);
-    code.bytes.resize(MISSED_OFFSET as usize, 0xcc);
+    code.with_memory(4, &[0xff], 4, Memory::thread(GATES));
+    code.pad(MISSED_OFFSET as usize - code.bytes.len());
     code.raw(&[0xff, 0x25, 0, 0, 0, 0]);
     code.raw(&missed.to_le_bytes());
-    code.bytes
+    code.bytes.to_vec()
 }
 
 /// What is added at a translation's end. Every jump here reaches the whole cache, so that is nothing.
@@ -93,13 +98,22 @@ impl Emitter<'_> {
     #[inline(always)]
     fn mark(&mut self, boundary: bool) {
         let borrowed = self.registers.borrowed();
-        let rest = (self.distance(self.summary().pc) as u16) << 2 | u16::from(borrowed.flags) << 1;
+        let distance = (self.distance(self.summary().pc) as u16) << Mark::DISTANCE_SHIFT;
+        let rest = distance | if borrowed.flags { Mark::BORROWS_FLAGS } else { 0 };
         let offset = (self.code().here() - self.placement.cache.start) as u32;
         let marks = &mut self.out.parts[self.part & 1].marks;
-        let last = marks[self.first_marks[self.part & 1]..].last();
-        if boundary || last.is_none_or(|last| last.general != borrowed.general || last.rest & !1 != rest) {
+        let differs = |last: &Mark| last.general != borrowed.general || last.rest & !Mark::BOUNDARY != rest;
+        if boundary || marks[self.first_marks[self.part & 1]..].last().is_none_or(differs) {
             marks.push(Mark { offset, general: borrowed.general, rest: rest | u16::from(boundary) });
         }
+    }
+
+    /// For copies of the program's instructions from this distance on, with nothing borrowed.
+    #[inline(always)]
+    fn mark_copies(&mut self, distance: usize) {
+        let offset = (self.code().here() - self.placement.cache.start) as u32;
+        let rest = (distance as u16) << Mark::DISTANCE_SHIFT | Mark::COPIES | Mark::BOUNDARY;
+        self.out.parts[0].marks.push(Mark { offset, general: 0, rest });
     }
 
     /// Whether an operand relative to `rip` reaches `address` from anywhere in the cache.
@@ -120,7 +134,7 @@ impl Emitter<'_> {
             self.code().dword(value as u32);
         } else {
             let literal = self.literal(value);
-            self.code().with_memory(4, &[0xff], 6, literal, 0);
+            self.code().with_memory(4, &[0xff], 6, literal);
         }
     }
 }

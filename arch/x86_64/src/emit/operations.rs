@@ -69,10 +69,13 @@ impl Emitter<'_> {
                 self.move_into(register, value);
             }
             Op::Load { to, place, size } => {
-                let memory = self.place(place);
-                let register = self.define_from(to, place);
-                self.may_fault(place);
-                self.code().load(size, register, memory);
+                if self.registers.mirror_of(place).filter(|_| size == 8).and_then(|it| self.adopt(to, it)).is_none() {
+                    let memory = self.place(place);
+                    let register = self.define_from(to, place);
+                    self.may_fault(place);
+                    self.code().load(size, register, memory);
+                    self.note_mirror(register, place, size);
+                }
             }
             Op::Lookup { to, place, key } => {
                 self.borrow_flags();
@@ -80,9 +83,9 @@ impl Emitter<'_> {
                 let register =
                     self.define(to, Some(key).filter(|_| ![memory.base, memory.index].contains(&Some(wanted))));
                 self.may_fault(place);
-                self.code().with_memory(8, &[0x3b], wanted, memory, 0);
+                self.code().with_memory(8, &[0x3b], wanted, memory);
                 self.code().constant(register, 0);
-                self.code().with_memory(8, &[0x0f, 0x40 | Condition::EQUAL.0], register, memory.plus(8), 0);
+                self.code().with_memory(8, &[0x0f, 0x40 | Condition::EQUAL.0], register, memory.plus(8));
             }
             Op::Store { place, size, value } => self.store(place, size, None, value),
             Op::Update { place: place @ (Place::Slot(_) | Place::Table(_)), size: 8, op: BinaryOp::Add, value }
@@ -90,6 +93,7 @@ impl Emitter<'_> {
             {
                 // Borrowing a register is cheaper than borrowing the flags.
                 let (memory, sum) = (self.place(place), self.scratch());
+                self.will_change(place, 8);
                 self.code().load(8, sum, memory);
                 self.code().lea(sum, Memory::at(sum, immediate(value, 8).unwrap_or(0).into()));
                 self.code().store(8, memory, sum);
@@ -119,8 +123,22 @@ impl Emitter<'_> {
         }
     }
 
+    /// The register holds what the place does. That is not remembered on a rare path.
+    fn note_mirror(&mut self, register: u8, place: Place, size: u8) {
+        if let (Place::Slot(slot), 8, true) = (place, size, self.out.open.is_empty()) {
+            self.registers.mirror = Some((register, slot));
+        }
+    }
+
+    fn will_change(&mut self, place: Place, size: u16) {
+        if let Place::Slot(start) = place {
+            self.registers.mirror.take_if(|&mut (_, slot)| slot < start + size && start < slot + 8);
+        }
+    }
+
     fn store(&mut self, place: Place, size: u8, op: Option<Alu>, value: Value) {
         let memory = self.place(place);
+        self.will_change(place, size.into());
         if let Some(value) = immediate(value, size) {
             self.may_fault(place);
             match op {
@@ -131,8 +149,11 @@ impl Emitter<'_> {
             let register = self.in_register(value);
             self.may_fault(place);
             match op {
-                Some(op) => self.code().with_memory(size, &[(op as u8) << 3 | u8::from(size > 1)], register, memory, 0),
+                Some(op) => self.code().with_memory(size, &[(op as u8) << 3 | u8::from(size > 1)], register, memory),
                 None => self.code().store(size, memory, register),
+            }
+            if op.is_none() && matches!(value, Value::Temp(_)) {
+                self.note_mirror(register, place, size);
             }
         }
     }
@@ -143,6 +164,7 @@ impl Emitter<'_> {
             self.borrow(RCX);
         }
         let memory = self.place(place);
+        self.will_change(place, size);
         if (16..VECTOR_FILL).contains(&size) && self.has_free_scratch() {
             let register = self.in_register(Value::Const(i64::from(byte as i8) as u64));
             self.may_fault(place);
@@ -157,12 +179,12 @@ impl Emitter<'_> {
         }
         // The SSE forms leave the rest of the register alone.
         let (vector, saved) = (7, Memory::thread(BORROWED_VECTOR));
-        code.with_memory(4, MOVUPS_STORE, vector, saved, 0);
+        code.with_memory(4, MOVUPS_STORE, vector, saved);
         code.with_register(2, &[0x0f, if byte == 0 { 0xef } else { 0x76 }], vector, vector);
         for offset in (0..size).step_by(16) {
-            code.with_memory(4, MOVUPS_STORE, vector, memory.plus(offset.min(size - 16)), 0);
+            code.with_memory(4, MOVUPS_STORE, vector, memory.plus(offset.min(size - 16)));
         }
-        code.with_memory(4, MOVUPS_LOAD, vector, saved, 0);
+        code.with_memory(4, MOVUPS_LOAD, vector, saved);
     }
 
     fn fill_shadow(&mut self, start: Value, end: Value) {
@@ -221,7 +243,7 @@ impl Emitter<'_> {
             code.dword(saved.displacement as u32);
             code.byte((within / 16) as u8);
         } else {
-            code.with_memory(4, MOVUPS_STORE, vector, saved, 0);
+            code.with_memory(4, MOVUPS_STORE, vector, saved);
         }
         code.load(size, register, saved.plus(within % 16));
     }
@@ -255,7 +277,7 @@ impl Emitter<'_> {
         self.alu(Alu::Cmp, left, b);
     }
 
-    fn alu(&mut self, op: Alu, register: u8, value: Value) {
+    pub(super) fn alu(&mut self, op: Alu, register: u8, value: Value) {
         match immediate(value, 8) {
             Some(0) if op == Alu::Cmp => self.code().with_register(8, &[0x85], register, register),
             Some(value) => self.code().alu_immediate(op, register, value),
@@ -263,7 +285,7 @@ impl Emitter<'_> {
                 self.code().zero_extend(4, register, register);
             }
             None => match self.shared_literal(value) {
-                Some(literal) => self.code().with_memory(8, &[(op as u8) << 3 | 3], register, literal, 0),
+                Some(literal) => self.code().with_memory(8, &[(op as u8) << 3 | 3], register, literal),
                 None => {
                     let right = self.in_register(value);
                     self.code().alu(op, register, right);
@@ -330,6 +352,7 @@ impl Emitter<'_> {
     }
 
     fn call(&mut self, to: Temp, helper: HelperId, arguments: [Value; 3], clobbers: bool) {
+        self.registers.mirror = None;
         self.code().store(8, home(RSP), RSP);
         self.code().load(8, RSP, Memory::thread(ENGINE_SP));
         self.push_constant(self.summary().pc);
@@ -343,7 +366,7 @@ impl Emitter<'_> {
                 Value::Const(constant) => self.push_constant(constant),
             }
         }
-        self.code().with_memory(4, &[0xff], 2, Memory::thread(GATES + if clobbers { 16 } else { 8 }), 0);
+        self.code().with_memory(4, &[0xff], 2, Memory::thread(GATES + if clobbers { 16 } else { 8 }));
         self.code().load(8, RSP, home(RSP));
         self.plan_temporaries();
         if self.host(to) != NO_HOST || !self.dies_here(to) {

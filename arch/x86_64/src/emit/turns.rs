@@ -41,7 +41,7 @@ impl Emitter<'_> {
                     Ok(target) => self.code().alu_immediate(Alu::Cmp, register, target),
                     Err(_) => {
                         let literal = self.literal(target);
-                        self.code().with_memory(8, &[0x3b], register, literal, 0);
+                        self.code().with_memory(8, &[0x3b], register, literal);
                     }
                 }
             }
@@ -53,7 +53,7 @@ impl Emitter<'_> {
                 } else if self.has_free_scratch() || operand.base != Some(RSP) {
                     let expected = self.in_register(target.into());
                     self.mark(false);
-                    self.code().with_memory(8, &[0x3b], expected, memory, 0);
+                    self.code().with_memory(8, &[0x3b], expected, memory);
                 } else {
                     // No other thread changes this word between its halves.
                     self.mark(false);

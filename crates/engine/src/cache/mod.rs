@@ -26,6 +26,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use store::{Store, Tier};
 use tracer::TracedBlock;
+use vakt_host::cpu;
 use vakt_host::emit::{Exit, Translation};
 use vakt_ir::Version;
 
@@ -53,6 +54,8 @@ pub struct Translations {
     index: Index,
     /// The program has shown that it passes flags through a return or a call, so traces must not let them die there.
     calls_keep_flags: bool,
+    /// The program has given some of its memory a protection key, which may bar the reading of its code.
+    pub has_keys: bool,
     pub statistics: Statistics,
     // The rest are buffers, kept from one translation to the next.
     reader: Reader,
@@ -77,6 +80,7 @@ impl Cache {
         let translations = Translations {
             index: Index::new(Store::new(layout)),
             calls_keep_flags: false,
+            has_keys: false,
             statistics: Statistics::default(),
             reader: Reader::default(),
             first: Instrumented::default(),
@@ -125,15 +129,13 @@ impl Cache {
         arrival: Arrival,
     ) -> Result<Entry, NotExecutable> {
         let all = &mut *self.lock();
+        let _keys = all.has_keys.then(cpu::open_all_keys);
         if !all.index.store.has_room(Tier::First) {
             self.flush(process, all);
         }
         let indirect = matches!(arrival, Arrival::Indirect);
-        if indirect
-            && !all.calls_keep_flags
-            && all.reader.source(process, pc).is_ok_and(|(source, ..)| source.reads_given_flags(pc))
-        {
-            self.let_calls_keep_flags(process, all);
+        if indirect && all.index.find(pc, version).is_some() {
+            self.heed_given_flags(process, all, pc);
         }
         let block = match all.index.find(pc, version) {
             Some(block) => block,
@@ -145,6 +147,15 @@ impl Cache {
             _ => {}
         }
         Ok(Entry { address: self.range.start + u64::from(all.index[block].entry), generation: self.generation() })
+    }
+
+    /// For the target of a return, or of any other branch that is worked out at run time.
+    fn heed_given_flags(&self, process: &Process, all: &mut Translations, pc: u64) {
+        if !all.calls_keep_flags
+            && all.reader.source(process, pc).is_ok_and(|(source, ..)| source.reads_given_flags(pc))
+        {
+            self.let_calls_keep_flags(process, all);
+        }
     }
 
     fn let_calls_keep_flags(&self, process: &Process, all: &mut Translations) {

@@ -55,12 +55,8 @@ impl Places {
         let part = self.0.iter().rev().find(|part| part.marks.first().is_some_and(|first| first.offset <= offset))?;
         let index = part.marks.partition_point(|mark| mark.offset <= offset) - 1;
         let block = part.blocks.partition_point(|&(first, _)| first as usize <= index) - 1;
-        let mark = part.marks[index];
-        Some(Place {
-            pc: part.blocks[block].1 + mark.distance(),
-            block: part.blocks[block].1,
-            borrowed: mark.borrowed(),
-            is_boundary: mark.is_boundary() && mark.offset == offset,
-        })
+        let (mark, block) = (part.marks[index], part.blocks[block].1);
+        let (distance, is_boundary) = mark.locate(offset);
+        Some(Place { pc: block + distance, block, borrowed: mark.borrowed(), is_boundary })
     }
 }

@@ -9,7 +9,7 @@ use vakt_host::switch;
 use vakt_ir::{Block, Code, Version};
 
 /// More would translate much code that never runs.
-const BRANCHES_IN_LONG_BLOCK: usize = 3;
+const BRANCHES_IN_LONG_BLOCK: usize = 2;
 const LONGEST_INSTRUCTION: u64 = 15;
 
 /// The first address that the instruction needs and that may not be executed.

@@ -145,6 +145,8 @@ impl Store {
             }
             self.write(free.start, bytes);
             self.parts[part].start += bytes.len() as u64;
+            // The next translation is then not kept waiting for its memory.
+            [128, 192, 256].into_iter().for_each(|ahead| vakt_abi::bytes::prefetch(self.parts[part].start + ahead));
         }
         contents.iter().map(|bytes| bytes.len() as u64).sum()
     }

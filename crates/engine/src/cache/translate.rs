@@ -28,6 +28,8 @@ impl Cache {
         all.reader.read(process, (pc, version), limits, &mut all.first)?;
         if all.first.block.returns_flags {
             self.let_calls_keep_flags(process, all);
+        } else if entrance && all.first.block.may_read_given_flags() {
+            self.heed_given_flags(process, all, pc);
         }
         let Translations { index, first, translation, statistics, .. } = all;
         let Instrumented { block, code, is_volatile, is_stand_in, .. } = first;
@@ -53,7 +55,9 @@ impl Cache {
     /// Translates a trace from a block whose countdown has run out, unless another thread has seen to it.
     pub fn promote(&self, process: &Process, pc: u64, version: Version) {
         let started = process.options.stats.then(Instant::now);
-        let Translations { index, reader, legs, translation, statistics, calls_keep_flags, .. } = &mut *self.lock();
+        let Translations { index, reader, legs, translation, statistics, calls_keep_flags, has_keys, .. } =
+            &mut *self.lock();
+        let _keys = has_keys.then(vakt_host::cpu::open_all_keys);
         let is_due = |&head: &Number| index[head].tier == Tier::First && index[head].countdown != 0;
         let Some(head) = index.find(pc, version).filter(is_due).filter(|_| index.store.has_room(Tier::Trace)) else {
             return;

@@ -156,7 +156,10 @@ impl Thread {
         let taken = lock(&debugging.control).debugger.take();
         let mut debugger = taken.unwrap_or_else(|| debugging.make.expect("with no stub, --vgdb is off")(process));
         let mut stop = Stop { thread: self, reason, is_at_boundary };
-        let resume = cpu::with_all_keys(|| cpu::with_default_rounding(|| debugger.serve(&mut stop)));
+        let resume = cpu::with_default_rounding(|| {
+            let _keys = cpu::open_all_keys();
+            debugger.serve(&mut stop)
+        });
         let step = resume.as_ref().and_then(|resume| resume.step);
         let step = step.map(|thread| Step { thread, from: stop.registers(thread).map(|registers| registers.pc) });
 

@@ -1,5 +1,6 @@
 //! What a tool may do with the program's pages: keep a heap in them, and learn which were ever used.
 
+use super::layout::HUGE_PAGE;
 use super::maps::Attributes;
 use crate::process::Process;
 use crate::sys::{self, READ_WRITE};
@@ -24,6 +25,23 @@ impl Process {
             sys::hint(pages.clone(), libc::MADV_HUGEPAGE);
         }
         crate::lock(&self.maps).insert(pages, Attributes::private(READ_WRITE));
+    }
+
+    /// Runs `write`, which fills the range for the program. In the tool's heap, what was untouched gets huge pages.
+    #[inline(always)]
+    pub fn write_densely<T>(&self, range: Range<u64>, write: impl FnOnce() -> T) -> T {
+        let pages = range.start.saturating_add(HUGE_PAGE - 1) & !(HUGE_PAGE - 1)..range.end & !(HUGE_PAGE - 1);
+        let is_large = !pages.is_empty() && self.layout.is_in_tool_heap(&pages);
+        if is_large {
+            sys::hint(pages.clone(), libc::MADV_HUGEPAGE);
+        }
+        let result = write();
+        if is_large {
+            // The next block here may be barely touched.
+            sys::hint(pages.clone(), libc::MADV_NOHUGEPAGE);
+            self.shadow().expect_reads(pages);
+        }
+        result
     }
 
     /// Pages of the tool's heap read as zeros again, and cost nothing.

@@ -166,12 +166,18 @@ impl Shadow {
         }
     }
 
+    fn advise(range: Range<u64>, advice: i32) {
+        sys::hint(page_floor(range.start + shadow_offset())..page_floor(range.end + shadow_offset()), advice);
+    }
+
     /// Asks for huge pages under a range that will be used densely.
     pub fn expect_dense(self, range: Range<u64>) {
-        sys::hint(
-            page_floor(range.start + shadow_offset())..page_floor(range.end + shadow_offset()),
-            libc::MADV_HUGEPAGE,
-        );
+        Self::advise(range, libc::MADV_HUGEPAGE);
+    }
+
+    /// Spares each page of a range its first fault. Zeros still take no memory.
+    pub(crate) fn expect_reads(self, range: Range<u64>) {
+        Self::advise(range, libc::MADV_POPULATE_READ);
     }
 
     /// Moves the shadow around this address onto a huge page now, if the kernel can.

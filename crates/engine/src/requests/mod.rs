@@ -52,7 +52,8 @@ impl Runner {
                 return self.call_unchecked(arguments, next_pc);
             }
             (_, Ok([request, arguments @ ..])) => {
-                if let Some(answer) = vakt_host::cpu::with_all_keys(|| self.answer(request, arguments)) {
+                let _keys = vakt_host::cpu::open_all_keys();
+                if let Some(answer) = self.answer(request, arguments) {
                     self.thread.set_register(Marker::ANSWER, answer);
                 }
             }

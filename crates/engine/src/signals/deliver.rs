@@ -34,6 +34,7 @@ impl Runner {
     }
 
     fn attend_now(&mut self) -> bool {
+        self.only_translates = false;
         let (block, before) = (self.thread.block, (self.thread.pc(), self.thread.sp()));
         let mailbox = &block.mailbox;
         loop {

@@ -207,6 +207,7 @@ pub fn protect(thread: &Thread, number: i64, [address, length, protection, key, 
         process.cache.keep_flags_exact(process);
     }
     let mut index = process.cache.lock();
+    index.has_keys |= number == libc::SYS_pkey_mprotect;
     let result = forward(number, [address, length, readable_if_code(protection), key, 0, 0]);
     if result == 0 {
         if let Some(first) = first.filter(|_| protection as i32 & libc::PROT_GROWSDOWN != 0) {

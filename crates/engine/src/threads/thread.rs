@@ -14,7 +14,7 @@ use std::rc::Rc;
 use vakt_host::context::{CallFrame, Context, RegisterView, Registers, SLOTS_SIZE, SavedVectors};
 use vakt_host::registers::{MACHINE, general};
 use vakt_host::{calling, cpu, switch};
-use vakt_ir::{RegisterFile, ReturnAddress};
+use vakt_ir::{FunctionEntry, RegisterFile, ReturnAddress};
 use vakt_report::{Evidence, Machine, Problem, Reach};
 use vakt_symbols::{Basis, KnownStacks, StackShape, StackShapes, Unwinder, WalkStart};
 
@@ -259,15 +259,34 @@ impl Thread {
         frames: &mut [u64],
         intern: impl FnOnce(&[u64]) -> u32,
     ) -> u32 {
-        let (pc, sp, fp) = self.walk_start();
-        let (start, own_word) = (
-            WalkStart { pc, sp, fp, link: self.link(), generation: self.process.modules.generation() },
-            self.own_stack(),
-        );
-        match shapes.recall(known, start, |address| own_word(address).unwrap_or(0)) {
+        let entry = self.function_entry(0);
+        match self.known_stack_id(&entry, (shapes, known)) {
             Some(id) => id,
-            None => self.new_stack_id((shapes, known), start, frames, intern),
+            None => self.new_stack_id((shapes, known), self.start_at(&entry), frames, intern),
         }
+    }
+
+    /// The registers as a [shortcut](crate::ToolThread::shortcut) with this number would get them.
+    #[inline(always)]
+    pub fn function_entry(&self, number: u8) -> FunctionEntry {
+        let ((pc, sp, fp), arguments) = (self.walk_start(), [self.argument(0), self.argument(1)]);
+        FunctionEntry { arguments, pc, sp, fp, link: self.link(), number: number.into() }
+    }
+
+    #[inline(always)]
+    fn start_at(&self, &FunctionEntry { pc, sp, fp, link, .. }: &FunctionEntry) -> WalkStart {
+        WalkStart { pc, sp, fp, link, generation: self.process.modules.generation() }
+    }
+
+    /// The [`stack_id`](Self::stack_id) of a stack that has been seen lately. It serves in a shortcut too.
+    #[inline(always)]
+    pub fn known_stack_id(&self, entry: &FunctionEntry, (shapes, known): (&StackShapes, &KnownStacks)) -> Option<u32> {
+        let sp = Some(entry.sp).filter(|&sp| sp >= self.stack.start)?;
+        let furthest = self.stack.end.checked_sub(8)?.checked_sub(sp)?;
+        // SAFETY: a running thread's own stack is mapped from its stack pointer up.
+        let load =
+            |address: u64| unsafe { ((sp + address.wrapping_sub(sp).min(furthest)) as *const u64).read_unaligned() };
+        shapes.recall(known, self.start_at(entry), load)
     }
 
     #[cold]

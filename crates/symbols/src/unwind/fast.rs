@@ -2,6 +2,7 @@
 
 use gimli::{CfaRule, Encoding, Expression, Operation, RegisterRule};
 use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
 use vakt_abi::frames::{ABOVE_FRAME_POINTER, LINK_REGISTER, return_address_offset, without_signature};
 
 use super::LOWEST_CODE;
@@ -12,7 +13,8 @@ use crate::Modules;
 use crate::dwarf::Reader;
 use crate::expression::Memory;
 
-const SLOTS: usize = 512;
+/// There are more slots once a thread has met more rules.
+const SLOTS: RangeInclusive<usize> = 512..=32 << 10;
 /// Past this many rules a thread starts afresh, which bounds its memory to about two megabytes.
 const MAX_RULES: usize = 100_000;
 
@@ -125,7 +127,7 @@ pub enum Basis {
 
 /// One thread's means of taking stack traces. It belongs with one [`Modules`], and starts at 8 KB.
 pub struct Unwinder {
-    slots: Box<[Slot; SLOTS]>,
+    slots: Vec<Slot>,
     /// Every rule met so far, so that two addresses which share a slot cost little.
     rules: FxHashMap<u64, Rule>,
     generation: u64,
@@ -141,7 +143,7 @@ impl Default for Unwinder {
 
 impl Unwinder {
     pub fn new() -> Self {
-        Self { slots: Box::new([EMPTY; SLOTS]), rules: FxHashMap::default(), generation: 0, link: 0 }
+        Self { slots: vec![EMPTY; *SLOTS.start()], rules: FxHashMap::default(), generation: 0, link: 0 }
     }
 
     /// Gives the next walk the link register, on a processor that has one. A function that has not saved it returns there.
@@ -290,20 +292,27 @@ impl Unwinder {
 
     #[inline]
     fn rule(&mut self, modules: &Modules, key: u64) -> Rule {
-        let index = (key ^ key >> 9) as usize % SLOTS;
-        if self.slots[index].key != key {
-            self.fill(modules, index, key);
-        }
-        self.slots[index].rule
+        let slot = self.slots[self.index_of(key)];
+        if slot.key == key { slot.rule } else { self.fill(modules, key) }
+    }
+
+    #[inline]
+    fn index_of(&self, key: u64) -> usize {
+        (key ^ key >> 9) as usize & (self.slots.len() - 1)
     }
 
     #[cold]
-    fn fill(&mut self, modules: &Modules, index: usize, key: u64) {
+    fn fill(&mut self, modules: &Modules, key: u64) -> Rule {
         if self.rules.len() >= MAX_RULES {
             self.rules.clear();
         }
+        if 2 * self.rules.len() > self.slots.len() && self.slots.len() < *SLOTS.end() {
+            self.slots = vec![EMPTY; 4 * self.slots.len()];
+        }
         let rule = *self.rules.entry(key).or_insert_with(|| Rule::at(modules, key.wrapping_sub(1)));
+        let index = self.index_of(key);
         self.slots[index] = Slot { key, rule };
+        rule
     }
 
     #[cold]

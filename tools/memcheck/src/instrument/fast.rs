@@ -14,15 +14,21 @@ use vakt_ir::{
 
 /// Larger accesses save or restore the processor's whole state.
 const LARGEST_CHECK: u16 = 64;
-const MOST_REMEMBERED: usize = 16;
+const MOST_REMEMBERED: usize = 8;
 const LONGEST_RUN: usize = 8;
 
 /// Bytes that this block has already found defined, or made so. It stores nothing else.
 #[derive(Default)]
 struct Known {
-    /// A register's cell or `FIXED`, and a range of distances from it.
-    ranges: [(u8, i64, i64); MOST_REMEMBERED],
-    count: usize,
+    /// Each is from a register, or from `FIXED`.
+    ranges: [(i64, i64); MOST_REMEMBERED],
+    bases: [u8; MOST_REMEMBERED],
+    /// A bit for each range that is in use.
+    valid: u8,
+    /// Registers that have changed since their ranges were last looked at.
+    stale: Cells,
+    /// The range that is replaced next.
+    oldest: usize,
 }
 
 const FIXED: u8 = u8::MAX;
@@ -46,39 +52,45 @@ impl Known {
 
     /// Says whether the access's bytes were known before.
     fn learn(&mut self, access: &Access) -> bool {
-        let Some(new @ (base, start, end)) = Self::locate(access) else { return false };
-        let is_known = self.ranges[..self.count].iter().any(|old| old.0 == base && old.1 <= start && end <= old.2);
-        if !is_known && self.count < MOST_REMEMBERED {
-            self.ranges[self.count] = new;
-            self.count += 1;
+        let Some((base, start, end)) = Self::locate(access) else { return false };
+        let (cell, mut alike) = (Cells(1_u64.unbounded_shl(base.into())), self.valid & self.with_base(base));
+        if !(self.stale & cell).is_empty() {
+            (self.valid, self.stale, alike) = (self.valid & !alike, self.stale & !cell, 0);
+        }
+        let covers = |at: usize| self.ranges[at].0 <= start && end <= self.ranges[at].1;
+        let is_known = alike != 0 && (0..MOST_REMEMBERED).any(|at| alike & 1 << at != 0 && covers(at));
+        if !is_known {
+            let at = self.oldest % MOST_REMEMBERED;
+            (self.ranges[at], self.bases[at], self.oldest) = ((start, end), base, at + 1);
+            self.valid |= 1 << at;
         }
         is_known
     }
 
+    fn with_base(&self, base: u8) -> u8 {
+        self.bases.iter().rfold(0, |bits, &other| bits << 1 | u8::from(other == base))
+    }
+
     fn forget_after(&mut self, instruction: &Instruction) {
         // Another thread's `free` may be ordered before what follows an atomic operation.
-        let forgets_all = instruction.stack != StackChange::None
-            || instruction.atomic
-            || instruction.accesses().iter().any(|access| access.shape == Shape::Repeated);
-        let mut kept = 0;
-        for index in 0..if forgets_all { 0 } else { self.count } {
-            let range = self.ranges[index];
-            self.ranges[kept] = range;
-            kept += usize::from(range.0 == FIXED || (instruction.writes & Cells::one(range.0.into())).is_empty());
-        }
-        self.count = kept;
+        let forgets_all = (instruction.stack != StackChange::None)
+            | instruction.atomic
+            | instruction.accesses().first().is_some_and(|access| access.shape == Shape::Repeated);
+        self.valid = if forgets_all { 0 } else { self.valid };
+        self.stale |= instruction.writes;
     }
 }
 
 pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code, watcher: Option<super::Watcher>) {
     let version = block.version;
-    let (tracker, is_managed) = (super::tracker(checker, block), frames::is_managed(checker, block));
+    let (tracker, (is_managed, guards)) =
+        (super::tracker(checker, block), super::frame_treatment(checker, block, true));
     let mut fast = Fast {
         checker,
         block,
         tracker,
         version,
-        guards: super::guards(checker, block, is_managed, true),
+        guards,
         is_managed,
         known: Known::default(),
         pushed_until: 0,

@@ -12,6 +12,7 @@ use vakt_ir::{
     Access, AccessKind, Anchor, BinaryOp, Block, Code, Comparison, Control, Instruction, Op, Place, Pointer,
     StackChange, Test, Value,
 };
+use vakt_symbols::Module;
 
 const LONGEST_FILL: i32 = 160;
 const LONGEST_LOOP: u64 = 2048;
@@ -99,9 +100,8 @@ fn release_up_to(code: &mut Code, end: Value) {
 
 /// Go and generated code set every variable, and their collectors may look at the whole of a frame or reuse a stack as
 /// heap. So what they release is left as it is.
-pub fn is_managed(checker: &Memcheck, block: &Block) -> bool {
-    let pc = block.instructions[0].pc;
-    checker.functions.is_go(pc) || checker.process.modules.find(pc).is_none()
+pub fn is_managed(checker: &Memcheck, pc: u64, module: Option<&Module>) -> bool {
+    checker.functions.is_go(pc) || module.is_none()
 }
 
 /// Whether what follows reads bytes that the instruction leaves below the stack pointer. They are in the red zone, where

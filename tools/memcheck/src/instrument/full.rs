@@ -20,8 +20,7 @@ const NEARBY: u64 = 2048;
 
 pub fn instrument(checker: &Memcheck, block: &Block, code: &mut Code) {
     let (mut flow, mut tracker) = (Flow::default(), super::tracker(checker, block));
-    let is_managed = frames::is_managed(checker, block);
-    let guards = super::guards(checker, block, is_managed, false);
+    let (is_managed, guards) = super::frame_treatment(checker, block, false);
     for (index, instruction) in block.instructions.iter().enumerate() {
         code.begin(index);
         let has_tags = super::known_frame(checker, &tracker, instruction).is_some();

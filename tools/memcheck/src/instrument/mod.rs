@@ -51,6 +51,7 @@ fn stand_in(checker: &Memcheck, pc: u64, version: Version) -> Option<StandIn> {
     match (checker.heap.functions.at(pc), checker.functions.hooks.at(pc)) {
         (Some(function), _) => Some(StandIn {
             keeps_vectors: checker.heap.functions.must_keep_vectors(function),
+            routine: checker.heap.functions.shortcut(function),
             ..calling(helper::ALLOCATOR, function.0.into())
         }),
         (_, Some(Hook::String(function))) => {
@@ -122,11 +123,15 @@ fn tracker<'a>(checker: &'a Memcheck, block: &'a Block<'a>) -> Option<Tracker<'a
     )
 }
 
-/// Marks are lifted when the stack is released, which only a tool that tracks values follows in full.
-fn guards<'a>(checker: &Memcheck, block: &'a Block<'a>, is_managed: bool, is_fast: bool) -> Option<Guards<'a>> {
+/// Whether the block is [managed](frames::is_managed), and what marks its frames otherwise.
+fn frame_treatment<'a>(checker: &Memcheck, block: &'a Block<'a>, is_fast: bool) -> (bool, Option<Guards<'a>>) {
+    let pc = block.instructions[0].pc;
+    let module = checker.process.modules.find(pc);
+    let is_managed = frames::is_managed(checker, pc, module.as_deref());
+    // Marks are lifted when the stack is released, which only a tool that tracks values follows in full.
     let is_wanted = checker.bounds.is_some() && checker.tracks_values && !is_managed;
     let guards = Guards { process: checker.process, block, mark: crate::state::GUARD, is_fast };
-    Some(guards).filter(|guards| is_wanted && guards.are_needed())
+    (is_managed, (is_wanted && module.is_some_and(|module| Guards::are_needed_in(&module))).then_some(guards))
 }
 
 fn known_frame<'a>(checker: &Memcheck, tracker: &'a Option<Tracker>, instruction: &Instruction) -> Option<&'a Frame> {

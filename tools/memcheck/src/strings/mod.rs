@@ -8,11 +8,11 @@ use crate::origin::Origin;
 use crate::registers;
 use crate::worker::Worker;
 use std::sync::atomic::Ordering::Relaxed;
-use vakt_engine::{BadAccess, Fault, MACHINE, Thread, without_tag};
+use vakt_engine::{BadAccess, Fault, MACHINE, Thread, View, without_tag};
 use vakt_intercept::{Observer, Outcome, RESUME, Searched};
 use vakt_ir::{AccessKind, Piece, Routine};
 use vakt_libc::text::{
-    self, Answer, BOUNDED, COMPOSED, Examined, FORTIFIED, IN_LOCALE, Job, MAY_OVERLAP, Operation, Request,
+    self, Answer, BOUNDED, COMPOSED, Examined, FORTIFIED, GIVES_END, IN_LOCALE, Job, MAY_OVERLAP, Operation, Request,
 };
 use vakt_libc::{Function, OPERATIONS, Overlap};
 use vakt_report::Problem;
@@ -34,7 +34,7 @@ const TABLE: [Operation; OPERATIONS.len()] = {
 };
 
 /// Other names of a function have its code, or are ones that a static program may use for itself.
-pub fn names() -> impl Iterator<Item = &'static str> {
+pub fn names() -> impl ExactSizeIterator<Item = &'static str> {
     OPERATIONS.iter().map(Function::name)
 }
 
@@ -48,7 +48,7 @@ impl StringFunction {
     pub fn at(index: usize, is_default_version: bool) -> Self {
         // Programs from before glibc 2.14 get a `memcpy` that allows overlap.
         let is_old_copy = !is_default_version && OPERATIONS[index].name() == "memcpy";
-        Self(names().position(|name| is_old_copy && name == "memmove").unwrap_or(index) as u8)
+        Self(is_old_copy.then(|| names().position(|name| name == "memmove")).flatten().unwrap_or(index) as u8)
     }
 
     /// What the function does. `None` for [`RESUMED`](Self::RESUMED).
@@ -61,9 +61,11 @@ impl StringFunction {
     pub fn routine(self, checker: &crate::Memcheck) -> Option<Routine> {
         let Operation { job, flags } = *self.operation()?;
         Some(match (job, flags & !MAY_OVERLAP) {
-            // An undefined byte that is copied must have its origin recorded.
-            (Job::Copy, BOUNDED) if checker.tracks_values && !checker.tracks_origins => Routine::CopyWithShadow,
-            (Job::Copy, BOUNDED) => Routine::Copy,
+            (Job::Copy, flags) if flags & !GIVES_END == BOUNDED => Routine::Copy {
+                // An undefined byte that is copied must have its origin recorded.
+                with_shadow: checker.tracks_values && !checker.tracks_origins,
+                gives_end: flags & GIVES_END != 0,
+            },
             (Job::Fill, BOUNDED) => Routine::Fill,
             (Job::Length, 0) => Routine::Length,
             (Job::FindInBytes, BOUNDED) => Routine::FindInBytes,
@@ -238,7 +240,9 @@ impl Worker {
         _ = self.check_lent(thread, Some(1), Touch::new(Op::Read, from, size))
             && self.check_lent(thread, Some(0), Touch::new(Op::Write, to, size));
         self.checker.copy(thread, to, from, size, thread.sp());
-        thread.memory().attempt(|view| view.copy(to, from, size))
+        thread
+            .process
+            .write_densely(to..to.saturating_add(size), || thread.memory().attempt(|view| view.copy(to, from, size)))
     }
 
     #[inline(always)]
@@ -252,10 +256,11 @@ impl Worker {
                 self.checker.store_pattern(thread, Piece { address: to, size, offset: 0 }, bits, origin);
             }
         }
-        thread.memory().attempt(|view| match width {
+        let fill = |view: View| match width {
             1 => view.fill(to, value as u8, size),
             _ => (0..size).step_by(4).for_each(|offset| view.write(to + offset, &(value as u32).to_le_bytes())),
-        })
+        };
+        thread.process.write_densely(to..to.saturating_add(size), || thread.memory().attempt(fill))
     }
 
     #[inline(always)]
