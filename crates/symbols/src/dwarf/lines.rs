@@ -3,12 +3,38 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashMap;
+
 use super::entry::Entry;
-use super::{DebugInfo, names};
+use super::{DebugInfo, Reader, names};
 use crate::{Frame, Language, Module};
 
 /// A function returns within this many bytes of setting its result.
 const LONGEST_ENDING: u64 = 16;
+
+/// By address, the line and column of each statement whose row is followed there by one for a later line.
+pub(super) type HiddenStatements = FxHashMap<u64, (u32, Option<u32>)>;
+
+fn hidden_statements(program: gimli::IncompleteLineProgram<Reader>) -> HiddenStatements {
+    let (mut rows, mut statement, mut hidden) = (program.rows(), None, HiddenStatements::default());
+    while let Ok(Some((_, &row))) = rows.next_row() {
+        let earlier = statement.take().filter(|it: &gimli::LineRow| it.address() == row.address());
+        if row.end_sequence() {
+            continue;
+        }
+        statement = if row.is_stmt() { Some(row) } else { earlier };
+        let place =
+            statement.filter(|it| it.file_index() == row.file_index() && it.line() < row.line()).and_then(|it| {
+                let column = if let gimli::ColumnType::Column(it) = it.column() { Some(it.get() as u32) } else { None };
+                Some((it.line()?.get() as u32, column))
+            });
+        match place {
+            Some(place) => hidden.insert(row.address(), place),
+            None => earlier.and_then(|_| hidden.remove(&row.address())),
+        };
+    }
+    hidden
+}
 
 impl Module {
     /// This code, cut wherever the line table has a row.
@@ -29,18 +55,11 @@ impl Module {
         self.with_unit_at(offset, |info| {
             info.line(offset).filter(|&line| Some(line) == info.line(last))?;
             let unit = info.lines.find_dwarf_and_unit(offset).skip_all_loads()?;
-            let (mut rows, mut statement, mut hidden) = (unit.line_program.clone()?.rows(), None, None);
-            while let Some((_, row)) = rows.next_row().ok()? {
-                if row.address() == offset && !row.end_sequence() {
-                    statement = if row.is_stmt() { Some(*row) } else { statement };
-                    hidden = statement.filter(|it| it.file_index() == row.file_index() && it.line() < row.line());
-                } else if statement.is_some() {
-                    break;
-                }
-            }
-            let column =
-                if let gimli::ColumnType::Column(it) = hidden?.column() { Some(it.get() as u32) } else { None };
-            Some((hidden?.line()?.get() as u32, column))
+            let program = unit.line_program.as_ref()?;
+            let mut known = info.hidden_statements.borrow_mut();
+            let of_unit =
+                known.entry(program.header().offset().0).or_insert_with(|| hidden_statements(program.clone()));
+            of_unit.get(&offset).copied()
         })
     }
 

@@ -91,12 +91,18 @@ pub(crate) struct DebugInfo<'a> {
     units: OnceCell<Units<'a>>,
     catalog: OnceCell<Catalog<'a>>,
     types: RefCell<FxHashMap<Key, Arc<Type>>>,
+    // A unit may be very large, and is gone through once for each of these.
+    /// By the offset of its line program.
+    hidden_statements: RefCell<FxHashMap<usize, lines::HiddenStatements>>,
+    /// By its root.
+    unit_variables: RefCell<FxHashMap<Key, Arc<[Key]>>>,
 }
 
 impl<'a> DebugInfo<'a> {
     fn new(dwarf: Arc<Dwarf<Reader<'a>>>, files: &'a SplitFiles) -> Option<Self> {
         let lines = addr2line::Context::from_arc_dwarf(dwarf.clone()).ok()?;
-        Some(Self { dwarf, files, lines, units: OnceCell::new(), catalog: OnceCell::new(), types: RefCell::default() })
+        let (units, catalog, types, hidden_statements, unit_variables) = Default::default();
+        Some(Self { dwarf, files, lines, units, catalog, types, hidden_statements, unit_variables })
     }
 
     fn units(&self) -> &Units<'a> {

@@ -121,14 +121,16 @@ impl<'a> DebugInfo<'a> {
 
     /// The globals that the unit at `offset` defines or uses, outside its functions.
     pub fn globals_of_unit(&self, module: &Arc<Module>, offset: u64) -> Option<Vec<Variable>> {
-        let mut globals = Vec::new();
-        let mut pending = vec![self.function_at(offset)?.root()?];
-        while let Some(scope) = pending.pop() {
-            pending.extend(scope.children_tagged(|tag| tag == gimli::DW_TAG_namespace));
-            let variables = scope.children_tagged(|tag| tag == gimli::DW_TAG_variable);
-            globals.extend(variables.filter_map(|entry| self.global(module, &entry)));
-        }
-        Some(globals)
+        let root = self.function_at(offset)?.root()?;
+        let keys = Arc::clone(self.unit_variables.borrow_mut().entry(root.key).or_insert_with(|| {
+            let (mut keys, mut pending) = (Vec::new(), vec![root]);
+            while let Some(scope) = pending.pop() {
+                pending.extend(scope.children_tagged(|tag| tag == gimli::DW_TAG_namespace));
+                keys.extend(scope.children_tagged(|tag| tag == gimli::DW_TAG_variable).map(|entry| entry.key));
+            }
+            keys.into()
+        }));
+        Some(keys.iter().filter_map(|&key| self.global(module, &self.units().entry(key)?)).collect())
     }
 
     /// The global called `name`, in whichever unit.
