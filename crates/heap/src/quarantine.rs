@@ -46,7 +46,7 @@ impl Entry {
     }
 }
 
-/// A ring that doubles within its reservation, so that it touches only as many pages as it needs.
+/// A ring that grows within its reservation, so that it touches only as many pages as it needs.
 pub(crate) struct Quarantine {
     ring: &'static mut [Entry],
     capacity: usize,
@@ -65,7 +65,7 @@ impl Quarantine {
     const SLACK: u64 = 1 << 24;
 
     pub fn new<H: Host>(limit: u64) -> Option<Self> {
-        let most = usize::try_from((limit / MIN_ALIGN + Self::SLACK).next_power_of_two()).ok()?;
+        let most = usize::try_from(2 * (limit / MIN_ALIGN) + Self::SLACK).ok()?;
         let (ring, held) = (table::<H, _>(most)?, [Entry::NONE; Self::MOST_HELD]);
         Some(Self { ring, capacity: Self::FIRST_CAPACITY, head: 0, len: 0, bytes: 0, limit, held })
     }
@@ -75,6 +75,12 @@ impl Quarantine {
         &mut self.held[(entry.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - Self::MOST_HELD.ilog2())) as usize]
     }
 
+    /// For a position that is less than one round past the end.
+    #[inline(always)]
+    fn wrapped(&self, position: usize) -> usize {
+        position.checked_sub(self.capacity).unwrap_or(position)
+    }
+
     /// Sends the entry to the back when its turn comes, unless another has taken its place among the held.
     pub fn hold(&mut self, entry: Entry) {
         *self.place_among_held(entry) = entry;
@@ -82,11 +88,15 @@ impl Quarantine {
 
     pub fn push(&mut self, entries: &[Entry], bytes: u64) {
         if self.len + entries.len() > self.capacity {
-            let wrapped = (self.head + self.len).saturating_sub(self.capacity);
-            self.ring.copy_within(..wrapped, self.capacity);
-            self.capacity *= 2;
+            // All of its room is touched in time, so it takes little more than it needs.
+            let more = (self.capacity / 8).max(entries.len());
+            if self.head + self.len > self.capacity {
+                self.ring.copy_within(self.head..self.capacity, self.head + more);
+                self.head += more;
+            }
+            self.capacity += more;
         }
-        let tail = (self.head + self.len) & (self.capacity - 1);
+        let tail = self.wrapped(self.head + self.len);
         let (before_wrap, after_wrap) = entries.split_at(entries.len().min(self.capacity - tail));
         self.ring[tail..][..before_wrap.len()].copy_from_slice(before_wrap);
         self.ring[..after_wrap.len()].copy_from_slice(after_wrap);
@@ -104,13 +114,13 @@ impl Quarantine {
             }
             if self.place_among_held(entry).0 == entry.0 {
                 *self.place_among_held(entry) = Entry::NONE;
-                self.ring[(head + self.len - count) & (self.capacity - 1)] = entry;
+                self.ring[self.wrapped(head + self.len - count)] = entry;
             } else {
                 bytes -= entry.bytes();
                 out[count] = entry;
                 count += 1;
             }
-            head = (head + 1) & (self.capacity - 1);
+            head = self.wrapped(head + 1);
         }
         (self.head, self.bytes) = (head, bytes);
         self.len -= count;

@@ -6,7 +6,12 @@ use std::ptr::NonNull;
 use vakt_pages::{Blocks, Reserve};
 
 pub(crate) static PAGES: Reserve = Reserve::new();
-static HEAP: BusyLock<Blocks> = BusyLock::new(Blocks::new_with_allocator(&PAGES));
+static HEAP: BusyLock<Blocks> = BusyLock::new({
+    let mut blocks = Blocks::new_with_allocator(&PAGES);
+    // What a large block leaves of its pages would otherwise serve small ones, at a fault for each page.
+    assert!(blocks.set_granularity(vakt_pages::SMALLEST_PAGE as usize));
+    blocks
+});
 
 /// Zeroed pages that cost nothing until they are touched, and that are never taken back.
 pub fn reserve(length: usize) -> Option<NonNull<u8>> {

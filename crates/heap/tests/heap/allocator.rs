@@ -189,3 +189,24 @@ fn a_block_that_is_kept_in_the_quarantine_is_reused_only_once_it_is_let_go() {
     }
     assert!(is_reused_within(5000));
 }
+
+/// Ever smaller blocks make the quarantine's ring grow while it wraps around.
+#[test]
+fn no_block_leaves_the_quarantine_early_as_it_grows() {
+    const QUARANTINE: u64 = 400_000;
+    let (heap, cache) = (heap(QUARANTINE), &mut Cache::default());
+    let (mut freed_at, mut freed_bytes, mut reused) = (HashMap::new(), 0, 0);
+    for size in [1024, 512, 256, 128, 64, 32, 16] {
+        for _ in 0..3 * QUARANTINE / size {
+            let block = malloc(&heap, cache, size);
+            if let Some(then) = freed_at.get(&block) {
+                assert!(freed_bytes - then >= QUARANTINE, "a block of {size} bytes");
+                reused += 1;
+            }
+            free(&heap, cache, block).unwrap();
+            freed_bytes += size;
+            freed_at.insert(block, freed_bytes);
+        }
+    }
+    assert!(reused > 50_000, "{reused}");
+}
