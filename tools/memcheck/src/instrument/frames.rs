@@ -18,6 +18,8 @@ const LONGEST_FILL: i32 = 160;
 const LONGEST_LOOP: u64 = 2048;
 /// A function that uses its red zone has no more of a frame than this, or it goes unmarked.
 const LARGEST_LEAF: u64 = 16 << 10;
+/// From the stack pointer. Probes lie further off. Go saves its frame pointer just below, red zone or not.
+const NO_PLACE_TO_STORE: Range<i32> = -2048..-128;
 
 pub fn at_sp(offset: i32) -> Place {
     Place::Shadow(Pointer::Register(MACHINE.stack_pointer), offset)
@@ -32,16 +34,18 @@ pub fn is_in_frame(instruction: &Instruction, access: &Access) -> bool {
 /// Whether an access below the stack pointer would be the function's own use of its red zone, or a probe.
 pub fn is_red_zone(instruction: &Instruction, access: &Access) -> bool {
     matches!(access.anchor, Anchor::Stack(_) | Anchor::StackIndexed | Anchor::Frame(..0))
-        && !loads_from_below(instruction, access)
+        && !reaches_below(instruction, access)
 }
 
-/// Whether the instruction loads a register from below the red zone. A probe of the stack only writes or tests there.
-pub fn loads_from_below(instruction: &Instruction, access: &Access) -> bool {
-    let is_below = matches!(access.anchor, Anchor::Stack(offset) if offset < -i32::from(MACHINE.red_zone));
+/// Whether the instruction names bytes below the red zone, and is no probe of the stack. A probe only tests them, or
+/// writes far away.
+pub fn reaches_below(instruction: &Instruction, access: &Access) -> bool {
+    let (Anchor::Stack(offset), StackChange::None) = (access.anchor, instruction.stack) else { return false };
     let conditions = MACHINE.scalar & !MACHINE.general;
-    is_below
-        && (access.kind, instruction.stack) == (AccessKind::Read, StackChange::None)
-        && !(instruction.writes & !conditions).is_empty()
+    match access.kind {
+        AccessKind::Read => offset < -i32::from(MACHINE.red_zone) && !(instruction.writes & !conditions).is_empty(),
+        _ => NO_PLACE_TO_STORE.contains(&offset),
+    }
 }
 
 /// `body` gets the access's address and the stack pointer.

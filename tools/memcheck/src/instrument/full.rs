@@ -100,7 +100,7 @@ impl Memory<'_> {
 
     fn part(&self, number: u8, offset: u16, size: u8) -> Part {
         let part = Part::of(self.access(number), offset, size);
-        Part { may_dangle: part.may_dangle || frames::loads_from_below(self.instruction, self.access(number)), ..part }
+        Part { may_dangle: part.may_dangle || frames::reaches_below(self.instruction, self.access(number)), ..part }
     }
 
     fn check_addresses(&mut self, code: &mut Code) {
