@@ -5,6 +5,7 @@ use crate::lifetimes::Method;
 use crate::linear;
 use crate::liveness::{Liveness, Step};
 use crate::locals::{Locals, extent, is_in_scope, may_hold_pointer, overlap};
+use crate::spills;
 use std::ops::Range;
 use std::sync::Arc;
 use vakt_engine::{MACHINE, Process};
@@ -33,6 +34,8 @@ pub struct Function {
     pub liveness: Liveness,
     /// The bytes of the frame that it touches at constant offsets, the linkage first.
     touched: Vec<Range<i64>>,
+    /// See [`spills::of_addresses`].
+    spilled_addresses: Vec<i32>,
     /// Its instructions and their flows, if the back end has restated them.
     restated: &'static [Instruction],
     flows: Vec<Flow>,
@@ -67,6 +70,8 @@ impl Function {
         let locals =
             Arc::new(Locals { module: module.clone(), code, list: described.locals, addressed, are_optimised: false });
         frame.escaping = locals.escaping().map(extent).collect();
+        let spilled_addresses =
+            if described.is_clang { spills::of_addresses(&instructions, &locals) } else { Vec::new() };
         let steps: Vec<_> = instructions.iter().map(|(instruction, flow)| Step::new(instruction, flow)).collect();
         let (restated, flows): (Vec<_>, _) = instructions.into_iter().filter(|_| idioms.base.is_some()).unzip();
         Self {
@@ -83,6 +88,7 @@ impl Function {
             frame,
             liveness: Liveness::new(&steps),
             touched,
+            spilled_addresses,
         }
     }
 
@@ -113,6 +119,10 @@ impl Function {
         self.locals.list.iter().find(|local| local.name == "this" && local.scope.is_empty())
     }
 
+    pub fn reloads_address(&self, access: &Access) -> bool {
+        matches!(access.anchor, Anchor::Frame(offset) if self.spilled_addresses.contains(&offset))
+    }
+
     pub fn saves_registers(&self) -> bool {
         self.idioms.linkage.start < 0
     }
@@ -132,7 +142,8 @@ impl Function {
         let canary = self.idioms.canary.map_or(0..0, |start| start..start + 8);
         if overlap(&bytes, &self.idioms.linkage) || overlap(&bytes, &canary) {
             // `__builtin_frame_address` reads the saved frame pointer.
-            let may_walk = access.kind == AccessKind::Read && offset == 0 && may_hold_pointer(&array.ty);
+            let is_frame_pointer = self.place_of(offset).1 == 0;
+            let may_walk = access.kind == AccessKind::Read && is_frame_pointer && may_hold_pointer(&array.ty);
             return (!may_walk && !self.idioms.bookkeeping.contains(&pc)).then_some(index);
         }
         // A frame is filled from the top down, so an unnamed temporary there would have something right above it.

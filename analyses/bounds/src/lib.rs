@@ -25,6 +25,7 @@ mod objects;
 mod optimised;
 mod recall;
 mod sites;
+mod spills;
 mod tables;
 mod tags;
 mod tracker;

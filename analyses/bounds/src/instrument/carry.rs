@@ -86,11 +86,12 @@ impl PlainTracker<'_> {
             let earlier = last_sum.filter(|last| !(Cells::one(last.0) & sum.cells).is_empty());
             let form = if sum.is_indexed() { Form::Indexed } else { Form::Plain };
             let site = Site { pc: instruction.pc, operand: 0, form };
-            if sum.is_in_frame() || !(sum.cells & named_before).is_empty() {
+            let read = sum.loaded.map(|number| &instruction.accesses()[usize::from(number)]);
+            let is_reloaded = read.is_some_and(|access| self.function.reloads_address(access));
+            if sum.is_in_frame() || is_reloaded || !(sum.cells & named_before).is_empty() {
                 self.named_here |= Cells::one(cell);
             }
             self.last_sum = Some((cell, sum.constant, false));
-            let read = sum.loaded.map(|number| &instruction.accesses()[usize::from(number)]);
             let read = read.filter(|access| access.kind == AccessKind::Read && sum.stays_close());
             let local = read.and_then(|access| private_word(&self.function, site.pc, access));
             let is_same = local.is_some_and(|offset| self.recall.has(offset, slot(cell)));

@@ -3,6 +3,7 @@
 //! No register here points to a fixed place in every frame, and an address takes several instructions to form. So a
 //! function is restated as if its frame pointer held the caller's stack pointer, and as if constants had any width.
 
+mod canary;
 mod restate;
 mod rooms;
 mod switches;
@@ -50,13 +51,15 @@ pub fn of_frame(code: &mut [(Instruction, Flow)], bytes: &[u8]) -> FrameIdioms {
     let (register, depth) = prologue.frame.map_or((SP, prologue.stack.unwrap_or(0)), |depth| (FP, depth));
     let rooms = rooms::find(&words).into_iter().map(|(at, step)| (code[at].0.pc, step)).collect();
     restate::function(code, &words, &prologue);
+    let (canary, bookkeeping) = canary::find(code, &words).unzip();
     FrameIdioms {
         // With nothing saved on top, an overrun meets the caller's frame.
         linkage: -(prologue.saved_on_top as i64)..16,
+        canary,
+        bookkeeping: bookkeeping.unwrap_or_default(),
         rooms,
         base: Some((general(register), depth as i32)),
         ends,
         prologue: prologue.length,
-        ..FrameIdioms::default()
     }
 }
