@@ -61,6 +61,13 @@ pub fn hint(range: Range<u64>, advice: i32) {
     unsafe { syscall(libc::SYS_madvise, [range.start, range.end - range.start, advice as u64]) };
 }
 
+/// For a vast range of which little is touched. Unless told, some kernels give a huge page for each byte, and where pages
+/// have 16 KiB, that is 32 MiB.
+pub fn hint_sparse(range: Range<u64>) {
+    hint(range.clone(), libc::MADV_NOHUGEPAGE);
+    hint(range, libc::MADV_DONTDUMP);
+}
+
 /// # Safety
 /// No Rust value lies in the range.
 pub unsafe fn change_pages(call: c_long, range: Range<u64>, how: i32) -> bool {

@@ -141,7 +141,7 @@ impl Layout {
             if sys::is_failure(unsafe { sys::map(range.start, range.end - range.start, READ_WRITE, flags, -1, 0) }) {
                 return None;
             }
-            sys::hint(range, libc::MADV_DONTDUMP);
+            sys::hint_sparse(range);
         }
         // SAFETY: it has just been mapped for this alone, and the program has not started.
         unsafe { arena::PAGES.confine_to(arena) };

@@ -152,7 +152,7 @@ impl Shadow {
             && if byte == 0 { map_over(pages.clone(), -1) } else { map_pattern(pages.clone(), byte).is_some() };
         if mapped {
             // With the same advice as their neighbours, zeros merge with them again.
-            sys::hint(pages.clone(), libc::MADV_DONTDUMP);
+            sys::hint_sparse(pages.clone());
         } else {
             pages = end..end;
         }
@@ -184,7 +184,9 @@ impl Shadow {
     pub fn use_huge_page(self, address: u64) {
         const HUGE_PAGE: u64 = 2 << 20;
         let start = (address.min(self.end) + shadow_offset()) & !(HUGE_PAGE - 1);
-        sys::hint(start..start + HUGE_PAGE, libc::MADV_COLLAPSE);
+        for advice in [libc::MADV_HUGEPAGE, libc::MADV_COLLAPSE] {
+            sys::hint(start..start + HUGE_PAGE, advice);
+        }
     }
 
     #[inline]
