@@ -28,6 +28,13 @@ pub fn identify(_registers: &mut Registers, _shows_everything: bool) {
     unreachable!("no instruction leaves with `ExitKind::Identify`")
 }
 
+pub(crate) fn time_stamp() -> u64 {
+    let count;
+    // SAFETY: it only reads the counter, and not ahead of the instructions before it.
+    unsafe { asm!("isb", "mrs {}, cntvct_el0", out(reg) count, options(nostack, preserves_flags)) };
+    count
+}
+
 /// The logarithm of the number of bytes that `dc zva` clears.
 pub(crate) fn zeroed_bits() -> u8 {
     let description: u64;

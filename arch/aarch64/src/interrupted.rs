@@ -5,12 +5,17 @@
 
 use crate::context::{Borrowed, Context};
 use crate::faults::Trap;
-use crate::registers::{CONTEXT, GENERAL_REGISTERS, SP, TAKEN};
+use crate::forbidden::with_counter_allowed;
+use crate::registers::{CONTEXT, GENERAL_REGISTERS, SP, TAKEN, ZERO};
 use crate::signal_frame::{RECORD_WORDS, SYNDROME_RECORD, find_record};
 use crate::stepping::Step;
 use crate::thread_block::own_context;
-use crate::{routines, switch};
+use crate::word::Word;
+use crate::{cpu, routines, switch};
 use std::sync::atomic::Ordering::SeqCst;
+
+/// `mrs` from CNTVCT_EL0, and from CNTVCTSS_EL0.
+const READ_COUNTER: [u32; 2] = [0xd53b_e040, 0xd53b_e0c0];
 
 /// The kernel's `struct ucontext`.
 #[repr(C)]
@@ -108,8 +113,15 @@ impl Interrupted {
         true
     }
 
-    /// A program can forbid its thread no instruction that the engine uses.
+    /// For a fault in the engine: carries the instruction out if it failed only because the program has forbidden it to
+    /// this thread. That is so for the counter of time, which the engine's clock reads in the kernel's vDSO.
     pub fn do_forbidden_instruction(&mut self) -> bool {
-        false
+        // SAFETY: the engine's code was running there.
+        let word = Word(unsafe { (self.pc as *const u32).read() });
+        let is_reading = READ_COUNTER.iter().any(|&bits| word.matches(!31, bits)) && word.rd() != ZERO;
+        let Some(count) = is_reading.then(|| with_counter_allowed(cpu::time_stamp)).flatten() else { return false };
+        self.general[usize::from(word.rd())] = count;
+        self.pc += 4;
+        true
     }
 }

@@ -5,10 +5,10 @@
 
 use crate::context::{Borrowed, Context, TRAP_FLAG};
 use crate::faults::Trap;
+use crate::forbidden::with_counter_allowed;
 use crate::{cpu, routines, switch};
 use libc::{REG_CR2, REG_EFL, REG_ERR, REG_RAX, REG_RDX, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use vakt_abi::linux::syscall;
 
 /// Where a signal's context keeps each general register, in the processor's order.
 pub(crate) const GENERAL: [usize; 16] = [13, 14, 12, 11, 15, 10, 9, 8, 0, 1, 2, 3, 4, 5, 6, 7];
@@ -118,13 +118,7 @@ impl Interrupted {
         let byte = |offset: u64| unsafe { ((self.pc() + offset) as *const u8).read() };
         let is_next = |code: &&[u8]| (0..).zip(*code).all(|(offset, &wanted)| byte(offset) == wanted);
         let Some(code) = READ_COUNTER.into_iter().find(is_next) else { return false };
-        // SAFETY: it concerns this thread's use of the counter alone.
-        let set_mode = |mode: i32| unsafe { syscall(libc::SYS_prctl, [libc::PR_SET_TSC as u64, mode as u64]) } == 0;
-        if !set_mode(libc::PR_TSC_ENABLE) {
-            return false;
-        }
-        let count = cpu::time_stamp();
-        set_mode(libc::PR_TSC_SIGSEGV);
+        let Some(count) = with_counter_allowed(cpu::time_stamp) else { return false };
         *self.at(REG_RAX) = count & u64::from(u32::MAX);
         *self.at(REG_RDX) = count >> 32;
         *self.at(REG_RIP) += code.len() as u64;

@@ -33,6 +33,8 @@ pub mod thread_block;
 mod usage;
 
 // The same for every processor.
+#[path = "../../common/forbidden.rs"]
+mod forbidden;
 #[path = "../../common/keys.rs"]
 mod keys;
 #[path = "../../common/passages.rs"]

@@ -32,14 +32,18 @@ pub fn change(thread: &mut Thread, number: i64, args @ [command, second, third, 
 }
 
 fn set_user_dispatch(thread: &mut Thread, [_, mode, start, length, selector, _]: Args) -> Answer {
-    let end = start.checked_add(length).filter(|&end| end > start);
-    thread.user_dispatch = match (mode, end) {
-        (0, _) if [start, length, selector] == [0; 3] => None,
-        (1, None) if start == 0 => Some(UserDispatch { region: 0..0, is_inclusive: false, selector }),
-        (1 | 2, Some(end)) => Some(UserDispatch { region: start..end, is_inclusive: mode == 2, selector }),
-        _ => return Err(libc::EINVAL),
-    };
-    Ok(0)
+    static ALLOW: u8 = 0;
+    // Not every kernel has every mode, or any. So it is asked, with a selector that traps nothing.
+    let tried_selector = if mode == 0 { selector } else { &raw const ALLOW as u64 };
+    // SAFETY: no call is trapped between the two, and the second ends the mode.
+    let [result, _] = [[mode, start, length, tried_selector], [0; 4]].map(|[mode, start, length, selector]| unsafe {
+        sys::syscall(libc::SYS_prctl, [SET_USER_DISPATCH as u64, mode, start, length, selector])
+    });
+    if !is_failure(result) {
+        let region = start..start.saturating_add(length);
+        thread.user_dispatch = (mode != 0).then_some(UserDispatch { region, is_inclusive: mode == 2, selector });
+    }
+    Ok(result)
 }
 
 fn set_strict(thread: &Thread) -> Answer {
