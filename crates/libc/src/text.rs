@@ -163,9 +163,10 @@ impl Request {
     fn compare(&self, view: impl Memory) -> Answer {
         let Self { job, first, second, limit, width, lower_case, .. } = *self;
         let value = |address: u64| match (view.unit(address, width), job, lower_case) {
-            (unit, Job::CompareIgnoringCase, 0) => i32::from((unit as u8).to_ascii_lowercase()),
-            (unit, Job::CompareIgnoringCase, table) => view.unit(table + 4 * u64::from(unit), 4) as i32,
-            (unit, ..) => unit as i32,
+            (unit, Job::CompareIgnoringCase, 0) => i64::from((unit as u8).to_ascii_lowercase()),
+            (unit, Job::CompareIgnoringCase, table) => (view.unit(table + 4 * u64::from(unit), 4) as i32).into(),
+            // It has a sign on some processors.
+            (unit, ..) => libc::wchar_t::from_ne_bytes(unit.to_ne_bytes()).into(),
         };
         let is_text = job != Job::CompareBytes;
         let stops = |&index: &u64| {
@@ -178,7 +179,7 @@ impl Request {
             (0..limit).find(stops).unwrap_or(limit)
         };
         let [a, b] = [first, second].map(|start| if index == limit { 0 } else { value(start + width * index) });
-        let result = if width == 1 { a - b } else { a.cmp(&b) as i32 };
+        let result = if width == 1 { a - b } else { a.cmp(&b) as i64 };
         let examined =
             [first, second].map(|start| Examined { start, size: limit.min(index + 1) * width, sought: None });
         Answer { result: u64::from(result as u32), examined, ..Answer::default() }

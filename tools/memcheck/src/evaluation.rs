@@ -61,7 +61,9 @@ impl Worker {
         match state.first_forbidden(address..address + size) {
             Some(forbidden) => {
                 let is_aligned_load = part.kind == AccessKind::Read && size >= 4 && address.is_multiple_of(size);
-                let is_tolerated = is_aligned_load && thread.process.options.partial_loads_ok;
+                let is_tolerated = is_aligned_load
+                    && (thread.process.options.partial_loads_ok
+                        || self.checker.functions.may_scan_string(thread.pc(), size));
                 let is_partial = is_tolerated && state.allowed_runs(address..address + size).next().is_some();
                 if is_partial { Verdict::Partial } else { Verdict::Forbidden(forbidden) }
             }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_engine::Process;
 use vakt_intercept::{Hooks, LibraryFunctions};
-use vakt_ir::Instruction;
+use vakt_ir::{Anchor, Instruction};
 use vakt_options::Options;
 use vakt_symbols::{Module, NameSet};
 
@@ -44,6 +44,7 @@ pub struct Functions {
     pub soft_floats: SoftFloats,
     landmarks: [AtomicU64; LANDMARKS.len()],
     linker: OnceLock<Range<u64>>,
+    shared_c_library: OnceLock<Range<u64>>,
     go: OnceLock<Range<u64>>,
     /// From the thread pointer to the pointer to the locale's table of lower-case letters, or 0 if not known yet.
     pub case_table_offset: AtomicU64,
@@ -62,6 +63,7 @@ impl Default for Functions {
             soft_floats: SoftFloats::default(),
             landmarks: Default::default(),
             linker: OnceLock::new(),
+            shared_c_library: OnceLock::new(),
             go: OnceLock::new(),
             case_table_offset: 0.into(),
         }
@@ -72,6 +74,9 @@ impl Functions {
     pub fn module_loaded(&self, process: &Process, module: &Module, is_c_library: bool) {
         if module.soname().is_none() && !module.sections_named(&[".go.buildinfo"]).is_empty() {
             self.go.get_or_init(|| module.range());
+        }
+        if is_c_library && module.soname().is_some() {
+            self.shared_c_library.get_or_init(|| module.range());
         }
         let mut found: Vec<_> = module.functions_named(&self.names).collect();
         found.sort_by_key(|entry| entry.0);
@@ -141,9 +146,19 @@ impl Functions {
         wanted.into_iter().filter(|entry| entry.1).filter_map(|entry| self.landmark(entry.0)).collect()
     }
 
-    /// The dynamic linker has string functions with no symbols, whose vector loads go past a string's end by design.
+    /// The dynamic linker has string functions with no symbols, whose loads go past a string's end by design. They take a
+    /// vector, or a word of one string at its distance from another.
     pub fn reads_past_strings(&self, instruction: &Instruction) -> bool {
-        instruction.vector && self.is_in_linker(instruction.pc)
+        let is_at_distance = matches!(instruction.accesses(), [access] if access.size == 8
+            && (access.anchor, access.displacement) == (Anchor::Unknown, 0)
+            && access.address_cells.indexes().count() == 2
+            && access.scaled_cells.is_empty());
+        (instruction.vector || is_at_distance) && self.is_in_linker(instruction.pc)
+    }
+
+    /// The C library may call copies of its string functions that have no symbols, and so are not replaced.
+    pub fn may_scan_string(&self, pc: u64, size: u64) -> bool {
+        size >= 16 && self.shared_c_library.get().is_some_and(|library| library.contains(&pc))
     }
 
     pub fn is_in_linker(&self, pc: u64) -> bool {

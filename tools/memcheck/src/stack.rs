@@ -9,6 +9,7 @@ use crate::state::{DEFINED, UNDEFINED};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use vakt_engine::{MACHINE, Thread};
+use vakt_ir::ReturnAddress;
 
 /// How far above the stack pointer a function that switches stacks has its return address.
 const SWITCHER_FRAME: u64 = 256;
@@ -18,6 +19,18 @@ pub fn is_released(checker: &Memcheck, thread: &Thread, address: u64) -> bool {
     (thread.slot(STACK_LOW)..thread.sp()).contains(&address)
         && thread.stack().contains(&thread.sp())
         && checker.state.shadow.get(address) != DEFINED
+}
+
+/// Whether a jump from `old` has put back the frame pointer and the link register of a call further out, as `longjmp` has
+/// by now. Where calls push nothing, the bytes below its target are locals, and may look as unused as a new fiber's.
+fn resumes_caller(thread: &Thread, old: u64) -> bool {
+    let ReturnAddress::InRegister(link) = MACHINE.return_address else { return false };
+    let link = thread.register(link);
+    // A function that switches stacks still has its own.
+    let is_own = (old..old + SWITCHER_FRAME).step_by(8).any(|at| thread.memory().word(at) == Some(link));
+    (thread.sp()..thread.stack().end).contains(&thread.register(MACHINE.frame_pointer))
+        && thread.process.is_return_address(link)
+        && !is_own
 }
 
 pub struct Stack {
@@ -71,7 +84,7 @@ impl Stack {
         // The dynamic linker saves the processor's state, whose unwritten parts may hold anything.
         let leaves_function = || !self.checker.functions.is_in_linker(thread.pc()) && self.has_call(old, new);
         let is_short = new - old <= SWITCHER_FRAME;
-        if is_own && !is_short && self.is_unused_below(new) && leaves_function() {
+        if is_own && !is_short && self.is_unused_below(new) && leaves_function() && !resumes_caller(thread, old) {
             Self::note_inner_stack(thread);
         } else if is_own || is_short && !leaves_function() && self.is_undefined_below(old) {
             self.checker.state.fill(old..new, UNDEFINED);

@@ -10,7 +10,7 @@ use vakt_finding::Frame;
 pub(super) const UNKNOWN_INLINED: &str = "UnknownInlinedFun";
 const THREAD_WRAPPERS: &[&str] = &["mythread_wrapper", "vgDrd_thread_wrapper"];
 const THREAD_START: &str = "start_thread";
-const CLONES: &[&str] = &["clone", "clone3", "__clone", "__clone3"];
+const CLONES: &[&str] = &["clone", "clone3", "__clone", "__clone3", "thread_start"];
 const CANCELLATION: &[&str] = &["__syscall_cancel_arch", "__internal_syscall_cancel", "__syscall_cancel"];
 const THREAD_FUNCTIONS: &[&str] = &["pthread_", "mutex_", "sem_"];
 
