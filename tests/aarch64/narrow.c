@@ -75,8 +75,12 @@ int main(int count, char **arguments, char **variables) {
 
     long *stack = (long *)(name - LARGEST_PAGE), *word = stack;
     *word++ = count - 2;
-    for (char **it = arguments + 2; (*word++ = (long)*it); it++) {}
-    while ((*word++ = (long)*variables++)) {}
+    char *text = name;
+    /* The variables follow the arguments, and each list ends with a null pointer. */
+    for (int lists = 0, at = 2; lists < 2; lists += !arguments[at++]) {
+        *word++ = arguments[at] ? (long)strcpy(text += strlen(text) + 1, arguments[at]) : 0;
+        variables = arguments + at + 1;
+    }
     for (long *pair = (long *)variables; (*word++ = pair[0]); pair += 2)
         *word++ = pair[0] == AT_PHDR     ? (long)program + program->e_phoff
                   : pair[0] == AT_PHNUM  ? program->e_phnum

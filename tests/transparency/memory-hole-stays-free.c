@@ -14,4 +14,5 @@ int main(void) {
     CHECK(hole != MAP_FAILED && munmap(hole, HOLE) == 0);
     for (int at = 0; at < FUNCTIONS; at++) ((void (*)(void))(returns + at))();
     SAY("still free: %d", mmap(hole, HOLE, RW, ANON | MAP_FIXED_NOREPLACE, -1, 0) == hole);
+    return done();
 }

@@ -62,4 +62,5 @@ int main(void) {
     int other = fork();
     if (!other) _exit(0);
     printf("%d %d\n", status_of(other), status_of(busy));
+    puts("done");
 }

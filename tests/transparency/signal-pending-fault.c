@@ -51,7 +51,7 @@ static void *taker(void *number) {
 }
 
 int main(int count, char **arguments) {
-    if (count == 2) return SAY("after exec: %d %d", pending(SIGSEGV), pending(SIGCHLD)), 0;
+    if (count == 2) return SAY("after exec: %d %d", pending(SIGSEGV), pending(SIGCHLD)), done();
     sigfillset(&all);
     CHECK(sigprocmask(SIG_BLOCK, &all, NULL) == 0);
     struct pollfd watch = {signalfd(-1, &all, SFD_NONBLOCK), POLLIN};
