@@ -156,9 +156,9 @@ impl Functions {
         (instruction.vector || is_at_distance) && self.is_in_linker(instruction.pc)
     }
 
-    /// The C library may call copies of its string functions that have no symbols, and so are not replaced.
+    /// The linker and the C library call copies of string functions that have no symbols, and so are not replaced.
     pub fn may_scan_string(&self, pc: u64, size: u64) -> bool {
-        size >= 16 && self.shared_c_library.get().is_some_and(|library| library.contains(&pc))
+        self.is_in_linker(pc) || size >= 16 && self.shared_c_library.get().is_some_and(|it| it.contains(&pc))
     }
 
     pub fn is_in_linker(&self, pc: u64) -> bool {
