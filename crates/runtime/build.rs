@@ -7,6 +7,7 @@ use vakt_libc::{Library, Named, TABLES};
 /// The runtime has more to do in these, so it defines them itself, and asks their rows for the checks.
 const HAND_WRITTEN: [&str; 6] = ["dlopen", "memmem", "pthread_create", "setrlimit", "setrlimit64", "strcasestr"];
 
+/// This runs on the machine that builds, whose types may have other sizes. So an entry holds no size, but its row.
 fn entry(named: Named, table: usize, row: usize) -> String {
     let Named { name, function, list_form } = named;
     let row_and_form = format!("{table}, {row}, {}", named.takes_list());
@@ -18,7 +19,7 @@ fn entry(named: Named, table: usize, row: usize) -> String {
         _ if HAND_WRITTEN.contains(&name) => format!("row_only!({name}, {row_and_form});"),
         _ if function.operation().is_some() => format!("string_function!({name}, {row});"),
         (_, []) if function.uses_only_handles() => String::new(),
-        (_, [(index, size)]) if function.uses_only_handles() => format!("handle_function!({name}, {index}, {size});"),
+        (_, [index]) if function.uses_only_handles() => format!("handle_function!({name}, {table}, {row}, {index});"),
         (Library::C | Library::Maths, _) => format!("other_function!({name}, {name}, {target}, {row_and_form});"),
         // A configure script would take it for present, so `vakt-cc` gives it its name only where it is.
         _ => format!("other_function!(__vakt_optional_{name}, {name}, {target}, {row_and_form});"),

@@ -129,7 +129,7 @@ impl Function {
         if let Body::Kernel(wrapped) = self.body { Some(wrapped) } else { None }
     }
 
-    fn parameters(&self) -> &'static [Parameter] {
+    const fn parameters(&self) -> &'static [Parameter] {
         if let Body::Parameters(parameters) = self.body { parameters } else { &[] }
     }
 
@@ -172,12 +172,14 @@ impl Function {
         has_shared_state && !self.synchronises && self.wrapped().is_none()
     }
 
-    /// The arguments that are streams or locks, each with the bytes that must be there.
-    pub fn handles(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.parameters().iter().enumerate().filter_map(|(index, parameter)| match *parameter {
-            Parameter::Handle(size) => Some((index, size.into())),
-            _ => None,
-        })
+    /// The arguments that are streams or locks.
+    pub fn handles(&self) -> impl Iterator<Item = usize> {
+        (0..self.parameters().len()).filter(|&index| self.handle_size(index).is_some())
+    }
+
+    /// The bytes that must be there, if this argument is one of them.
+    pub const fn handle_size(&self, index: usize) -> Option<u64> {
+        if let Parameter::Handle(size) = self.parameters()[index] { Some(size as u64) } else { None }
     }
 
     pub fn has_effects_after(&self) -> bool {

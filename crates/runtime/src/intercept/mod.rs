@@ -29,10 +29,11 @@ macro_rules! string_function {
 
 /// So are these, which only use a stream or a lock.
 macro_rules! handle_function {
-    ($name:ident, $index:literal, $size:literal) => {
+    ($name:ident, $table:literal, $row:literal, $index:literal) => {
         export! {
             fn $name(a: u64, b: u64, c: u64) -> u64 {
-                super::uses_handle([a, b, c][$index], $size);
+                let size = const { vakt_libc::TABLES[$table][$row].handle_size($index).unwrap() };
+                super::uses_handle([a, b, c][$index], size);
                 next!($name(a, b, c))
             }
         }
