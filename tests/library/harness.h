@@ -66,6 +66,8 @@ enum mode { HEAP = 1, VARIABLES = 2, RACES = 4, COMPILED = 8 };
 // Room enough for a fortified call, and a `float` that survives a call with no prototype.
 #define ANY (-1L)
 #define SINGLE ((union { float single; double whole; }){2.5f}.whole)
+// The bytes that a store of one writes.
+#define LONG_DOUBLE (__LDBL_MANT_DIG__ == 64 ? 10 : sizeof(long double))
 
 #define PLACE(size, contents)                                                                                          \
     ({                                                                                                                 \

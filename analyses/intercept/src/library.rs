@@ -176,16 +176,20 @@ impl Caller for LibraryCall {
 
     /// It stops where a floating-point argument may lie among the others on the stack.
     fn variadic(&self, fixed: usize, classes: &[Class], values: &mut [u64]) -> usize {
-        let (mut list, mut next, mut has_floats) = (self.list, fixed, false);
+        let (mut list, mut next, mut floats) = (self.list, fixed, 0);
         let mut take = |class: &Class| match (&mut list, class) {
-            (Some(_), Class::LongDouble) => None,
+            (Some(list), Class::LongDouble) => {
+                list.skip_long_double();
+                Some(0)
+            }
             (Some(list), _) => self.memory.word(list.next_address(*class == Class::Double)),
             (None, Class::Integer) => {
                 next += 1;
-                (next <= ARGUMENT_REGISTERS || !has_floats).then(|| self.argument(next - 1))
+                let is_placed = next <= ARGUMENT_REGISTERS || floats <= VariableArguments::FLOAT_REGISTERS;
+                is_placed.then(|| self.argument(next - 1))
             }
             (None, _) => {
-                has_floats = true;
+                floats += if *class == Class::Double { 1 } else { VariableArguments::FLOAT_REGISTERS + 1 };
                 Some(0)
             }
         };

@@ -45,6 +45,8 @@ pub struct VariableArguments {
 }
 
 impl VariableArguments {
+    pub const FLOAT_REGISTERS: usize = 8;
+
     pub fn read(memory: &impl ProgramMemory, list: u64) -> Self {
         let [on_stack, integers_end, vectors_end, offsets] = memory.load_words(list).unwrap_or_default();
         let [integer, vector] = [offsets, offsets >> 32].map(|half| i64::from(half as i32));
@@ -59,5 +61,12 @@ impl VariableArguments {
         }
         self.on_stack = self.on_stack.wrapping_add(8);
         self.on_stack.wrapping_sub(8)
+    }
+
+    pub fn skip_long_double(&mut self) {
+        match self.vectors.1 {
+            ..0 => self.vectors.1 += 16,
+            _ => self.on_stack = self.on_stack.wrapping_add(31) & !15,
+        }
     }
 }

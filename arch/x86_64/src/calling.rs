@@ -55,6 +55,8 @@ pub struct VariableArguments {
 }
 
 impl VariableArguments {
+    /// So many `double` arguments are passed in registers.
+    pub const FLOAT_REGISTERS: usize = 8;
     /// The parts of the save area that hold integer and vector registers end here.
     const INTEGERS_END: u64 = 48;
     const VECTORS_END: u64 = 176;
@@ -75,5 +77,9 @@ impl VariableArguments {
         }
         self.on_stack = self.on_stack.wrapping_add(8);
         self.on_stack.wrapping_sub(8)
+    }
+
+    pub fn skip_long_double(&mut self) {
+        self.on_stack = self.on_stack.wrapping_add(31) & !15;
     }
 }

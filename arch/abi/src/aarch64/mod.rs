@@ -14,3 +14,4 @@ pub const SMALLEST_PAGE: u64 = 4 << 10;
 pub const LARGEST_PAGE: u64 = 64 << 10;
 pub const KERNELS_DIFFER_IN_ADDRESS_BITS: bool = true;
 pub const UNTAGGED_BITS: u64 = u64::MAX >> 8;
+pub const LONG_DOUBLE_BYTES: u8 = 16;

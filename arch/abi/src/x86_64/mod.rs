@@ -20,3 +20,5 @@ pub const LARGEST_PAGE: u64 = 4096;
 pub const KERNELS_DIFFER_IN_ADDRESS_BITS: bool = false;
 /// The processor ignores the other bits of an address, so a program may keep a tag there.
 pub const UNTAGGED_BITS: u64 = u64::MAX;
+/// A `long double` takes up sixteen bytes, and a store of one writes so many.
+pub const LONG_DOUBLE_BYTES: u8 = 10;

@@ -52,7 +52,7 @@ pub(super) const CALLS: &[Function] = &[
     kernel("lstat lstat64", "lstat", 2, "TEXT('file'), OBJ(struct stat)"),
     kernel("fstat fstat64", "fstat", 2, "file(), OBJ(struct stat)"),
     kernel("fstatat fstatat64", "newfstatat", 4, "AT_FDCWD, TEXT('file'), OBJ(struct stat), 0"),
-    call("__xstat __xstat64 __lxstat __lxstat64", &[V, PATH, writes::<libc::stat>()], "1, TEXT('file'), OBJ(struct stat)"),
+    call("__xstat __xstat64 __lxstat __lxstat64", &[V, PATH, writes::<libc::stat>()], "0, TEXT('file'), OBJ(struct stat)"),
     kernel("statfs statfs64", "statfs", 2, "TEXT('file'), OBJ(struct statfs)"),
     kernel("fstatfs fstatfs64", "fstatfs", 2, "file(), OBJ(struct statfs)"),
     call("statvfs statvfs64", &[PATH, writes::<statvfs64>()], "TEXT('file'), OBJ(struct statvfs)"),

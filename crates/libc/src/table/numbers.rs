@@ -4,8 +4,7 @@ use super::words::*;
 
 const INTEGER: Parameter = Reads(Len::Integer { unit: 1, base: Some(2) });
 const FLOAT: Parameter = Reads(Len::Float { unit: 1 });
-/// Of the sixteen bytes that it takes up, every processor stores these.
-const LONG_DOUBLE_OUT: Parameter = Writes(Bytes(10));
+const LONG_DOUBLE_OUT: Parameter = Writes(Bytes(vakt_abi::LONG_DOUBLE_BYTES as _));
 const GENERATOR: Parameter = Writes(Bytes(24));
 
 const fn maths(names: &'static str, parameters: &'static [Parameter], example: &'static str) -> Function {
@@ -34,10 +33,10 @@ pub(super) const CALLS: &[Function] = &[
     maths("remquol", &[INT_OUT], "7.0L, 2.0L, BUF(4)"),
     maths("modf", &[writes::<f64>()], "2.5, BUF(8)"),
     maths("modff", &[writes::<f32>()], "SINGLE, BUF(4)"),
-    maths("modfl", &[LONG_DOUBLE_OUT], "2.5L, WHOLE(BUF(10))"),
+    maths("modfl", &[LONG_DOUBLE_OUT], "2.5L, WHOLE(BUF(LONG_DOUBLE))"),
     maths("sincos", &[writes::<f64>(), writes::<f64>()], "2.5, INNER(BUF(8)), INNER(BUF(8))"),
     maths("sincosf", &[writes::<f32>(), writes::<f32>()], "SINGLE, INNER(BUF(4)), INNER(BUF(4))"),
-    maths("sincosl", &[LONG_DOUBLE_OUT, LONG_DOUBLE_OUT], "2.5L, BUF(10), BUF(10)"),
+    maths("sincosl", &[LONG_DOUBLE_OUT, LONG_DOUBLE_OUT], "2.5L, BUF(LONG_DOUBLE), BUF(LONG_DOUBLE)"),
     idle("lgamma lgammaf lgammal").of(Library::Maths),
 
     call("rand_r", &[INT_OUT], "BUF(4)"),
