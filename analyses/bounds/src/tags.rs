@@ -73,8 +73,8 @@ pub fn tags_of_arguments(thread: &Thread) -> [u64; ARGUMENT_REGISTERS] {
     std::array::from_fn(|index| thread.slot(slot(cell_of(MACHINE.arguments[index]))) & !UNINDEXED)
 }
 
-/// At the entry of a function, leaves for `version` if the argument with this index may point into a variable. It stays if
-/// the function touches as many bytes there as its third argument says, which `is_sized`, and the variable has those.
+/// At the entry of a function, leaves for `version` if the argument with this index may point into a variable. With
+/// `is_sized`, the third argument says how many bytes are touched there, and it stays if the variable has that many.
 pub fn exit_unless_argument_is_safe(code: &mut Code, index: usize, is_sized: bool, version: Version) {
     let tag = Place::Slot(slot(cell_of(MACHINE.arguments[index])));
     code.when(Test::CompareWith(Comparison::LessSigned, Value::ZERO, tag), |code| {

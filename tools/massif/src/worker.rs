@@ -74,7 +74,7 @@ impl Worker {
     }
 
     /// `change` gives the bytes that came or went.
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, thread: &mut Thread, change: impl FnOnce(&mut History) -> u64) {
         let history = &mut *self.tool.history.lock();
         let moved = self.stack.as_mut().map_or(0, |stack| stack.tell(thread, history));
@@ -85,7 +85,7 @@ impl Worker {
 }
 
 impl Massif {
-    #[inline]
+    #[inline(always)]
     fn follow(&self, history: &mut History, Seen { allocated, released }: Seen) -> u64 {
         let (before, stacks) = (history.now.heap + history.now.extra, &self.heap.program.stacks);
         let extra = |block: Held| self.process.options.heap_admin + block.size.wrapping_neg() % ALIGNMENT;

@@ -106,12 +106,13 @@ impl Worker {
         };
         let guess = Guess { address, size, reads, writes, nature: Nature::from_bits(notes.into()), site };
         // The commonest kinds are known to the compiler, which leaves out the tests that they cannot fail.
-        match (writes, guess.nature) {
-            (false, nature @ Nature::Unknown) => {
-                self.record_word(thread, Guess { writes: false, nature, ..guess }, manner)
-            }
-            (true, nature @ Nature::Plain) => self.record_word(thread, Guess { writes: true, nature, ..guess }, manner),
-            _ => self.record_word(thread, guess, manner),
+        // A `match` would jump through a table, which is predicted worse.
+        if !writes && notes == Nature::Unknown as u32 {
+            self.record_word(thread, Guess { writes: false, nature: Nature::Unknown, ..guess }, manner)
+        } else if writes && notes == Nature::Plain as u32 {
+            self.record_word(thread, Guess { writes: true, nature: Nature::Plain, ..guess }, manner)
+        } else {
+            self.record_word(thread, guess, manner)
         }
     }
 
