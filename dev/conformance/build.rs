@@ -1,0 +1,1 @@
+../../crates/vakt/build.rs
