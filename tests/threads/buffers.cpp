@@ -51,6 +51,11 @@ int main(int, char **words) {
 
     SCENE("snprintf") in_turn(look, [] { snprintf(text, sizeof text, "%d", 1234); });
     SCENE("printf") in_turn(change, [] { printf("%d %s\n", 1, text); });
+    // Each string lies on the stack, after a floating-point argument that does too.
+    SCENE("after-long-double") in_turn(change, [] { printf("%d %d %d %d %d %d %d %Lf %s", 1, 2, 3, 4, 5, 6, 7, 1.L, text); });
+    SCENE("after-doubles") in_turn(change, [] {
+        printf("%d %d %d %d %d %d %d %f %f %f %f %f %f %f %f %f %s", 1, 2, 3, 4, 5, 6, 7, .1, .2, .3, .4, .5, .6, .7, .8, .9, text);
+    });
     SCENE("fgets") in_turn(look, [&] { seen = !fgets(text, sizeof text, self); });
     SCENE("sscanf") in_turn(look, [] { seen = sscanf("xyz", "%s", text); });
     SCENE("fread") in_turn(look, [&] { seen = fread(text, 2, 4, self); });

@@ -25,10 +25,12 @@ pub(crate) struct Call {
     pub clears: bool,
 }
 
-/// The commonest kinds of function, whose one argument is a size, or else a block and perhaps its size.
+/// The commonest kinds of function. None has more than two arguments.
 #[derive(Clone, Copy)]
 pub(crate) enum Usual {
     Allocate,
+    AllocateArray,
+    Reallocate,
     Release { is_sized: bool },
 }
 
@@ -37,6 +39,8 @@ impl Usual {
     pub fn of(row: &Row) -> Option<Self> {
         match (row.action, row.parameters) {
             (Action::Allocate, [Parameter::Size]) => Some(Self::Allocate),
+            (Action::Allocate, [Parameter::Count, Parameter::Size]) => Some(Self::AllocateArray),
+            (Action::Reallocate, [Parameter::Block, Parameter::Size]) => Some(Self::Reallocate),
             (Action::Release, [Parameter::Block]) => Some(Self::Release { is_sized: false }),
             (Action::Release, [Parameter::Block, Parameter::Size]) => Some(Self::Release { is_sized: true }),
             _ => None,

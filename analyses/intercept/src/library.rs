@@ -1,7 +1,8 @@
 //! Puts the questions of `vakt-libc` to a thread that is entering a function of the C library, which then runs as it is.
 
 use std::borrow::Cow;
-use vakt_engine::{ARGUMENT_REGISTERS, Memory, Thread, VariableArguments, View};
+use vakt_abi::arguments::ArgumentList;
+use vakt_engine::{ARGUMENT_REGISTERS, Memory, Thread, View};
 use vakt_libc::text::{self, Job, Operation};
 use vakt_libc::{Caller, Class, Effect, Function, Listener, Named, Saved, Wrapped};
 use vakt_symbols::{Module, NameSet, Symbol};
@@ -124,7 +125,7 @@ pub struct LibraryCall {
     memory: Memory,
     in_registers: [u64; ARGUMENT_REGISTERS],
     on_stack: u64,
-    list: Option<VariableArguments>,
+    list: Option<ArgumentList>,
     saved: Saved,
     in_kernel: Option<(Wrapped, &'static Syscall)>,
     saved_for_kernel: vakt_syscalls::Saved,
@@ -133,9 +134,7 @@ pub struct LibraryCall {
 impl LibraryCall {
     fn new(named: Named, system_call: Option<&'static Syscall>, thread: &Thread) -> Self {
         let (memory, in_registers) = (thread.memory(), std::array::from_fn(|index| thread.argument(index)));
-        let list = named
-            .takes_list()
-            .then(|| VariableArguments::read(&memory, thread.argument(named.function.argument_count())));
+        let list = named.takes_list().then(|| memory.argument_list(thread.argument(named.function.argument_count())));
         Self {
             named,
             memory,
@@ -174,24 +173,16 @@ impl Caller for LibraryCall {
         self.in_registers.get(index).copied().or_else(stacked).unwrap_or(0)
     }
 
-    /// It stops where a floating-point argument may lie among the others on the stack.
+    /// The values of floating-point arguments are of no interest, and are given as 0.
     fn variadic(&self, fixed: usize, classes: &[Class], values: &mut [u64]) -> usize {
-        let (mut list, mut next, mut floats) = (self.list, fixed, 0);
-        let mut take = |class: &Class| match (&mut list, class) {
-            (Some(list), Class::LongDouble) => {
-                list.skip_long_double();
-                Some(0)
+        // A direct call has saved no register, so they are made out to lie from address 0 on.
+        let mut list = self.list.unwrap_or(ArgumentList::new(fixed, 0, self.on_stack));
+        let mut take = |&class: &Class| match (class, list.take(class)) {
+            (Class::Integer, address) => {
+                let in_register = self.in_registers.get(address as usize / 8).filter(|_| self.list.is_none());
+                in_register.copied().or_else(|| self.memory.word(address))
             }
-            (Some(list), _) => self.memory.word(list.next_address(*class == Class::Double)),
-            (None, Class::Integer) => {
-                next += 1;
-                let is_placed = next <= ARGUMENT_REGISTERS || floats <= VariableArguments::FLOAT_REGISTERS;
-                is_placed.then(|| self.argument(next - 1))
-            }
-            (None, _) => {
-                floats += if *class == Class::Double { 1 } else { VariableArguments::FLOAT_REGISTERS + 1 };
-                Some(0)
-            }
+            _ => Some(0),
         };
         classes.iter().zip(values).map_while(|(class, value)| take(class).map(|taken| *value = taken)).count()
     }

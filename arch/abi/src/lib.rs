@@ -20,6 +20,24 @@ pub struct SignalState {
     pub is_stepping: bool,
 }
 
+/// How a variadic argument is passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Also a pointer.
+    Integer,
+    Double,
+    LongDouble,
+}
+
+/// Moves `next` past an argument on the stack, and gives that one's address.
+#[inline]
+fn take_from_stack(next: &mut u64, class: Class) -> u64 {
+    let size = if class == Class::LongDouble { 16 } else { 8 };
+    let address = next.wrapping_add(size - 1) & !(size - 1);
+    *next = address.wrapping_add(size);
+    address
+}
+
 /// No system call has this number or a higher one. A call that this processor lacks is given one of them.
 pub const FIRST_ABSENT_CALL: u32 = 0x8000;
 

@@ -17,21 +17,14 @@ mod processor;
 mod saved_call;
 
 pub use processor::*;
+pub use vakt_abi::Class;
+pub use vakt_abi::arguments::{ArgumentList, INTEGER_REGISTERS};
 
 /// A place in the code, and the general registers there in DWARF's order.
 #[derive(Clone, Copy)]
 pub struct Context {
     pub pc: u64,
     pub registers: [u64; vakt_abi::frames::REGISTERS],
-}
-
-/// How a variadic argument is passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    /// Also a pointer.
-    Integer,
-    Double,
-    LongDouble,
 }
 
 /// The context that the kernel passes to a signal's handler.

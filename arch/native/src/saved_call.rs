@@ -1,6 +1,6 @@
 //! What can be done with a [`SavedCall`], however the processor lays it out.
 
-use crate::{INTEGER_REGISTERS, SavedCall, replay};
+use crate::{ArgumentList, INTEGER_REGISTERS, SavedCall, replay};
 
 impl SavedCall {
     /// The integer or pointer with this index, counting only those. Of an `int`, only the low half means anything.
@@ -12,6 +12,12 @@ impl SavedCall {
             // SAFETY: the caller's frame starts there.
             None => unsafe { *(self.callers_stack() as *const u64).add(index - INTEGER_REGISTERS) },
         }
+    }
+
+    /// The arguments that follow some fixed integers in registers, as the `va_list` that `va_start` would make.
+    #[inline(always)]
+    pub fn rest(&self, fixed: usize) -> ArgumentList {
+        ArgumentList::new(fixed, core::ptr::from_ref(self) as u64, self.callers_stack())
     }
 
     /// Changes one that is in a register.

@@ -46,7 +46,6 @@ pub use threads::{Described, Snapshot, Thread};
 pub use tool::{BadAccess, Extent, Needs, NoTool, Tool, ToolThread};
 pub use traps::{Points, Watch};
 pub use vakt_abi::without_tag;
-pub use vakt_host::calling::VariableArguments;
 pub use vakt_host::context::Registers;
 pub use vakt_host::registers::{ARGUMENT_REGISTERS, FLOAT_ARGUMENTS, GENERAL_REGISTERS, LARGE_RESULT, MACHINE};
 pub use vakt_syscalls::{Access as KernelAccess, Effect, Name};

@@ -3,6 +3,7 @@
 use crate::parameter::WIDE;
 use crate::visit::{Overlap, Visit};
 use std::borrow::Cow;
+pub use vakt_abi::Class;
 
 /// A format with more arguments than this is checked up to here.
 const MOST_ARGUMENTS: usize = 64;
@@ -13,15 +14,6 @@ pub enum Style {
     WidePrint,
     Scan,
     WideScan,
-}
-
-/// How a variadic argument is passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    /// Also a pointer.
-    Integer,
-    Double,
-    LongDouble,
 }
 
 /// What is left of a format.

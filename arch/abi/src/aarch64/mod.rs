@@ -1,5 +1,6 @@
 //! aarch64 Linux.
 
+pub mod arguments;
 pub mod bytes;
 pub mod frames;
 pub mod instructions;

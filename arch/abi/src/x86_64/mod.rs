@@ -1,5 +1,6 @@
 //! x86-64 Linux.
 
+pub mod arguments;
 pub mod bytes;
 pub mod frames;
 pub mod instructions;

@@ -1,11 +1,8 @@
 //! The arguments of a call whose shape is known only at run time.
 
-use crate::Class;
+use vakt_abi::arguments::INTEGER_REGISTERS;
 
-/// How many integer arguments are passed in registers.
-pub const INTEGER_REGISTERS: usize = 8;
-
-/// A call as [`saving_entry!`](crate::saving_entry) found it.
+/// A call as [`saving_entry!`](crate::saving_entry) found it. It begins with what a `va_list` points to.
 #[repr(C, align(16))]
 pub struct SavedCall {
     pub(crate) integers: [u64; INTEGER_REGISTERS],
@@ -33,18 +30,6 @@ impl SavedCall {
     pub fn return_address(&self) -> u64 {
         self.link
     }
-
-    /// The arguments that follow up to eight fixed integers, as the `va_list` that `va_start` would make.
-    #[inline(always)]
-    pub fn rest(&self, fixed: usize) -> ArgumentList {
-        ArgumentList {
-            on_stack: self.stack_pointer,
-            integers_end: self.integers.as_ptr_range().end as u64,
-            floats_end: self.floats.as_ptr_range().end as u64,
-            next_integer: -8 * (INTEGER_REGISTERS - fixed) as i32,
-            next_float: -(size_of_val(&self.floats) as i32),
-        }
-    }
 }
 
 #[unsafe(naked)]
@@ -70,33 +55,4 @@ pub(crate) unsafe extern "C" fn replay(call: &mut SavedCall, function: u64, stac
         "ret",
         ".cfi_endproc",
     )
-}
-
-/// A `va_list`. A function that takes one gets the address of a copy.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct ArgumentList {
-    on_stack: u64,
-    integers_end: u64,
-    floats_end: u64,
-    /// From those ends, and negative while any are left.
-    next_integer: i32,
-    next_float: i32,
-}
-
-impl ArgumentList {
-    /// Steps over the next argument, and gives the address at which it lies.
-    #[inline]
-    pub fn take(&mut self, class: Class) -> u64 {
-        let (end, next, step) = match class {
-            Class::Integer => (self.integers_end, &mut self.next_integer, 8),
-            Class::Double | Class::LongDouble => (self.floats_end, &mut self.next_float, 16),
-        };
-        if *next < 0 {
-            return end.wrapping_add_signed(core::mem::replace(next, *next + step).into());
-        }
-        let size = if class == Class::LongDouble { 16 } else { 8 };
-        self.on_stack = self.on_stack.next_multiple_of(size) + size;
-        self.on_stack - size
-    }
 }

@@ -4,8 +4,8 @@ mod calls;
 mod contexts;
 mod entries;
 
+pub use calls::SavedCall;
 pub(crate) use calls::replay;
-pub use calls::{ArgumentList, INTEGER_REGISTERS, SavedCall};
 pub(crate) use contexts::switch_stack;
 pub use contexts::{here, return_address, return_from_signal, stack_pointer};
 

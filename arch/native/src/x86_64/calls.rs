@@ -1,11 +1,6 @@
 //! The arguments of a call whose shape is known only at run time.
 
-use crate::Class;
-
-/// How many integer arguments are passed in registers.
-pub const INTEGER_REGISTERS: usize = 6;
-const INTEGER_BYTES: u32 = 8 * INTEGER_REGISTERS as u32;
-const REGISTER_BYTES: u32 = INTEGER_BYTES + 8 * 16;
+use vakt_abi::arguments::INTEGER_REGISTERS;
 
 /// A call as [`saving_entry!`](crate::saving_entry) found it. It begins with what a `va_list` points to.
 #[repr(C, align(16))]
@@ -33,17 +28,6 @@ impl SavedCall {
     pub fn return_address(&self) -> u64 {
         // SAFETY: the call has not returned, so the word that it pushed is there.
         unsafe { *(self.stack_pointer as *const u64) }
-    }
-
-    /// The arguments that follow up to six fixed integers, as the `va_list` that `va_start` would make.
-    #[inline(always)]
-    pub fn rest(&self, fixed: usize) -> ArgumentList {
-        ArgumentList {
-            next_integer: 8 * fixed as u32,
-            next_float: INTEGER_BYTES,
-            on_stack: self.callers_stack(),
-            registers: core::ptr::from_ref(self) as u64,
-        }
     }
 }
 
@@ -74,30 +58,4 @@ pub(crate) unsafe extern "C" fn replay(call: &mut SavedCall, function: u64, stac
         "ret",
         ".cfi_endproc",
     )
-}
-
-/// A `va_list`. A function that takes one gets its address, and a copy is what `va_copy` would make.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct ArgumentList {
-    next_integer: u32,
-    next_float: u32,
-    on_stack: u64,
-    registers: u64,
-}
-
-impl ArgumentList {
-    /// Steps over the next argument, and gives the address at which it lies.
-    #[inline]
-    pub fn take(&mut self, class: Class) -> u64 {
-        let advance = |next: &mut u32, size| self.registers + u64::from(core::mem::replace(next, *next + size));
-        let size = match class {
-            Class::Integer if self.next_integer < INTEGER_BYTES => return advance(&mut self.next_integer, 8),
-            Class::Double if self.next_float < REGISTER_BYTES => return advance(&mut self.next_float, 16),
-            Class::Integer | Class::Double => 8,
-            Class::LongDouble => 16,
-        };
-        self.on_stack = self.on_stack.next_multiple_of(size) + size;
-        self.on_stack - size
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering};
+use vakt_abi::arguments::ArgumentList;
 use vakt_abi::bytes::{Sixteen, load_word};
 pub use vakt_host::switch::Fault;
 use vakt_host::switch::{abandon, guarded};
@@ -53,6 +54,11 @@ impl Memory {
 
     pub fn words<const N: usize>(self, address: u64) -> Result<[u64; N], Fault> {
         self.attempt(move |view| std::array::from_fn(|index| view.word(address.wrapping_add(8 * index as u64))))
+    }
+
+    /// The `va_list` at this address. If that cannot be read, neither can its arguments.
+    pub fn argument_list(self, address: u64) -> ArgumentList {
+        ArgumentList::from_words(self.words(address).unwrap_or_default())
     }
 
     pub fn write_words(self, address: u64, words: &[u64]) -> Result<(), Fault> {

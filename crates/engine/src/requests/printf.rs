@@ -1,19 +1,20 @@
 //! Formats what the program passes to `VALGRIND_PRINTF`: a C format and a `va_list`.
 
 use crate::memory::program::Memory;
-use vakt_host::calling::VariableArguments;
+use vakt_abi::Class;
+use vakt_abi::arguments::ArgumentList;
 
 /// Longer formats, strings and fields are cut.
 const LONGEST: usize = 60_000;
 
 struct Arguments {
     memory: Memory,
-    list: VariableArguments,
+    list: ArgumentList,
 }
 
 impl Arguments {
     fn next(&mut self, is_float: bool) -> u64 {
-        self.memory.word(self.list.next_address(is_float)).unwrap_or(0)
+        self.memory.word(self.list.take(if is_float { Class::Double } else { Class::Integer })).unwrap_or(0)
     }
 
     /// A width or a precision.
@@ -91,7 +92,7 @@ fn take<'a>(rest: &mut &'a str, among: &str) -> &'a str {
 }
 
 pub fn format(memory: Memory, format: u64, list: u64) -> String {
-    let mut arguments = Arguments { memory, list: VariableArguments::read(&memory, list) };
+    let mut arguments = Arguments { memory, list: memory.argument_list(list) };
     let format = memory.string(format, LONGEST as u64).unwrap_or_default();
     let format = String::from_utf8_lossy(&format);
     let (mut rest, mut text) = (&*format, String::new());

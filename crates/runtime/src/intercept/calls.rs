@@ -49,11 +49,7 @@ impl Caller for Call {
     fn variadic(&self, _fixed: usize, classes: &[Class], values: &mut [u64]) -> usize {
         let Some(mut list) = self.list else { return 0 };
         for (class, value) in classes.iter().zip(values) {
-            *value = load(list.take(match class {
-                Class::Integer => vakt_native::Class::Integer,
-                Class::Double => vakt_native::Class::Double,
-                Class::LongDouble => vakt_native::Class::LongDouble,
-            }));
+            *value = load(list.take(*class));
         }
         classes.len()
     }
