@@ -8,7 +8,7 @@ use crate::block::DecodedBlock;
 use crate::decode::Decoded;
 use crate::lookup;
 use std::ops::Range;
-use vakt_ir::{Code, Instruction, Op, Turn, Version};
+use vakt_ir::{Code, Instruction, Op, SideExit, Turn, Version};
 
 /// Where a translation will lie, and how it is to be made.
 #[derive(Clone)]
@@ -33,6 +33,7 @@ pub struct Leg<'a> {
     pub version: Version,
     pub ops: &'a [Op],
     pub turn: Option<Turn>,
+    pub side_exits: &'a [SideExit],
     /// Other code may jump to its start.
     pub is_entry: bool,
 }
@@ -110,7 +111,10 @@ impl Translation {
     }
 
     pub fn emit(&mut self, block: &DecodedBlock, version: Version, code: &Code, placement: &Placement) {
-        self.emit_trace(&[Leg { block, version, ops: code.ops(), turn: None, is_entry: true }], placement);
+        self.emit_trace(
+            &[Leg { block, version, ops: code.ops(), turn: None, side_exits: &[], is_entry: true }],
+            placement,
+        );
     }
 
     /// Each leg starts where the one before it turns, or else where that ends.
@@ -125,7 +129,7 @@ impl Translation {
                 out: self,
                 block: leg.block,
                 version: leg.version,
-                turn: leg.turn,
+                leg,
                 placement,
                 ops: leg.ops,
                 first_marks,
@@ -151,7 +155,7 @@ pub(super) struct Emitter<'a> {
     pub(super) out: &'a mut Translation,
     pub(super) block: &'a DecodedBlock,
     pub(super) version: Version,
-    pub(super) turn: Option<Turn>,
+    pub(super) leg: &'a Leg<'a>,
     pub(super) placement: &'a Placement,
     pub(super) ops: &'a [Op],
     pub(super) first_marks: [usize; 2],
@@ -194,7 +198,7 @@ impl<'a> Emitter<'a> {
         self.hand_over();
         if next.is_none() {
             let end = if self.executed { self.summary().next_pc() } else { self.summary().pc };
-            self.fall_out(self.turn.map_or(end, |turn| turn.target));
+            self.fall_out(self.leg.turn.map_or(end, |turn| turn.target));
         }
     }
 

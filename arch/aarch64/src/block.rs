@@ -98,6 +98,11 @@ impl DecodedBlock {
         matches!(control, Control::Branch(_) | Control::Jump(_) | Control::Call(_) | Control::Return)
             && self.decoded[index].kind != Kind::Authenticated
     }
+
+    /// No branch is made a [`SideExit`](vakt_ir::SideExit), since one seldom has anything to give back here.
+    pub fn has_side_exit_at(&self, _index: usize) -> bool {
+        false
+    }
 }
 
 impl Describe for DecodedBlock {

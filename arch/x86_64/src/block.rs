@@ -94,6 +94,12 @@ impl DecodedBlock {
             _ => false,
         }
     }
+
+    /// Whether this instruction can be made a [`SideExit`](vakt_ir::SideExit).
+    pub fn has_side_exit_at(&self, index: usize) -> bool {
+        !matches!(self.instructions[index].control, Control::Branch(_))
+            || self.decoded[index].instruction.is_jcc_short_or_near()
+    }
 }
 
 impl Describe for DecodedBlock {

@@ -195,6 +195,11 @@ pub enum Test {
         place: Place,
         mask: u32,
     },
+    /// Whether the address lies below the stack pointer, and not below the word in the slot `lowest`.
+    BelowStack {
+        pointer: Pointer,
+        lowest: u16,
+    },
     /// Has the back end carry out the function that starts here, and holds if it has not.
     Declines(Routine),
 }

@@ -135,12 +135,10 @@ impl Instruction {
         Self { pc, length, ..Self::default() }
     }
 
-    /// Makes it as [`new`](Self::new) would, without writing the room for accesses.
+    /// Makes it as [`new`](Self::new) would, but leaves the room for accesses as it is.
     #[inline]
     pub fn reset(&mut self, pc: u64, length: u8) {
-        (self.pc, self.length, self.reads, self.writes) = (pc, length, Cells::NONE, Cells::NONE);
-        (self.stack, self.control, self.order, self.exclusive) = Default::default();
-        (self.ignores_stack_pointer, self.atomic, self.vector, self.access_count) = Default::default();
+        *self = Self { accesses: self.accesses, ..Self::new(pc, length) };
     }
 
     #[inline]

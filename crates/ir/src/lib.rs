@@ -26,4 +26,4 @@ pub use order::{Exclusive, Order};
 pub use registers::{Cells, Machine, ProgramMemory, RegisterFile, ReturnAddress};
 pub use routine::{FunctionEntry, Routine};
 pub use slots::Slots;
-pub use trace::{Leg, Turn};
+pub use trace::{Leg, SideExit, Turn};

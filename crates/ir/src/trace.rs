@@ -15,10 +15,20 @@ pub struct Turn {
     pub is_certain: bool,
 }
 
+/// A branch, jump, call or return that seldom leaves the trace, or never. What leaving takes is put on a rare path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SideExit {
+    /// Of the instruction in its block.
+    pub index: usize,
+    /// A slot, and what to add to its word on the way out. A tool can thus count ahead, and correct the count here.
+    pub correction: Option<(u16, i32)>,
+}
+
 /// One block of a trace, which a tool may [improve](Leg::ops) now that it knows what comes before and after.
 pub struct Leg<'a> {
     pub block: Block<'a>,
     pub ops: &'a mut Vec<Op>,
+    pub side_exits: &'a mut [SideExit],
     /// Other code comes in here too, so nothing that earlier legs have found out holds any longer.
     pub is_entry: bool,
 }

@@ -53,6 +53,7 @@ impl Op {
             | Self::If(Test::Differs { place, .. } | Test::AnyBits { place, .. } | Test::NoBits { place, .. }) => {
                 all(&[place.input()]);
             }
+            Self::If(Test::BelowStack { pointer, .. }) => all(&[pointer.input()]),
             Self::Register { to, .. } => all(&[to.into()]),
             Self::Address { to, pointer, .. } => all(&[to.into(), pointer.input()]),
             Self::Binary { to, a, b, .. } => all(&[to.into(), a, b]),

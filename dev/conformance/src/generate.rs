@@ -196,7 +196,14 @@ impl Case<'_> {
     fn test(&mut self, code: &mut Code) -> Test {
         let (comparison, [a, b]) = (*self.random.pick(&COMPARISONS), [(); 2].map(|()| self.value()));
         let (mask, size) = (*self.random.pick(&[1, 0x80, 0x100, 0x0180_0000, 1 << 31, u32::MAX]), 1 + self.below(64));
-        match self.below(6) {
+        match self.below(7) {
+            6 => {
+                let near_sp = code.address(Pointer::Register(MACHINE.stack_pointer), 8 * i32::from(self.below(4)) - 16);
+                let pointer = self.access().map_or(Pointer::Value(near_sp), |access| Pointer::Access(access.0));
+                let (lowest, value) = (FIRST_SLOT + 8 * self.below(AREA / 8), *self.random.pick(&[a, near_sp]));
+                code.store(Place::Slot(lowest), 8, value);
+                Test::BelowStack { pointer, lowest }
+            }
             0 => Test::Compare(comparison, a, b),
             1 => Test::CompareWith(comparison, a, self.source(code, 8)),
             2 => Test::AnyBits { place: self.source(code, 4), mask },

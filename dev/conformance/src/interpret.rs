@@ -2,6 +2,7 @@
 
 use crate::world::{Space, World};
 use std::collections::{BTreeSet, HashMap};
+use vakt_engine::MACHINE;
 use vakt_ir::{Op, Place, Pointer, Temp, Test, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +78,11 @@ impl Interpreter {
             }
             Test::AnyBits { place, mask } => ("AnyBits", self.load(place, 4) as u32 & mask != 0),
             Test::NoBits { place, mask } => ("NoBits", self.load(place, 4) as u32 & mask == 0),
+            Test::BelowStack { pointer, lowest } => {
+                let unused =
+                    self.load(Place::Slot(lowest), 8)..self.address(Pointer::Register(MACHINE.stack_pointer), 0);
+                ("BelowStack", unused.contains(&self.address(pointer, 0)))
+            }
             Test::Declines(_) => unreachable!("a routine is a whole function, which no case is"),
         }
     }

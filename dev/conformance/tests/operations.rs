@@ -2,8 +2,8 @@
 
 use vakt_testkit::{Bench, judge_all, repository};
 
-const KINDS: &str = "Address AnyBits Assign Binary Break Call Compare CompareWith Differs End Exit Fill FillShadow Load \
-                     Lookup NoBits Register Select Store Unary Update Yield";
+const KINDS: &str = "Address AnyBits Assign BelowStack Binary Break Call Compare CompareWith Differs End Exit Fill \
+                     FillShadow Load Lookup NoBits Register Select Store Unary Update Yield";
 
 #[test]
 fn random_operations_agree_with_the_interpreter() {

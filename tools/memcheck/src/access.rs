@@ -151,18 +151,18 @@ impl Memcheck {
             return self.state.define_if_allowed(self.range_of(target));
         }
         let size = (self.range_of(source).end - from).min(self.range_of(target).end - to);
-        self.copy_allowed(thread, to, from, size);
+        self.copy_allowed(to, from, size, |address| self.origin_at(thread, address));
     }
 
     /// Neither range has a forbidden byte.
-    pub fn copy_allowed(&self, thread: &mut Thread, to: u64, from: u64, size: u64) {
+    pub fn copy_allowed(&self, to: u64, from: u64, size: u64, origin_at: impl FnMut(u64) -> Origin) {
         if self.state.shadow.find_either(from, size, FORBIDDEN, ESCAPED).is_some() {
             self.state.copy(to, from, size);
         } else {
             self.state.shadow.copy(to, from, size);
         }
         if self.tracks_origins && to.abs_diff(from) >= size {
-            self.record_origins(thread, to..to + size, from);
+            self.record_origins(to..to + size, from, origin_at);
         }
     }
 }

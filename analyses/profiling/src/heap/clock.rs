@@ -1,7 +1,7 @@
 //! Time as instructions. A repeated instruction counts once, and a stand-in as one.
 
 use vakt_engine::Thread;
-use vakt_ir::{BinaryOp, Block, Code, Control, Leg, Op, Place, Value};
+use vakt_ir::{BinaryOp, Block, Code, Control, Leg, Op, Place, SideExit, Value};
 
 /// An addition to memory waits for the one before it to the same place, so neighbours add to different ones.
 const LANES: u16 = 8;
@@ -13,6 +13,10 @@ vakt_ir::slots! {
     TOLD: 8;
     /// The tool's own.
     pub leaving FREE_SLOTS;
+}
+
+fn next_lane(lane: u16) -> u16 {
+    FIRST_LANE + (lane - FIRST_LANE + 8) % (8 * LANES)
 }
 
 pub struct Clock;
@@ -28,26 +32,35 @@ impl Clock {
         }
     }
 
-    /// Joins the additions of runs that always follow one another, with nothing between them that reads the clock.
+    /// Joins the additions of runs that follow one another, with nothing between them that reads the clock. A side exit
+    /// takes back what has not run.
     pub fn improve_trace(legs: &mut [Leg]) {
-        let mut earlier: Option<&mut u64> = None;
-        for Leg { block, ops, is_entry } in legs.iter_mut() {
-            let mut index = 0;
+        let (mut earlier, mut passed_exits, mut lane): (Option<&mut u64>, Vec<&mut SideExit>, Option<u16>) =
+            Default::default();
+        for Leg { block, ops, side_exits, is_entry } in legs.iter_mut() {
+            let (mut index, mut side_exits) = (0, side_exits.iter_mut().peekable());
             earlier = earlier.filter(|_| !*is_entry);
             for op in ops.iter_mut() {
                 match op {
                     Op::Begin(begun) => index = (*begun).into(),
                     Op::Execute => {
-                        let control = block.instructions[index].control;
-                        let is_sure =
-                            matches!(control, Control::Next | Control::Jump(Some(_)) | Control::Call(Some(_)));
-                        earlier = earlier.filter(|_| is_sure);
-                    }
-                    Op::Update { place: Place::Slot(FIRST_LANE..TOLD), value: Value::Const(length), .. } => {
-                        match &mut earlier {
-                            Some(sum) => **sum += std::mem::take(length),
-                            None => earlier = Some(length),
+                        match (block.instructions[index].control, side_exits.next_if(|it| it.index == index)) {
+                            (_, Some(exit)) => passed_exits.push(exit),
+                            (Control::Next | Control::Jump(Some(_)) | Control::Call(Some(_)), _) => {}
+                            _ => earlier = None,
                         }
+                    }
+                    Op::Update { place: Place::Slot(slot @ FIRST_LANE..TOLD), value: Value::Const(length), .. } => {
+                        let Some(sum) = &mut earlier else {
+                            *slot = lane.map_or(*slot, next_lane);
+                            (lane, earlier) = (Some(*slot), Some(length));
+                            passed_exits.clear();
+                            continue;
+                        };
+                        for exit in &mut passed_exits {
+                            exit.correction.get_or_insert((*slot, 0)).1 -= *length as i32;
+                        }
+                        **sum += std::mem::take(length);
                     }
                     _ => earlier = None,
                 }
@@ -62,7 +75,7 @@ impl Clock {
     fn read(slots: &[u8]) -> (u64, u64) {
         let (words, _) = slots[FIRST_LANE.into()..FREE_SLOTS.first().into()].as_chunks();
         (
-            words[..LANES.into()].iter().map(|word| u64::from_le_bytes(*word)).sum(),
+            words[..LANES.into()].iter().fold(0, |sum, word| u64::from_le_bytes(*word).wrapping_add(sum)),
             u64::from_le_bytes(words[LANES as usize]),
         )
     }

@@ -5,10 +5,10 @@ use super::operations::condition_of;
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Transfer};
 use crate::decode::{Kind, Operand};
-use crate::registers::{SPARE, TARGET, ZERO};
+use crate::registers::{SP, SPARE, TARGET, ZERO};
 use crate::routines;
 use crate::word::Word;
-use vakt_ir::{Comparison, Control, Op, Place, Routine, Test, Value, Version, parts};
+use vakt_ir::{Comparison, Control, Op, Place, Pointer, Routine, Test, Value, Version, parts};
 
 impl Emitter<'_> {
     /// Adds a branch for one part of a test, to be aimed at the body. Nothing may be borrowed between two of them.
@@ -36,6 +36,7 @@ impl Emitter<'_> {
                 self.compare_in_order(comparison, left, found);
             }
             Test::Differs { place, size, byte } => self.differs(place, size, byte),
+            Test::BelowStack { pointer, lowest } => self.below_stack(pointer, lowest),
             Test::AnyBits { place, mask } | Test::NoBits { place, mask } => {
                 let memory = self.place(place, 4);
                 let bits = self.scratch_after(memory.base);
@@ -46,6 +47,20 @@ impl Emitter<'_> {
                 self.add_site(if wants_any { Word::if_not_zero(bits) } else { Word::if_zero(bits) });
             }
         }
+    }
+
+    fn below_stack(&mut self, pointer: Pointer, lowest: u16) {
+        let memory = self.addable(pointer, 0);
+        let (address, other) = (self.scratch(), self.scratch());
+        self.add_address(address, pointer, memory);
+        let lowest = self.place(Place::Slot(lowest), 8);
+        self.code().load(other, lowest);
+        let saved = self.save_flags();
+        self.code().compare(address, other);
+        self.code().add_constant(other, SP, 0);
+        self.code().select(address, condition_of(Comparison::Below), other, address);
+        saved.inspect(|&saved| self.code().set_flags(saved));
+        self.compare_in_order(Comparison::Below, address, other);
     }
 
     fn try_routine(&mut self, routine: Routine) {

@@ -25,7 +25,7 @@ impl Emitter<'_> {
 
     pub(super) fn execute(&mut self) {
         let leave = |emitter: &mut Self, kind| emitter.leave(kind, Version::default());
-        match (self.turn.filter(|turn| turn.index == self.index), self.summary().control) {
+        match (self.leg.turn.filter(|turn| turn.index == self.index), self.summary().control) {
             (Some(turn), _) => self.turn(turn),
             (_, Control::Next) => self.go_through(),
             (_, Control::Branch(target)) => self.branch(target, false),

@@ -160,11 +160,18 @@ impl Emitter<'_> {
     }
 
     fn address_of(&mut self, to: Temp, pointer: Pointer, offset: i32) {
-        let mut memory = self.pointer(pointer, offset);
-        if !crate::assembler::Assembler::can_add(memory.offset) {
-            memory = self.rebased(memory, 0);
-        }
+        let memory = self.addable(pointer, offset);
         let register = self.define_from(to, Place::Memory(pointer, offset));
+        self.add_address(register, pointer, memory);
+    }
+
+    /// The pointer as a base and an offset that one instruction can add.
+    pub(super) fn addable(&mut self, pointer: Pointer, offset: i32) -> Memory {
+        let memory = self.pointer(pointer, offset);
+        if crate::assembler::Assembler::can_add(memory.offset) { memory } else { self.rebased(memory, 0) }
+    }
+
+    pub(super) fn add_address(&mut self, register: u8, pointer: Pointer, memory: Memory) {
         self.code().add_constant(register, memory.base, memory.offset);
         if matches!(pointer, Pointer::Access(_)) && memory.base != SP {
             self.code().alu_constant(Alu::And, register, register, vakt_abi::UNTAGGED_BITS);

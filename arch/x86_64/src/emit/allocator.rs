@@ -40,8 +40,8 @@ pub struct Allocator {
     pub quiet_vector: u8,
     /// A jump by which the current instruction leaves for a version, with nothing borrowed. Its other exits share that.
     pub latest_exit: Option<(Version, u64)>,
-    /// A register that holds the same as the word in a slot, for as long as it stays borrowed.
-    pub mirror: Option<(u8, u16)>,
+    /// A register that holds the same as a word of the slots or the table, for as long as it stays borrowed.
+    pub mirror: Option<(u8, Place)>,
 }
 
 impl Allocator {
@@ -69,11 +69,11 @@ impl Allocator {
         Borrowed { general: self.state.clobbered, flags: self.state.flags_clobbered }
     }
 
-    /// A register that the word in this slot can be had from.
+    /// A register that the word at this place can be had from.
     #[inline]
     pub fn mirror_of(&self, place: Place) -> Option<u8> {
-        let (register, slot) = self.mirror?;
-        (place == Place::Slot(slot) && self.state.clobbered & 1 << register != 0).then_some(register)
+        let (register, mirrored) = self.mirror?;
+        (place == mirrored && self.state.clobbered & 1 << register != 0).then_some(register)
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use super::joins::Open;
 use super::operations::{condition_of, immediate};
 use super::{Emitter, ExitKind};
 use crate::assembler::{Alu, Condition, Memory};
-use crate::registers::{R8, RAX, RBP, RCX, RDX};
+use crate::registers::{R8, RAX, RBP, RCX, RDX, RSP};
 use crate::routines;
 use vakt_ir::{AccessKind, Anchor, Control, Op, Place, Pointer, Routine, Test, Value, Version, parts};
 
@@ -86,6 +86,18 @@ impl Emitter<'_> {
                     self.jump_to_body(Some(Condition::NOT_EQUAL));
                 }
             }
+            Test::BelowStack { pointer, lowest } => {
+                let (memory, borrowed) = (self.pointer(pointer, 0), self.registers.state.clobbered);
+                let (address, lowest) = (self.scratch(), self.place(Place::Slot(lowest)));
+                let code = self.code();
+                code.lea(address, memory);
+                code.with_memory(8, &[0x3b], address, lowest);
+                code.with_register(8, &[0x0f, 0x40 | Condition::BELOW.0], address, RSP);
+                code.alu(Alu::Cmp, address, RSP);
+                // Both ways would have to.
+                self.give_back(1 << address & !borrowed);
+                self.jump_to_body(Some(Condition::BELOW));
+            }
             Test::AnyBits { place, mask } | Test::NoBits { place, mask } => {
                 let memory = self.place(place);
                 self.may_fault(place);
@@ -158,13 +170,17 @@ impl Emitter<'_> {
         // With nothing to give back, the test's own jump can be the exit.
         if let (&[site], Some(&[Op::Exit(version), Op::End])) =
             (&self.out.sites[..], self.ops.get(self.position + 1..self.position + 3))
-            && self.out.open.is_empty()
             && clobbered == 0
             && !flags_clobbered
         {
-            self.link_site(site, self.summary().pc, version);
-            self.position += 2;
-            return;
+            if self.out.open.is_empty() {
+                self.link_site(site, self.summary().pc, version);
+                return self.position += 2;
+            }
+            if let Some((_, jump)) = self.registers.latest_exit.filter(|exit| exit.0 == version) {
+                self.code().aim(site, jump);
+                return self.position += 2;
+            }
         }
         let only_leaves = matches!(self.ops[self.position + 1..], [Op::Exit(_), Op::End, ..]);
         let mirror = self.registers.mirror.filter(|_| only_leaves && !matches!(test, Test::Declines(_)));
@@ -251,9 +267,11 @@ impl Emitter<'_> {
 
     /// Adds a rare path that does not come back, for the jumps in `sites`.
     pub(super) fn leave_rarely(&mut self, path: impl FnOnce(&mut Self)) {
+        let mirror = self.registers.mirror;
         self.open_body();
         path(self);
         self.ended = true;
         self.end_if();
+        self.registers.mirror = mirror;
     }
 }

@@ -72,7 +72,7 @@ impl<'a> Emitter<'a> {
     #[inline(never)]
     fn execute_any(&mut self) {
         let (summary, instruction) = (self.summary(), &self.decoded().instruction);
-        if let Some(turn) = self.turn.filter(|turn| turn.index == self.index) {
+        if let Some(turn) = self.leg.turn.filter(|turn| turn.index == self.index) {
             self.turn(turn);
             self.executed = true;
             return;
@@ -262,11 +262,12 @@ impl<'a> Emitter<'a> {
     }
 
     fn branch(&mut self, target: u64) {
-        self.give_back_all();
         let (instruction, bytes) = (&self.decoded().instruction, self.bytes());
         if instruction.is_jcc_short_or_near() {
-            self.go_on(Some(self.condition()), target);
-        } else if self.decoded().is_stepped_repeat() {
+            return self.leave_if(self.condition(), target);
+        }
+        self.give_back_all();
+        if self.decoded().is_stepped_repeat() {
             self.mark(false);
             bytes.iter().filter(|byte| !matches!(byte, 0xf2 | 0xf3)).for_each(|&byte| self.code().byte(byte));
             self.code().lea(RCX, Memory::at(RCX, -1));

@@ -125,15 +125,19 @@ impl Emitter<'_> {
 
     /// The register holds what the place does. That is not remembered on a rare path.
     fn note_mirror(&mut self, register: u8, place: Place, size: u8) {
-        if let (Place::Slot(slot), 8, true) = (place, size, self.out.open.is_empty()) {
-            self.registers.mirror = Some((register, slot));
+        if let (Place::Slot(_) | Place::Table(_), 8, true) = (place, size, self.out.open.is_empty()) {
+            self.registers.mirror = Some((register, place));
         }
     }
 
     fn will_change(&mut self, place: Place, size: u16) {
-        if let Place::Slot(start) = place {
-            self.registers.mirror.take_if(|&mut (_, slot)| slot < start + size && start < slot + 8);
-        }
+        let overlaps = |start: u32, word: u32| word < start + u32::from(size) && start < word + 8;
+        self.registers.mirror.take_if(|&mut (_, mirrored)| match (place, mirrored) {
+            (Place::Slot(start), Place::Slot(word)) => overlaps(start.into(), word.into()),
+            (Place::Table(start), Place::Table(word)) => overlaps(start, word),
+            (Place::Entry { .. }, Place::Table(_)) => true,
+            _ => false,
+        });
     }
 
     fn store(&mut self, place: Place, size: u8, op: Option<Alu>, value: Value) {

@@ -1,20 +1,17 @@
-//! The program's branches where a trace goes on at their target.
+//! The program's branches where a trace goes on after them.
 
 use super::Emitter;
 use crate::assembler::{Alu, Condition, Memory};
 use crate::decode::Operand;
 use crate::registers::{RSP, general_number};
-use vakt_ir::{Control, Turn};
+use vakt_ir::{BinaryOp, Control, Op, Place, SideExit, Turn, Value};
 
 impl Emitter<'_> {
     /// Runs the current instruction, and falls through if it goes to the turn's target.
     pub(super) fn turn(&mut self, Turn { target, is_certain, .. }: Turn) {
         let (summary, instruction) = (self.summary(), &self.decoded().instruction);
         match summary.control {
-            Control::Branch(_) => {
-                self.give_back_all();
-                self.go_on(Some(self.condition().inverse()), summary.next_pc());
-            }
+            Control::Branch(_) => self.leave_if(self.condition().inverse(), summary.next_pc()),
             Control::Jump(None) | Control::Call(None) => {
                 let register = general_number(instruction.op0_register());
                 self.expect(target, register.ok_or_else(|| Operand::explicit(instruction)), Self::indirect);
@@ -28,6 +25,24 @@ impl Emitter<'_> {
             _ => {}
         }
         self.push_return_address();
+    }
+
+    /// For an ordinary conditional jump. At a side exit, what is borrowed stays so on the way that goes on.
+    pub(super) fn leave_if(&mut self, condition: Condition, pc: u64) {
+        let is_borrowing = self.registers.state.clobbered != 0;
+        if !self.side_exit().is_some_and(|exit| is_borrowing || exit.correction.is_some()) {
+            self.give_back_all();
+            return self.go_on(Some(condition), pc);
+        }
+        self.give_back_flags();
+        self.out.sites.clear();
+        self.jump_to_body(Some(condition));
+        self.executed = true;
+        self.leave_rarely(|emitter| {
+            emitter.correct();
+            emitter.give_back_all();
+            emitter.go_on(None, pc);
+        });
     }
 
     /// Compares a register, or else an operand, with the target. The flags are dead.
@@ -65,6 +80,20 @@ impl Emitter<'_> {
         }
         self.jump_to_body(Some(Condition::NOT_EQUAL));
         self.registers.unpin_all();
-        self.leave_rarely(otherwise);
+        self.leave_rarely(|emitter| {
+            emitter.correct();
+            otherwise(emitter);
+        });
+    }
+
+    fn side_exit(&self) -> Option<SideExit> {
+        self.leg.side_exits.iter().find(|exit| exit.index == self.index).copied()
+    }
+
+    fn correct(&mut self) {
+        if let Some((slot, amount)) = self.side_exit().and_then(|exit| exit.correction) {
+            let value = Value::Const(i64::from(amount) as u64);
+            self.operation(&Op::Update { place: Place::Slot(slot), size: 8, op: BinaryOp::Add, value });
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::process::Process;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_host::block::Limits;
 use vakt_host::returns;
-use vakt_ir::{Anchor, Control, Instruction, Op, Turn, Version};
+use vakt_ir::{Anchor, Control, Instruction, Op, SideExit, Turn, Version};
 
 /// The tool's operations, counting one to begin and one to run each instruction.
 const LONGEST_TRACE: usize = 2000;
@@ -21,12 +21,15 @@ const WARM_SHARE: u32 = 16;
 const LONGEST_INLINED: usize = 48;
 const LEAST_INLINED_SHARE: f32 = 0.6;
 const DEEPEST_INLINING: usize = 3;
+/// A branch is a side exit if it stays in the trace so many times as often as it leaves.
+const SIDE_EXIT_ODDS: u32 = 8;
 
 #[derive(Default)]
 pub struct TracedBlock {
     pub number: Number,
     pub read: Instrumented,
     pub turn: Option<Turn>,
+    pub side_exits: Vec<SideExit>,
     pub is_entry: bool,
     is_inlined: bool,
     /// How many of its instructions the trace runs.
@@ -178,15 +181,18 @@ impl Tracer<'_> {
         }
         (leg.number, leg.turn, leg.is_entry, leg.is_inlined) = (number, None, is_entry, callee.is_some());
         self.used += 1;
-        let (end, edge) = self.usual_way(callee);
+        let mut side_exits = Vec::new();
+        let (end, edge) = self.usual_way(callee, &mut side_exits);
         let leg = &mut self.legs[self.used - 1];
+        side_exits.retain(|exit| leg.read.block.has_side_exit_at(exit.index));
+        leg.side_exits = side_exits;
         leg.read.code.ops_mut().truncate(end);
         leg.length = leg.read.code.ops().iter().filter(|&&op| op == Op::Execute).count();
         edge
     }
 
     /// How many of the last leg's operations are on its usual way, and where that goes. Sets the leg's turn.
-    fn usual_way(&mut self, callee: Option<Callee>) -> (usize, Option<Edge>) {
+    fn usual_way(&mut self, callee: Option<Callee>, side_exits: &mut Vec<SideExit>) -> (usize, Option<Edge>) {
         let leg = &self.legs[self.used - 1];
         let (ops, instructions) = (leg.read.code.ops(), &leg.read.block.instructions);
         let (all_runs, countdown) = (self.runs(leg.number).max(1), self.index[leg.number].countdown);
@@ -223,10 +229,16 @@ impl Tracer<'_> {
                     if !(turns && admitted.is_some()) && can_end && callee.is_none() && !self.is_warm(on) {
                         return (position + 1, None);
                     }
+                    let (stays, leaves) = if turns && admitted.is_some() { (taken.runs, on) } else { (on, taken.runs) };
+                    side_exits
+                        .extend((leaves < stays / SIDE_EXIT_ODDS).then_some(SideExit { index, correction: None }));
                     (turns && admitted.is_some()).then_some((taken, false))
                 }
                 _ => match self.target_of(index, runs, version, callee) {
-                    Some((target, is_certain)) => Some((edge(target, runs), is_certain)),
+                    Some((target, is_certain)) => {
+                        side_exits.push(SideExit { index, correction: None });
+                        Some((edge(target, runs), is_certain))
+                    }
                     None => return (ops.len(), None),
                 },
             };

@@ -3,7 +3,7 @@
 use super::index::Number;
 use super::reader::{Instrumented, NotExecutable};
 use super::store::Tier;
-use super::tracer::{self, Tracer};
+use super::tracer::{self, TracedBlock, Tracer};
 use super::{Cache, Translations, perf};
 use crate::process::Process;
 use std::sync::atomic::Ordering::Relaxed;
@@ -73,11 +73,12 @@ impl Cache {
         process.tool().improve_trace(&mut Vec::from_iter(legs.iter_mut().map(|leg| {
             let Instrumented { block, code, version, .. } = &mut leg.read;
             let block = Block { version: *version, instructions: &block.instructions, flow: block };
-            Leg { block, ops: code.ops_mut(), is_entry: leg.is_entry }
+            Leg { block, ops: code.ops_mut(), side_exits: &mut leg.side_exits, is_entry: leg.is_entry }
         })));
         let emitted = Vec::from_iter(legs.iter().map(|leg| {
             let Instrumented { block, code, version, .. } = &leg.read;
-            emit::Leg { block, version: *version, ops: code.ops(), turn: leg.turn, is_entry: leg.is_entry }
+            let TracedBlock { turn, ref side_exits, is_entry, .. } = *leg;
+            emit::Leg { block, version: *version, ops: code.ops(), turn, side_exits, is_entry }
         }));
         let entrance = index[head].entrance != 0;
         let placement = Placement { entrance, exact_flags, ..index.store.placement(Tier::Trace, None) };

@@ -283,12 +283,13 @@ impl Fast<'_> {
         } else {
             code.when(differs(DEFINED), |code| {
                 code.exit_when(differs(UNDEFINED), FULL);
-                frames::when_below_stack(code, number, access, |code, _, sp| {
-                    match frames::is_red_zone(instruction, access) {
-                        true if self.version == CLEAN => code.push(Op::Exit(IN_LEAF)),
-                        true => frames::note_red_zone(code, sp),
-                        false => code.push(Op::Exit(FULL)),
+                frames::when_below_stack(code, number, access, |code| match frames::is_red_zone(instruction, access) {
+                    true if self.version == CLEAN => code.push(Op::Exit(IN_LEAF)),
+                    true => {
+                        let sp = code.register(MACHINE.stack_pointer, 8);
+                        frames::note_red_zone(code, sp);
                     }
+                    false => code.push(Op::Exit(FULL)),
                 });
                 code.fill(place, size, DEFINED);
             });

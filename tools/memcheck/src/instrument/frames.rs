@@ -48,16 +48,10 @@ pub fn reaches_below(instruction: &Instruction, access: &Access) -> bool {
     }
 }
 
-/// `body` gets the access's address and the stack pointer.
-pub fn when_below_stack(code: &mut Code, number: u8, access: &Access, body: impl FnOnce(&mut Code, Value, Value)) {
-    if matches!(access.anchor, Anchor::Fixed(_) | Anchor::ThreadLocal(_)) {
-        return;
+pub fn when_below_stack(code: &mut Code, number: u8, access: &Access, body: impl FnOnce(&mut Code)) {
+    if !matches!(access.anchor, Anchor::Fixed(_) | Anchor::ThreadLocal(_)) {
+        code.when(Test::BelowStack { pointer: Pointer::Access(number), lowest: STACK_LOW }, body);
     }
-    let address = code.address(Pointer::Access(number), 0);
-    code.when(Test::CompareWith(Comparison::NotBelow, address, Place::Slot(STACK_LOW)), |code| {
-        let sp = code.register(MACHINE.stack_pointer, 8);
-        code.when(Test::Compare(Comparison::Below, address, sp), |code| body(code, address, sp));
-    });
 }
 
 pub fn note_red_zone(code: &mut Code, sp: Value) {

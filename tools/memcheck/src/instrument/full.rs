@@ -133,13 +133,15 @@ impl Memory<'_> {
         if is_red_zone && !stores {
             return;
         }
-        frames::when_below_stack(code, number, access, |code, address, sp| {
+        frames::when_below_stack(code, number, access, |code| {
+            let sp = code.register(MACHINE.stack_pointer, 8);
             if stores {
                 frames::note_red_zone(code, sp);
             }
             if is_red_zone {
                 return;
             }
+            let address = code.address(Pointer::Access(number), 0);
             let depth = code.binary(BinaryOp::Sub, sp, address);
             let is_deep = code.binary(BinaryOp::Compare(Comparison::Below), u64::from(MACHINE.red_zone), depth);
             let last_call: Value = match MACHINE.return_address {
