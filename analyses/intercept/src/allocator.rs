@@ -1,6 +1,6 @@
 //! Carries out the program's calls of `malloc`, `new` and their kin.
 
-use crate::call::{AllocatorFunction, Call, Usual};
+use crate::call::{AllocatorFunction, Call};
 use crate::heap::{Observer, ProgramHeap, reported_family};
 use crate::own::OwnCall;
 use crate::pools::Hearing;
@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::{BadAccess, MACHINE, Thread};
 use vakt_heap::{Block, Cache, Event, Family, FreeError, Request, StackId, Totals};
-use vakt_ir::{AccessKind, FunctionEntry};
+use vakt_ir::AccessKind;
 use vakt_libc::allocators::{Action, Parameter, Provider, ROWS, Row};
 use vakt_options::Personality;
 use vakt_report::Problem;
@@ -20,10 +20,10 @@ use vakt_symbols::{KnownStacks, StackShapes};
 const ENOMEM: u64 = 12;
 const EINVAL: u64 = 22;
 /// The program's limits are consulted after this many bytes.
-const BETWEEN_LIMIT_CHECKS: u64 = 256 << 10;
+pub(crate) const BETWEEN_LIMIT_CHECKS: u64 = 256 << 10;
 
 /// A process has one heap, whose stacks all keep the same number of frames.
-static KNOWN_STACKS: KnownStacks = KnownStacks::new();
+pub(crate) static KNOWN_STACKS: KnownStacks = KnownStacks::new();
 
 /// Apart from its caller, which would otherwise make room on its stack for all of them at each call.
 #[cold]
@@ -35,18 +35,18 @@ fn new_shapes() -> Box<StackShapes> {
 /// One thread's way into the heap.
 pub struct Allocator {
     pub(crate) heap: &'static ProgramHeap,
-    cache: Box<Cache>,
+    pub(crate) cache: Box<Cache>,
     frames: Vec<u64>,
     /// Made when first needed, since many threads never allocate.
-    shapes: Option<Box<StackShapes>>,
+    pub(crate) shapes: Option<Box<StackShapes>>,
     /// An operator that failed here, and whose own code now calls `malloc` and the handler until it works or throws.
-    retrying: Option<Call>,
+    pub(crate) retrying: Option<Call>,
     pub(crate) own_calls: Vec<OwnCall>,
     /// The functions that need nothing but to be replaced: all the rows, or none if each call is to be shown.
     plain_functions: usize,
     has_admitted_gap: bool,
     error: u64,
-    until_limit_check: u64,
+    pub(crate) until_limit_check: u64,
     stale_pointers: StalePointers,
     pub(crate) hearing: Hearing,
 }
@@ -95,7 +95,7 @@ impl Allocator {
     }
 
     #[inline(always)]
-    fn needs_release_stack<O: Observer>(&self) -> bool {
+    pub(crate) fn needs_release_stack<O: Observer>(&self) -> bool {
         O::KEEPS_RELEASE_STACKS || self.heap.traffic.is_some()
     }
 
@@ -112,50 +112,8 @@ impl Allocator {
     }
 
     #[inline(always)]
-    fn plain_row(&self, number: usize) -> Option<&'static Row> {
+    pub(crate) fn plain_row(&self, number: usize) -> Option<&'static Row> {
         ROWS.get(number).filter(|_| number < self.plain_functions)
-    }
-
-    /// Carries out a `malloc`, `new`, `free` or `delete` with nothing unusual about it, from a stack that is known. It
-    /// gives the new block or 0, and needs no registers, so it serves as a shortcut whose number is the function's.
-    #[inline(always)]
-    pub fn perform_usual<O: Observer>(
-        &mut self,
-        thread: &mut Thread,
-        entry: &FunctionEntry,
-        tool: &mut O,
-    ) -> Option<u64> {
-        let (row, heap, [first, second]) = (self.plain_row(entry.number as usize)?, self.heap, entry.arguments);
-        if heap.functions.has_branded_allocator() || self.retrying.is_some() || !self.own_calls.is_empty() {
-            return None;
-        }
-        let shapes = self.shapes.as_deref()?;
-        let event = |thread: &Thread| {
-            Some(Event {
-                stack: StackId(thread.known_stack_id(entry, (shapes, &KNOWN_STACKS))?),
-                thread: thread.number(),
-            })
-        };
-        // Each arm tells the compiler which arguments there are, and so gets code with no test for the others.
-        match Usual::of(row)? {
-            Usual::Allocate if first < self.until_limit_check.min(BETWEEN_LIMIT_CHECKS) => {
-                let event = event(thread)?;
-                let start = self.place(thread, &Call { size: Some(first), ..Call::bare(row) }, event, tool)?;
-                self.until_limit_check -= first;
-                Some(start)
-            }
-            Usual::Allocate => None,
-            Usual::Release { .. } if first == 0 => Some(0),
-            Usual::Release { is_sized } => {
-                let small = heap.blocks.find_small(first)?;
-                let event = if self.needs_release_stack::<O>() { event(thread)? } else { Event::default() };
-                let is_expected = |block: &Block| {
-                    block.family == row.family && block.align.is_none() && (!is_sized || block.size == second)
-                };
-                let forbid = |block: &Block| Self::tell_release(heap, thread, block, tool);
-                heap.blocks.free_small(&mut self.cache, (small, event), is_expected, forbid).map(|_| 0)
-            }
-        }
     }
 
     #[inline(never)]
@@ -408,7 +366,7 @@ impl Allocator {
     }
 
     #[inline(always)]
-    fn tell_release(heap: &ProgramHeap, thread: &mut Thread, block: &Block, tool: &mut impl Observer) {
+    pub(crate) fn tell_release(heap: &ProgramHeap, thread: &mut Thread, block: &Block, tool: &mut impl Observer) {
         if let Some(byte) = thread.process.options.free_fill {
             fill(thread, block.range(), byte);
         }

@@ -16,6 +16,7 @@ mod pools;
 mod stale;
 mod stand_in;
 mod trees;
+mod usual;
 
 pub use allocator::Allocator;
 pub use call::AllocatorFunction;

@@ -7,7 +7,7 @@ use vakt_testkit::{Bench, Random, bench, judge_all};
 const FUNCTIONS: usize = 8;
 /// `p` and `q` are blocks of 64 bytes, of which `q` has only its first half set. `N` is a small number, and `F` a
 /// function that comes later.
-const STATEMENTS: [&str; 11] = [
+const STATEMENTS: [&str; 12] = [
     "sum += p[N] + p[N + 1];",
     "p[N] = sum; sum += p[N];",
     "sum += ((int *)p)[N] ^ ((int *)p)[N + 1];",
@@ -19,9 +19,10 @@ const STATEMENTS: [&str; 11] = [
     "{ volatile long own[4]; own[N % 4] = round; sum += own[N % 4]; }",
     "for (int i = 0; i < N; i++) sum += q[i];",
     "sum += *kept(p + N);",
+    "{ char *own = realloc(calloc(N + 1, 2), 40); if (own[N]) note(); free(own); }",
 ];
 /// Each goes wrong only from round `LATE` on, when the code around it has long been hot.
-const MISTAKES: [&str; 9] = [
+const MISTAKES: [&str; 10] = [
     "sum += p[63] + p[63 + (round > LATE)];",
     "{ char *at = p + 60 + 2 * (round > LATE); sum += ((short *)at)[0] + ((short *)at)[1]; }",
     "if (q[31 + (round > LATE)] > 9) note();",
@@ -30,6 +31,7 @@ const MISTAKES: [&str; 9] = [
     "sum += !memchr(q, 99, size + (round > LATE));",
     "{ volatile char *own = malloc(2); *own = 1; if (round > LATE) free((void *)own); sum += *own; \
      if (round <= LATE) free((void *)own); }",
+    "{ char *own = realloc(memset(malloc(9), 0, 8), 12); if (own[7 + (round > LATE)]) note(); free(own); }",
     "sum += set_if(1); if (set_if(round <= LATE) > 9) note();",
     "sum += *(volatile char *)gone_if(p, round > LATE) & 0;",
 ];
@@ -165,4 +167,26 @@ fn both_tiers_give_the_heap_profile_the_same_times() {
         Vec::from_iter(profile.lines().filter(|line| line.starts_with("time=")).map(str::to_owned))
     });
     assert!(times[0].len() > 2 && times.iter().all(|it| *it == times[0]), "{times:?}");
+}
+
+/// From a stack that is known, `realloc` and `calloc` take a shortcut.
+#[test]
+fn a_block_that_moves_keeps_what_is_known_of_it() {
+    let source = "#include <stdlib.h>
+        volatile int notes;
+        int main(void) {
+            for (int round = 0; round < 100; round++) {
+                char *cleared = calloc(4, 2), *old = malloc(8), is_last = round == 99;
+                old[0] = 1;
+                char *new = realloc(old, 24);
+                if (cleared[7] || *new != 1) abort();
+                if (new[is_last]) notes++;
+                if (is_last) notes = *old;
+                free(new), free(cleared);
+            }
+        }";
+    let bench = bench!();
+    let run = bench.vakt("", bench.build("gcc -g -w -fno-builtin", "moved.c", source));
+    assert_eq!((run.kinds(), run.status), (vec!["uninitialized-value", "heap-use-after-free"], 0), "{}", run.stderr);
+    assert!(run.stderr.contains("old = malloc(8)") && run.stderr.contains("realloc(old, 24)"), "{}", run.stderr);
 }

@@ -1,12 +1,15 @@
 //! The sizes now, at the peak, and at times spread over the run.
 
 use crate::pages::Pages;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use std::time::Instant;
 use vakt_engine::Process;
 use vakt_heap::{StackId, Stacks};
 use vakt_options::{Options, TimeUnit};
 use vakt_profiling::heap::{Amount, Gauges, Labels};
+
+const UNSEEN: u32 = u32::MAX;
+const IGNORED: u32 = u32::MAX - 1;
 
 #[derive(Clone, Default)]
 pub struct Moment {
@@ -32,8 +35,8 @@ pub struct History {
     pub pages: Pages,
     /// Blocks that came from an ignored one by `realloc`.
     pub ignored: FxHashSet<u64>,
-    /// `None` for a stack that is ignored.
-    by_stack: FxHashMap<StackId, Option<usize>>,
+    /// For each stack's id, its site, or [`UNSEEN`] or [`IGNORED`].
+    by_stack: Vec<u32>,
     pub sites: Vec<StackId>,
     gauges: Gauges,
     pub now: Moment,
@@ -56,7 +59,7 @@ impl History {
             labels: Labels::new(process),
             pages: Pages::default(),
             ignored: FxHashSet::default(),
-            by_stack: FxHashMap::default(),
+            by_stack: Vec::new(),
             sites: Vec::new(),
             gauges: Gauges::default(),
             now: Moment::default(),
@@ -72,23 +75,24 @@ impl History {
 
     #[inline(always)]
     pub fn site(&mut self, stacks: &Stacks, stack: StackId) -> Option<usize> {
-        self.by_stack.get(&stack).copied().unwrap_or_else(|| self.new_site(stacks, stack))
+        let known = self.by_stack.get(stack.0 as usize).copied().filter(|&site| site != UNSEEN);
+        let site = known.unwrap_or_else(|| self.new_site(stacks, stack));
+        (site != IGNORED).then_some(site as usize)
     }
 
     #[cold]
-    fn new_site(&mut self, stacks: &Stacks, stack: StackId) -> Option<usize> {
-        *self.by_stack.entry(stack).or_insert_with(|| {
-            if !self.options.ignore_fn.is_empty() {
-                let frames = crate::profile::callers(self.options, &mut self.labels, stacks.frames(stack));
-                // A stripped library's own helpers cannot be named, so they count as part of their caller.
-                let first = frames.iter().find(|frame| frame.function != "???");
-                if first.is_some_and(|first| self.options.ignore_fn.contains(&first.function)) {
-                    return None;
-                }
-            }
-            self.sites.push(stack);
-            Some(self.gauges.add_site())
-        })
+    fn new_site(&mut self, stacks: &Stacks, stack: StackId) -> u32 {
+        let is_ignored = !self.options.ignore_fn.is_empty() && {
+            let frames = crate::profile::callers(self.options, &mut self.labels, stacks.frames(stack));
+            // A stripped library's own helpers cannot be named, so they count as part of their caller.
+            let first = frames.iter().find(|frame| frame.function != "???");
+            first.is_some_and(|first| self.options.ignore_fn.contains(&first.function))
+        };
+        let site = if is_ignored { IGNORED } else { self.gauges.add_site() as u32 };
+        self.sites.extend((!is_ignored).then_some(stack));
+        self.by_stack.resize(self.by_stack.len().max(stack.0 as usize + 1), UNSEEN);
+        self.by_stack[stack.0 as usize] = site;
+        site
     }
 
     #[inline]

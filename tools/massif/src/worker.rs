@@ -31,7 +31,7 @@ struct Seen {
 impl Observer for Seen {
     const KEEPS_RELEASE_STACKS: bool = false;
 
-    #[inline]
+    #[inline(always)]
     fn allocated(&mut self, thread: &mut Thread, allocation: &Allocation, request: &Request, _: bool) {
         if thread.process.options.show_owners && !allocation.zeroed {
             // What an earlier block left here would pass for pointers.
@@ -40,7 +40,7 @@ impl Observer for Seen {
         self.allocated = Some(Held { start: allocation.start, size: request.size, stack: request.event.stack });
     }
 
-    #[inline]
+    #[inline(always)]
     fn released(&mut self, _: &mut Thread, block: &Block) {
         self.released = Some(Held { start: block.start, size: block.size, stack: block.allocated.stack });
     }
@@ -71,6 +71,21 @@ impl Worker {
             });
         }
         worker
+    }
+
+    /// Records what a call of the allocator does.
+    #[inline(always)]
+    fn allocating<T>(
+        &mut self,
+        thread: &mut Thread,
+        call: impl FnOnce(&mut Allocator, &mut Thread, &mut Seen) -> T,
+    ) -> T {
+        let (tool, mut seen) = (self.tool, Seen::default());
+        let result = call(&mut self.allocator, thread, &mut seen);
+        if seen.allocated.or(seen.released).is_some() {
+            self.record(thread, |history| tool.follow(history, seen));
+        }
+        result
     }
 
     /// `change` gives the bytes that came or went.
@@ -111,28 +126,24 @@ impl Massif {
 
 impl ToolThread for Worker {
     fn call(&mut self, thread: &mut Thread, helper: HelperId, [function, ..]: [u64; 3]) -> u64 {
-        let (tool, mut seen) = (self.tool, Seen::default());
         match helper {
             ALLOCATOR => {
-                let outcome = self.allocator.perform(thread, AllocatorFunction(function as u8), &mut seen);
-                if seen.allocated.or(seen.released).is_some() {
-                    self.record(thread, |history| tool.follow(history, seen));
-                }
-                return outcome as u64;
+                let function = AllocatorFunction(function as u8);
+                return self.allocating(thread, |allocator, thread, seen| allocator.perform(thread, function, seen))
+                    as u64;
             }
-            EXIT => tool.heap.note_exit(),
+            EXIT => self.tool.heap.note_exit(),
             _ => self.record(thread, |_| 0),
         }
         0
     }
 
     fn shortcut(&mut self, thread: &mut Thread, entry: &FunctionEntry) -> Option<u64> {
-        let (tool, mut seen) = (self.tool, Seen::default());
-        let start = self.allocator.perform_usual(thread, entry, &mut seen)?;
-        if seen.allocated.or(seen.released).is_some() {
-            self.record(thread, |history| tool.follow(history, seen));
-        }
-        Some(start)
+        self.allocating(
+            thread,
+            #[inline(always)]
+            |allocator, thread, seen| allocator.perform_usual(thread, entry, seen),
+        )
     }
 
     fn system_call_ended(&mut self, thread: &mut Thread, name: &'static str, arguments: [u64; 6], result: i64) {

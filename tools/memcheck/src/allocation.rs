@@ -21,10 +21,10 @@ impl Observer for &Memcheck {
         self.state.shadow.prefetch(allocation.upcoming);
     }
 
-    fn moved(&mut self, thread: &mut Thread, old: &Block, new_start: u64, length: u64) {
+    fn moved(&mut self, _: &mut Thread, old: &Block, new_start: u64, length: u64) {
         match self.state.first_not_defined(old.start..old.start + length) {
             None => self.state.shadow.fill(new_start, length, DEFINED),
-            Some(_) => self.copy_allowed(thread, new_start, old.start, length),
+            Some(_) => self.copy_allowed(new_start, old.start, length, |address| self.origin_in_heap(address)),
         }
     }
 

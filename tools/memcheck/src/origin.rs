@@ -43,6 +43,10 @@ impl Memcheck {
         if let Some((pc, cfa)) = is_on_stack.then(|| thread.frame_holding(address)).flatten() {
             return Origin(STACK << 62 | (pc & !(u64::MAX << 46)) << 16 | (cfa - address).min(TOO_LARGE));
         }
+        self.origin_in_heap(address)
+    }
+
+    pub fn origin_in_heap(&self, address: u64) -> Origin {
         self.heap.blocks.nearest(address).map_or(Origin::UNKNOWN, |block| {
             let [size, offset] = [block.size, address.wrapping_sub(block.start)].map(|number| number.min(TOO_LARGE));
             Origin(HEAP << 62 | u64::from(block.allocated.stack.0) << 32 | size << 16 | offset)
@@ -50,12 +54,12 @@ impl Memcheck {
     }
 
     /// Records the origins of the bytes that were just copied from `from`, which are still there.
-    pub fn record_origins(&self, thread: &mut Thread, to: Range<u64>, from: u64) {
+    pub fn record_origins(&self, to: Range<u64>, from: u64, mut origin_at: impl FnMut(u64) -> Origin) {
         let (shadow, mut next) = (self.state.shadow, to.start);
         while let Some(start) = shadow.find_either(next, to.end - next, UNDEFINED, UNDEFINED) {
             next = shadow.first_unlike(start, to.end - start, UNDEFINED).unwrap_or(to.end);
             if next - start <= LONGEST_RECORDED_RUN {
-                self.mark_undefined(start..next, self.origin_at(thread, from + (start - to.start)));
+                self.mark_undefined(start..next, origin_at(from + (start - to.start)));
             }
         }
     }
