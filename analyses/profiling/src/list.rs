@@ -1,7 +1,7 @@
 //! A list that translated code writes, and Rust reads in batches.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use vakt_ir::{Code, Comparison, Place, Pointer, Temp, Test, Value};
+use vakt_ir::{Code, Comparison, Op, Place, Pointer, Temp, Test, Value};
 
 /// A list in a thread's table. One word there has the address of its next free word, and the next word the address
 /// from which it is full. A block that finds it not full may write past that.
@@ -26,6 +26,11 @@ impl List {
             code.assign(cursor, rewound.into());
         });
         cursor
+    }
+
+    /// Whether the operations start with those of [`make_room`](Self::make_room).
+    pub fn starts_to_make_room(self, ops: &[Op]) -> bool {
+        matches!(ops, [Op::Load { .. }, Op::If(Test::CompareWith(_, _, limit)), ..] if *limit == word(self.cursor + 1))
     }
 
     pub fn end(self, code: &mut Code) -> Temp {

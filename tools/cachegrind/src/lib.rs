@@ -8,7 +8,7 @@ mod worker;
 
 use std::sync::Mutex;
 use vakt_engine::{Process, Thread, Tool, ToolThread, lock};
-use vakt_ir::{Block, Code};
+use vakt_ir::{Block, Code, Leg};
 use vakt_profiling::{Irregular, Lister, Machine, Pool, Segments, Switch, check_writable};
 
 pub use vakt_profiling::NEEDS;
@@ -55,9 +55,13 @@ impl Tool for Cachegrind {
                 if index == indexes.start {
                     counts::count(code, number);
                 }
-                lister.execute(code, segment, index - indexes.start, &block.instructions[index]);
+                lister.execute(code, segment, index - indexes.start, &block.instructions[indexes.clone()]);
             }
         }
+    }
+
+    fn improve_trace(&self, legs: &mut [Leg]) {
+        Lister::improve_trace(legs);
     }
 
     fn start_thread(&'static self, thread: &mut Thread) -> Box<dyn ToolThread> {

@@ -2,6 +2,7 @@
 
 use crate::misses::Misses;
 use crate::paths::Paths;
+use crate::recorder::Habit;
 use crate::trace::Record;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::AtomicU64;
@@ -35,11 +36,18 @@ fn packed_counts(segment: &Segment) -> u64 {
     PACKED.iter().map(|&(event, low, _)| count(event) << low).sum()
 }
 
-/// A segment or a path that has run lately, with the runs that its cells have not been told of.
-#[derive(Clone, Copy)]
-struct Recent {
+/// A segment or a path that has run lately. All that a run needs is here, so that it touches one line of the cache.
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+pub struct Recent {
     key: u64,
+    /// Those that its cells have not been told of.
     runs: u64,
+    /// For a path, that of its last segment.
+    pub cell: Cell,
+    /// That of its first segment.
+    pub function: u32,
+    pub habit: Habit,
 }
 
 /// Why [`Ledger::run_known`] stopped.
@@ -49,7 +57,7 @@ pub enum Stop {
     /// The next must be [admitted](Ledger::admit).
     Unknown,
     /// It has run this one, all but the stack pointer.
-    After(Record),
+    After(Record, Habit),
 }
 
 #[inline(always)]
@@ -58,10 +66,6 @@ fn key_and_place(context: u32, number: u32) -> (u64, usize) {
         u64::from(context) << 32 | u64::from(number),
         number.wrapping_add(context.wrapping_mul(0x9e37_79b1) >> 18) as usize % RECENT,
     )
-}
-
-fn boxed<T: Clone>(item: T) -> Box<[T; RECENT]> {
-    vec![item; RECENT].try_into().unwrap_or_else(|_| unreachable!("that is the length"))
 }
 
 pub struct Ledger {
@@ -79,8 +83,6 @@ pub struct Ledger {
     cells: Vec<u64>,
     by_key: FxHashMap<u64, Cell>,
     recent: Box<[Recent; RECENT]>,
-    /// For a path, that of its last segment.
-    recent_cells: Box<[Cell; RECENT]>,
     /// The [`packed_counts`] of the segments, as far as any has a cell.
     packed: Vec<u64>,
     /// Rare costs, which belong to a segment's last instruction.
@@ -102,8 +104,9 @@ impl Ledger {
             misses: Misses::default(),
             cells: vec![0; MISSES],
             by_key: FxHashMap::default(),
-            recent: boxed(Recent { key: u64::MAX, runs: 0 }),
-            recent_cells: boxed(Cell::default()),
+            recent: vec![Recent { key: u64::MAX, ..Recent::default() }; RECENT]
+                .try_into()
+                .unwrap_or_else(|_| unreachable!("that is the length")),
             packed: Vec::new(),
             latest: Cell::default(),
             extras: FxHashMap::default(),
@@ -118,14 +121,24 @@ impl Ledger {
         if self.recent[place].key != key {
             self.replace(place, context, number);
         }
-        self.recent_cells[place]
+        self.recent[place].cell
+    }
+
+    #[inline(always)]
+    pub fn known(&mut self, context: u32, number: u32) -> Option<&mut Recent> {
+        let (key, place) = key_and_place(context, number);
+        Some(&mut self.recent[place]).filter(|recent| recent.key == key)
     }
 
     #[inline(never)]
     fn replace(&mut self, place: usize, context: u32, number: u32) {
         self.tell_cells(place);
-        self.recent[place].key = key_and_place(context, number).0;
-        self.recent_cells[place] = self.cell(context, self.paths.get(number).map_or(number, |path| path.last));
+        self.recent[place] = Recent {
+            key: key_and_place(context, number).0,
+            cell: self.cell(context, self.paths.get(number).map_or(number, |path| path.last)),
+            function: self.segments.all()[self.paths.first_of(number) as usize].function,
+            ..Recent::default()
+        };
     }
 
     fn cell(&mut self, context: u32, segment: u32) -> Cell {
@@ -144,7 +157,7 @@ impl Ledger {
     fn tell_cells(&mut self, place: usize) {
         let (key, runs) = (self.recent[place].key, std::mem::take(&mut self.recent[place].runs));
         if runs > 0 {
-            self.cells[self.recent_cells[place].0 as usize + RUNS] += runs;
+            self.cells[self.recent[place].cell.0 as usize + RUNS] += runs;
             for segment in self.paths.earlier_segments(key as u32) {
                 let cell = self.cell((key >> 32) as u32, segment);
                 self.cells[cell.0 as usize + RUNS] += runs;
@@ -188,7 +201,7 @@ impl Ledger {
         single: bool,
     ) -> Stop {
         let counts = u64::from(self.collecting);
-        let (mut next, mut instructions, mut latest) = (*at, 0, usize::MAX);
+        let (mut next, mut instructions, mut latest) = (*at, 0, self.latest);
         let mut packed = 0;
         let stop = loop {
             let Some(word) = records.get(next) else { break Stop::End };
@@ -199,7 +212,7 @@ impl Ledger {
                 break Stop::Unknown;
             }
             recent.runs += counts;
-            (next, instructions, latest) = (next + 1, instructions + record.length(), place);
+            (next, instructions, latest) = (next + 1, instructions + record.length(), recent.cell);
             if DETAILED {
                 packed += self.packed[record.number() as usize];
                 if record.first_miss() != 0 {
@@ -207,7 +220,7 @@ impl Ledger {
                 }
             }
             if record.0 & Record::LEAVING != 0 || single {
-                break Stop::After(record);
+                break Stop::After(record, self.recent[place].habit);
             }
         };
         self.clock[Ir as usize] += instructions * counts;
@@ -216,8 +229,7 @@ impl Ledger {
                 self.clock[event as usize] += ((packed * counts) >> low) % (1 << width);
             }
         }
-        self.latest = self.recent_cells.get(latest).copied().unwrap_or(self.latest);
-        *at = next;
+        (self.latest, *at) = (latest, next);
         stop
     }
 
@@ -233,7 +245,7 @@ impl Ledger {
 
     #[inline(never)]
     fn charge_misses(&mut self, record: Record, place: usize) {
-        let cell = self.recent_cells[place % RECENT];
+        let cell = self.recent[place % RECENT].cell;
         for mut miss in self.misses.of(record).filter(|_| self.collecting) {
             if let Some(lines) = &mut self.core.lines
                 && let Some(event) = [Ir, Dr, Dw].into_iter().find(|&event| event as u8 == miss.event)

@@ -23,7 +23,7 @@ use vakt_engine::{Process, Thread, Tool, ToolThread};
 use vakt_ir::{Block, Code, Leg};
 use vakt_options::{Options, SystemTime};
 use vakt_profiling::Event::{self, *};
-use vakt_profiling::{EVENTS, Machine, Pool, Segments, Switch, USUAL_EVENTS, check_writable};
+use vakt_profiling::{EVENTS, Lister, Machine, Pool, Segments, Switch, USUAL_EVENTS, check_writable};
 
 pub use vakt_profiling::NEEDS;
 
@@ -98,6 +98,8 @@ impl<const WIDTH: usize> Tool for Callgrind<WIDTH> {
     fn improve_trace(&self, legs: &mut [Leg]) {
         if WIDTH == 1 && self.switch.is_on() && !recorder::is_watchful(&self.process.options) {
             self.paths.join(self.segments, legs);
+        } else {
+            Lister::improve_trace(legs);
         }
     }
 

@@ -21,6 +21,8 @@ impl Rules {
     pub const LINKER: u32 = 32;
     /// The bits that say how many callers tell its calls apart.
     pub const CALLERS: u32 = ((1 << CALLER_BITS) - 1) << FLAG_BITS;
+    /// Those that entering a function must look at.
+    pub const UNUSUAL_ENTRY: u32 = Self::TOGGLE | Self::DUMP_BEFORE | Self::ZERO_BEFORE | Self::CALLERS;
 
     #[cold]
     pub fn of(process: &Process, segments: &Segments, entry: &Segment) -> Self {

@@ -11,10 +11,10 @@ use vakt_ir::{Block, Code, Pointer, StackChange, Value};
 use vakt_options::Options;
 use vakt_profiling::{End, Irregular, List, Lister, MOST_SEGMENTS, SPARE, Segment, Segments};
 
-/// Small enough to stay in the first-level cache.
-const RECORDS: List = List { cursor: SPARE, start: SPARE + 8, capacity: 512 };
-/// Leaves more room than one block takes past the limit.
-const END: usize = RECORDS.start + MOST_SEGMENTS;
+const RECORDS: List = List { cursor: SPARE, start: SPARE + 8, capacity: 2048 };
+/// More than one block takes past the limit.
+const SLACK: usize = 88;
+const END: usize = RECORDS.start + RECORDS.capacity + SLACK;
 
 /// The first word of a segment's record. It has all that most of them need: the number, the length and the way out.
 /// Its upper half starts as 0, and is for the first of its misses.
@@ -129,13 +129,15 @@ impl Trace {
                     let sp = code.address(Pointer::Register(MACHINE.stack_pointer), popped);
                     code.store(List::before(end, 1), 8, sp);
                 }
-                lister.execute(code, segment, index - indexes.start, instruction);
+                lister.execute(code, segment, index - indexes.start, &block.instructions[indexes.clone()]);
             }
         }
     }
 
-    pub fn new(thread: &Thread) -> Self {
-        RECORDS.set_up(thread.table());
+    /// With `is_detailed`, more than instructions are counted, which takes shorter batches.
+    pub fn new(thread: &Thread, is_detailed: bool) -> Self {
+        let capacity = if is_detailed { MOST_SEGMENTS - SLACK } else { RECORDS.capacity };
+        List { capacity, ..RECORDS }.set_up(thread.table());
         Self { table: thread.table(), read: 0 }
     }
 

@@ -1,6 +1,6 @@
 //! Caches that evict the line that was least recently used.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use vakt_options::CacheShape;
 
@@ -23,6 +23,13 @@ impl Cache {
 
     pub fn clear(&self) {
         self.lines.iter().for_each(|line| line.store(u64::MAX, Relaxed));
+    }
+
+    /// Has the real processor fetch these addresses' sets all at once. It would otherwise wait for each in turn.
+    #[inline(always)]
+    pub fn warm(&self, addresses: impl Iterator<Item = u64>) {
+        let set = |address: u64| &self.lines[(address >> self.shift & self.set_mask) as usize * self.ways];
+        black_box(addresses.fold(0, |sum, address| sum ^ set(address).load(Relaxed)));
     }
 
     #[inline(always)]

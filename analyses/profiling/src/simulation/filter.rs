@@ -35,6 +35,17 @@ impl Filter {
         code.entry(8 * self.start as u32, address, self.mask, 1)
     }
 
+    /// The most bytes that are sure to lie in two lines with different slots. An open filter has no such.
+    pub fn reach(self) -> i32 {
+        if self.mask == 0 { 0 } else { self.line as i32 }
+    }
+
+    /// Runs `otherwise` unless the filter has this byte's line.
+    pub fn unless_has(self, code: &mut Code, byte: Value, otherwise: impl FnOnce(&mut Code)) {
+        let (slot, line) = (self.slot(code, byte), code.binary(BinaryOp::And, byte, self.line.wrapping_neg()));
+        code.when(Test::CompareWith(Comparison::NotEqual, line, slot), otherwise);
+    }
+
     /// Runs `list` unless the bytes from `first` to `last` lie in a line that the filter has.
     pub fn unless_latest(self, code: &mut Code, [first, last]: [Value; 2], list: impl FnOnce(&mut Code)) {
         // With one slot, an access to two lines would look like one to the second.
@@ -50,6 +61,25 @@ impl Filter {
             code.store(last_slot, 8, line);
             list(code);
         });
+    }
+
+    /// The same for bytes whose addresses are known, which may pass though they lie in two lines.
+    pub fn unless_all_latest(self, code: &mut Code, ends: [u64; 2], list: impl Fn(&mut Code)) {
+        if self.mask == 0 {
+            return list(code);
+        }
+        let lines = ends.map(|byte| Value::Const(byte & self.line.wrapping_neg()));
+        let lines = &lines[usize::from(lines[0] == lines[1])..];
+        for &line in lines {
+            let slot = self.slot(code, line);
+            code.when(Test::CompareWith(Comparison::NotEqual, line, slot), |code| {
+                for &line in lines {
+                    let slot = self.slot(code, line);
+                    code.store(slot, 8, line);
+                }
+                list(code);
+            });
+        }
     }
 
     /// For an access that has gone past the filter.

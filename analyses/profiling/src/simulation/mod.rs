@@ -7,17 +7,20 @@ mod caches;
 mod filter;
 mod last_lines;
 mod lines;
+mod lister;
 mod lists;
+mod neighbours;
 mod predictor;
 mod prefetcher;
 
 pub use lines::{Bill, Lines, Payer, bill_of};
-pub use lists::{Lister, MOST_SEGMENTS, SPARE};
+pub use lister::Lister;
+pub use lists::{MOST_SEGMENTS, SPARE};
 
 use crate::{EVENTS, Event, Irregular, Probe, Segment, Tally};
 use caches::{Cache, FETCH, FirstLevel};
 use last_lines::SharedLines;
-use lists::{INDIRECT, Lists, label_in, label_of};
+use lists::{Batch, Lists, label_in};
 use predictor::Predictor;
 use prefetcher::Prefetcher;
 use std::sync::atomic::Ordering::Relaxed;
@@ -57,6 +60,7 @@ impl Machine {
             lists: Lists::new(self.options, None),
             first_level: FirstLevel::new(data, code),
             last_level: self.last_level.clone(),
+            passed_on: Vec::new(),
             predictor: Predictor::new(),
             prefetcher: self.options.simulate_hwpref.then(|| Prefetcher::new(self.options.ll.line).into()),
             lines: self.shared_lines.as_ref().map(|shared| Lines::new(self.options, shared).into()),
@@ -96,6 +100,8 @@ pub struct Core {
     lists: Lists,
     first_level: FirstLevel,
     last_level: Arc<Cache>,
+    /// The entries of a batch that have missed the first level.
+    passed_on: Vec<[u64; 2]>,
     predictor: Box<Predictor>,
     prefetcher: Option<Box<Prefetcher>>,
     /// If there are any, they are the caches. The tool then calls [`run_lines`](Self::run_lines).
@@ -124,22 +130,22 @@ impl Core {
     /// Follows the lists and empties them.
     #[inline(always)]
     pub fn run(&mut self, mut missed: impl FnMut(Miss)) {
-        let (accesses, branches) = self.lists.take();
-        let mut position = 0;
+        let Batch { accesses, branches, targets } = self.lists.take();
+        let (mut position, mut passed_on) = (0, std::mem::take(&mut self.passed_on));
         while let Some(hits) = self.first_level.count_plain_hits(&accesses[position..], |_, _, _| {}) {
             position += hits;
             let [address, rest] = accesses[position].each_ref().map(|word| word.load(Relaxed));
-            let outcome = match rest & 0xff {
-                INDIRECT => self.predictor.misses_target(rest >> 48, address).then_some(false),
-                reach => self.touch(address, reach + 1),
-            };
-            if let Some(again) = outcome {
-                missed(Miss { label: label_of(&accesses[position][1]), again });
+            if self.first_level.misses(address, (rest & 0xff) + 1) {
+                passed_on.push([address, rest]);
             }
             position += 1;
         }
-        let outcomes = branches.iter().map(|word| word.load(Relaxed) as u8);
-        self.predictor.follow(outcomes, |position| missed(Miss { label: label_of(&branches[position]), again: false }));
+        self.last_level.warm(passed_on.iter().map(|[address, _]| address & !FETCH));
+        for [address, rest] in passed_on.drain(..) {
+            missed(Miss { label: label_in(rest), again: self.misses_last_level(address, (rest & 0xff) + 1) });
+        }
+        self.passed_on = passed_on;
+        self.predictor.follow_lists(branches, targets, |label| missed(Miss { label, again: false }));
     }
 
     /// In place of [`run`](Self::run), where there are [`lines`](Self::lines). It gives the label of each miss, and for
@@ -147,32 +153,25 @@ impl Core {
     #[inline(always)]
     pub fn run_lines(&mut self, is_write: impl Fn(u64) -> bool, mut missed: impl FnMut(u64, usize)) {
         let Some(lines) = self.lines.as_deref_mut() else { return };
-        let ((accesses, branches), first_fill, mut position) = (self.lists.take(), lines.next_fill(), 0);
+        let Batch { accesses, branches, targets } = self.lists.take();
+        let (first_fill, mut position) = (lines.next_fill(), 0);
         while let Some(hits) = lines.count_plain_hits(&accesses[position..], |rest| is_write(label_in(rest))) {
             position += hits;
             let [address, rest] = accesses[position].each_ref().map(|word| word.load(Relaxed));
             let label = label_in(rest);
-            match rest & 0xff {
-                INDIRECT if self.predictor.misses_target(rest >> 48, address) => missed(label, 0),
-                INDIRECT => {}
-                reach => lines.touch(address..address.saturating_add(reach + 1), 1, is_write(label), label),
-            }
+            lines.touch(address..address.saturating_add((rest & 0xff) + 1), 1, is_write(label), label);
             position += 1;
         }
         lines.misses_from(first_fill).for_each(|(label, fill)| missed(label, fill));
-        let outcomes = branches.iter().map(|word| word.load(Relaxed) as u8);
-        self.predictor.follow(outcomes, |position| missed(label_of(&branches[position]), 0));
+        self.predictor.follow_lists(branches, targets, |label| missed(label, 0));
     }
 
-    /// If the first level misses, says whether the last does too.
     #[inline(always)]
-    fn touch(&mut self, address: u64, size: u64) -> Option<bool> {
-        self.first_level.misses(address, size).then(|| {
-            if let Some(prefetcher) = &mut self.prefetcher {
-                prefetcher.see(address & !FETCH, |ahead| _ = self.last_level.misses(ahead, 1));
-            }
-            self.last_level.misses(address & !FETCH, size)
-        })
+    fn misses_last_level(&mut self, address: u64, size: u64) -> bool {
+        if let Some(prefetcher) = &mut self.prefetcher {
+            prefetcher.see(address & !FETCH, |ahead| _ = self.last_level.misses(ahead, 1));
+        }
+        self.last_level.misses(address & !FETCH, size)
     }
 
     /// All the costs of an irregular segment, this time, but for what `payer` will owe for its lines.
@@ -190,7 +189,8 @@ impl Core {
                     probe.event.add_misses(&mut costs, [1, outcome.again.into()]);
                     outcome.write_back.into_iter().for_each(|event| costs[event as usize] += 1);
                 }
-            } else if let Some(again) = self.touch(address, probe.size.into()) {
+            } else if self.first_level.misses(address, probe.size.into()) {
+                let again = self.misses_last_level(address, probe.size.into());
                 probe.event.add_misses(&mut costs, [1, again.into()]);
             }
         };
@@ -212,8 +212,8 @@ impl Core {
         }
         if let Some(rounds) = irregular.rounds.filter(|_| self.options.branch_sim) {
             let ways = (0..rounds.min(LEARNING)).map(|_| false).chain([true]);
-            let outcomes = ways.map(|taken| Predictor::outcome(segment.pc, taken));
-            self.predictor.follow(outcomes, |_| costs[Event::Bcm as usize] += 1);
+            let outcomes = ways.map(|taken| Predictor::outcome(segment.pc, taken).into());
+            self.predictor.follow(outcomes, |_, is_missed| costs[Event::Bcm as usize] += u64::from(is_missed));
             costs[Event::Bc as usize] = rounds + 1;
         }
         (costs[Event::Ir as usize], costs[Event::Ge as usize]) = (irregular.instructions(), segment.atomics());

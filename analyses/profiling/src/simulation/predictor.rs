@@ -1,10 +1,18 @@
 //! The branch predictors of Cachegrind's manual.
 
+use super::lists::label_in;
+use std::hint::select_unpredictable;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 const HISTORY_BITS: u32 = 7;
 const COUNTERS: usize = 1 << 14;
 const TARGETS: usize = 512;
 
+/// Misses are gathered for so many entries at a time, with no branch for the real processor to mispredict.
+const GATHERED: usize = 256;
+
 pub struct Predictor {
+    /// Each is four times a state from 0 to 3.
     counters: [u8; COUNTERS],
     targets: [u64; TARGETS],
     history: usize,
@@ -20,27 +28,43 @@ impl Predictor {
         (pc as u8) << 1 | u8::from(taken)
     }
 
-    /// Follows [outcomes](Self::outcome), and tells `missed` the indexes of those that it did not expect.
+    /// Follows words that start with [outcomes](Self::outcome). `tell` is given each, and whether it was not expected.
     #[inline(always)]
-    pub fn follow(&mut self, outcomes: impl Iterator<Item = u8>, mut missed: impl FnMut(usize)) {
-        /// What becomes of each state of a two-bit counter, if the branch is not taken and if it is.
-        const NEXT: [u8; 8] = [0, 1, 0, 2, 1, 3, 2, 3];
+    pub fn follow(&mut self, words: impl Iterator<Item = u64>, mut tell: impl FnMut(u64, bool)) {
+        /// What becomes of a counter is the digit at its own value, if the branch is not taken and if it is.
+        const NEXT: [u32; 2] = [0x8400, 0xcc84];
         let mut history = self.history;
-        for (index, outcome) in outcomes.map(usize::from).enumerate() {
-            let (row, taken) = (outcome >> 1, outcome & 1);
+        for word in words {
+            let (row, taken) = (usize::from(word as u8) >> 1, word as usize & 1);
             let counter = &mut self.counters[row << HISTORY_BITS | (history % (1 << HISTORY_BITS))];
-            let state = usize::from(*counter);
-            *counter = NEXT[(2 * state + taken) % NEXT.len()];
+            let state = *counter;
+            *counter = select_unpredictable(taken == 0, NEXT[0], NEXT[1]).wrapping_shr(state.into()) as u8 & 0xc;
             history = history << 1 | taken;
-            if state >> 1 != taken {
-                missed(index);
-            }
+            tell(word, usize::from(state >> 3) != taken);
         }
         self.history = history;
     }
 
+    /// Gives `missed` the label of each entry that it did not expect.
     #[inline(always)]
-    pub fn misses_target(&mut self, pc: u64, target: u64) -> bool {
-        std::mem::replace(&mut self.targets[pc as usize % TARGETS], target) != target
+    pub fn follow_lists(&mut self, branches: &[AtomicU64], targets: &[[AtomicU64; 2]], mut missed: impl FnMut(u64)) {
+        let mut gathered = [0; GATHERED];
+        for some in branches.chunks(GATHERED) {
+            let mut count = 0;
+            self.follow(some.iter().map(|word| word.load(Relaxed)), |word, is_missed| {
+                gathered[count % GATHERED] = word;
+                count += usize::from(is_missed);
+            });
+            gathered[..count].iter().for_each(|&word| missed(label_in(word)));
+        }
+        for some in targets.chunks(GATHERED) {
+            let mut count = 0;
+            for [target, word] in some.iter().map(|entry| entry.each_ref().map(|word| word.load(Relaxed))) {
+                let expected = std::mem::replace(&mut self.targets[(word >> 48) as usize % TARGETS], target);
+                gathered[count % GATHERED] = word;
+                count += usize::from(expected != target);
+            }
+            gathered[..count].iter().for_each(|&word| missed(label_in(word)));
+        }
     }
 }

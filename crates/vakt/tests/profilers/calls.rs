@@ -11,6 +11,25 @@ fn callees<'a>(costs: &'a Costs, name: &str) -> Vec<(&'a str, u64)> {
     callees
 }
 
+/// Jumps are collected by a look at every segment, so there no call is taken on the strength of its habit.
+#[test]
+fn habits_change_no_call() {
+    for program in [Program::new("calls.cpp"), Program::built_with("gcc -O2", "sorter.c")] {
+        let [usual, watchful] = ["no", "yes"].map(|it| program.costs("callgrind", &format!("--collect-jumps={it}")));
+        let calls = |costs: &Costs| {
+            // The threads' waits differ from run to run.
+            let own = costs.functions.iter().filter(|it| it.identity.object.ends_with(program.path.to_str().unwrap()));
+            let calls = own.flat_map(|it| it.calls.iter().map(|call| (it.identity.name.to_string(), call.count)));
+            let mut calls = Vec::from_iter(calls);
+            calls.sort();
+            calls
+        };
+        assert!(calls(&usual).len() > 3);
+        assert_eq!(calls(&usual), calls(&watchful));
+        assert_eq!(function(&usual, "main").own, function(&watchful, "main").own);
+    }
+}
+
 #[test]
 fn inclusive_costs_survive_every_way_of_leaving() {
     let program = Program::new("calls.cpp");

@@ -37,6 +37,17 @@ fn a_line_is_charged_to_the_code_that_loaded_it() {
     assert_eq!(function(&costs, "touch").own[13..], [[1000 * 1000, 1000 * 56], in_last_level].concat());
 }
 
+/// The use of lines takes every access, so there no filter leaves any out.
+#[test]
+fn the_filter_changes_no_count() {
+    let program = Program::built_with("gcc -O2", "sorter.c");
+    let options = "--cache-sim=yes --branch-sim=yes --I1=4096,2,64 --D1=2048,2,64 --LL=65536,4,64 --hot-after=50";
+    let [filtered, whole] = ["=no ", "=yes"].map(|it| program.costs("callgrind", &format!("{options} --cacheuse{it}")));
+    for event in &filtered.events {
+        assert_eq!(total(&filtered, event), total(&whole, event), "{event}");
+    }
+}
+
 #[test]
 fn a_miss_that_evicts_a_changed_line_is_dirty() {
     let program = Program::new("dirty.s");

@@ -1,5 +1,9 @@
 //! Follows one thread's trace, with a stack of the calls in progress.
 
+mod habits;
+
+pub use habits::Habit;
+
 use crate::graph::{Context, Graph, SKIPPED};
 use crate::ledger::{Cell, Ledger, Stop};
 use crate::paths::Paths;
@@ -23,7 +27,6 @@ struct Frame<const WIDTH: usize> {
     clock: [u64; WIDTH],
     context: u32,
     function: u32,
-    zone: u32,
     edge: u32,
 }
 
@@ -67,6 +70,8 @@ pub struct Recorder<const WIDTH: usize> {
     context: u32,
     /// The height of the call that the latest segment made, whose callee is the next.
     call: Option<u64>,
+    /// The context and the record that made that call, if it may become their [`Habit`].
+    caller: Option<(u32, u32)>,
     /// The next segment may be in another function. Otherwise one that has run in this context before is not.
     must_look: bool,
     is_watchful: bool,
@@ -96,6 +101,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             floor: 0,
             context: 0,
             call: None,
+            caller: None,
             must_look: true,
             is_watchful: is_watchful(&process.options),
             blocks: 0,
@@ -103,7 +109,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     }
 
     pub fn attach(&mut self, thread: &Thread) {
-        (self.thread, self.trace, self.stack) = (thread.number(), Trace::new(thread), thread.stack());
+        (self.thread, self.trace, self.stack) = (thread.number(), Trace::new(thread, WIDTH > 1), thread.stack());
         self.functions = self.trace.spare();
         self.ledger.core.serve(Some(thread));
         self.ledger.collecting = self.process.options.collect_atstart;
@@ -147,12 +153,13 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         self.simulate();
         while self.actions.is_empty() {
             if self.must_look {
-                if WIDTH == 1 && self.call.is_some() && self.pass_stub(&records[at..]) {
-                    at += 2;
-                }
+                let caller = self.caller.take();
+                let through_stub = WIDTH == 1 && self.call.is_some() && self.pass_stub(&records[at..]);
+                at += 2 * usize::from(through_stub);
                 let Some(word) = records.get(at) else { break };
                 let number = Record::read(word).number();
                 self.arrive(number, &segments[self.paths.first_of(number) as usize]);
+                caller.into_iter().for_each(|caller| self.form_habit(caller, through_stub));
                 if !self.actions.is_empty() {
                     break;
                 }
@@ -163,9 +170,16 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             };
             match stop {
                 Stop::End => break,
-                Stop::After(record) if record.leaving() != Leaving::No => {
+                Stop::After(record, habit) if record.leaving() != Leaving::No => {
                     let height = self.height(records[at].load(Relaxed));
                     at += 1;
+                    if record.leaving() == Leaving::Call && self.is_within_top_frame(height) {
+                        if let Some(passed) = self.repeat_call(habit, height, &records[at..]) {
+                            at += passed;
+                            continue;
+                        }
+                        self.caller = Some((self.context, record.number()));
+                    }
                     self.unwind(height);
                     if record.leaving() == Leaving::Call {
                         (self.call, self.must_look) = (Some(height), true);
@@ -199,6 +213,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     }
 
     pub fn run_irregular(&mut self, number: u32, irregular: &Irregular) {
+        self.caller = None;
         self.arrive_seldom(number);
         self.ledger.run_irregular(self.context, number, irregular);
         self.must_look = true;
@@ -242,7 +257,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         let (site, mut stays) = (self.ledger.latest, false);
         match (self.call.take(), self.frames[self.floor..].last()) {
             (Some(height), _) => self.enter(segment, height, site),
-            (_, Some(top)) if segment.owner == top.function || segment.owner == top.zone => stays = true,
+            (_, Some(top)) if segment.owner == top.function || segment.owner == self.zone(top) => stays = true,
             _ => self.jump_to(segment, site),
         }
         self.must_look = false;
@@ -250,6 +265,11 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         if self.is_watchful {
             self.watch(number, segment, site, stays);
         }
+    }
+
+    #[inline(always)]
+    fn zone(&self, frame: &Frame<WIDTH>) -> u32 {
+        self.segments.all()[frame.function as usize].zone
     }
 
     /// The thread has come to another function with no call.
@@ -263,7 +283,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     /// Gives the height and the site of the frame that a jump begins, if it begins one.
     #[inline(always)]
     fn make_way(&mut self, segment: &Segment, mut site: Cell) -> Option<(u64, Cell)> {
-        let Some(&Frame { height, function, zone, edge, .. }) = self.frames[self.floor..].last() else {
+        let Some(top @ &Frame { height, function, edge, .. }) = self.frames[self.floor..].last() else {
             return Some((ROOT, site));
         };
         let end = self.segments.all()[self.ledger.key(site).1 as usize].end;
@@ -274,7 +294,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         }
         // Functions that jump to one another in a ring must not pile up.
         let chain = self.frames[self.floor..].iter().rev().take_while(|frame| frame.height == height);
-        let is_skipped_stub = |frame: &Frame<WIDTH>| frame.zone & 1 != 0 && frame.context & SKIPPED != 0;
+        let is_skipped_stub = |frame: &Frame<WIDTH>| frame.context & SKIPPED != 0 && self.zone(frame) & 1 != 0;
         if let Some(back) = chain.clone().position(|it| it.function == segment.function && !is_skipped_stub(it)) {
             let again = self.frames.len() - 1 - back;
             let (site, callee) = (self.charged(site), self.frames[again].context);
@@ -286,8 +306,8 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             return None;
         }
         // The linker, having found the function that a stub stands for, is not its caller.
-        let after_stub = chain.clone().nth(1).is_some_and(|frame| frame.zone & 1 != 0);
-        if after_stub && segment.zone != zone && self.rules(function).0.has(Rules::LINKER) && edge != 0 {
+        let after_stub = chain.clone().nth(1).is_some_and(|frame| self.zone(frame) & 1 != 0);
+        if after_stub && segment.zone != self.zone(top) && self.rules(function).0.has(Rules::LINKER) && edge != 0 {
             site = self.graph.edges[edge as usize].site;
             self.leave();
         }
@@ -314,7 +334,6 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
 
     #[inline(always)]
     fn enter(&mut self, segment: &Segment, height: u64, site: Cell) {
-        const UNUSUAL: u32 = Rules::TOGGLE | Rules::DUMP_BEFORE | Rules::ZERO_BEFORE | Rules::CALLERS;
         let (function, has_caller) = (segment.function, self.frames.len() > self.floor);
         let (mut rules, active) = self.rules(function);
         if rules.0 == 0 {
@@ -323,7 +342,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
         self.set_rules(function, rules, active + 1);
         let (site, level) = (self.charged(site), active.min(rules.levels() - 1));
         let mut context = function << 1 | level;
-        if rules.has(UNUSUAL) || level > 1 {
+        if rules.has(Rules::UNUSUAL_ENTRY) || level > 1 {
             context = self.enter_unusual(function, rules, active, level);
         }
         let mut edge = 0;
@@ -331,10 +350,15 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
             context = SKIPPED | site.0;
         } else if has_caller {
             edge = self.graph.edge(&mut self.ledger, site, context);
-            self.graph.edges[edge as usize].calls += u64::from(self.ledger.collecting);
         }
+        self.push(height, context, function, edge);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, height: u64, context: u32, function: u32, edge: u32) {
+        self.graph.edges[edge as usize].calls += u64::from(self.ledger.collecting && edge != 0);
         self.context = context;
-        self.frames.push(Frame { height, clock: self.now(), context, function, zone: segment.zone, edge });
+        self.frames.push(Frame { height, clock: self.now(), context, function, edge });
     }
 
     #[cold]
@@ -406,7 +430,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     pub fn enter_handler(&mut self, frame: u64) {
         let (clock, latest) = (self.ledger.clock, self.ledger.latest);
         self.handlers.push(Handler { frame, floor: self.floor, clock, call: self.call.take(), latest });
-        (self.floor, self.must_look) = (self.frames.len(), true);
+        (self.floor, self.must_look, self.caller) = (self.frames.len(), true, None);
     }
 
     fn leave_handler(&mut self) -> Option<Handler> {
@@ -436,7 +460,7 @@ impl<const WIDTH: usize> Recorder<WIDTH> {
     pub fn break_off(&mut self) {
         while self.leave_handler().is_some() {}
         self.leave_down_to(0);
-        (self.call, self.must_look, self.ledger.latest) = (None, true, Cell::default());
+        (self.call, self.caller, self.must_look, self.ledger.latest) = (None, None, true, Cell::default());
     }
 
     /// Gives the calls in progress what they have cost so far.
