@@ -57,17 +57,44 @@ impl ThreadState {
 
     #[inline(never)]
     fn settle_now(&mut self) {
-        self.pending.loaded.take().into_iter().for_each(|atomic| self.acquire_atomic(atomic));
-        self.pending.round.take_if(|round| round.is_complete()).into_iter().for_each(|round| self.pass(&round));
-        self.pending.is_due = self.pending.round.is_some();
+        self.acquire_pending();
         if self.timeline.lane.has_debt.load(Relaxed) {
             // The time moves first, so that `may_be_awaited` never finds the old time with no debt.
             self.timeline.tick();
             self.timeline.lane.has_debt.store(false, SeqCst);
-            let debt = self.detector.lanes.roster().debts.remove(&self.now().lane()).unwrap_or_default();
-            self.timeline.acquire(&debt.clock);
-            debt.atomics.into_iter().for_each(|atomic| self.acquire_atomic(atomic));
+            self.acquire_debt();
         }
+    }
+
+    /// The accesses that are told from now on were made a while ago. That was at the thread's present time, but perhaps
+    /// after a load whose order it has not yet taken.
+    #[inline]
+    pub fn begin_catching_up(&mut self) {
+        self.is_catching_up = true;
+        if self.pending.is_due {
+            self.acquire_pending();
+        }
+        if self.timeline.lane.has_debt.load(SeqCst) {
+            self.acquire_debt();
+        }
+    }
+
+    #[inline]
+    pub fn end_catching_up(&mut self) {
+        self.is_catching_up = false;
+    }
+
+    fn acquire_pending(&mut self) {
+        self.pending.loaded.take().into_iter().for_each(|atomic| self.acquire_atomic(atomic));
+        self.pending.round.take_if(|round| round.is_complete()).into_iter().for_each(|round| self.pass(&round));
+        self.pending.is_due = self.pending.round.is_some();
+    }
+
+    #[cold]
+    fn acquire_debt(&mut self) {
+        let debt = self.detector.lanes.roster().debts.remove(&self.now().lane()).unwrap_or_default();
+        self.timeline.acquire(&debt.clock);
+        debt.atomics.into_iter().for_each(|atomic| self.acquire_atomic(atomic));
     }
 
     /// For the guard of a static variable, whose first byte is an atomic that code in line reads too.

@@ -73,8 +73,14 @@ impl ThreadState {
     /// The site and its notes, if the thread remembers them.
     #[inline(always)]
     pub fn known_site(&self, place: Place) -> Option<(Site, u32)> {
+        self.known_bare_site(place).map(|(bare, notes)| (self.with_locks(bare), notes))
+    }
+
+    /// The same without the locks that the thread holds.
+    #[inline(always)]
+    pub fn known_bare_site(&self, place: Place) -> Option<(Site, u32)> {
         let word = self.timeline.lane.sites.get(place.key())?;
-        Some((self.with_locks(Site(word as u32)), (word >> 32) as u32))
+        Some((Site(word as u32), (word >> 32) as u32))
     }
 
     /// `unwind` writes return addresses, the innermost first, and says how many. `notes` are the front end's own.
@@ -108,7 +114,7 @@ impl ThreadState {
     }
 
     #[inline(always)]
-    fn with_locks(&self, bare: Site) -> Site {
+    pub fn with_locks(&self, bare: Site) -> Site {
         match self.held.set_bits.get() {
             _ if !self.holds_any() => bare,
             bits @ HAS_LOCK_SET.. if bare.0 >> BARE_BITS == 0 => Site(bits | bare.0),

@@ -30,7 +30,7 @@ pub struct ThreadState {
     /// The thread's stack, if the front end looks at no access while there is only this thread.
     pub unwatched_stack: Range<u64>,
     /// The accesses now being told were made a while ago, so other threads' records may have come after them.
-    pub is_catching_up: bool,
+    pub(crate) is_catching_up: bool,
     identity: Identity,
 }
 

@@ -3,9 +3,9 @@
 use crate::deliberate::{holds_class, stores_same_word};
 use crate::evidence::Answer;
 use crate::manner::Manner;
-use crate::slots::{self, RUNS};
+use crate::slots;
 use crate::worker::Worker;
-use crate::{ThreadChecker, filter};
+use crate::{ThreadChecker, filter, queue};
 use std::ops::Range;
 use vakt_engine::Thread;
 use vakt_races::{Entry, Guess, Nature, Place, Site, mix, pieces};
@@ -23,7 +23,17 @@ pub enum Purpose {
     Place,
     Load,
     Store,
+    /// More is known of a store to a local once it is hot.
+    HotStore,
     SystemCall,
+}
+
+impl Purpose {
+    #[inline(always)]
+    fn of(manner: Manner) -> Self {
+        let store = if manner.has(Manner::MAY_QUEUE) { Self::HotStore } else { Self::Store };
+        if manner.has(Manner::WRITES) { store } else { Self::Load }
+    }
 }
 
 fn unwind_callers(thread: &mut Thread, into: &mut [u64], most: usize) -> usize {
@@ -50,7 +60,7 @@ fn may_wait(nature: Nature, manner: Manner) -> bool {
     nature == Nature::Plain || !manner.has(Manner::WRITES | Manner::UPDATE)
 }
 
-fn may_synchronize(checker: &ThreadChecker, address: u64) -> impl FnMut(Entry, Entry) -> bool {
+pub fn may_synchronize(checker: &ThreadChecker, address: u64) -> impl FnMut(Entry, Entry) -> bool {
     move |own, other| {
         checker.standard_stream_at(address).is_none() && checker.judge(address, [own, other]) != Answer::Race
     }
@@ -86,7 +96,7 @@ impl Worker {
     }
 
     #[inline(always)]
-    fn is_left_out(&self, writes: bool) -> bool {
+    pub fn is_left_out(&self, writes: bool) -> bool {
         self.state.ignores(writes) || self.calls.hide_accesses()
     }
 
@@ -99,12 +109,14 @@ impl Worker {
         if is_unusual(address, size, manner) || !self.state.is_settled() || self.is_left_out(writes) {
             return false;
         }
-        let place = place(thread, if writes { Purpose::Store } else { Purpose::Load });
-        let Some((site, notes)) = self.state.known_site(place).filter(|known| known.1 & (IS_ATOMIC | SETS_CLASS) == 0)
-        else {
-            return false;
-        };
-        let guess = Guess { address, size, reads, writes, nature: Nature::from_bits(notes.into()), site };
+        let place = place(thread, Purpose::of(manner));
+        let known = self.state.known_bare_site(place).filter(|known| known.1 & (IS_ATOMIC | SETS_CLASS) == 0);
+        let Some((site, notes)) = known else { return false };
+        let mut guess = Guess { address, size, reads, writes, nature: Nature::from_bits(notes.into()), site };
+        if manner.has(Manner::MAY_QUEUE) && may_wait(guess.nature, manner) {
+            queue::leave_ticket(thread, guess, manner);
+        }
+        guess.site = self.state.with_locks(site);
         // The commonest kinds are known to the compiler, which leaves out the tests that they cannot fail.
         // A `match` would jump through a table, which is predicted worse.
         if !writes && notes == Nature::Unknown as u32 {
@@ -119,8 +131,10 @@ impl Worker {
     #[inline(always)]
     fn record_word(&mut self, thread: &mut Thread, guess: Guess, manner: Manner) -> bool {
         let must_catch_up = match may_wait(guess.nature, manner) {
-            true => manner.has(Manner::MAY_RUN) && self.runs.has_moved(thread, manner.run_slot()),
-            false => self.runs.have_moved(thread),
+            true => {
+                manner.has(Manner::MAY_RUN) && self.runs.has_moved(thread, manner.run_slot()) || queue::is_full(thread)
+            }
+            false => self.has_gathered(thread),
         };
         if must_catch_up || !self.state.guess_quickly(guess) {
             return false;
@@ -132,12 +146,16 @@ impl Worker {
     /// Tells translated code of a word that has been recorded.
     #[inline(always)]
     fn note_word(&mut self, thread: &mut Thread, guess: Guess, opens_run: bool, manner: Manner) {
-        let Guess { address, size, writes, .. } = guess;
+        self.mark_word(thread, guess);
+        if opens_run {
+            self.runs.open(thread, manner.run_slot(), guess, guess.writes);
+        }
+    }
+
+    #[inline(always)]
+    pub fn mark_word(&mut self, thread: &mut Thread, Guess { address, size, writes, .. }: Guess) {
         if !self.filter.mark(thread, address, size, writes) && !writes {
             self.filter.note_shared_read(thread, address, size);
-        }
-        if opens_run {
-            self.runs.open(thread, manner.run_slot(), guess, writes);
         }
     }
 
@@ -152,7 +170,7 @@ impl Worker {
         if is_unusual(address, size, manner) {
             return self.access_unusual(thread, address, size, manner);
         }
-        let purpose = if writes { Purpose::Store } else { Purpose::Load };
+        let purpose = Purpose::of(manner);
         let (site, notes) =
             self.noted_site(thread, purpose, |thread| word_notes(self.checker, thread, address, manner));
         let mut guess = Guess { address, size, reads, writes, nature: Nature::from_bits(notes.into()), site };
@@ -170,7 +188,7 @@ impl Worker {
 
     /// Says whether it was taken for an atomic's.
     #[inline(never)]
-    fn access_word_slowly(&mut self, thread: &mut Thread, guess: Guess) -> bool {
+    pub fn access_word_slowly(&mut self, thread: &mut Thread, guess: Guess) -> bool {
         if guess.nature == Nature::Plain {
             self.state.access_within(guess.address, guess.size, guess.writes, guess.site);
             return false;
@@ -197,52 +215,17 @@ impl Worker {
         if !self.filter.mark_range(thread, range, writes) && !writes && size.is_power_of_two() {
             self.filter.note_shared_read(thread, address, size);
         }
+        let guess = Guess { address, size, reads, writes, nature: Nature::Plain, site };
         if manner.has(Manner::MAY_RUN) && size > 8 {
-            self.runs.open(
-                thread,
-                manner.run_slot(),
-                Guess { address, size, reads, writes, nature: Nature::Plain, site },
-                writes,
-            );
+            self.runs.open(thread, manner.run_slot(), guess, writes);
         }
-    }
-
-    /// Checks what the runs have gathered. Loads that may acquire go first, since the order among the runs is lost.
-    #[inline(never)]
-    pub fn catch_up(&mut self, thread: &mut Thread) {
-        let (mut plain, mut unsettled) = (0_u32, Vec::new());
-        self.state.is_catching_up = true;
-        for slot in 0..RUNS {
-            if !self.runs.has_moved(thread, slot) {
-                continue;
-            }
-            if self.runs.is_plain(slot) {
-                plain |= 1 << slot;
-            } else if let Some((first, range)) = self.runs.take(thread, slot) {
-                self.catch_up_loads(thread, first, range, &mut unsettled);
-            }
-        }
-        unsettled.retain(|&load| !self.state.guess_only_atomic(load, may_synchronize(self.checker, load.address)));
-        unsettled.into_iter().for_each(|load| _ = self.access_word_slowly(thread, load));
-        while let Some((first, range)) =
-            (plain != 0).then(|| self.runs.take(thread, plain.trailing_zeros() as usize)).flatten()
+        // A word that is out of line this time may be an atomic's the next. Only a store would have to be known at once.
+        if manner.has(Manner::MAY_QUEUE)
+            && (size > 8 || may_wait(Nature::Unknown, manner))
+            && let Some((site, _)) = self.state.known_bare_site(place(thread, Purpose::Place))
         {
-            plain &= plain - 1;
-            self.state.access(range.clone(), first.writes, first.site);
-            self.filter.mark_range(thread, range, first.writes);
-        }
-        self.state.is_catching_up = false;
-    }
-
-    #[inline]
-    fn catch_up_loads(&mut self, thread: &mut Thread, first: Guess, range: Range<u64>, unsettled: &mut Vec<Guess>) {
-        for (address, size) in pieces(range) {
-            if self.state.guess_quickly(Guess { address, size, writes: false, ..first }) {
-                self.filter.mark(thread, address, size, false);
-            } else {
-                let loads = (address..address + size).step_by(first.size as usize);
-                unsettled.extend(loads.map(|address| Guess { address, ..first }));
-            }
+            let nature = if size > 8 { Nature::Plain } else { Nature::Unknown };
+            queue::leave_ticket(thread, Guess { site, nature, ..guess }, manner);
         }
     }
 

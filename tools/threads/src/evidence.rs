@@ -162,15 +162,17 @@ impl ThreadChecker {
     }
 
     /// How an aligned access of at most eight bytes is recorded, and whether it is surely an atomic's. Loads and locals
-    /// are many, and are looked into only when they conflict.
+    /// are many, and are looked into only when they conflict, or when a store that is hot might wait in the queue.
     pub fn nature_of(&self, pc: u64, address: u64, manner: Manner) -> (Nature, bool) {
         let is_update = manner.has(Manner::UPDATE);
         let unsettled = if is_update { Nature::Update } else { Nature::Unknown };
-        if manner.has(Manner::LOCAL) || !manner.has(Manner::WRITES | Manner::UPDATE) {
+        let is_local = manner.has(Manner::LOCAL);
+        if is_local && (is_update || !manner.has(Manner::MAY_QUEUE)) || !manner.has(Manner::WRITES | Manner::UPDATE) {
             return (unsettled, false);
         }
         match self.evidence(pc + manner.store_distance(), true, address) {
             Evidence::Plain if !manner.has(Manner::BEFORE_FENCE) => (Nature::Plain, false),
+            _ if is_local => (unsettled, false),
             Evidence::Plain | Evidence::Unknown(_) => (unsettled, false),
             Evidence::InRuntime => (Nature::Unknown, false),
             Evidence::AtomicInSource if is_update => (Nature::Update, true),

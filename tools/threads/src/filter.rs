@@ -25,7 +25,6 @@ const LINES_BETWEEN_SAMPLES: usize = 4096;
 
 /// In words of the thread's table.
 pub const SHARED_READS: usize = 1 << 16;
-pub const TABLE_SIZE: usize = 8 * SHARED_READS;
 /// An entry there is an address, with the logarithm of the size above it, and above that a count of wipes.
 pub const SIZE_SHIFT: u32 = 47;
 const SALT_STEP: u64 = 1 << 50;

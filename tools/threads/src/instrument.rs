@@ -4,7 +4,7 @@ use crate::filter::{EACH_BYTE, SHARED_READS, SIZE_SHIFT};
 use crate::functions::{Function, Hook};
 use crate::library::{SHORT_BUFFER, sized_buffers};
 use crate::manner::Manner;
-use crate::{ThreadChecker, runs, slots, updates};
+use crate::{ThreadChecker, queue, runs, slots, updates};
 use std::sync::atomic::Ordering::Relaxed;
 use vakt_engine::MACHINE;
 use vakt_intercept::{AllocatorFunction, call_stand_in};
@@ -154,9 +154,11 @@ fn check(code: &mut Code, pc: u64, number: u8, access: &Access, manner: Manner) 
         code.call(slots::PIECES, [u64::from(number).into(), Value::ZERO, manner.0.into()]);
         return;
     }
+    let is_filtered = !manner.has(Manner::LOCKED) && size.is_power_of_two() && size <= 64;
+    let manner = manner.with(Manner::MAY_QUEUE, code.is_hot && is_filtered);
     let record =
         |code: &mut Code, address| _ = code.call(slots::ACCESS, [address, u64::from(size).into(), manner.0.into()]);
-    if manner.has(Manner::LOCKED) || !size.is_power_of_two() || size > 64 {
+    if !is_filtered {
         let address = code.address(pointer, 0);
         return record(code, address);
     }
@@ -183,8 +185,17 @@ fn check(code: &mut Code, pc: u64, number: u8, access: &Access, manner: Manner) 
         if !writes && !manner.has(Manner::LOCAL) {
             break_if_shared_read(code, address, size);
         }
-        if manner.has(Manner::MAY_RUN) {
-            break_if_in_run(code, address, size, runs::instruction_key(pc, writes), manner.run_slot());
+        if manner.has(Manner::MAY_RUN | Manner::MAY_QUEUE) {
+            let calls = code.load(Place::Slot(slots::CALLS), 4);
+            let calls = code.binary(ShiftLeft, calls, 32);
+            if manner.has(Manner::MAY_RUN) {
+                let key = code.binary(Add, calls, address);
+                let key = code.binary(Add, key, runs::instruction_key(pc, writes));
+                break_if_in_run(code, key, size, manner.run_slot());
+            }
+            if manner.has(Manner::MAY_QUEUE) {
+                queue::break_if_queued(code, (pc, size.into(), manner), address, calls);
+            }
         }
         record(code, address);
     });
@@ -200,11 +211,8 @@ fn break_if_shared_read(code: &mut Code, address: Value, size: u16) {
     code.when(Test::CompareWith(Comparison::Equal, entry, place), |code| code.push(Op::Break));
 }
 
-fn break_if_in_run(code: &mut Code, address: Value, size: u16, instruction_key: u64, slot: usize) {
-    let (calls, end) = (code.load(Place::Slot(slots::CALLS), 4), Place::Slot(slots::run_end(slot)));
-    let calls = code.binary(ShiftLeft, calls, 32);
-    let key = code.binary(Add, calls, address);
-    let key = code.binary(Add, key, instruction_key);
+fn break_if_in_run(code: &mut Code, key: Value, size: u16, slot: usize) {
+    let end = Place::Slot(slots::run_end(slot));
     code.when(Test::CompareWith(Comparison::Equal, key, end), |code| {
         code.update(end, 8, Add, u64::from(size));
         code.push(Op::Break);

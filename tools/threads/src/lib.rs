@@ -1,12 +1,14 @@
 //! Helgrind and DRD: the detector of `vakt-races`, fed from an unmodified program.
 //!
 //! Translated code consults a `filter`, which says that this thread has made this access since it last released anything,
-//! and `runs`, which gather accesses that follow one another in memory. All others come to Rust. Until a second thread
-//! exists, no access can race, and none is looked at. A binary does not say which moves are atomic, so `evidence` does.
+//! and `runs`, which gather accesses that follow one another in memory. Hot code puts others in a `queue`, and the rest
+//! come to Rust. Until a second thread exists, no access can race, and none is looked at. A binary does not say which
+//! moves are atomic, so `evidence` does.
 
 mod access;
 mod annotations;
 mod calls;
+mod catching_up;
 mod deliberate;
 mod diagnostics;
 mod evidence;
@@ -17,6 +19,7 @@ mod kernel;
 mod library;
 mod manner;
 mod objects;
+mod queue;
 mod report;
 mod runs;
 mod slots;
@@ -36,7 +39,7 @@ use vakt_options::{HistoryLevel, Options, Personality};
 use vakt_races::{Birth, Detector, Settings};
 use vakt_symbols::Module;
 
-pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, table: filter::TABLE_SIZE, ..Needs::NOTHING };
+pub const NEEDS: Needs = Needs { shadow: true, adds_code: true, table: queue::TABLE_SIZE, ..Needs::NOTHING };
 
 /// What all threads share.
 pub struct ThreadChecker {

@@ -19,6 +19,8 @@ impl Manner {
     pub const BEFORE_FENCE: u64 = 32;
     /// Translated code gathers its accesses into runs, once Rust has opened one.
     pub const MAY_RUN: u64 = 64;
+    /// It puts them in the queue, once Rust has left a ticket.
+    pub const MAY_QUEUE: u64 = 128;
 
     pub fn of(kind: AccessKind) -> Self {
         Self([Self::READS, Self::WRITES, Self::READS | Self::WRITES][kind as usize])
@@ -31,6 +33,11 @@ impl Manner {
     #[inline(always)]
     pub fn has(self, flag: u64) -> bool {
         self.0 & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn flags(self) -> u64 {
+        self.0 & 0xff
     }
 
     pub fn with_run_slot(self, slot: usize) -> Self {

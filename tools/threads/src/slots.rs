@@ -13,6 +13,8 @@ vakt_ir::slots! {
     /// The sum of the squares of the return addresses on the stack, which tells one chain of calls from another.
     pub CALLS: 8;
     pub SALT: 8;
+    /// How many words the queue has.
+    pub QUEUED: 8;
     TAGS: 5 * 8;
     RUN_ENDS: 8 * RUNS as u16;
 }

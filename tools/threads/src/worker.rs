@@ -9,7 +9,7 @@ use crate::runs::Runs;
 use crate::{ThreadChecker, slots};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use vakt_engine::{Thread, ToolThread, lock};
+use vakt_engine::{BadAccess, Thread, ToolThread, lock};
 use vakt_heap::{Allocation, Block, Request};
 use vakt_intercept::{Allocator, AllocatorFunction, Observer};
 use vakt_ir::HelperId;
@@ -72,7 +72,7 @@ impl Worker {
 
     #[inline(always)]
     fn bring_up_to_date(&mut self, thread: &mut Thread) {
-        if self.runs.have_moved(thread) {
+        if self.has_gathered(thread) {
             self.catch_up(thread);
         }
         self.state.settle();
@@ -206,6 +206,11 @@ impl ToolThread for Worker {
     fn finish(&mut self, thread: &mut Thread) {
         self.checker.diagnostics.iter().for_each(|it| it.list_undestroyed(thread.process));
         self.checker.heap.write_trees();
+    }
+
+    /// A race that has been gathered may be the cause.
+    fn bad_access(&mut self, thread: &mut Thread, _: BadAccess) {
+        self.hook(thread, |_, _| {});
     }
 
     fn signal_entered(&mut self, thread: &mut Thread, frame: Range<u64>) {

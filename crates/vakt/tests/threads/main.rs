@@ -45,6 +45,28 @@ fn correct_programs_are_quiet() {
 }
 
 #[test]
+fn hot_code_gets_the_same_verdicts() {
+    let quiet = ["ring", "scattered-ring", "flags", "locked"].map(|name| (name, None));
+    let racing = [("word", "words"), ("wide", "pairs"), ("loose", "bytes"), ("crash", "words")];
+    let scenes = [quiet, racing.map(|(name, variable)| (name, Some(variable)))].concat();
+    for compiler in ["gcc -g -O2", "clang -g -O0", "gcc -O2"] {
+        let bench = bench!();
+        let program = build(&bench, compiler, "hot.c");
+        // With no debug information, a move that conflicts may be an atomic's.
+        for &(name, variable) in scenes.iter().filter(|scene| scene.1.is_none() || compiler.contains("-g")) {
+            let run = scene(&bench!(), "--tool=helgrind", &program, name);
+            let races = run.findings.iter().filter(|finding| finding["kind"] == "data-race");
+            let found = Vec::from_iter(races.map(|it| (&it["object"]["name"], &it["stack"][0]["function"])));
+            let is_right = |&(object, function): &(&serde_json::Value, &serde_json::Value)| {
+                variable.is_some_and(|it| object == it) && function == "sweep"
+            };
+            let is_all_right = found.len() == usize::from(variable.is_some()) && found.iter().all(is_right);
+            assert!(is_all_right && (run.status == 0) == (name != "crash"), "{name} [{compiler}]:\n{}", run.stderr);
+        }
+    }
+}
+
+#[test]
 fn the_librarys_own_races_are_not_reported_and_hide_none() {
     let builds = [("g++ -g -O0", true), ("clang++ -g -O2 -static-libstdc++", true), ("g++ -g -O2 -static", false)];
     judge_all(&builds, |&(compiler, has_shared_c_library)| {
@@ -66,6 +88,8 @@ fn races_inside_the_libraries_calls_are_found() {
     let scenes = [
         ("snprintf", "snprintf, called by a lambda in main, wrote to text"),
         ("printf", "printf, called by a lambda in main, read text[1]"),
+        ("after-long-double", "printf, called by a lambda in main, read text[1]"),
+        ("after-doubles", "printf, called by a lambda in main, read text[1]"),
         ("fgets", "fgets, called by a lambda in main, wrote to text"),
         ("sscanf", "sscanf, called by a lambda in main, wrote to text"),
         ("fread", "fread, called by a lambda in main, wrote to text"),
