@@ -54,7 +54,11 @@ fn map_near(hint: u64, length: usize) -> Option<NonNull<u8>> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: no existing mapping is replaced.
     let start = unsafe { libc::mmap(hint as *mut _, length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
-    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+    let pages = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)?;
+    // Few of its pages may be touched. A range that it is confined to has had this advice as a whole.
+    // SAFETY: this advice leaves memory as it is.
+    unsafe { libc::syscall(libc::SYS_madvise, start, length, libc::MADV_NOHUGEPAGE) };
+    Some(pages)
 }
 
 // SAFETY: `take` hands out each zeroed page once, and nothing is ever said to have been released.

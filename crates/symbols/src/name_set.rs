@@ -19,8 +19,11 @@ impl NameSet {
             Cow::Borrowed(name) => Cow::Borrowed(name.as_bytes()),
             Cow::Owned(name) => Cow::Owned(name.into_bytes()),
         };
-        // A list knows its length, so the tables are made once.
-        let names = Vec::from_iter(names.into_iter().map(bytes_of));
+        Self::of_bytes(names.into_iter().map(bytes_of).collect())
+    }
+
+    /// A list knows its length, so the tables are made once.
+    pub(crate) fn of_bytes(names: Vec<Cow<'static, [u8]>>) -> Self {
         Self {
             hashes: names.iter().map(|name| gnu_hash(name) | 1).collect(),
             positions: names.into_iter().zip(0..).collect(),

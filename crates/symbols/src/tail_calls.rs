@@ -85,7 +85,7 @@ impl Search<'_> {
 
     /// `None` unless just one module has the function.
     fn definition(&self, name: &[u8]) -> Option<(Arc<Module>, u64)> {
-        let names = NameSet::new([String::from_utf8_lossy(name).into_owned()]);
+        let names = NameSet::of_bytes(vec![name.to_vec().into()]);
         let mut definitions = self.modules.loaded().into_iter().filter_map(|module| {
             let entry = module.functions_named(&names).find(|(_, symbol)| !symbol.is_ifunc)?.1.address;
             Some((module, entry))

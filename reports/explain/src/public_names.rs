@@ -72,8 +72,8 @@ pub(crate) fn is_rust(frame: &Frame) -> bool {
 }
 
 fn in_c_library(mut name: String) -> String {
-    for (internal, public) in PUBLIC_NAMES {
-        name = name.replace(internal, public);
+    if name.contains([':', '~']) {
+        name = PUBLIC_NAMES.iter().fold(name, |name, (internal, public)| name.replace(internal, public));
     }
     if name.contains("::") {
         return name;

@@ -5,7 +5,8 @@ const MAX_NESTING: usize = 16;
 
 /// The name without its return type, template arguments and parameters.
 pub fn shorten(function: &str) -> String {
-    shorten_within(function, 0)
+    let is_bare = function.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_bare { function.to_owned() } else { shorten_within(function, 0) }
 }
 
 fn shorten_within(function: &str, depth: usize) -> String {

@@ -1,6 +1,6 @@
 //! The engine's own memory. It stays out of the program's half, and its lock can be held across `fork`.
 
-use crate::{BusyGuard, BusyLock, sys};
+use crate::{BusyGuard, BusyLock};
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
 use vakt_pages::{Blocks, Reserve};
@@ -15,10 +15,7 @@ static HEAP: BusyLock<Blocks> = BusyLock::new({
 
 /// Zeroed pages that cost nothing until they are touched, and that are never taken back.
 pub fn reserve(length: usize) -> Option<NonNull<u8>> {
-    let start = PAGES.take(length)?;
-    // With no shadow, each is a mapping of its own, and has had no advice.
-    sys::hint(start.as_ptr() as u64..start.as_ptr() as u64 + length as u64, libc::MADV_NOHUGEPAGE);
-    Some(start)
+    PAGES.take(length)
 }
 
 pub(crate) fn lock() -> BusyGuard<'static, Blocks> {
