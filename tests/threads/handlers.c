@@ -1,4 +1,4 @@
-// What compiled checks find in signals' handlers and at a program's end. A scene whose name begins with "right" is correct.
+// What is found in signals' handlers and at a program's end. A scene whose name begins with "right" is correct.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>
@@ -21,15 +21,17 @@ static void print(int signal) { fprintf(stderr, "signal %d\n", signal), handled 
 
 static void spoil(int signal) { close(-1), handled = 1; }
 
+static void replace(int signal) { chdir(""), handled = 1; }
+
 static void restore(int signal) {
     int saved = errno;
-    spoil(signal), write(2, "safe\n", 5);
+    replace(signal), write(2, "safe\n", 5);
     errno = saved;
 }
 
 static void leave(int signal) { siglongjmp(back, 1); }
 
-static void spoil_and_end(int number) { close(-1), signal(number, SIG_DFL), raise(number); }
+static void spoil_and_end(int number) { chdir(""), signal(number, SIG_DFL), raise(number); }
 
 // Says whether `errno` is as it was.
 static int interrupt(void (*handler)(int)) {
@@ -48,13 +50,15 @@ static void *write_late(void *unused) { return usleep(20000), data[7] = 1, unuse
 int main(int count, char **words) {
     SCENE("heap") interrupt(allocate);
     SCENE("errno") interrupt(spoil);
+    SCENE("other-errno") interrupt(replace);
     SCENE("stream") {
         FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = raise_in_stream});
         signal(SIGUSR1, print), setbuf(stream, NULL), fputs(words[1], stream);
     }
     SCENE("right-print") interrupt(print);
     SCENE("right-restored") return !interrupt(restore);
-    SCENE("right-raised") signal(SIGUSR1, spoil), raise(SIGUSR1);
+    SCENE("right-raised") errno = 0, signal(SIGUSR1, spoil), raise(SIGUSR1);
+    SCENE("right-paused") signal(SIGALRM, spoil), errno = 0, alarm(1), pause();
     SCENE("right-jump") {
         if (!sigsetjmp(back, 1)) interrupt(leave);
         allocate(0);

@@ -1,4 +1,6 @@
 // Each scene races on `total`, or makes one other mistake, unless its name begins with "right".
+#include <atomic>
+#include <condition_variable>
 #include <csignal>
 #include <cstring>
 #include <fcntl.h>
@@ -66,6 +68,32 @@ __attribute__((noinline)) static void nest(int outer) {
 
 __attribute__((noinline)) static void add_to(long &sum) { sum += 1; }
 
+// The waiter ends the condition, which is safe only if the signal is sent under the mutex.
+static void signal_last_waiter(bool holds_mutex) {
+    static std::mutex guard;
+    static bool is_done;
+    auto *changed = new std::condition_variable;
+    in_turn([=] {
+        std::unique_lock<std::mutex> lock(guard);
+        changed->wait(lock, [] { return is_done; });
+        lock.unlock(), usleep(100000), delete changed;
+    }, [=] {
+        std::unique_lock<std::mutex> lock(guard);
+        is_done = true;
+        if (!holds_mutex) lock.unlock();
+        changed->notify_one();
+    });
+}
+
+static void free_flag(void (*raise_flag)(std::atomic<int> *)) {
+    auto *flag = new std::atomic<int>(0);
+    std::thread other(raise_flag, flag);
+    while (!flag->load(std::memory_order_acquire)) sched_yield();
+    delete flag, other.join();
+}
+
+static void *idle(void *unused) { return unused; }
+
 #define SCENE(name) if (!strcmp(words[1], name))
 
 int main(int, char **words) {
@@ -128,6 +156,26 @@ int main(int, char **words) {
         pthread_t thread;
         pthread_create(&thread, nullptr, [](void *unused) { return unused; }, nullptr);
         pthread_join(thread, nullptr), pthread_tryjoin_np(thread, nullptr);
+    }
+    SCENE("late-signal") signal_last_waiter(false);
+    SCENE("right-signal") signal_last_waiter(true);
+    SCENE("relaxed-free") free_flag([](std::atomic<int> *flag) {
+        __atomic_store_n((int *)flag, 1, __ATOMIC_RELAXED);
+    });
+    SCENE("right-released-free") free_flag([](std::atomic<int> *flag) {
+        __atomic_store_n((int *)flag, 1, __ATOMIC_RELEASE);
+    });
+    pthread_t worker;
+    SCENE("unjoined") {
+        for (int round = 0; round < 3; round++) pthread_create(&worker, nullptr, idle, nullptr);
+        usleep(500000);
+    }
+    SCENE("right-detached") {
+        pthread_attr_t detached;
+        pthread_attr_init(&detached), pthread_attr_setdetachstate(&detached, PTHREAD_CREATE_DETACHED);
+        pthread_create(&worker, &detached, idle, nullptr);
+        pthread_create(&worker, nullptr, [](void *unused) { return pthread_detach(pthread_self()), unused; }, nullptr);
+        std::thread(idle, nullptr).detach(), usleep(300000);
     }
     SCENE("right-many-locks") {
         std::vector<std::mutex> stripes(5000);

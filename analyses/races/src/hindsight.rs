@@ -193,6 +193,15 @@ impl ThreadState {
         }
     }
 
+    /// A store that is known to be relaxed. It releases, since an unseen fence may precede it, but no fence covers the
+    /// store itself: whoever sees its value may not yet free or reuse the variable.
+    pub fn guessed_relaxed_store(&mut self, guess: Guess) {
+        self.guessed_atomic(guess);
+        if let Some(mut open) = self.detector.history.open(guess.address).filter(|_| !self.ignores(true)) {
+            self.record_atomic(&mut open, guess.address..guess.address + guess.size, self.entry_of(guess));
+        }
+    }
+
     #[inline]
     fn apply_guess(&mut self, mut open: Open, guess: Guess) {
         let (Guess { address, reads, writes, nature, .. }, range) = (guess, guess.address..guess.address + guess.size);

@@ -5,7 +5,7 @@ use crate::sites::SiteCache;
 use crate::{Record, Site, lock};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
@@ -109,6 +109,8 @@ pub struct Roster {
     /// The longest idle first.
     idle: VecDeque<Idle>,
     pub handles: FxHashMap<u64, Handle>,
+    /// By number, each with where it was created.
+    pub unjoined: BTreeMap<u32, (Identity, Site)>,
 }
 
 impl Roster {

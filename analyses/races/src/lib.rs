@@ -25,6 +25,7 @@ mod problem;
 mod record;
 mod sites;
 mod thread;
+mod unjoined;
 mod unlocked;
 mod waits;
 

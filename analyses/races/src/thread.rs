@@ -125,6 +125,7 @@ impl ThreadState {
     pub fn joined(&mut self, handle: u64, other: &Identity) {
         self.settle();
         other.life.final_clock.get().into_iter().for_each(|clock| self.timeline.acquire(clock));
+        self.detector.expect_no_join(other);
         let handles = &mut self.detector.lanes.roster().handles;
         if let Some(known) = handles.get_mut(&handle).filter(|known| known.identity.number == other.number) {
             known.is_joined = true;
@@ -148,6 +149,7 @@ impl ThreadState {
         self.detector.history.forks.note_fork();
         self.follow_everything();
         lock(&self.detector.order).waits.clear();
+        self.detector.lanes.roster().unjoined.clear();
     }
 
     /// `may_outlive` says of a mutex's address whether it is one that its owner may end with.

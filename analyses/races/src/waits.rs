@@ -60,15 +60,17 @@ impl ThreadState {
     pub fn signal(&mut self, condition: u64, wakes_all: bool, site: Site) {
         self.settle();
         let mut open = self.open_object(condition);
-        self.use_object(&mut open, condition, Some(site));
         // With nobody waiting, a signal tells nobody anything.
-        let Some(object) = open.object(condition).filter(|object| object.waits.inside > 0) else { return };
-        let (mutex, waits) = (object.waits.mutex, &mut object.waits);
-        waits.blocked = if wakes_all { 0 } else { waits.blocked.saturating_sub(1) };
-        self.timeline.release(&mut object.clock);
-        if self.detector.settings.checks_signal_holds_mutex && !self.held.has(mutex) {
-            self.misused(Misuse::SignalWithoutMutex { mutex });
+        if let Some(object) = open.object(condition).filter(|object| object.waits.inside > 0) {
+            let (mutex, waits) = (object.waits.mutex, &mut object.waits);
+            waits.blocked = if wakes_all { 0 } else { waits.blocked.saturating_sub(1) };
+            self.timeline.release(&mut object.clock);
+            if self.detector.settings.checks_signal_holds_mutex && !self.held.has(mutex) {
+                self.misused(Misuse::SignalWithoutMutex { mutex });
+            }
         }
+        // After the release: a waiter can also wake by itself, so its waking does not entitle it to end the condition.
+        self.use_object(&mut open, condition, Some(site));
     }
 
     pub fn initialize_barrier(&mut self, barrier: u64, round_size: u64, site: Option<Site>) {

@@ -25,5 +25,4 @@ mod report;
 mod signal_safety;
 mod signals;
 mod threads;
-mod unjoined;
 mod waits;

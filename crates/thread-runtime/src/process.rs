@@ -1,7 +1,7 @@
 //! The detector of the process: its start, and its forks.
 
 use crate::export::Caller;
-use crate::{fiber, managed, memory, signals, threads, unjoined};
+use crate::{fiber, managed, memory, signals, threads};
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
@@ -104,17 +104,9 @@ fn start() {
         allocated: memory::allocated,
         releasing: memory::releasing,
         is_free_again: signals::let_held_signals_through,
-        lock_for_fork: || {
-            Box::new((
-                detector().lock_for_fork(),
-                fiber::lock_for_fork(),
-                managed::lock_for_fork(),
-                unjoined::lock_for_fork(),
-            ))
-        },
+        lock_for_fork: || Box::new((detector().lock_for_fork(), fiber::lock_for_fork(), managed::lock_for_fork())),
         forked: || {
             threads::forked();
-            unjoined::forked();
             fiber::with(Caller::NOBODY, |active| active.state.forked());
         },
         exiting: threads::end_program,

@@ -2,7 +2,8 @@
 
 use crate::export::Caller;
 use crate::fiber::{self, Fiber, Unfinished};
-use crate::{process, unjoined};
+use crate::locks::check_result;
+use crate::process;
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -118,7 +119,7 @@ fn let_others_run() {
 pub fn end_program() {
     let_others_run();
     fiber::with(Caller { entry: next_address!(exit), return_address: 0 }, |active| {
-        unjoined::report(active);
+        active.state.check_joins_at_end();
         check_ignoring(active);
     });
 }
@@ -150,6 +151,23 @@ extern "C" fn run(launch: *mut Launch) -> u64 {
     program::call(routine, [argument])
 }
 
+fn is_joinable(attributes: u64) -> bool {
+    unsafe extern "C" {
+        fn pthread_attr_getdetachstate(attributes: u64, state: &mut i32) -> i32;
+    }
+    let mut state = libc::PTHREAD_CREATE_JOINABLE;
+    if attributes != 0 {
+        // SAFETY: the program has passed them to `pthread_create`.
+        unsafe { pthread_attr_getdetachstate(attributes, &mut state) };
+    }
+    state == libc::PTHREAD_CREATE_JOINABLE
+}
+
+fn detach(caller: Caller, name: &'static str, handle: u64, real: u64) -> i32 {
+    fiber::with(caller, |active| active.state.thread_of(handle).inspect(|it| process::detector().expect_no_join(it)));
+    check_result(caller, name, program::call(real, [handle]) as i32)
+}
+
 fn create(caller: Caller, handle: u64, attributes: u64, routine: u64, argument: u64) -> i32 {
     sys::keeping_errno(process::expect_threads);
     let (mut identity, mut launch) = (None, std::ptr::null_mut());
@@ -158,7 +176,9 @@ fn create(caller: Caller, handle: u64, attributes: u64, routine: u64, argument: 
             active.access(handle, 8, true);
             let site = active.site();
             let birth = active.state.spawn(number, site);
-            unjoined::add(&birth.identity, attributes, site);
+            if is_joinable(attributes) {
+                process::detector().expect_join(&birth);
+            }
             birth
         });
         identity = birth.as_ref().map(|birth| birth.identity.clone());
@@ -168,7 +188,7 @@ fn create(caller: Caller, handle: u64, attributes: u64, routine: u64, argument: 
     });
     if error != 0 && !launch.is_null() {
         LAUNCHING.fetch_sub(1, SeqCst);
-        identity.iter().for_each(unjoined::remove);
+        identity.iter().for_each(|identity| process::detector().expect_no_join(identity));
         // SAFETY: no thread has started, so the box is still ours.
         drop(unsafe { Box::from_raw(launch) });
     }
@@ -193,10 +213,7 @@ fn join(caller: Caller, name: &'static str, handle: u64, waits: bool, real: impl
     });
     let (error, known) = (real() as i32, known.flatten());
     fiber::with(caller, |active| match known {
-        Some((other, _)) if error == 0 => {
-            unjoined::remove(&other);
-            active.state.joined(handle, &other)
-        }
+        Some((other, _)) if error == 0 => active.state.joined(handle, &other),
         Some((_, true)) => {}
         _ => Misuse::of_error(name, error).into_iter().for_each(|misuse| active.state.misused(misuse)),
     });
@@ -215,6 +232,8 @@ long! {
 }
 
 short! {
+    pthread_detach => |caller, handle, _, _| detach(caller, "pthread_detach", handle, next_address!(pthread_detach));
+    thrd_detach => |caller, handle, _, _| detach(caller, "thrd_detach", handle, next_address!(thrd_detach));
     // The routine's `int` comes back as the low half of a pointer, which is how `thrd_join` takes it.
     thrd_create => |caller, handle, routine, argument| {
         const THRD_ERROR: i32 = 2;

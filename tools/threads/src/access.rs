@@ -14,6 +14,7 @@ use vakt_races::{Entry, Guess, Nature, Place, Site, mix, pieces};
 const IS_ATOMIC: u32 = 4;
 /// It replaces an object's pointer to its virtual functions.
 const SETS_CLASS: u32 = 8;
+const IS_RELAXED_STORE: u32 = 16;
 /// While there is one thread every site is unwound anew, and so no further than this.
 const FRAMES_WHILE_ALONE: usize = 7;
 
@@ -174,6 +175,9 @@ impl Worker {
         let (site, notes) =
             self.noted_site(thread, purpose, |thread| word_notes(self.checker, thread, address, manner));
         let mut guess = Guess { address, size, reads, writes, nature: Nature::from_bits(notes.into()), site };
+        if notes & IS_RELAXED_STORE != 0 {
+            return self.state.guessed_relaxed_store(guess);
+        }
         if notes & IS_ATOMIC != 0 {
             return self.state.guessed_atomic(guess);
         }
@@ -295,5 +299,7 @@ fn word_notes(checker: &ThreadChecker, thread: &mut Thread, address: u64, manner
     if manner.has(Manner::WRITES) && !manner.has(Manner::LOCAL) && !is_atomic && holds_class(thread, address) {
         return Nature::Plain as u32 | SETS_CLASS;
     }
-    nature as u32 | if is_atomic { IS_ATOMIC } else { 0 }
+    let is_store = nature == Nature::Atomic && !manner.has(Manner::READS);
+    let is_relaxed = is_store && checker.relaxed_at(thread.pc(), "store").is_some_and(|it| it.is_sure);
+    nature as u32 | if is_atomic { IS_ATOMIC } else { 0 } | if is_relaxed { IS_RELAXED_STORE } else { 0 }
 }

@@ -12,6 +12,9 @@ use vakt_races::{Awaited, Guess, Identity, Misuse, Nature, Primitive, Round, Sit
 
 /// `pthread_once` calls the program's function from within this many bytes of stack.
 const ONCE_FRAMES: u64 = 512;
+/// Where glibc's `pthread_attr_t` keeps its flags, and the one that makes a thread start detached.
+const ATTRIBUTE_FLAGS: u64 = 8;
+const DETACHED: u64 = 1;
 
 /// What the entry of a call leaves for its return.
 #[derive(Default)]
@@ -207,14 +210,16 @@ impl Worker {
                 call.kept = other.map_or(Kept::Nothing, Kept::Joining);
                 call.is_blamed = self.state.has_problems();
             }
-            // A new thread may know its own handle before its creator has told us.
-            Function::DetachOrCancel if !is_handle_for(first, thread.thread_pointer()) => {
-                self.state.thread_of(first);
+            Function::Detach | Function::Cancel => {
+                // A new thread may know its own handle before its creator has told us.
+                let is_own = is_handle_for(first, thread.thread_pointer());
+                let other = if is_own { Some(self.state.identity().clone()) } else { self.state.thread_of(first) };
+                other.filter(|_| function == Function::Detach).inspect(|it| self.checker.detector.expect_no_join(it));
                 call.is_blamed = self.state.has_problems();
             }
             Function::Name if is_handle_for(first, thread.thread_pointer()) => self.rename(thread, second),
             Function::Name
-            | Function::DetachOrCancel
+            | Function::FindErrno
             | Function::Create
             | Function::EnterGuard
             | Function::LockStream
@@ -259,6 +264,7 @@ impl Worker {
                 self.note_set_up(thread, primitive_of(name), first, call.caller);
             }
             (_, Kept::Library(pending)) => self.leave_library(thread, pending, call.site),
+            (Function::FindErrno, _) => self.handlers.found_errno(thread, result),
             (Function::Wait, _) => self.end_wait(thread, call, error == 0),
             (Function::Take, _) if error == 0 => self.state.acquire(first, Some(call.site)),
             (Function::TryLockStream, _) if error == 0 => self.state.acquire(first, None),
@@ -278,6 +284,19 @@ impl Worker {
         if error != 0 && !call.is_blamed && !hook.is_resolver() {
             failure(name, function, error).into_iter().for_each(|misuse| self.state.misused(misuse));
         }
+    }
+
+    /// Whether the thread is within a call of the user's that starts a thread which must be joined.
+    pub fn starts_joinable_thread(&self, thread: &Thread, site: Site) -> bool {
+        let (checker, memory) = (self.checker, thread.memory());
+        let Some(call) = self.calls.0.last().filter(|call| self.function_of(call) == Some(Function::Create)) else {
+            return false;
+        };
+        let flags = memory.word(call.arguments[1].wrapping_add(ATTRIBUTE_FLAGS)).filter(|_| call.arguments[1] != 0);
+        let caller = checker.detector.stack_of(site).into_iter().find(|&pc| !checker.functions.is_system(pc));
+        checker.heap.functions.is_glibc()
+            && flags.is_none_or(|flags| flags & DETACHED == 0)
+            && caller.is_some_and(|pc| checker.is_users(pc))
     }
 
     /// The thread is about to sleep in the kernel, perhaps for something that will never come.
@@ -316,7 +335,7 @@ impl Worker {
 #[cold]
 fn failure(name: &'static str, function: Function, result: i32) -> Option<Misuse> {
     match function {
-        Function::Name | Function::Create | Function::Uses(_) => None,
+        Function::Name | Function::Create | Function::FindErrno | Function::Uses(_) => None,
         _ if name.starts_with("pthread_") => Misuse::of_error(name, result),
         // The functions of semaphores leave their error in `errno`. Each of these has only one.
         Function::Initialize | Function::Destroy => Misuse::of_error(name, libc::EINVAL),

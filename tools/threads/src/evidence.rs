@@ -7,7 +7,7 @@
 use crate::ThreadChecker;
 use crate::deliberate::is_locale_source;
 use crate::manner::Manner;
-use crate::source_text::{Reading, Text};
+use crate::source_text::{Order, Reading, Text};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -54,6 +54,13 @@ pub enum Answer {
     Atomics,
     /// With the instruction of the user's that leaves it open.
     Unknown(Option<u64>),
+}
+
+pub struct Relaxed {
+    pub path: String,
+    pub line: u32,
+    /// The order is surely this operation's own, and its file does not lean on fences.
+    pub is_sure: bool,
 }
 
 #[derive(Default)]
@@ -224,15 +231,16 @@ impl ThreadChecker {
             || pcs.iter().any(|&pc| self.is_peeking(pc)) && pcs.into_iter().all(is_undescribed)
     }
 
-    /// The file and line of the user's at which the instruction is written as a relaxed store.
-    pub fn relaxed_store_at(&self, pc: u64) -> Option<(String, u32)> {
+    /// Where the user has written the instruction as a relaxed `operation`, which is a load or a store.
+    pub fn relaxed_at(&self, pc: u64, operation: &str) -> Option<Relaxed> {
         let module = self.process.modules.find(pc).filter(|module| module.has_own_variables())?;
         let is_own = |file: &String| !SYSTEM_SOURCES.iter().any(|folder| file.starts_with(folder));
         let frame = module.symbolize(pc).into_iter().find(|frame| frame.file.as_ref().is_some_and(is_own))?;
         let known = &mut lock(&self.evidence);
         let verified = known.sources.verified(&module, &frame)?;
-        let line = verified.text.to_lowercase();
-        (line.contains("store") && line.contains("relaxed")).then_some((verified.path, verified.line))
+        let (order, has_fences) = (text(&verified).order_of(operation), verified.whole_file().contains("fence"));
+        let is_sure = order == Order::Relaxed && !has_fences;
+        (order != Order::Other).then_some(Relaxed { path: verified.path, line: verified.line, is_sure })
     }
 }
 

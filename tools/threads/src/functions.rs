@@ -41,8 +41,10 @@ pub enum Function {
     Join {
         waits: bool,
     },
-    DetachOrCancel,
+    Detach,
+    Cancel,
     Name,
+    FindErrno,
     /// A constructor of libstdc++'s `std::ctype<char>`.
     NewCharacterFacet,
     /// A string function.
@@ -85,7 +87,9 @@ const ROWS: &[(Function, &[&str])] = &[
     (Create, &["pthread_create"]),
     (Join { waits: true }, &["pthread_join", "thrd_join"]),
     (Join { waits: false }, &["pthread_tryjoin_np", "pthread_timedjoin_np", "pthread_clockjoin_np"]),
-    (DetachOrCancel, &["pthread_detach", "pthread_cancel"]),
+    (Detach, &["pthread_detach"]),
+    (Cancel, &["pthread_cancel"]),
+    (FindErrno, &["__errno_location"]),
     (Name, &["pthread_setname_np"]),
     (NewCharacterFacet, &["_ZNSt5ctypeIcEC2EPKtbm", "_ZNSt5ctypeIcEC2EP15__locale_structPKtbm"]),
 ];

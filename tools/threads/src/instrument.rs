@@ -81,6 +81,9 @@ fn enter_function(checker: &ThreadChecker, code: &mut Code, pc: u64, hook: Hook)
             let untagged = untagged_in_buffers(code, buffers);
             code.when(Test::Compare(Comparison::NotEqual, untagged, Value::ZERO), enter);
         }
+        Function::FindErrno => {
+            code.when(Test::CompareWith(Comparison::Equal, Value::ZERO, Place::Slot(slots::ERRNO)), enter)
+        }
         _ => enter(code),
     }
 }

@@ -14,6 +14,7 @@ mod diagnostics;
 mod evidence;
 mod filter;
 mod functions;
+mod handlers;
 mod instrument;
 mod kernel;
 mod library;
@@ -114,6 +115,15 @@ pub fn make(process: &'static Process) -> Result<Box<dyn Tool + Send>, String> {
 impl ThreadChecker {
     fn checks_stacks(&self) -> bool {
         if self.is_drd { self.process.options.check_stack_var } else { self.process.options.check_stack_refs }
+    }
+
+    /// Whether unjoined threads and a spoiled `errno` are findings. Valgrind's tools mind neither.
+    fn minds_tidiness(&self) -> bool {
+        self.process.options.personality == Personality::Vakt
+    }
+
+    fn is_users(&self, pc: u64) -> bool {
+        self.process.modules.find(pc).is_some_and(|module| !module.is_system_library())
     }
 
     /// The memory begins a new life: its accesses, atomics and locks are forgotten.

@@ -1,11 +1,11 @@
 //! What becomes of the detector's problems: a finding, a doubt that the verdict admits, or nothing.
 
 use crate::ThreadChecker;
-use crate::evidence::Answer;
+use crate::evidence::{Answer, Relaxed};
 use crate::worker::Worker;
 use vakt_engine::{Thread, lock};
 use vakt_options::{HistoryLevel, Personality};
-use vakt_races::{Describer, Nature, Problem, Race};
+use vakt_races::{Describer, Entry, HandlerMistake, Misuse, Nature, Problem, Race, Report};
 use vakt_report::finding::{Gap, Unchecked};
 
 /// Past this many doubts, the verdict names only their modules.
@@ -44,6 +44,19 @@ impl ThreadChecker {
         });
     }
 
+    /// The order that passes between these two may not be the program's. A relaxed store is the likelier mistake.
+    fn admit_relaxed(&self, mut sides: [Entry; 2]) {
+        sides.sort_by_key(|side| !side.record.writes());
+        for side in sides {
+            let pc = self.detector.pc_of(side.site);
+            let [operation, order] = if side.record.writes() { ["store", "release"] } else { ["load", "acquire"] };
+            if let Some(Relaxed { path, line, .. }) = self.relaxed_at(pc, operation) {
+                let name = path.rsplit('/').next().unwrap_or_default();
+                return self.admit(pc, || format!("the relaxed {operation} at {name}:{line} is taken to {order}"));
+            }
+        }
+    }
+
     /// `pc` lies in the C library.
     pub fn admit_static_library(&self, pc: u64) {
         if self.process.modules.find(pc).is_some_and(|module| module.is_static()) {
@@ -75,12 +88,8 @@ impl ThreadChecker {
         if let Answer::Unknown(Some(pc)) = answer {
             self.admit_unknown(pc, address);
         }
-        let stores = sides.into_iter().filter(|side| side.record.writes() && side.record.nature() != Nature::Plain);
-        for pc in stores.filter(|_| answer == Answer::Atomics).map(|side| self.detector.pc_of(side.site)) {
-            if let Some((file, line)) = self.relaxed_store_at(pc) {
-                let name = file.rsplit('/').next().unwrap_or_default();
-                self.admit(pc, || format!("the relaxed store at {name}:{line} is taken to release"));
-            }
+        if answer == Answer::Atomics {
+            self.admit_relaxed(sides);
         }
         if answer != Answer::Race {
             lock(&self.evidence).excused.insert(pcs);
@@ -107,6 +116,21 @@ impl Worker {
         }
     }
 
+    fn stack_if_due(&self, thread: &mut Thread, problem: &Problem, report: &Report) -> Option<Vec<u64>> {
+        let detector = &self.checker.detector;
+        if let Problem::Misuse(Misuse::NeverJoined { created: site, .. })
+        | Problem::InHandler(HandlerMistake { site, .. }) = problem
+        {
+            return (!thread.is_muted()).then(|| detector.stack_of(*site));
+        }
+        let stack = thread.stack_if_new(&vakt_report::Problem::Described(&report.finding))?;
+        let Problem::Race(race) = problem else { return Some(stack) };
+        // An access may be checked late: at the end of its run, or as the function that made it returns.
+        let then = detector.stack_of(race.own.site);
+        let is_cut_short = then.len() < stack.len() && stack.get(1..then.len()) == then.get(1..);
+        Some(if is_cut_short { [&then, &stack[then.len()..]].concat() } else { then })
+    }
+
     fn report(&mut self, thread: &mut Thread, problem: Problem) {
         let (checker, options) = (self.checker, &thread.process.options);
         let Some(mut report) = checker.describer().describe(&problem, self.state.now()) else { return };
@@ -118,13 +142,7 @@ impl Worker {
         if options.personality == Personality::Vakt {
             report.tell_apart_by_other_side();
         }
-        let Some(mut stack) = thread.stack_if_new(&vakt_report::Problem::Described(&report.finding)) else { return };
-        if let Problem::Race(race) = &problem {
-            // An access may be checked late: at the end of its run, or as the function that made it returns.
-            let then = checker.detector.stack_of(race.own.site);
-            let is_cut_short = then.len() < stack.len() && stack.get(1..then.len()) == then.get(1..);
-            stack = if is_cut_short { [&then, &stack[then.len()..]].concat() } else { then };
-        }
+        let Some(stack) = self.stack_if_due(thread, &problem, &report) else { return };
         let block = report.address().and_then(|address| checker.heap.blocks.block_at(address));
         report.with_evidence(&stack, block.map(|block| checker.heap.describe(&block)), |it| thread.report(it));
     }

@@ -15,6 +15,8 @@ vakt_ir::slots! {
     pub SALT: 8;
     /// How many words the queue has.
     pub QUEUED: 8;
+    /// The address of the thread's `errno`, or 0 until the thread has asked for it.
+    pub ERRNO: 8;
     TAGS: 5 * 8;
     RUN_ENDS: 8 * RUNS as u16;
 }

@@ -11,6 +11,14 @@ pub enum Reading {
     Unclear,
 }
 
+/// What a line says of an atomic operation's memory order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Relaxed,
+    PerhapsRelaxed,
+    Other,
+}
+
 /// A place in the text that was compiled.
 #[derive(Clone, Copy)]
 pub struct Text<'a> {
@@ -59,6 +67,19 @@ fn is_assignment(text: &str) -> bool {
     rest.starts_with("++")
         || rest.starts_with("--")
         || after_operator.is_some_and(|it| it.starts_with('=') && !it.starts_with("=="))
+}
+
+/// The last argument of the call whose opening parenthesis comes just before `text`, if the call ends there.
+fn last_argument(text: &str) -> Option<&str> {
+    let (mut depth, mut start) = (0, 0);
+    for (at, character) in text.char_indices() {
+        match character {
+            ')' if depth == 0 => return Some(text[start..at].trim()),
+            ',' if depth == 0 => start = at + 1,
+            _ => depth += i32::from("([{".contains(character)) - i32::from(")]}".contains(character)),
+        }
+    }
+    None
 }
 
 impl Text<'_> {
@@ -114,6 +135,25 @@ impl Text<'_> {
         }
     }
 
+    /// `operation` is part of the name of the function or method, as `store` is of `atomic_store_explicit`.
+    pub fn order_of(&self, operation: &str) -> Order {
+        const RELAXED: [&str; 5] =
+            ["memory_order_relaxed", "memory_order::relaxed", "__ATOMIC_RELAXED", "Ordering::Relaxed", "Relaxed"];
+        let code = self.code();
+        let calls = code.match_indices('(').map(|(at, _)| (last_name(&code[..at]), last_argument(&code[at + 1..])));
+        let orders = Vec::from_iter(calls.filter(|call| call.0.contains(operation)).map(|(name, last)| match last {
+            Some("0") if BUILT_IN.iter().any(|start| name.starts_with(start)) => Order::Relaxed,
+            Some(last) if RELAXED.contains(&last.trim_start_matches("std::")) => Order::Relaxed,
+            _ if last.unwrap_or(code).to_lowercase().contains("relaxed") => Order::PerhapsRelaxed,
+            _ => Order::Other,
+        }));
+        match () {
+            _ if orders.iter().all(|&order| order == Order::Other) => Order::Other,
+            _ if orders.len() == 1 && self.callees().all(|name| name.contains(operation)) => orders[0],
+            _ => Order::PerhapsRelaxed,
+        }
+    }
+
     /// A load is often folded into what uses it, so only its line counts. It is plain if that names the variable and
     /// calls nothing.
     pub fn of_load(&self, variable: Option<&str>) -> Reading {
@@ -164,6 +204,23 @@ mod tests {
         cases
             .into_iter()
             .for_each(|(text, reading)| assert_eq!(with_text(text, |it| it.of_store()), reading, "{text}"));
+    }
+
+    #[test]
+    fn a_store_has_the_order_of_its_own_last_argument() {
+        let cases = [
+            ("done.store(true, std::memory_order_relaxed);", Order::Relaxed),
+            ("__atomic_store_n((int *)slots[1], 1, 0);", Order::Relaxed),
+            ("done.store(0);", Order::Other),
+            ("head.store(head.load(memory_order_relaxed) + 1, memory_order_release);", Order::Other),
+            ("head.store(head.load(memory_order_relaxed) + 1,", Order::PerhapsRelaxed),
+            ("a.store(1, Relaxed); b.store(1, Release);", Order::PerhapsRelaxed),
+            ("a.store(1, Relaxed); PUBLISH(b);", Order::PerhapsRelaxed),
+            ("a.store(1, is_alone ? relaxed : release);", Order::PerhapsRelaxed),
+        ];
+        for (line, order) in cases {
+            assert_eq!(Text { file: line, line, line_before: "", column: None }.order_of("store"), order, "{line}");
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use crate::calls::Calls;
 use crate::filter::Filter;
 use crate::functions::Hook;
+use crate::handlers::Handlers;
 use crate::manner::Manner;
 use crate::objects::Locals;
 use crate::runs::Runs;
@@ -32,6 +33,7 @@ pub struct Worker {
     pub runs: Runs,
     pub calls: Calls,
     pub locals: Locals,
+    pub handlers: Handlers,
     /// The thread that this one started last.
     pub child: Option<Identity>,
     /// Taken out while it calls back.
@@ -64,6 +66,7 @@ impl Worker {
             runs: Runs::default(),
             calls: Calls::default(),
             locals: Locals::default(),
+            handlers: Handlers::default(),
             child: None,
             allocator: Some(Allocator::new(&checker.heap, thread.process.session.stack_depth()).into()),
             system_call: "",
@@ -171,6 +174,7 @@ impl ToolThread for Worker {
 
     fn system_call_ended(&mut self, thread: &mut Thread, name: &'static str, arguments: [u64; 6], result: i64) {
         self.state.set_in_kernel(false);
+        self.handlers.system_call_ended(name, result, thread.pc());
         self.hook(thread, |worker, thread| worker.leave_kernel(thread, name, arguments, result));
     }
 
@@ -187,6 +191,9 @@ impl ToolThread for Worker {
         self.hook(thread, |worker, thread| {
             let site = worker.site_by_unwinding(thread);
             let birth = worker.state.spawn(child, site);
+            if worker.checker.minds_tidiness() && worker.starts_joinable_thread(thread, site) {
+                worker.checker.detector.expect_join(&birth);
+            }
             worker.child = Some(birth.identity.clone());
             lock(&worker.checker.births).insert(child, birth);
         });
@@ -204,6 +211,10 @@ impl ToolThread for Worker {
     }
 
     fn finish(&mut self, thread: &mut Thread) {
+        // A main thread that ends by `pthread_exit` means to leave the others to themselves.
+        if thread.number() == 1 && self.system_call == "exit_group" {
+            self.hook_leaving_runs(thread, |worker, _| worker.state.check_joins_at_end());
+        }
         self.checker.diagnostics.iter().for_each(|it| it.list_undestroyed(thread.process));
         self.checker.heap.write_trees();
     }
@@ -218,7 +229,12 @@ impl ToolThread for Worker {
         self.hook_ending_runs(thread, |worker, thread| {
             worker.state.took_signal(thread.argument(0));
             worker.enter_handler(thread, frame.start);
+            worker.watch_handler(thread, frame.start);
         });
+    }
+
+    fn signal_returned(&mut self, thread: &mut Thread, frame: u64) {
+        self.hook_leaving_runs(thread, |worker, thread| worker.check_handler(thread, frame));
     }
 
     fn client_request(&mut self, thread: &mut Thread, request: u64, arguments: [u64; 5]) -> Option<u64> {

@@ -385,6 +385,11 @@ impl Thread {
         stack
     }
 
+    /// The program has turned this thread's reports off, or has had the engine call a function.
+    pub fn is_muted(&self) -> bool {
+        self.muted != 0
+    }
+
     /// The stack for a report of `problem`, unless none is due: the error is a repeat, now counted, or is muted.
     pub fn stack_if_new(&mut self, problem: &Problem) -> Option<Vec<u64>> {
         let stack = (self.muted == 0).then(|| self.stack_trace())?;

@@ -125,6 +125,19 @@ fn each_channel_and_object_has_an_order_of_its_own() {
     judge_objects(|name| scene(&bench!(), "--tool=helgrind", &program, name), 0);
 }
 
+#[test]
+fn a_handler_may_change_errno_only_where_that_does_no_harm() {
+    let bench = bench!();
+    let program = build(&bench, "gcc -g", "handlers.c");
+    let run = scene(&bench, "--tool=helgrind", &program, "other-errno");
+    assert!(run.findings.len() == 1 && run.stderr.contains("replace changed errno"), "{}", run.stderr);
+    let quiet = ["right-print", "right-restored", "right-raised", "right-paused", "right-jump", "ending"];
+    for (options, name) in quiet.map(|name| ("", name)).into_iter().chain([("--personality=valgrind", "other-errno")]) {
+        let run = scene(&bench, &format!("--tool=helgrind {options}"), &program, name);
+        assert!(run.findings.is_empty(), "{name}\n{}", run.stderr);
+    }
+}
+
 /// `status` is that of a run with findings.
 fn judge_objects(run_scene: impl Fn(&str) -> Run + Sync, status: i32) {
     let links = ["link-pipe", "link-pair-poll", "link-event-epoll", "link-tcp"].map(str::to_owned);
@@ -142,6 +155,12 @@ fn judge_objects(run_scene: impl Fn(&str) -> Run + Sync, status: i32) {
         ("dup2-close", 1, "dup2"),
         ("close-dup2", 1, "dup2"),
         ("dup2-unused-close", 1, "dup2"),
+        ("late-signal", 1, "notify_one"),
+        ("relaxed-free", 1, "delete flag"),
+        ("unjoined", 1, "it started thread 2"),
+        ("right-signal", 0, ""),
+        ("right-released-free", 0, ""),
+        ("right-detached", 0, ""),
         ("right-dup2", 0, ""),
         ("right-reused-number", 0, ""),
         ("right-childs-dup2", 0, ""),
