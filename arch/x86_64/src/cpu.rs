@@ -156,10 +156,12 @@ const AVX512_BITS: [[u32; 4]; 2] = [[0, 0xdc23_0000, 0x0000_5842, 0x0080_010c], 
 pub fn identify(registers: &mut Registers, show_avx512: bool) {
     let (leaf, subleaf) = (registers.general[usize::from(RAX)] as u32, registers.general[usize::from(RCX)] as u32);
     // In a virtual machine each question is slow, and glibc asks about the caches dozens of times.
-    static CACHES: [OnceLock<CpuidResult>; 8] = [const { OnceLock::new() }; _];
+    static CACHES: [OnceLock<CpuidResult>; 12] = [const { OnceLock::new() }; _];
     let kept = match leaf {
         2 => CACHES.first(),
-        4 => CACHES.get(subleaf as usize + 1),
+        0x8000_0000 => CACHES.get(1),
+        0x8000_0005 | 0x8000_0006 => CACHES.get(2 + (leaf - 0x8000_0005) as usize),
+        4 => CACHES.get(subleaf as usize + 4),
         _ => None,
     };
     let answer = kept.and_then(OnceLock::get).copied().unwrap_or_else(|| __cpuid_count(leaf, subleaf));

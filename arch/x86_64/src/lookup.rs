@@ -16,9 +16,9 @@ pub use crate::keys::{key, split_key};
 /// alone, before they add the segment, and stall when a byte and its shadow prove not to be the same place. This much
 /// keeps within one byte the displacements of the usual fields and locals, and of what a call and its pushes store.
 pub const SHADOW_BIAS: i32 = -0x48;
-/// Where the table lies from the base of `gs`. It is just short of a huge page from the shadow, so that the shadow of one
+/// Where the table lies from the base of `gs`. It is just short of two huge pages from the shadow, so that the shadow of one
 /// does not reach into a further one.
-pub const TABLE_OFFSET: i64 = SHADOW_BIAS as i64 - 0x1f_f800;
+pub const TABLE_OFFSET: i64 = SHADOW_BIAS as i64 - 0x3f_f800;
 pub const TABLE_ENTRIES: usize = 1 << 16;
 /// How far before an entrance lies the displacement of the jump that passes a branch on.
 pub const NEXT_SITE_DISTANCE: u64 = 4;

@@ -12,7 +12,7 @@ use iced_x86::{
     CpuidFeature, EncodingKind, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess,
     OpKind, Register,
 };
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 use vakt_ir::{AccessKind, Cells};
 
 const REMEMBERED_BITS: u32 = 11;
@@ -45,14 +45,13 @@ impl Usage {
     pub const MOVABLE: u8 = 32;
     pub const AVX512: u8 = 64;
 
-    /// All zeros, so that the table of forms takes no room in the program's file.
     const NONE: Self = Self {
         reads: Cells::NONE,
         writes: Cells::NONE,
         general_read: 0,
         flags_read: 0,
         flags_killed: 0,
-        memory: Some(AccessKind::Read),
+        memory: None,
         traits: 0,
     };
 
@@ -192,7 +191,7 @@ fn odd_address_registers(it: &Instruction) -> [Register; 2] {
 }
 
 /// The latest form that had each hash.
-pub(crate) struct Remembered([Entry; 1 << REMEMBERED_BITS]);
+pub(crate) struct Remembered(Box<[Entry; 1 << REMEMBERED_BITS]>);
 
 /// It takes half a cache line.
 #[derive(Clone, Copy)]
@@ -201,12 +200,17 @@ struct Entry(u64, Usage);
 
 const _: () = assert!(size_of::<Entry>() == 32);
 
-impl Remembered {
-    const EMPTY: Self = Self([Entry(0, Usage::NONE); _]);
+impl Default for Remembered {
+    fn default() -> Self {
+        let entries = vec![Entry(0, Usage::NONE); 1 << REMEMBERED_BITS];
+        Self(entries.try_into().ok().expect("it has that length"))
+    }
+}
 
-    /// `None` while another thread has it.
+impl Remembered {
+    /// `None` while another thread has it. It lies in the heap, whose first pages are cheaper than a static's.
     pub fn take() -> Option<MutexGuard<'static, Self>> {
-        static ALL: Mutex<Remembered> = Mutex::new(Remembered::EMPTY);
+        static ALL: LazyLock<Mutex<Remembered>> = LazyLock::new(Default::default);
         ALL.try_lock().ok()
     }
 
@@ -235,7 +239,7 @@ mod tests {
     fn what_is_remembered_of_a_form_holds_for_each_of_its_instructions() {
         let (mut factory, mut seen, mut state) =
             (InstructionInfoFactory::new(), std::collections::HashMap::new(), 1_u64);
-        let mut remembered = Box::new(Remembered::EMPTY);
+        let mut remembered = Remembered::default();
         let noise = std::iter::repeat_with(|| {
             state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
             (state >> 56) as u8

@@ -16,6 +16,9 @@ pub struct Reserve {
     end: AtomicU64,
     /// While there is no such range, where the next pages should end.
     preferred_end: AtomicU64,
+    /// Pages that the allocator gets when it next needs room for small blocks.
+    gift: AtomicU64,
+    gift_length: AtomicU64,
 }
 
 /// An allocator on a [`Reserve`]. It has no lock of its own.
@@ -24,7 +27,13 @@ pub type Blocks = dlmalloc::Dlmalloc<&'static Reserve>;
 impl Reserve {
     /// Until it is confined, it maps pages wherever the kernel likes.
     pub const fn new() -> Self {
-        Self { next: AtomicU64::new(0), end: AtomicU64::new(0), preferred_end: AtomicU64::new(0) }
+        Self {
+            next: AtomicU64::new(0),
+            end: AtomicU64::new(0),
+            preferred_end: AtomicU64::new(0),
+            gift: AtomicU64::new(0),
+            gift_length: AtomicU64::new(0),
+        }
     }
 
     /// # Safety
@@ -32,6 +41,16 @@ impl Reserve {
     pub unsafe fn confine_to(&self, range: Range<u64>) {
         self.next.store(range.start, SeqCst);
         self.end.store(range.end, SeqCst);
+    }
+
+    /// For pages that are cheaper than fresh ones, since they are in memory already.
+    ///
+    /// # Safety
+    /// As for [`confine_to`](Self::confine_to).
+    pub unsafe fn give_to_allocator(&self, range: Range<u64>) {
+        assert!(range.end - range.start >= LEAST_GROWTH as u64);
+        self.gift.store(range.start, SeqCst);
+        self.gift_length.store(range.end - range.start, SeqCst);
     }
 
     /// Has it map its pages downward from this address where those are free, for when no range can be set aside.
@@ -65,6 +84,11 @@ fn map_near(hint: u64, length: usize) -> Option<NonNull<u8>> {
 unsafe impl dlmalloc::Allocator for &'static Reserve {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         let size = size.max(LEAST_GROWTH);
+        if size == LEAST_GROWTH
+            && let start @ 1.. = self.gift.swap(0, SeqCst)
+        {
+            return (start as *mut u8, self.gift_length.load(SeqCst) as usize, 0);
+        }
         let Some(start) = self.take(size) else { return (null_mut(), 0, 0) };
         if size == LEAST_GROWTH {
             // Small blocks will soon fill it, and one call is cheaper than a fault for each page.

@@ -1,5 +1,6 @@
 //! Which translations exist, which exits are linked to each, and how they are taken out again.
 
+use super::lists::make_room;
 use super::store::{Store, Tier, read_exit};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -78,10 +79,13 @@ pub struct Discarded {
 
 impl Index {
     pub fn new(store: Store) -> Self {
-        let mut blocks = Vec::new();
-        // Room costs nothing until it is used.
-        _ = blocks.try_reserve((store.range().end - store.range().start) as usize / 1024);
-        Self { store, blocks, traces: Vec::new(), buckets: vec![NONE; FIRST_BUCKETS], by_page: Default::default() }
+        Self {
+            store,
+            blocks: Vec::new(),
+            traces: Vec::new(),
+            buckets: vec![NONE; FIRST_BUCKETS],
+            by_page: Default::default(),
+        }
     }
 
     /// No thread may be in the cache.
@@ -131,6 +135,7 @@ impl Index {
     pub fn add_block(&mut self, pc: u64, length: u16, version: Version, translation: &Translation) -> Number {
         let (number, offset) =
             (self.blocks.len() as Number, |it: Option<u64>| it.map_or(0, |it| self.store.offset(it)));
+        make_room(&mut self.blocks, 1, (self.store.range().end - self.store.range().start) as usize / 1024);
         self.blocks.push(Translated {
             pc,
             length,

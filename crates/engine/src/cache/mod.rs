@@ -4,6 +4,7 @@
 //! leaves the cache; so a translation that is no longer valid need only be made unreachable.
 
 mod index;
+mod lists;
 mod perf;
 mod places;
 mod reader;

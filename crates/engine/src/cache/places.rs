@@ -1,5 +1,6 @@
 //! From an address in the cache back to the program's instruction.
 
+use super::lists::make_room;
 use super::store::Tier;
 use vakt_host::context::Borrowed;
 use vakt_host::emit::Mark;
@@ -22,37 +23,37 @@ struct Part {
     blocks: Vec<(u32, u64)>,
 }
 
-/// For the parts of the cache that hold code, from the lowest up.
-pub struct Places([Part; 3]);
+pub struct Places {
+    /// For the parts of the cache that hold code, from the lowest up.
+    parts: [Part; 3],
+    cache_size: usize,
+}
 
 impl Places {
-    /// Room costs nothing until it is used, whereas each time a list grows it leaves its old pages behind.
     pub fn for_cache_of(bytes: u64) -> Self {
-        let mut parts = <[Part; 3]>::default();
-        for part in &mut parts[1..] {
-            _ = part.marks.try_reserve(bytes as usize / 128);
-            _ = part.blocks.try_reserve(bytes as usize / 1024);
-        }
-        Self(parts)
+        Self { parts: Default::default(), cache_size: bytes as usize }
     }
 
     pub fn add(&mut self, tier: Tier, pc: u64, [hot, cold]: [&[Mark]; 2]) {
         let marks = if tier == Tier::Trace { [hot, &[], cold] } else { [&[], hot, cold] };
-        for (part, marks) in self.0.iter_mut().zip(marks).filter(|(_, marks)| !marks.is_empty()) {
+        for (part, marks) in self.parts.iter_mut().zip(marks).filter(|(_, marks)| !marks.is_empty()) {
+            make_room(&mut part.marks, marks.len(), self.cache_size / 128);
+            make_room(&mut part.blocks, 1, self.cache_size / 1024);
             part.blocks.push((part.marks.len() as u32, pc));
             part.marks.extend_from_slice(marks);
         }
     }
 
     pub fn clear(&mut self) {
-        for part in &mut self.0 {
+        for part in &mut self.parts {
             part.marks.clear();
             part.blocks.clear();
         }
     }
 
     pub fn find(&self, offset: u32) -> Option<Place> {
-        let part = self.0.iter().rev().find(|part| part.marks.first().is_some_and(|first| first.offset <= offset))?;
+        let part =
+            self.parts.iter().rev().find(|part| part.marks.first().is_some_and(|first| first.offset <= offset))?;
         let index = part.marks.partition_point(|mark| mark.offset <= offset) - 1;
         let block = part.blocks.partition_point(|&(first, _)| first as usize <= index) - 1;
         let (mark, block) = (part.marks[index], part.blocks[block].1);

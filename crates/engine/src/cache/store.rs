@@ -12,7 +12,7 @@ use vakt_host::{patch, switch};
 const HEADROOM: u64 = 128 << 10;
 /// A short run stays in small pages, which are cheaper to fault in than one huge page.
 const SMALL_PAGES: u64 = 1 << 20;
-/// Small pages are asked for this many bytes at a time, which is cheaper than a fault for each.
+/// Small pages of code are asked for this many bytes at a time, which is cheaper than a fault for each. Data grows slower.
 const POPULATED_AT_ONCE: u64 = 64 << 10;
 
 /// Which translation of a block it is. Traces have parts of the cache to themselves, so that hot code lies close.
@@ -136,12 +136,10 @@ impl Store {
         for (part, bytes) in tier.parts().into_iter().zip(contents) {
             let free = self.parts[part].clone();
             assert!(bytes.len() as u64 <= free.end - free.start, "a translation is too large for the code cache");
-            let next = free.start.next_multiple_of(POPULATED_AT_ONCE);
+            let at_once = if part < LITERALS { POPULATED_AT_ONCE } else { POPULATED_AT_ONCE / 4 };
+            let next = free.start.next_multiple_of(at_once.max(sys::page_size()));
             if next < free.start + bytes.len() as u64 {
-                sys::hint(
-                    next..sys::page_floor(free.end).clamp(next, next + POPULATED_AT_ONCE),
-                    libc::MADV_POPULATE_WRITE,
-                );
+                sys::hint(next..sys::page_floor(free.end).clamp(next, next + at_once), libc::MADV_POPULATE_WRITE);
             }
             self.write(free.start, bytes);
             self.parts[part].start += bytes.len() as u64;

@@ -1,7 +1,7 @@
 //! Divides the address space between the program, the engine and the shadow.
 //!
-//! With a shadow, from the bottom: the program, the code cache, a gap, the table of indirect targets, the shadow, the
-//! engine's arena, and whatever the kernel mapped for the engine. All that is not the program's is reserved, so the
+//! With a shadow, from the bottom: the program, the code cache, a gap, the table of indirect targets and the engine's
+//! first small blocks, the shadow, the engine's arena, and whatever the kernel mapped for the engine. All that is not the program's is reserved, so the
 //! kernel has no choice but to put the program's mappings low, next to the cache. Without one, nothing is reserved.
 //!
 //! The addresses here are for a kernel with 47 bits or more. With fewer, they are all [`scaled`] down.
@@ -19,6 +19,7 @@ const TABLE: u64 = 1 << 46;
 /// A round offset would put each byte and its shadow in the same cache set and make their loads and stores alias.
 const SHADOW_FROM_TABLE: i64 = SHADOW_BIAS as i64 - TABLE_OFFSET;
 const TABLE_SIZE: u64 = TABLE_ENTRIES as u64 * 8;
+const _: () = assert!(SHADOW_FROM_TABLE >= HUGE_PAGE as i64);
 const ARENA_SIZE: u64 = 1 << 40;
 pub const HUGE_PAGE: u64 = 2 << 20;
 /// What the kernel maps for the engine lies above this, apart from its break.
@@ -135,7 +136,7 @@ impl Layout {
         }
         let shadow = sys::page_floor(offset)..sys::page_ceil(offset + program_end);
         let arena = arena_start..arena_start + arena_size;
-        for range in gaps(shadow, &engine).into_iter().chain([table..table + TABLE_SIZE, arena.clone()]) {
+        for range in gaps(shadow, &engine).into_iter().chain([table..table + HUGE_PAGE, arena.clone()]) {
             let flags = sys::ANONYMOUS | libc::MAP_FIXED;
             // SAFETY: this replaces only the placeholders that were mapped above.
             if sys::is_failure(unsafe { sys::map(range.start, range.end - range.start, READ_WRITE, flags, -1, 0) }) {
@@ -143,8 +144,13 @@ impl Layout {
             }
             sys::hint_sparse(range);
         }
-        // SAFETY: it has just been mapped for this alone, and the program has not started.
-        unsafe { arena::PAGES.confine_to(arena) };
+        // One huge page costs as much as a hundred small ones, and the table alone has more. The rest of it is for free.
+        sys::hint(table..table + HUGE_PAGE, libc::MADV_HUGEPAGE);
+        // SAFETY: both have just been mapped for this alone, and the program has not started.
+        unsafe {
+            arena::PAGES.confine_to(arena);
+            arena::PAGES.give_to_allocator(table + TABLE_SIZE..table + HUGE_PAGE);
+        }
         Some(Self {
             has_shadow: true,
             tool_heap: Some(tool_heap),
