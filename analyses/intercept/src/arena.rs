@@ -7,6 +7,10 @@ use vakt_engine::Process;
 use vakt_heap::{Host, Memory, THIN_AREA, small_area};
 
 const HUGE_PAGE: u64 = 2 << 20;
+/// Written guard zones are most of what an idle block costs. Among many blocks of these sizes, they are mapped instead.
+const SIZES_WITH_MAPPED_GUARDS: Range<u64> = 160 << 10..4 << 20;
+/// Each takes two more of the 65,530 mappings that the kernel allows a process.
+const SLOTS_WITH_MAPPED_GUARDS: Range<usize> = 256..10_000;
 
 pub struct Arena {
     process: &'static Process,
@@ -25,6 +29,15 @@ impl Arena {
 
     fn is_small(&self, address: u64) -> bool {
         small_area(&self.range).contains(&address)
+    }
+
+    fn open_up_to(&self, end: u64, is_small: bool) {
+        let open_end = &self.open_ends[usize::from(!is_small)];
+        let fresh = open_end.load(Relaxed)..end.next_multiple_of(HUGE_PAGE);
+        if !fresh.is_empty() {
+            open_end.store(fresh.end, Relaxed);
+            if is_small { self.open_small(fresh) } else { self.process.open_heap_pages(fresh, false) }
+        }
     }
 
     /// Among small blocks, all that is open and in no block is forbidden.
@@ -67,15 +80,19 @@ impl Memory for Arena {
 
     fn carved(&self, range: Range<u64>) {
         let is_small = self.is_small(range.start);
-        let open_end = &self.open_ends[usize::from(!is_small)];
-        let fresh = open_end.load(Relaxed)..range.end.next_multiple_of(HUGE_PAGE);
-        if !fresh.is_empty() {
-            open_end.store(fresh.end, Relaxed);
-            if is_small { self.open_small(fresh) } else { self.process.open_heap_pages(fresh, false) }
-        }
+        self.open_up_to(range.end, is_small);
         if let Some(byte) = self.forbidden.filter(|_| !is_small && !range.is_empty()) {
             self.process.shadow().fill(range.start, range.end - range.start, byte);
         }
+    }
+
+    fn carve_whole(&self, pages: Range<u64>, slots_used: usize) -> bool {
+        let size = pages.end - pages.start;
+        let pays = SIZES_WITH_MAPPED_GUARDS.contains(&size) && SLOTS_WITH_MAPPED_GUARDS.contains(&slots_used);
+        let Some(byte) = self.forbidden.filter(|_| pays) else { return false };
+        self.open_up_to(pages.end, false);
+        self.process.shadow().fill_lazily(pages.start, size, byte);
+        true
     }
 
     fn given_back(&self, pages: Range<u64>) {

@@ -66,6 +66,8 @@ pub(crate) struct Large {
     /// The logarithm of each zone's slot size, or zero.
     zone_orders: &'static mut [u8],
     zones_used: usize,
+    /// How many slots have an extent.
+    slots_used: usize,
     /// Indexed by a slot's offset in units of the smallest slot.
     slots: &'static mut [Slot],
     /// For each order, the offsets in its newest zone that were never used.
@@ -84,6 +86,7 @@ impl Large {
             min_guard,
             zone_orders: table::<H, _>(zones)?,
             zones_used: 0,
+            slots_used: 0,
             slots: table::<H, _>(zones << (ZONE_ORDER - MIN_ORDER))?,
             untouched: [const { 0..0 }; ORDERS],
             warm: [List::default(); ORDERS],
@@ -145,8 +148,12 @@ impl Large {
             memory.given_back(base + extent..base + slot.extent);
             slot.extent = extent;
         }
-        memory.carved(base.max((start - guard) / PAGE * PAGE)..start);
-        memory.carved(end / MIN_ALIGN * MIN_ALIGN..base + extent);
+        let is_fresh = slot.extent == 0;
+        self.slots_used += usize::from(is_fresh);
+        if !(is_fresh && memory.carve_whole(base..base + extent, self.slots_used)) {
+            memory.carved(base.max((start - guard) / PAGE * PAGE)..start);
+            memory.carved(end / MIN_ALIGN * MIN_ALIGN..base + extent);
+        }
         let zeroed = !slot.dirty;
         *slot = Slot {
             links: Links::default(),
@@ -240,6 +247,7 @@ impl Large {
         memory.given_back(pages);
         let slot = &mut self.slots[id];
         (slot.extent, slot.dirty, slot.occupied) = (0, false, false);
+        self.slots_used -= 1;
         self.cold[self.order_of(id)].push_back(self.slots, id);
     }
 }

@@ -34,6 +34,12 @@ pub trait Memory: Host {
     /// Every byte near a block is announced here before the block is handed out.
     fn carved(&self, _range: Range<u64>) {}
 
+    /// Offers the untouched pages of a large block and its guard zones as one range, when so many large slots are in
+    /// use. If this takes them as [`carved`](Self::carved) and says so, the guard zones are not announced again.
+    fn carve_whole(&self, _pages: Range<u64>, _slots_used: usize) -> bool {
+        false
+    }
+
     /// These discarded pages hold no block any more, live or freed, so their shadow may be dropped too.
     /// They are announced by `carved`, or handed out as a block, before they are used again.
     fn given_back(&self, _pages: Range<u64>) {}

@@ -77,3 +77,41 @@ fn a_heap_that_cannot_be_checked_is_admitted() {
         (gaps.iter().any(|gap| gap == "heap") != is_unchecked).then(|| format!("{compiler} {name}: {gaps:?}"))
     });
 }
+
+#[test]
+fn many_idle_blocks_cost_little_and_are_checked_all_round() {
+    let source = r#"#include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/resource.h>
+        #include <unistd.h>
+        enum { COUNT = 3000, SIZE = 300001 };
+        volatile int notes;
+        char *all[COUNT];
+        int main(void) {
+            // The second round reuses the slots.
+            for (int round = 0; round < 2; round++) {
+                for (int i = 0; i < COUNT; i++) *(all[i] = i % 7 ? malloc(SIZE) : calloc(SIZE, 1)) = 1;
+                char *block = all[COUNT - 1], *cleared = all[COUNT / 7 * 7];
+                block[SIZE - 1] = cleared[SIZE - 1] + cleared[SIZE / 2];
+                if (block[SIZE - 1] || *block != 1) abort();
+                if (round) {
+                    notes = block[SIZE];
+                    notes = block[SIZE + 12000];
+                    notes = block[-12000];
+                    if (block[SIZE / 2]) notes++;
+                }
+                for (int i = 0; i < COUNT; i++) free(all[i]);
+                if (round) notes = block[SIZE / 2];
+            }
+            struct rusage usage;
+            getrusage(RUSAGE_SELF, &usage);
+            printf("%ld", usage.ru_maxrss * 1024 / getpagesize() / COUNT);
+        }"#;
+    let bench = bench!();
+    let run = bench.vakt("", bench.build("gcc -g -w -fno-builtin", "idle.c", source));
+    let overflow = "heap-buffer-overflow";
+    let kinds = [overflow, overflow, overflow, "uninitialized-value", "heap-use-after-free"];
+    assert_eq!((run.kinds(), run.status), (kinds.to_vec(), 0), "{}", run.stderr);
+    let pages_for_each: u64 = run.stdout.parse().unwrap();
+    assert!(pages_for_each < 15, "{pages_for_each} pages for each block");
+}

@@ -150,15 +150,17 @@ impl Shadow {
         let mut pages = page_ceil(start)..page_floor(end);
         let mapped = length as u64 >= MAP_ZEROS_FROM
             && if byte == 0 { map_over(pages.clone(), -1) } else { map_pattern(pages.clone(), byte).is_some() };
-        if mapped {
+        match (mapped, byte) {
             // With the same advice as their neighbours, zeros merge with them again.
-            sys::hint_sparse(pages.clone());
-        } else {
-            pages = end..end;
+            (true, 0) => sys::hint_sparse(pages.clone()),
+            (true, _) => sys::hint(pages.clone(), libc::MADV_DONTDUMP),
+            (false, _) => pages = end..end,
         }
         for edge in [start..pages.start, pages.end..end] {
-            // Reading costs no memory, so a page that is right already stays untouched.
-            if let Some(first) = self.first_unlike(edge.start - shadow_offset(), edge.end - edge.start, byte) {
+            let (start, length) = (edge.start - shadow_offset(), edge.end - edge.start);
+            // Reading costs no memory, so a page that is right already stays untouched. A pattern's edge seldom is.
+            let first = if mapped && byte != 0 { Some(start) } else { self.first_unlike(start, length, byte) };
+            if let Some(first) = first {
                 let (bytes, length) = self.span(first, edge.end - shadow_offset() - first);
                 // SAFETY: as in `get`.
                 unsafe { bytes.write_bytes(byte, length) };
